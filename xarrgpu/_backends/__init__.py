@@ -1,0 +1,32 @@
+"""The seam to each platform: allocate, copy, compile, launch, and queue."""
+
+import importlib
+
+from xarrgpu._backends.base import Driver
+from xarrgpu._errors import BackendUnavailableError
+
+BACKENDS = ("cuda", "opencl", "cpu")
+
+_REMEDIES = {
+    "cuda": (
+        "Install an NVIDIA driver, then pip install 'xarrgpu[cuda13]' (or [cuda12]); "
+        "without the CUDA toolkit, also 'cupy-cuda13x[ctk]'."
+    ),
+    "opencl": (
+        "Install your GPU's OpenCL driver, then pip install 'xarrgpu[opencl]'; "
+        "for a CPU device, 'pyopencl[pocl]'."
+    ),
+    "cpu": "Reinstall xarrgpu.",
+}
+
+
+def find_drivers(backend: str) -> list[Driver]:
+    """Return an unopened driver for each device of `backend`, best first."""
+    try:
+        drivers: list[Driver] = importlib.import_module(f"{__name__}.{backend}").find_drivers()
+    except (ImportError, OSError, BackendUnavailableError) as error:
+        reason = next(iter(str(error).strip().splitlines()), "") or type(error).__name__
+        raise BackendUnavailableError(
+            f"The {backend} backend is unavailable: {reason.rstrip('.')}. {_REMEDIES[backend]}"
+        ) from error
+    return drivers

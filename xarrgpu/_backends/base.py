@@ -1,0 +1,150 @@
+"""What a backend provides. Everything above it is written once for all of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+from xarrgpu._dtypes import HostArray
+
+# A backend's own handle on an allocation. Dropping the last reference frees it safely.
+Memory: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a device offers, as its driver reports it."""
+
+    memory_bytes: int
+    max_allocation_bytes: int
+    compute_units: int
+    warp_size: int
+    max_group_size: int
+    local_memory_bytes: int
+    float64: bool
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The capabilities by which the upper layers tell devices apart."""
+
+    # "groups": C, with cooperating threads on interleaved data. "chunks": C, with a contiguous
+    # run for each work-item. "host": NumPy and numba, on host memory.
+    kernel_style: Literal["groups", "chunks", "host"]
+    argument_bytes: int = 4096
+    # Whether a started work-group keeps running while another spins, so that one may wait.
+    groups_progress: bool = False
+    always_compile: bool = False
+
+
+class Place(Protocol):
+    """A position in device memory."""
+
+    memory: Memory
+    offset: int
+    address: int
+
+
+class Signal(ABC):
+    """A point in a queue."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+
+class Queue(ABC):
+    """Work that runs in order. `handle` is the backend's own stream or queue."""
+
+    handle: Any
+
+    @abstractmethod
+    def upload(self, place: Place, host: HostArray) -> object:
+        """Start a copy of contiguous bytes. Keep `host` and the result until it is done."""
+
+    @abstractmethod
+    def download(self, place: Place, host: HostArray) -> object:
+        """Start a copy of contiguous bytes. Keep `host` and the result until it is done."""
+
+    @abstractmethod
+    def record(self) -> Signal: ...
+
+    @abstractmethod
+    def wait(self, signal: Any) -> None:
+        """Hold later work until `signal`, without blocking the host."""
+
+    def synchronize(self) -> None:
+        self.record().synchronize()
+
+
+# Enqueues a kernel on its memory operands and its packed scalars. Needs the device's lock.
+Launch: TypeAlias = Callable[[Any, Sequence[Place], bytes], None]
+
+
+class Driver(ABC):
+    """One device of one backend. Nothing is allocated on it before `open`."""
+
+    backend: str
+    name: str
+    platform: str
+    version: str
+    is_gpu: bool
+    limits: Limits
+    traits: Traits
+    # The PCI bus number, where known, which shows a card that two backends both list.
+    bus: int | None = None
+
+    @abstractmethod
+    def open(self) -> Queue:
+        """Make the device ready, and return its default queue."""
+
+    @abstractmethod
+    def new_queue(self) -> Queue: ...
+
+    def adopt_queue(self, foreign: Any) -> Queue:
+        """Wrap another library's stream on this device."""
+        raise TypeError(f"the {self.backend} backend has no foreign streams to adopt")
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Return memory aligned for every type, or raise MemoryError."""
+
+    @abstractmethod
+    def address(self, memory: Memory) -> int:
+        """Return a number for the first byte, such that equal numbers mean the same byte."""
+
+    def free_bytes(self) -> int | None:
+        """Return the unallocated memory, if the driver tells."""
+        return None
+
+    def wait_for_other_libraries(self) -> None:  # noqa: B027 - most backends see no such work
+        """Wait for work on this device that other libraries have queued."""
+
+    def is_held_elsewhere(self, memory: Memory) -> bool:
+        """Tell whether another library still has its own handle on exported memory."""
+        return False
+
+
+class Kernel(ABC):
+    """A compiled C kernel, whose one struct argument is: places, fixed bytes, scalars."""
+
+    @abstractmethod
+    def bind(self, groups: int, places: int, fixed: bytes, scalar_bytes: int) -> Launch: ...
+
+
+class CompilingDriver(Driver):
+    """A device that runs C kernels."""
+
+    @abstractmethod
+    def build(self, body: str, group_size: int) -> Kernel:
+        """Compile the kernel named `run` in `body`, after this backend's prelude."""
+
+    @abstractmethod
+    def clear(self, queue: Any, place: Place, nbytes: int) -> None:
+        """Enqueue the zeroing of a multiple of eight bytes."""

@@ -1,0 +1,74 @@
+"""The CPU backend: host memory, and a worker thread for each stream."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from xarrgpu import _settings
+from xarrgpu._backends import base
+from xarrgpu._backends.cpu_queue import CpuQueue
+from xarrgpu._dtypes import HostArray
+
+_ALIGNMENT = 64
+
+
+def find_drivers() -> list[base.Driver]:
+    return [CpuDriver()]
+
+
+class CpuDriver(base.Driver):
+    """Its memory is a one-dimensional array of bytes."""
+
+    backend = "cpu"
+    platform = "NumPy and numba"
+    is_gpu = False
+
+    def __init__(self) -> None:
+        self.name = _system_fact("cpuinfo", "model name") or platform.machine() or "CPU"
+        self.version = f"NumPy {np.__version__}"
+        memory = sys.maxsize
+        with contextlib.suppress(AttributeError, ValueError, OSError):
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.limits = base.Limits(
+            memory_bytes=memory,
+            max_allocation_bytes=memory,
+            compute_units=_settings.cpu_threads(),
+            warp_size=1,
+            max_group_size=1,
+            local_memory_bytes=0,
+            float64=True,
+        )
+        self.traits = base.Traits("host", always_compile=_settings.cpu_kernels() == "numba")
+
+    def open(self) -> CpuQueue:
+        return CpuQueue()
+
+    def new_queue(self) -> CpuQueue:
+        return CpuQueue()
+
+    def allocate(self, nbytes: int) -> HostArray:
+        padded = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        start = -padded.ctypes.data % _ALIGNMENT
+        return padded[start : start + nbytes]
+
+    def address(self, memory: HostArray) -> int:
+        return memory.ctypes.data
+
+    def free_bytes(self) -> int | None:
+        available = _system_fact("meminfo", "MemAvailable")
+        return int(available.split()[0]) * 1024 if available else None
+
+
+def _system_fact(file: str, field: str) -> str | None:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc", file).read_text(encoding="utf-8").splitlines():
+            name, _, value = line.partition(":")
+            if name.strip() == field:
+                return value.strip()
+    return None

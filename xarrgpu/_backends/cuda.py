@@ -1,0 +1,213 @@
+"""CUDA, through CuPy's bindings to the runtime, the driver and NVRTC."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import cupy
+from cupy_backends.cuda.api import driver, runtime
+from cupy_backends.cuda.libs import nvrtc
+
+from xarrgpu._backends import base, disk_cache
+from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
+from xarrgpu._dtypes import HostArray
+from xarrgpu._errors import BackendUnavailableError, CompileError
+
+_ARGUMENT_BYTES = 4096
+_OUT_OF_MEMORY = 2
+_Result = TypeVar("_Result")
+
+
+def find_drivers() -> list[base.Driver]:
+    try:
+        count = runtime.getDeviceCount()
+        if count == 0:
+            raise BackendUnavailableError("no CUDA device was found")
+        nvrtc.getVersion()
+        return [CudaDriver(index) for index in range(count)]
+    except RuntimeError as error:
+        raise BackendUnavailableError(str(error)) from error
+
+
+class CudaSignal(base.Signal):
+    __slots__ = ("_spare", "event")
+
+    def __init__(self, event: Any, spare: list[Any]) -> None:
+        self.event = event
+        self._spare = spare
+
+    def __del__(self) -> None:
+        # A queued wait keeps the state that it saw, so the event can be recorded again at once.
+        self._spare.append(self.event)
+
+    def is_done(self) -> bool:
+        return bool(self.event.done)
+
+    def synchronize(self) -> None:
+        self.event.synchronize()
+
+
+class CudaQueue(base.Queue):
+    def __init__(self, owner: CudaDriver, stream: Any) -> None:
+        self._driver = owner
+        self.handle = stream
+        self.pointer: int = stream.ptr
+
+    def upload(self, place: base.Place, host: HostArray) -> None:
+        self._copy(place.address, host.ctypes.data, host.nbytes)
+
+    def download(self, place: base.Place, host: HostArray) -> None:
+        self._copy(host.ctypes.data, place.address, host.nbytes)
+
+    def _copy(self, target: int, source: int, nbytes: int) -> None:
+        kind = runtime.memcpyDefault
+        self._driver.call(runtime.memcpyAsync, target, source, nbytes, kind, self.pointer)
+
+    def record(self) -> CudaSignal:
+        owner = self._driver
+        try:
+            event = owner.spare_events.pop()
+        except IndexError:
+            event = owner.call(lambda: cupy.cuda.Event(disable_timing=True))
+        owner.call(runtime.eventRecord, event.ptr, self.pointer)
+        return CudaSignal(event, owner.spare_events)
+
+    def wait(self, signal: CudaSignal) -> None:
+        self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event.ptr)
+
+    def synchronize(self) -> None:
+        self._driver.call(runtime.streamSynchronize, self.pointer)
+
+
+class CudaKernel(base.Kernel):
+    def __init__(self, owner: CudaDriver, cubin: bytes, group_size: int) -> None:
+        self._driver = owner
+        self._group_size = group_size
+        self._module = cupy.cuda.Module()
+        self._module.load(cubin)
+        self.function: int = self._module.get_function(KERNEL_NAME).ptr
+
+    def bind(self, groups: int, places: int, fixed: bytes, scalar_bytes: int) -> base.Launch:
+        owner, group_size = self._driver, self._group_size
+        context, arguments, parameters = owner.context, owner.arguments, owner.parameters
+        pack_into = struct.Struct(f"{places}Q{len(fixed)}s{scalar_bytes}s").pack_into
+        current_context, launch_kernel = driver.ctxGetCurrent, driver.launchKernel
+        address = attrgetter("address")
+
+        def launch(queue: CudaQueue, operands: Sequence[base.Place], scalars: bytes) -> None:
+            pack_into(arguments, 0, *map(address, operands), fixed, scalars)
+            call = (self.function, groups, 1, 1, group_size, 1, 1, 0, queue.pointer, parameters, 0)
+            if current_context() == context:
+                launch_kernel(*call)
+            else:
+                owner.call(launch_kernel, *call)
+
+        return launch
+
+
+class CudaDriver(base.CompilingDriver):
+    backend = "cuda"
+    platform = "NVIDIA CUDA"
+    is_gpu = True
+    traits = base.Traits("groups", _ARGUMENT_BYTES, groups_progress=True)
+
+    def __init__(self, index: int) -> None:
+        properties = runtime.getDeviceProperties(index)
+        release = runtime.driverGetVersion()
+        self.index = index
+        self.name = properties["name"].decode()
+        self._compiler = "NVRTC {}.{}".format(*nvrtc.getVersion())
+        self.version = f"CUDA {release // 1000}.{release % 1000 // 10}, {self._compiler}"
+        self.bus = properties["pciBusID"]
+        self.limits = base.Limits(
+            memory_bytes=properties["totalGlobalMem"],
+            max_allocation_bytes=properties["totalGlobalMem"],
+            compute_units=properties["multiProcessorCount"],
+            warp_size=properties["warpSize"],
+            max_group_size=properties["maxThreadsPerBlock"],
+            local_memory_bytes=properties["sharedMemPerBlock"],
+            float64=True,
+        )
+        self._architecture: int = properties["major"] * 10 + properties["minor"]
+        self.context = -1
+        self.spare_events: list[Any] = []
+        # Every launch packs its one struct argument here, under the device's lock.
+        self.arguments = ctypes.create_string_buffer(_ARGUMENT_BYTES)
+        self._argument_list = (ctypes.c_void_p * 1)(ctypes.addressof(self.arguments))
+        self.parameters = ctypes.addressof(self._argument_list)
+
+    def call(self, function: Callable[..., _Result], *args: Any) -> _Result:
+        """Call `function` on this device, and leave the thread on the device that it had."""
+        current = driver.ctxGetCurrent()
+        if current == self.context:
+            return function(*args)
+        previous = runtime.getDevice() if current else None
+        runtime.setDevice(self.index)
+        try:
+            if self.context == -1 or not current:
+                runtime.free(0)  # Binds the device's primary context to this thread.
+            return function(*args)
+        finally:
+            if previous is not None and previous != self.index:
+                runtime.setDevice(previous)
+
+    def open(self) -> CudaQueue:
+        self.context = self.call(driver.ctxGetCurrent)
+        return CudaQueue(self, cupy.cuda.Stream.null)
+
+    def new_queue(self) -> CudaQueue:
+        return CudaQueue(self, self.call(lambda: cupy.cuda.Stream(non_blocking=True)))
+
+    def adopt_queue(self, foreign: Any) -> CudaQueue:
+        return CudaQueue(self, foreign)
+
+    def allocate(self, nbytes: int) -> base.Memory:
+        try:
+            return self.call(cupy.cuda.Memory, nbytes)
+        except runtime.CUDARuntimeError as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise MemoryError from error
+            raise
+
+    def address(self, memory: base.Memory) -> int:
+        return int(memory.ptr)
+
+    def free_bytes(self) -> int:
+        return int(self.call(runtime.memGetInfo)[0])
+
+    def wait_for_other_libraries(self) -> None:
+        self.call(runtime.deviceSynchronize)
+
+    def clear(self, queue: CudaQueue, place: base.Place, nbytes: int) -> None:
+        self.call(runtime.memsetAsync, place.address, 0, nbytes, queue.pointer)
+
+    def build(self, body: str, group_size: int) -> CudaKernel:
+        source = prelude("cuda") + body
+        known = nvrtc.getSupportedArchs()
+        # A card newer than the compiler runs PTX for the newest architecture that it knows.
+        native = self._architecture <= max(known)
+        target = f"sm_{self._architecture}" if native else f"compute_{max(known)}"
+        options = (*NVRTC_OPTIONS, f"--gpu-architecture={target}")
+        path = disk_cache.entry(".cubin", source, *options, self._compiler)
+        binary = disk_cache.load(path)
+        if binary is None:
+            binary = _compile(source, options, native)
+            disk_cache.store(path, binary)
+        return self.call(CudaKernel, self, binary, group_size)
+
+
+def _compile(source: str, options: tuple[str, ...], native: bool) -> bytes:
+    # CuPy's own compile path appends -ftz=true, which flushes subnormals.
+    program = nvrtc.createProgram(source, "xarrgpu.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, options)
+        return bytes(nvrtc.getCUBIN(program) if native else nvrtc.getPTX(program))
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        raise CompileError("NVRTC could not compile a kernel.", source, log) from error
+    finally:
+        nvrtc.destroyProgram(program)

@@ -1,0 +1,37 @@
+/* The portable kernel vocabulary, in CUDA C++. */
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(GROUP_SIZE)
+#define INLINE static __device__ __forceinline__
+#define GLOBAL
+#define SHARED __shared__
+#define SHARED_POINTER
+#define THREAD ((int)threadIdx.x)
+#define GROUP ((i64)blockIdx.x)
+#define BARRIER() __syncthreads()
+#define TAKE_TICKET(counter) atomicAdd((u32 *)(counter), 1u)
+#define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
+
+/* Pointers travel inside the argument struct. */
+typedef char *Place;
+#define BUFFER(k)
+#define ADDRESS(k) (arguments.place[k])
+
+INLINE float half_to_float(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+INLINE u16 float_to_half(float value) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}

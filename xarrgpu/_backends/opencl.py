@@ -1,0 +1,215 @@
+"""OpenCL, through PyOpenCL's buffers, queues and compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from xarrgpu import _settings
+from xarrgpu._backends import base, disk_cache
+from xarrgpu._backends.dialects import KERNEL_NAME, prelude
+from xarrgpu._dtypes import HostArray
+from xarrgpu._errors import BackendUnavailableError, CompileError
+
+_ZERO = np.uint64(0)
+_SMALLEST_GROUP = 16
+_NO_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+
+
+def find_drivers() -> list[base.Driver]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise BackendUnavailableError(f"no OpenCL platform was found ({error})") from error
+    devices = []
+    for platform in platforms:
+        # An installed driver without its hardware raises here.
+        with contextlib.suppress(cl.Error):
+            devices += [d for d in platform.get_devices() if d.available and d.compiler_available]
+    if not devices:
+        raise BackendUnavailableError("no OpenCL platform has a device")
+    devices.sort(key=lambda d: (not d.type & cl.device_type.GPU, bool(d.host_unified_memory)))
+    return [OpenCLDriver(device) for device in devices]
+
+
+class OpenCLSignal(base.Signal):
+    __slots__ = ("event",)
+
+    def __init__(self, event: Any) -> None:
+        self.event = event
+
+    def is_done(self) -> bool:
+        # Negative states are failures, which `synchronize` reports.
+        return bool(self.event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+    def synchronize(self) -> None:
+        self.event.wait()
+
+
+class OpenCLQueue(base.Queue):
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+    def upload(self, place: base.Place, host: HostArray) -> object:
+        return cl.enqueue_copy(
+            self.handle, place.memory, host, dst_offset=place.offset, is_blocking=False
+        )
+
+    def download(self, place: base.Place, host: HostArray) -> object:
+        return cl.enqueue_copy(
+            self.handle, host, place.memory, src_offset=place.offset, is_blocking=False
+        )
+
+    def record(self) -> OpenCLSignal:
+        event = cl.enqueue_marker(self.handle)
+        # Unflushed work may never start, and whoever waits for it would hang.
+        self.handle.flush()
+        return OpenCLSignal(event)
+
+    def wait(self, signal: OpenCLSignal) -> None:
+        cl.enqueue_barrier(self.handle, wait_for=[signal.event])
+
+    def synchronize(self) -> None:
+        self.handle.finish()
+
+
+class OpenCLKernel(base.Kernel):
+    def __init__(self, program: Any, group_size: int) -> None:
+        self._kernel = cl.Kernel(program, KERNEL_NAME)
+        self._group_size = group_size
+        self._typed = False
+
+    def bind(self, groups: int, places: int, fixed: bytes, scalar_bytes: int) -> base.Launch:
+        kernel = self._kernel
+        if not self._typed:
+            # Untyped, each launch would find the struct's type by trial and error.
+            kernel.set_scalar_arg_dtypes([None] * places + [np.dtype("V8")])
+            self._typed = True
+        pack = struct.Struct(f"{places}q{len(fixed)}s{scalar_bytes}s").pack
+        total, local = (groups * self._group_size,), (self._group_size,)
+
+        def launch(queue: OpenCLQueue, operands: Sequence[base.Place], scalars: bytes) -> None:
+            arguments = pack(*[place.offset for place in operands], fixed, scalars)
+            kernel(queue.handle, total, local, *[place.memory for place in operands], arguments)
+
+        return launch
+
+
+class OpenCLDriver(base.CompilingDriver):
+    backend = "opencl"
+
+    def __init__(self, device: Any, context: Any = None) -> None:
+        self.device = device
+        self.context = context
+        self.name = device.name.strip()
+        self.platform = device.platform.name.strip()
+        release = " ".join(device.platform.version.split(",")[0].split())
+        self.version = f"{release}, driver {device.driver_version}"
+        self.is_gpu = bool(device.type & cl.device_type.GPU)
+        extensions = device.extensions.split()
+        nvidia = "cl_nv_device_attribute_query" in extensions
+        if nvidia:
+            self.bus = device.pci_bus_id_nv
+        self.limits = base.Limits(
+            memory_bytes=device.global_mem_size,
+            max_allocation_bytes=device.max_mem_alloc_size,
+            compute_units=device.max_compute_units,
+            warp_size=_warp_size(device, extensions),
+            max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_memory_bytes=device.local_mem_size,
+            float64="cl_khr_fp64" in extensions,
+        )
+        style = _settings.opencl_kernels()
+        groups = self.is_gpu if style == "auto" else style == "gpu"
+        self.traits = base.Traits(
+            "groups" if groups and self.limits.max_group_size >= _SMALLEST_GROUP else "chunks",
+            device.max_parameter_size,
+            # OpenCL promises no progress between work-groups; NVIDIA's hardware gives it.
+            groups_progress=nvidia,
+        )
+        self._options = ["-w"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._service_queue: Any = None
+
+    def open(self) -> OpenCLQueue:
+        if self.context is None:
+            self.context = cl.Context([self.device])
+        self._service_queue = self.new_queue().handle
+        return self.new_queue()
+
+    def new_queue(self) -> OpenCLQueue:
+        return OpenCLQueue(cl.CommandQueue(self.context, self.device))
+
+    def adopt_queue(self, foreign: Any) -> OpenCLQueue:
+        if foreign.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ValueError("an out-of-order OpenCL queue cannot be a stream: use an in-order one")
+        return OpenCLQueue(foreign)
+
+    def allocate(self, nbytes: int) -> base.Memory:
+        try:
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            if self.is_gpu:
+                # Drivers allocate at first use. Fail here instead, where the pool can recover.
+                cl.enqueue_fill_buffer(self._service_queue, buffer, _ZERO, 0, _ZERO.nbytes).wait()
+        except cl.Error as error:
+            if error.code in _NO_MEMORY:
+                raise MemoryError from error
+            raise
+        return buffer
+
+    def address(self, memory: base.Memory) -> int:
+        # Buffers have no addresses, so give each a range of its own; a sub-buffer is in its parent's.
+        parent = memory.associated_memobject
+        if parent is not None:
+            return self.address(parent) + int(memory.offset)
+        return int(memory.int_ptr) << 64
+
+    def is_held_elsewhere(self, memory: base.Memory) -> bool:
+        return bool(memory.reference_count > 1)
+
+    def clear(self, queue: OpenCLQueue, place: base.Place, nbytes: int) -> None:
+        cl.enqueue_fill_buffer(queue.handle, place.memory, _ZERO, place.offset, nbytes)
+
+    def build(self, body: str, group_size: int) -> OpenCLKernel:
+        float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" if self.limits.float64 else ""
+        source = float64 + prelude("opencl") + body
+        path = disk_cache.entry(".clbin", source, *self._options, self.name, self.version)
+        if (binary := disk_cache.load(path)) is not None:
+            # A driver may refuse what an earlier one built.
+            with contextlib.suppress(cl.Error):
+                program = self._built(cl.Program(self.context, [self.device], [binary]))
+                return OpenCLKernel(program, group_size)
+        try:
+            program = self._built(cl.Program(self.context, source))
+        except cl.Error as error:
+            message = f"{self.name} could not compile a kernel."
+            raise CompileError(message, source, str(error)) from error
+        disk_cache.store(path, bytes(program.binaries[program.devices.index(self.device)]))
+        return OpenCLKernel(program, group_size)
+
+    def _built(self, program: Any) -> Any:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return program.build(self._options, [self.device], cache_dir=False)
+
+
+def _warp_size(device: Any, extensions: list[str]) -> int:
+    if "cl_nv_device_attribute_query" in extensions:
+        return int(device.warp_size_nv)
+    if "cl_amd_device_attribute_query" in extensions and device.type & cl.device_type.GPU:
+        return int(device.wavefront_width_amd)
+    if device.type & cl.device_type.GPU:
+        with contextlib.suppress(cl.Error, AttributeError):  # An OpenCL 3 query.
+            return int(device.preferred_work_group_size_multiple)
+    return 1

@@ -1,0 +1,49 @@
+"""The element types that arrays can hold."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+DType: TypeAlias = np.dtype[Any]
+HostArray: TypeAlias = NDArray[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
+
+SUPPORTED: tuple[DType, ...] = tuple(
+    np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
+)
+SINGLE_PRECISION: dict[DType, DType] = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+DOUBLE_PRECISION: dict[DType, DType] = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
+
+_CANONICAL = {dtype: dtype for dtype in SUPPORTED}
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype in _CANONICAL
+
+
+def canonical(dtype: DTypeLike | None) -> DType:
+    """Return `dtype` in native byte order, or raise TypeError if no array can hold it."""
+    given = np.dtype(dtype)
+    found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
+    if found is None:
+        raise TypeError(
+            f"dtype {given} is not supported: use bool, an integer type, "
+            "float16, float32, float64, complex64 or complex128"
+        )
+    return found
+
+
+def real_part(dtype: DType) -> DType:
+    """Return the type of each half of a complex type, and any other type as it is."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

@@ -1,0 +1,38 @@
+"""The exceptions and warnings that xarrgpu adds to NumPy's."""
+
+
+class OutOfMemoryError(MemoryError):
+    """A device or a pool cannot supply an allocation, even with its cache released.
+
+    `requested`, `in_use` and `free` are byte counts.
+    """
+
+    def __init__(self, message: str, requested: int = 0, in_use: int = 0, free: int = 0) -> None:
+        super().__init__(message)
+        self.requested = requested
+        self.in_use = in_use
+        self.free = free
+
+
+class BackendUnavailableError(RuntimeError):
+    """A backend was asked for by name, and its library, driver or device is missing."""
+
+
+class CompileError(RuntimeError):
+    """A kernel did not compile. `source` holds its text and `log` the compiler's output."""
+
+    def __init__(self, message: str, source: str = "", log: str = "") -> None:
+        super().__init__(f"{message}\n{log}".rstrip())
+        self.source = source
+        self.log = log
+
+
+class HostFallbackWarning(UserWarning):
+    """Work on a device array was done on the host."""
+
+
+def format_bytes(count: int) -> str:
+    """Return a byte count in the largest binary unit that it fills."""
+    units = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = min(max(count.bit_length() - 1, 0) // 10, len(units) - 1)
+    return f"{count / 1024**power:.1f} {units[power]}" if power else f"{count} bytes"

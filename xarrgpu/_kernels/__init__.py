@@ -1,0 +1,14 @@
+"""The operation table, expressions, and the map, reduce and scan generators."""
+
+from xarrgpu._backends.base import CompilingDriver
+from xarrgpu._kernels.c_generators import CGenerators
+from xarrgpu._kernels.host_generators import HostGenerators
+from xarrgpu._kernels.plan import Generators
+from xarrgpu._runtime.runtime import Runtime
+
+
+def generators(runtime: Runtime) -> Generators:
+    runtime.check_open()
+    if isinstance(runtime.driver, CompilingDriver):
+        return CGenerators(runtime.driver, runtime.kernels)
+    return HostGenerators(runtime.driver, runtime.kernels)

@@ -1,0 +1,153 @@
+"""Renders a program's arithmetic as C, for CUDA and OpenCL alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType, HostArray, real_part
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation, text_for
+from xarrgpu._kernels.program import Program
+
+_HELPER_FILES = {"i": "integer.h", "u": "integer.h", "f": "real.h", "c": "complex.h"}
+
+
+@cache
+def source_file(name: str) -> str:
+    return files(__package__).joinpath("source").joinpath(name).read_text(encoding="utf-8")
+
+
+def tag(dtype: DType) -> str:
+    return f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def value_type(dtype: DType) -> str:
+    """Return the C type of a value. A float16 is a float that is rounded after every step."""
+    if dtype.kind == "f":
+        return "double" if dtype == FLOAT64 else "float"
+    return "u8" if dtype == BOOL else tag(dtype)
+
+
+def storage_type(dtype: DType) -> str:
+    return "u16" if dtype == FLOAT16 else value_type(dtype)
+
+
+def from_storage(text: str, dtype: DType) -> str:
+    if dtype == FLOAT16:
+        return f"half_to_float({text})"
+    return f"(u8)({text} != 0)" if dtype == BOOL else text
+
+
+def to_storage(text: str, dtype: DType) -> str:
+    return f"float_to_half({text})" if dtype == FLOAT16 else text
+
+
+def literal(value: HostArray) -> str:
+    dtype = value.dtype
+    if dtype.kind == "c":
+        return f"make_{tag(dtype)}({literal(value.real)}, {literal(value.imag)})"
+    if dtype.kind != "f":
+        return f"({value_type(dtype)}){int(value) % 2**64:#x}UL"
+    number = float(value)
+    magnitude = "INFINITE" if math.isinf(number) else f"{abs(number)!r}f"
+    return f"({value_type(dtype)}){'-' if math.copysign(1, number) < 0 else ''}{magnitude}"
+
+
+class Renderer:
+    """Renders operations, and remembers which helpers they need."""
+
+    def __init__(self) -> None:
+        self._helper_dtypes: dict[DType, None] = {}
+        self._rounds_doubles_to_half = False
+
+    def helpers(self) -> str:
+        parts = [source_file("common.h")]
+        if self._rounds_doubles_to_half:
+            parts.append(source_file("double_to_half.h"))
+        for dtype in self._helper_dtypes:
+            real = value_type(real_part(dtype))
+            macros = {
+                "T": value_type(dtype),
+                "U": _unsigned_type(dtype),
+                "R": real,
+                "SIGNED": str(int(dtype.kind == "i")),
+                "IS_DOUBLE": str(int(real == "double")),
+                "NUMBER(x)": "x" if real == "double" else "x##f",
+                "NAME(name)": f"name##_{tag(dtype)}",
+            }
+            parts += [f"#define {macro} {text}" for macro, text in macros.items()]
+            parts.append(source_file(_HELPER_FILES[dtype.kind]))
+            parts += [f"#undef {macro.partition('(')[0]}" for macro in macros]
+        return "\n".join(parts)
+
+    def statements(self, program: Program) -> list[str]:
+        """Define `v0`, `v1`, ... from `in`, `lane` and `c`."""
+        lines = []
+        for number, (operation, dtype, args) in enumerate(program.nodes):
+            if dtype.kind == "c":
+                self._helper_dtypes[dtype] = None
+            if operation is ops.LOAD:
+                text = from_storage(f"in->operand{args[0]}.lane[lane]", dtype)
+            elif operation is ops.SCALAR:
+                text = from_storage(f"c->arguments.scalar{args[0]}", dtype)
+            elif operation is ops.INDEX:
+                text = "in->position + lane"
+            elif operation is ops.CONSTANT:
+                text = f"({value_type(dtype)}){args[0]}"
+            elif operation is ops.CAST:
+                text = self._cast(f"v{args[0]}", program.nodes[args[0]].dtype, dtype)
+            else:
+                operand_dtype = program.nodes[args[-1]].dtype
+                text = self.apply(operation, [f"v{arg}" for arg in args], operand_dtype, dtype)
+            lines.append(f"const {value_type(dtype)} v{number} = {text};")
+        return lines
+
+    def apply(
+        self, operation: Operation, operands: Sequence[str], operand_dtype: DType, dtype: DType
+    ) -> str:
+        computed_as = FLOAT32 if operand_dtype == FLOAT16 else operand_dtype
+        template = text_for(operation.c, computed_as.kind)
+        assert template is not None, "NumPy's type rule allowed a kind that has no C text"
+        if "{S}" in template:
+            self._helper_dtypes[computed_as] = None
+        text = template.format(
+            *operands, T=value_type(computed_as), U=_unsigned_type(computed_as), S=tag(computed_as)
+        )
+        return _narrow(text, dtype)
+
+    def _cast(self, value: str, source: DType, target: DType) -> str:
+        if source == target:
+            return value
+        if source.kind == "c":
+            if target == BOOL:
+                return f"(u8)({value}.re != 0 || {value}.im != 0)"
+            if target.kind != "c":
+                return self._cast(f"{value}.re", real_part(source), target)
+        if target.kind == "c":
+            re, im = (f"{value}.re", f"{value}.im") if source.kind == "c" else (value, "0")
+            real = value_type(real_part(target))
+            return f"make_{tag(target)}(({real}){re}, ({real}){im})"
+        if target == BOOL:
+            return f"(u8)({value} != 0)"
+        if source == FLOAT64 and target == FLOAT16:
+            self._rounds_doubles_to_half = True
+            return f"round_double_to_half({value})"
+        if source.kind == "f" and target == UINT64:
+            return f"({value} < 0 ? (u64)(i64){value} : (u64){value})"
+        if source.kind == "f" and target.kind in "iu" and tag(target) != "i32":
+            # GPUs saturate; through a wider integer, the value wraps as it does in NumPy.
+            value = f"({'i64' if target.itemsize >= 4 else 'i32'}){value}"
+        return _narrow(value, target)
+
+
+def _narrow(text: str, dtype: DType) -> str:
+    if dtype.kind == "c":
+        return text
+    return f"round_to_half({text})" if dtype == FLOAT16 else f"({value_type(dtype)})({text})"
+
+
+def _unsigned_type(dtype: DType) -> str:
+    return "u64" if dtype.itemsize == 8 else "u32"

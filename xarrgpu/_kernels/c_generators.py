@@ -1,0 +1,238 @@
+"""The map, reduce and scan generators for devices that run C: kernel text, and launch shapes."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xarrgpu._backends.base import CompilingDriver, Kernel, Launch, Place
+from xarrgpu._dtypes import INT32, INT64, DType
+from xarrgpu._errors import CompileError
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.c_expressions import (
+    Renderer,
+    literal,
+    source_file,
+    storage_type,
+    to_storage,
+    value_type,
+)
+from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_operands
+from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.plan import Plan, neutral
+from xarrgpu._kernels.program import Program
+
+GROUP_SIZE = 256
+# Packs that a thread holds at once. Large scan tiles hide the wait for earlier tiles.
+SCAN_PACKS = 8
+REDUCE_PACKS = 4
+# A thread adds at most this many packs in sequence, which bounds the rounding error.
+REDUCE_SPAN = 64
+REDUCE_GROUPS_PER_UNIT = 16
+CHUNK_PACKS = 4096
+MAX_CHUNKS = 1024
+
+# The last tile may run past the end, and must still fit a 32-bit index.
+_NARROW_INDEX_LIMIT = 2**31 - 2**24
+_MAX_SCAN_WIDTH = 4
+# What a thread may hold of its inputs, and compute on them, before registers run out.
+_THREAD_INPUT_BYTES = 256
+_THREAD_COST = 1024
+
+Macros = tuple[tuple[str, object], ...]
+
+
+class CGenerators:
+    def __init__(self, driver: CompilingDriver, kernels: dict[Any, Any]) -> None:
+        self._driver = driver
+        self._kernels = kernels
+        self._style = driver.traits.kernel_style
+        largest = 1 << driver.limits.max_group_size.bit_length() - 1
+        self._group_size = min(GROUP_SIZE, largest) if self._style == "groups" else 1
+
+    def map(self, program: Program, geometry: Geometry) -> Plan:
+        width = _width(program.input_dtypes + program.output_dtypes)
+        if geometry.strided or program.cost * width > _THREAD_COST // 8:
+            width = min(width, _MAX_SCAN_WIDTH)
+        packs = _ceil(geometry.size, width)
+        groups, span = _chunks(packs) if self._style == "chunks" else (_ceil(packs, self._group_size), 1)
+        signature = _signature(program, geometry, width, (), ("span",))
+        return Plan(self._bind("map", signature, geometry, groups, (span,)))
+
+    def reduce(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
+        (dtype,) = program.output_dtypes
+        # The order of a floating-point sum must not depend on what was fused into it.
+        width = _width((dtype,) if dtype.kind in "fc" else program.input_dtypes)
+        packs = _ceil(geometry.size, width)
+        if self._style == "chunks":
+            groups, span = _chunks(packs)
+        else:
+            threads = self._driver.limits.compute_units * REDUCE_GROUPS_PER_UNIT * self._group_size
+            span = min(_ceil(packs, threads * REDUCE_PACKS) * REDUCE_PACKS, REDUCE_SPAN)
+            groups = _ceil(packs, span * self._group_size)
+        signature = _signature(program, geometry, width, ("total", "scratch"), ("span", "parts", "stage"))
+        macros = (("PACKS", _packs_that_fit(program, width, REDUCE_PACKS)),)
+        stages = [(groups, 0), (1, 1)] if groups > 1 else [(1, 0)]
+        launches = [
+            self._bind("reduce", signature, geometry, count, (span, groups, stage), operator, dtype, macros)
+            for count, stage in stages
+        ]
+        return Plan(_in_turn(launches), groups * max(dtype.itemsize, 4))
+
+    def scan(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
+        (dtype,) = program.output_dtypes
+        width = min(_width((dtype,)), _MAX_SCAN_WIDTH)
+        signature = _signature(program, geometry, width, ("scratch",), _SCAN_INTEGERS)
+        return self._scan(signature, geometry, operator, dtype, SCAN_PACKS, 0, (0, 0), (("COMPACT", 0),))
+
+    def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
+        kept = program.output_dtypes[0]
+        width = min(_width((kept, *program.input_dtypes)), _MAX_SCAN_WIDTH)
+        signature = _signature(program, geometry, width, ("kept", "count", "scratch"), _SCAN_INTEGERS)
+        macros = (
+            ("COMPACT", 1),
+            ("KEPT", storage_type(kept)),
+            ("TO_KEPT(value)", to_storage("value", kept)),
+        )
+        counter = INT64 if signature.wide_index else INT32
+        packs = _packs_that_fit(program, width, SCAN_PACKS)
+        staged = width * kept.itemsize
+        return self._scan(signature, geometry, ops.ADD, counter, packs, staged, (room, stride), macros)
+
+    def _scan(
+        self,
+        signature: Signature,
+        geometry: Geometry,
+        operator: Operation,
+        dtype: DType,
+        thread_packs: int,
+        staged_bytes: int,
+        target: tuple[int, int],
+        macros: Macros,
+    ) -> Plan:
+        """Plan a scan whose output step keeps `staged_bytes` of local memory for each pack."""
+        packs = _ceil(geometry.size, signature.width)
+        item_bytes = max(dtype.itemsize, 4)
+
+        def bind(groups: int, span: int, parts: int, stage: int, more: Macros) -> Launch:
+            integers = (span, parts, stage, *target)
+            return self._bind("scan", signature, geometry, groups, integers, operator, dtype, macros + more)
+
+        if self._style == "chunks":
+            chunks, span = _chunks(packs)
+            stages = (0, 1) if chunks > 1 else (1,)
+            return Plan(_in_turn([bind(chunks, span, chunks, s, ()) for s in stages]), chunks * item_bytes)
+
+        # Local memory holds each pack's total and staged values, and two rows for group scans.
+        budget = self._driver.limits.local_memory_bytes // self._group_size - 3 * item_bytes
+        while thread_packs > 1 and thread_packs * (staged_bytes + 1.125 * item_bytes) > budget:
+            thread_packs //= 2
+        tiles = _ceil(packs, thread_packs * self._group_size)
+
+        def bind_pass(groups: int, name: str) -> Launch:
+            return bind(groups, 0, tiles, 0, (("PACKS", thread_packs), ("PASS", name)))
+
+        if not self._driver.traits.groups_progress:
+            passes = [bind_pass(tiles, "TILE_TOTALS"), bind_pass(1, "CARRIES"), bind_pass(tiles, "FINISH")]
+            return Plan(_in_turn(passes if tiles > 1 else passes[2:]), tiles * item_bytes)
+
+        # A ticket counter, then each tile's total and running total, at 8 bytes for every 4.
+        scratch_bytes = 8 + tiles * 4 * item_bytes
+        single_pass, clear = bind_pass(tiles, "LOOK_BACK"), self._driver.clear
+
+        def reset(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
+            clear(queue, places[-1], scratch_bytes)
+
+        return Plan(_in_turn([reset, single_pass] if tiles > 1 else [single_pass]), scratch_bytes)
+
+    def _bind(
+        self,
+        generator: str,
+        signature: Signature,
+        geometry: Geometry,
+        groups: int,
+        integers: Sequence[int],
+        operator: Operation | None = None,
+        dtype: DType = INT32,
+        macros: Macros = (),
+    ) -> Launch:
+        numbers = [geometry.size, *integers, *geometry.numbers()]
+        fixed = struct.pack(f"{len(numbers)}q", *numbers)
+        program = signature.program
+        if 16 * signature.places + len(fixed) + program.scalar_bytes > self._driver.traits.argument_bytes:
+            raise CompileError(
+                f"{self._driver.name} has no room for the strides of {geometry.rank} axes in the "
+                f"arguments of {program.describe()}. Make the operands contiguous, or use fewer axes."
+            )
+        key = (generator, signature, operator, dtype, macros)
+        kernel: Kernel | None = self._kernels.get(key)
+        if kernel is None:
+            body = self._render(generator, signature, operator, dtype, macros)
+            kernel = self._kernels[key] = self._driver.build(body, self._group_size)
+        return kernel.bind(groups, signature.places, fixed, program.scalar_bytes)
+
+    def _render(
+        self, generator: str, signature: Signature, operator: Operation | None, dtype: DType, macros: Macros
+    ) -> str:
+        renderer = Renderer()
+        parts = [render_operands(signature, renderer)]
+        parts += [f"#define {name} {value}" for name, value in macros]
+        if operator is not None:
+            combined = renderer.apply(operator, ("a", "b"), dtype, dtype)
+            parts += [
+                f"typedef {value_type(dtype)} Item;",
+                f"#define NEUTRAL {literal(neutral(operator, dtype))}",
+                f"#define ITEM(results) ((results).value{len(signature.program.outputs) - 1})",
+                f"INLINE Item combine(Item a, Item b) {{ return {combined}; }}",
+            ]
+        if self._style == "chunks":
+            parts.append(source_file("chunk.h"))
+        elif operator is not None:
+            parts.append(source_file("group.h"))
+        parts.append(source_file(f"{generator}_{self._style}.c"))
+        return "\n".join([f"#define GROUP_SIZE {self._group_size}", renderer.helpers(), *parts])
+
+
+_SCAN_INTEGERS = ("span", "parts", "stage", "room", "kept_stride")
+
+
+def _signature(
+    program: Program, geometry: Geometry, width: int, buffers: tuple[str, ...], integers: tuple[str, ...]
+) -> Signature:
+    wide_index = geometry.reach() > _NARROW_INDEX_LIMIT
+    return Signature(program, geometry.accesses, geometry.rank, width, wide_index, buffers, integers)
+
+
+def _width(dtypes: Iterable[DType]) -> int:
+    """Return the lanes that make one vector of the widest type."""
+    return VECTOR_BYTES // max(dtype.itemsize for dtype in dtypes)
+
+
+def _packs_that_fit(program: Program, width: int, packs: int) -> int:
+    input_bytes = width * sum(dtype.itemsize for dtype in program.input_dtypes)
+    while packs > 1 and (packs * input_bytes > _THREAD_INPUT_BYTES or packs * width * program.cost > _THREAD_COST):
+        packs //= 2
+    return packs
+
+
+def _chunks(packs: int) -> tuple[int, int]:
+    """Return how many contiguous runs to make, and the packs in each."""
+    span = max(CHUNK_PACKS, _ceil(packs, MAX_CHUNKS))
+    return _ceil(packs, span), span
+
+
+def _ceil(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def _in_turn(launches: Sequence[Launch]) -> Launch:
+    if len(launches) == 1:
+        return launches[0]
+
+    def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
+        for each in launches:
+            each(queue, places, scalars)
+
+    return launch

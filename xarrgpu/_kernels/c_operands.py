@@ -1,0 +1,218 @@
+"""Renders how a C kernel takes its arguments, and loads, evaluates and stores a pack.
+
+A pack is WIDTH consecutive positions. The templates in `source/` build on what is defined here:
+`Context`, `OPEN_CONTEXT`, `Inputs`, `Results`, `Outputs`, `is_aligned`, `load`, `evaluate`,
+`put` and `store`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels.c_expressions import Renderer, storage_type, tag, to_storage, value_type
+from xarrgpu._kernels.geometry import Access
+from xarrgpu._kernels.program import Program, slot_bytes
+
+VECTOR_BYTES = 16
+_WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Everything about a launch's operands that decides the kernel's text."""
+
+    program: Program
+    # Of the inputs, then of the outputs that are stored by position.
+    accesses: tuple[Access, ...]
+    rank: int
+    width: int
+    wide_index: bool
+    # Further places, which the template reaches by these names.
+    buffers: tuple[str, ...]
+    # Further integer arguments.
+    integers: tuple[str, ...]
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return (self.program.input_dtypes + self.program.output_dtypes)[: len(self.accesses)]
+
+    @property
+    def places(self) -> int:
+        return len(self.accesses) + len(self.buffers)
+
+    def having(self, access: Access) -> list[int]:
+        return [k for k, own in enumerate(self.accesses) if own is access]
+
+
+def render_operands(signature: Signature, renderer: Renderer) -> str:
+    program = signature.program
+    inputs = range(len(program.input_dtypes))
+    outputs = range(len(inputs), len(signature.accesses))
+    dtypes = signature.dtypes
+    results = list(enumerate(program.output_dtypes))
+
+    def packs(operands: Iterable[int]) -> list[str]:
+        return [f"Pack_{tag(dtypes[k])} operand{k};" for k in operands]
+
+    aligned = [f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})" for k in signature.having(Access.DENSE)]
+    return "\n".join(
+        [
+            f"#define WIDTH {signature.width}",
+            f"typedef {'i64' if signature.wide_index else 'i32'} index_t;",
+            *(_pack_type(dtype, signature.width) for dtype in dict.fromkeys(dtypes)),
+            _context(signature),
+            _struct("Inputs", ["index_t position;", "int count;", *packs(inputs)]),
+            _struct("Outputs", ["int unused;", *packs(outputs)]),
+            _struct("Results", [f"{value_type(dtype)} value{n};" for n, dtype in results]),
+            _locate(signature),
+            _function("bool is_aligned(const Context *c)", [f"return {' && '.join(['1', *aligned])};"]),
+            _function(
+                "void load(const Context *c, index_t position, bool whole, Inputs *in)",
+                [
+                    "const int count = whole ? WIDTH : lanes_at(c, position);",
+                    "in->position = position;",
+                    "in->count = count;",
+                    *_moves(signature, inputs, "LOAD", "in"),
+                ],
+            ),
+            _function(
+                "Results evaluate(const Context *c, const Inputs *in, int lane)",
+                [
+                    *renderer.statements(program),
+                    "Results results;",
+                    *(f"results.value{n} = v{node};" for n, node in enumerate(program.outputs)),
+                    "return results;",
+                ],
+            ),
+            _function(
+                "void put(Outputs *out, int lane, Results results)",
+                [
+                    f"out->operand{k}.lane[lane] = {to_storage(f'results.value{n}', dtypes[k])};"
+                    for n, k in enumerate(outputs)
+                ],
+            ),
+            _function(
+                "void store(const Context *c, index_t position, bool whole, const Outputs *out)",
+                [
+                    "const int count = whole ? WIDTH : lanes_at(c, position);",
+                    *_moves(signature, outputs, "STORE", "out"),
+                ],
+            ),
+        ]
+    )
+
+
+def _struct(name: str, fields: Sequence[str]) -> str:
+    return "\n".join(["typedef struct {", *(f"    {field}" for field in fields), f"}} {name};"])
+
+
+def _function(head: str, body: Sequence[str]) -> str:
+    return "\n".join([f"INLINE {head} {{", *(f"    {line}" for line in body), "}"])
+
+
+def _pack_type(dtype: DType, width: int) -> str:
+    nbytes = dtype.itemsize * width
+    word = min(nbytes, VECTOR_BYTES)
+    return (
+        f"typedef union {{ {_WORDS[word]} word[{nbytes // word}]; "
+        f"{storage_type(dtype)} lane[WIDTH]; }} Pack_{tag(dtype)};"
+    )
+
+
+def _context(signature: Signature) -> str:
+    """Render the arguments in the order they are packed: places, integers, geometry, scalars."""
+    fields = [f"Place place[{signature.places}];", "i64 size;"]
+    fields += [f"i64 {name};" for name in signature.integers]
+    if strided := signature.having(Access.STRIDED):
+        fields.append(f"i64 extent[{signature.rank}];")
+        fields += [f"i64 stride{k}[{signature.rank}];" for k in strided]
+    for slot, dtype in enumerate(signature.program.scalar_dtypes):
+        fields.append(f"{storage_type(dtype)} scalar{slot};")
+        if padding := slot_bytes(dtype) - dtype.itemsize:
+            fields.append(f"char padding{slot}[{padding}];")
+    pointers = [(storage_type(dtype), f"operand{k}") for k, dtype in enumerate(signature.dtypes)]
+    pointers += [("char", name) for name in signature.buffers]
+    buffers = " ".join(f"BUFFER({k})" for k in range(signature.places))
+    opening = " ".join(
+        f"context.{name} = (GLOBAL {kind} *)ADDRESS({k});" for k, (kind, name) in enumerate(pointers)
+    )
+    return "\n".join(
+        [
+            _struct("Arguments", fields),
+            _struct(
+                "Context",
+                ["Arguments arguments;", *(f"GLOBAL {kind} *{name};" for kind, name in pointers)],
+            ),
+            f"#define PARAMETERS {buffers} const Arguments arguments",
+            "#define OPEN_CONTEXT Context context; context.arguments = arguments; "
+            f"{opening} const Context *c = &context",
+            _function(
+                "int lanes_at(const Context *c, index_t position)",
+                [
+                    "const index_t left = (index_t)c->arguments.size - position;",
+                    "return left >= WIDTH ? WIDTH : left > 0 ? (int)left : 0;",
+                ],
+            ),
+        ]
+    )
+
+
+def _locate(signature: Signature) -> str:
+    """Render the cursor that follows a pack's lanes through the strided operands."""
+    strided = signature.having(Access.STRIDED)
+    if not strided:
+        return ""
+    last = signature.rank - 1
+    body = ["Cursor at;", *(f"at.offset{k} = 0;" for k in strided)]
+    for axis in range(last, -1, -1):
+        extent = f"(index_t)c->arguments.extent[{axis}]"
+        index = f"index{axis}"
+        if axis:
+            body += [f"const index_t {index} = position % {extent};", f"position /= {extent};"]
+        else:
+            body.append(f"const index_t {index} = position;")
+        body += [f"at.offset{k} += {index} * (index_t)c->arguments.stride{k}[{axis}];" for k in strided]
+    body += [f"at.column = index{last};", "return at;"]
+    step = [f"at.offset{k} += (index_t)c->arguments.stride{k}[{last}];" for k in strided]
+    if last:
+        wrapped = f"++at.column == (index_t)c->arguments.extent[{last}]"
+        step.insert(0, f"if ({wrapped}) return locate(c, position);")
+    return "\n".join(
+        [
+            _struct("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in strided)]),
+            _function("Cursor locate(const Context *c, index_t position)", body),
+            _function(
+                "Cursor advance(const Context *c, Cursor at, index_t position)", [*step, "return at;"]
+            ),
+        ]
+    )
+
+
+def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list[str]:
+    """Render the loads or stores of one pack, through the macros of `common.h`."""
+    lines = []
+    by_lane = []
+    for k in operands:
+        dtype, access = signature.dtypes[k], signature.accesses[k]
+        pack, pointer = f"{packs}->operand{k}", f"c->operand{k}"
+        word = _WORDS[min(dtype.itemsize * signature.width, VECTOR_BYTES)]
+        if verb == "LOAD":
+            lines.append(f"CLEAR_PACK({pack}, {word});")
+        if access is Access.DENSE:
+            lines.append(f"{verb}_DENSE({pack}, {pointer} + position, {word});")
+        elif access is Access.REPEATED:
+            lines.append(f"{verb}_REPEATED({pack}, {pointer});")
+        else:
+            lane, element = f"{pack}.lane[lane]", f"{pointer}[at.offset{k}]"
+            by_lane.append(f"{lane} = {element};" if verb == "LOAD" else f"{element} = {lane};")
+    if by_lane:
+        lines += [
+            "Cursor at = locate(c, count ? position : 0);",
+            "EACH_LANE if (lane < count) {",
+            "    if (lane) at = advance(c, at, position + lane);",
+            *(f"    {move}" for move in by_lane),
+            "}",
+        ]
+    return lines

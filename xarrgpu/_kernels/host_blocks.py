@@ -1,0 +1,124 @@
+"""Evaluates a program with NumPy's ufuncs, a cache-sized block at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, DType, HostArray
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.geometry import Access, Geometry
+from xarrgpu._kernels.program import LEAVES, Program
+
+BLOCK_SIZE = 1 << 16
+
+
+def operand_view(memory: HostArray, offset: int, dtype: DType, geometry: Geometry, k: int) -> HostArray:
+    """Return operand `k`: flat if it is dense, one element if it is repeated."""
+    access = geometry.accesses[k]
+    if access is Access.STRIDED:
+        strides = [stride * dtype.itemsize for stride in geometry.strides[k]]
+        return np.ndarray(geometry.shape, dtype, memory, offset, strides)
+    return np.ndarray(geometry.size if access is Access.DENSE else (), dtype, memory, offset)
+
+
+class BlockEvaluator:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        last_use = {
+            arg: number
+            for number, node in enumerate(program.nodes)
+            if node.operation not in LEAVES
+            for arg in node.args
+        }
+        # Dropping each value after its last use keeps the working set in the cache.
+        self._dying: list[list[int]] = [[] for _ in program.nodes]
+        for value, number in last_use.items():
+            if value not in program.outputs:
+                self._dying[number].append(value)
+
+    def evaluate(self, inputs: Sequence[HostArray], scalars: bytes, start: int, stop: int) -> list[HostArray]:
+        """Return the results from position `start` to `stop`. One that doesn't vary may be 0-d."""
+        program = self._program
+        values: dict[int, HostArray] = {}
+        for number, (operation, dtype, args) in enumerate(program.nodes):
+            if operation.ufunc is not None:
+                operands = [values[arg] for arg in args]
+                value = (_spread if operation.approximate else _call)(operation.ufunc, operands, stop - start)
+            elif operation is ops.LOAD:
+                value = read_range(inputs[args[0]], start, stop)
+            elif operation is ops.SCALAR:
+                value = np.ndarray((), dtype, scalars, program.scalar_offset(args[0]))
+            elif operation is ops.CAST:
+                value = values[args[0]]
+                if value.dtype.kind == "c" and dtype.kind != "c" and dtype != BOOL:
+                    value = value.real
+                value = value.astype(dtype)
+            elif operation is ops.WHERE:
+                value = np.where(values[args[0]], values[args[1]], values[args[2]])
+            elif operation is ops.IMAG:
+                value = values[args[0]].imag
+            elif operation is ops.INDEX:
+                value = np.arange(start, stop, dtype=dtype)
+            else:
+                value = np.array(args[0], dtype)
+            values[number] = value
+            for dead in self._dying[number]:
+                del values[dead]
+        return [values[output] for output in program.outputs]
+
+
+def _call(ufunc: np.ufunc, operands: Sequence[HostArray], size: int) -> HostArray:
+    result: HostArray = ufunc(*operands)
+    return result
+
+
+def _spread(ufunc: np.ufunc, operands: Sequence[HostArray], size: int) -> HostArray:
+    # NumPy picks its loop by the strides, and the loops round differently. Equal strides make a
+    # value the same whether its operands were broadcast, fused or stored.
+    if any(operand.ndim for operand in operands):
+        operands = [operand if operand.ndim else np.full(size, operand) for operand in operands]
+        return _call(ufunc, [np.ascontiguousarray(operand) for operand in operands], size)
+    return _call(ufunc, [np.full(1, operand) for operand in operands], 1).reshape(())
+
+
+def blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:
+    for first in range(start, stop, BLOCK_SIZE):
+        yield first, min(first + BLOCK_SIZE, stop)
+
+
+def read_range(view: HostArray, start: int, stop: int) -> HostArray:
+    """Return a run of positions, contiguous unless the view is 0-d."""
+    if view.ndim == 0:
+        return view
+    if view.ndim == 1:
+        return np.ascontiguousarray(view[start:stop])
+    flat = np.empty(stop - start, view.dtype)
+    for box, run in _boxes(view, start, flat):
+        run[...] = box
+    return flat
+
+
+def write_range(view: HostArray, start: int, stop: int, values: HostArray) -> None:
+    if view.ndim == 1:
+        view[start:stop] = values
+        return
+    for box, run in _boxes(view, start, np.broadcast_to(values, stop - start)):
+        box[...] = run
+
+
+def _boxes(view: HostArray, start: int, flat: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
+    """Cut the positions from `start` into boxes of `view`, each with its part of `flat`."""
+    row_size = math.prod(view.shape[1:])
+    row, skipped = divmod(start, row_size)
+    if skipped:
+        head = row_size - skipped
+        yield from _boxes(view[row], skipped, flat[:head])
+        row, flat = row + 1, flat[head:]
+    rows, tail = divmod(flat.size, row_size)
+    if rows:
+        yield view[row : row + rows], flat[: rows * row_size].reshape(rows, *view.shape[1:])
+    if tail:
+        yield from _boxes(view[row + rows], 0, flat[-tail:])

@@ -1,0 +1,62 @@
+"""What generated numba kernels import. Only a first compilation loads this, and numba with it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from xarrgpu._backends import disk_cache
+from xarrgpu._errors import CompileError
+
+_compiling = threading.Lock()
+
+
+def _type_pointer(context: Any, address: Any, element: Any) -> Any:
+    result = numba.types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(result))
+
+    return result(address, element), generate
+
+
+# pointer(address, np.float32): indexing it has no negative-index check, so loops vectorise.
+pointer = intrinsic(_type_pointer)
+
+
+def build(source: str) -> Callable[..., None]:
+    """Compile the function `run` in `source`, through the disk cache where that works."""
+    path = disk_cache.entry(".py", source, numba.__version__, np.__version__, sys.version)
+    path = path.with_name(f"xarrgpu_kernel_{path.name}")
+    with _compiling:
+        # numba caches only for a file on disk whose module can be imported.
+        module = sys.modules[path.stem] = types.ModuleType(path.stem)
+        exec(compile(source, str(path), "exec"), module.__dict__)
+        with contextlib.suppress(OSError):
+            present = False
+            present = path.read_bytes() == source.encode()
+        if present or disk_cache.write_atomically(path, source.encode()):
+            # Damaged cache files fail in many ways; none of them matters to the result.
+            with contextlib.suppress(Exception):
+                return _jit(module.run, cache=True)
+            with contextlib.suppress(OSError):
+                for damaged in path.parent.glob(f"__pycache__/{path.stem}.*"):
+                    damaged.unlink()
+        try:
+            return _jit(module.run, cache=False)
+        except numba.core.errors.NumbaError as error:
+            raise CompileError("numba could not compile a kernel.", source, str(error)) from error
+
+
+def _jit(function: Callable[..., None], cache: bool) -> Callable[..., None]:
+    signature = "void(int64[::1], int64, int64, int64)"
+    compiled: Callable[..., None] = numba.njit(signature, nogil=True, cache=cache, error_model="numpy")(function)
+    return compiled

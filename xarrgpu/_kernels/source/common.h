@@ -1,0 +1,33 @@
+/* What every kernel uses. */
+#define INFINITE FLOAT_FROM_BITS(0x7f800000u)
+#define NOT_A_NUMBER FLOAT_FROM_BITS(0x7fc00000u)
+
+#define UNROLLED _Pragma("unroll")
+#define EACH_LANE UNROLLED for (int lane = 0; lane < WIDTH; ++lane)
+#define EACH_PACK UNROLLED for (int k = 0; k < PACKS; ++k)
+#define EACH_WORD(pack, Word) UNROLLED for (int w = 0; w < (int)(sizeof(pack) / sizeof(Word)); ++w)
+
+#define ALIGNED(pointer, Pack) ((size_t)(pointer) % (sizeof(Pack) < 16 ? sizeof(Pack) : 16) == 0)
+
+/* These move one pack. They see `count`, the number of its lanes before the end, and `whole`,
+   which says that all are and that dense operands are aligned. */
+#define CLEAR_PACK(pack, Word)                                 \
+    if (!whole) {                                              \
+        const Word zero = {0};                                 \
+        EACH_WORD(pack, Word) (pack).word[w] = zero;           \
+    }
+#define LOAD_DENSE(pack, pointer, Word)                                                 \
+    if (whole) {                                                                        \
+        EACH_WORD(pack, Word) (pack).word[w] = ((const GLOBAL Word *)(pointer))[w];     \
+    } else {                                                                            \
+        EACH_LANE if (lane < count) (pack).lane[lane] = (pointer)[lane];                \
+    }
+#define STORE_DENSE(pack, pointer, Word)                                                \
+    if (whole) {                                                                        \
+        EACH_WORD(pack, Word) ((GLOBAL Word *)(pointer))[w] = (pack).word[w];           \
+    } else {                                                                            \
+        EACH_LANE if (lane < count) (pointer)[lane] = (pack).lane[lane];                \
+    }
+#define LOAD_REPEATED(pack, pointer) EACH_LANE (pack).lane[lane] = *(pointer)
+
+INLINE float round_to_half(float value) { return half_to_float(float_to_half(value)); }

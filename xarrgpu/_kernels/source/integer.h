@@ -1,0 +1,34 @@
+/* NumPy's integer operations on T, where C's are undefined or differ. U is an unsigned type that
+   holds T. Dividing by zero, or the lowest value by -1, would kill a CPU device's process. */
+
+INLINE T NAME(floor_divide)(T a, T b) {
+    if (b == 0) return 0;
+#if SIGNED
+    if (b == -1) return (T)((U)0 - (U)a);
+    return (T)(a / b - (a % b != 0 && (a < 0) != (b < 0)));
+#else
+    return (T)(a / b);
+#endif
+}
+
+INLINE T NAME(fmod)(T a, T b) { return b == 0 || (SIGNED && b == (T)-1) ? (T)0 : (T)(a % b); }
+
+INLINE T NAME(remainder)(T a, T b) {
+    const T rest = NAME(fmod)(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? (T)(rest + b) : rest;
+}
+
+INLINE T NAME(reciprocal)(T a) { return a == 1 || (SIGNED && a == (T)-1) ? a : (T)0; }
+
+INLINE T NAME(power)(T base, T exponent) {
+    U result = 1, factor = (U)base;
+    for (U rest = (U)exponent; rest != 0; rest >>= 1) {
+        if (rest & 1) result *= factor;
+        factor *= factor;
+    }
+    return (T)result;
+}
+
+INLINE T NAME(left_shift)(T a, T b) { return (U)b < 8 * sizeof(T) ? (T)((U)a << b) : (T)0; }
+
+INLINE T NAME(right_shift)(T a, T b) { return (U)b < 8 * sizeof(T) ? (T)(a >> b) : (T)(a < 0 ? -1 : 0); }

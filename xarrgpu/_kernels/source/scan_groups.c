@@ -1,0 +1,189 @@
+/* Scan on a GPU, a tile for each group. The output step stores the running totals, or, with
+   COMPACT, the flagged values.
+
+   Where a group may wait for another, PASS is LOOK_BACK and the data is read once. OpenCL promises
+   no such progress, so elsewhere three passes run: TILE_TOTALS, CARRIES and FINISH. */
+#define LOOK_BACK 0
+#define TILE_TOTALS 1
+#define CARRIES 2
+#define FINISH 3
+
+#if PASS == CARRIES
+
+/* One group turns the tiles' totals into the combination of all tiles before each. */
+KERNEL run(PARAMETERS) {
+    OPEN_CONTEXT;
+    SHARED Item rake[RAKE_ITEMS];
+    GLOBAL Item *totals = (GLOBAL Item *)c->scratch;
+    const index_t tiles = (index_t)c->arguments.parts, each = (tiles + GROUP_SIZE - 1) / GROUP_SIZE;
+    const index_t first = THREAD * each, end = min(first + each, tiles);
+    Item running = NEUTRAL, all;
+    for (index_t tile = first; tile < end; ++tile) running = combine(running, totals[tile]);
+    const Item before = scan_group(running, rake, &all);
+    running = NEUTRAL;
+    for (index_t tile = first; tile < end; ++tile) {
+        const Item total = totals[tile];
+        totals[tile] = combine(before, running);
+        running = combine(running, total);
+    }
+}
+
+#else
+
+#if PASS == LOOK_BACK
+/* An item is posted 32 bits at a time, each part in one 64-bit word with its own ready flag, so
+   no fence is needed. Scratch starts as zeros: the ticket counter, then two rows of posts. */
+#define PARTS ((int)(sizeof(Item) + 3) / 4)
+#define READY ((u64)1 << 32)
+typedef union { Item item; u32 part[PARTS]; } Post;
+
+INLINE volatile GLOBAL u64 *post_of(const Context *c, index_t tile, bool is_running_total) {
+    const i64 row = is_running_total ? c->arguments.parts : 0;
+    return (volatile GLOBAL u64 *)c->scratch + 1 + (row + tile) * PARTS;
+}
+
+INLINE void publish(volatile GLOBAL u64 *words, Item item) {
+    Post post;
+    post.part[0] = 0;
+    post.item = item;
+    UNROLLED for (int p = 0; p < PARTS; ++p) words[p] = READY | post.part[p];
+}
+
+INLINE Item receive(volatile GLOBAL u64 *words) {
+    Post post;
+    u64 ready;
+    do {
+        ready = READY;
+        UNROLLED for (int p = 0; p < PARTS; ++p) {
+            const u64 word = words[p];
+            ready &= word;
+            post.part[p] = (u32)word;
+        }
+    } while (!ready);
+    return post.item;
+}
+
+/* Combine the running total of the tile GROUP_SIZE back with the totals of the tiles since.
+   Which posts are read never depends on timing, so every run gives the same bits. */
+INLINE Item look_back(const Context *c, index_t tile, SHARED_POINTER Item *rake) {
+    const index_t earlier = tile - GROUP_SIZE + THREAD;
+    Item item = NEUTRAL, carry;
+    if (earlier >= 0) item = receive(post_of(c, earlier, THREAD == 0));
+    if (THREAD == 0) {
+        /* Added last, the large running total rounds once instead of once for each small one. */
+        rake[RAKE_ITEMS] = item;
+        item = NEUTRAL;
+    }
+    scan_group(item, rake, &carry);
+    return combine(rake[RAKE_ITEMS], carry);
+}
+#endif
+
+#define PADDED(index) ((index) + (index) / 32)
+
+KERNEL run(PARAMETERS) {
+    OPEN_CONTEXT;
+    SHARED Item packs[PADDED(PACKS * GROUP_SIZE)];
+    SHARED Item rake[RAKE_ITEMS];
+    const index_t tiles = (index_t)c->arguments.parts;
+#if COMPACT && PASS != TILE_TOTALS
+    SHARED KEPT staged[TILE];
+#endif
+
+#if PASS == LOOK_BACK
+    /* Groups may start in any order. With tickets, every tile that one waits for has started. */
+    SHARED Item look_back_rake[RAKE_ITEMS + 1];
+    SHARED u32 ticket;
+    if (THREAD == 0) ticket = tiles > 1 ? TAKE_TICKET(c->scratch) : 0;
+    BARRIER();
+    const index_t tile = (index_t)ticket;
+#else
+    const index_t tile = (index_t)GROUP;
+#endif
+    const index_t start = tile * TILE;
+
+    /* Scan within each pack. */
+    Inputs in[PACKS];
+    load_tile(c, start, in);
+#if COMPACT
+    KEPT values[PACKS][WIDTH];
+    u32 flags = 0;
+#else
+    Item running[PACKS][WIDTH];
+#endif
+    EACH_PACK {
+        Item total = NEUTRAL;
+        EACH_LANE {
+            const Results results = evaluate(c, &in[k], lane);
+            const Item item = lane < in[k].count ? ITEM(results) : NEUTRAL;
+            total = lane ? combine(total, item) : item;
+#if COMPACT
+            values[k][lane] = TO_KEPT(results.value0);
+            flags |= (u32)item << (k * WIDTH + lane);
+#else
+            running[k][lane] = total;
+#endif
+        }
+        packs[PADDED(k * GROUP_SIZE + THREAD)] = total;
+    }
+    BARRIER();
+
+    /* Scan the packs' totals, with each thread on PACKS consecutive ones. */
+    Item earlier[PACKS], own = NEUTRAL, tile_total;
+    EACH_PACK {
+        earlier[k] = own;
+        own = combine(own, packs[PADDED(THREAD * PACKS + k)]);
+    }
+    const Item before_thread = scan_group(own, rake, &tile_total);
+
+#if PASS == TILE_TOTALS
+    if (THREAD == 0) ((GLOBAL Item *)c->scratch)[tile] = tile_total;
+#else
+#if PASS == LOOK_BACK
+    if (THREAD == 0) publish(post_of(c, tile, false), tile_total);
+#endif
+    EACH_PACK packs[PADDED(THREAD * PACKS + k)] = combine(before_thread, earlier[k]);
+    BARRIER();
+
+#if COMPACT
+    /* Gathered in local memory, the values leave in coalesced stores. */
+    EACH_PACK {
+        int place = (int)packs[PADDED(k * GROUP_SIZE + THREAD)];
+        EACH_LANE if (flags >> (k * WIDTH + lane) & 1) staged[place++] = values[k][lane];
+    }
+#endif
+
+#if PASS == LOOK_BACK
+    const Item carry = look_back(c, tile, look_back_rake);
+    if (THREAD == 0) publish(post_of(c, tile, true), combine(carry, tile_total));
+#else
+    BARRIER();
+    const Item carry = tile ? ((GLOBAL Item *)c->scratch)[tile] : NEUTRAL;
+#endif
+
+#if COMPACT
+    const i64 stride = c->arguments.kept_stride, room = c->arguments.room - carry;
+    const int count = room < tile_total ? (room < 0 ? 0 : (int)room) : (int)tile_total;
+    GLOBAL KEPT *kept = (GLOBAL KEPT *)c->kept + carry * stride;
+    for (int place = THREAD; place < count; place += GROUP_SIZE) kept[place * stride] = staged[place];
+    if (THREAD == 0 && tile == tiles - 1) *(GLOBAL i64 *)c->count = carry + tile_total;
+#else
+    Outputs out[PACKS];
+    EACH_PACK {
+        const Item before = packs[PADDED(k * GROUP_SIZE + THREAD)];
+        EACH_LANE {
+            Results results;
+            results.value0 = combine(carry, combine(before, running[k][lane]));
+            put(&out[k], lane, results);
+        }
+    }
+    if (is_whole_tile(c, start)) {
+        EACH_PACK store(c, PACK_POSITION(start, k), true, &out[k]);
+    } else {
+        EACH_PACK store(c, PACK_POSITION(start, k), false, &out[k]);
+    }
+#endif
+#endif
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Devices, streams and their ordering, pools, and transfers."""

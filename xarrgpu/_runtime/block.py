@@ -1,0 +1,64 @@
+"""A driver allocation, with the record of who has used it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from xarrgpu._backends.base import Memory, Place, Signal
+
+if TYPE_CHECKING:
+    from xarrgpu._runtime.stream import Stream
+
+
+class Mark:
+    """A numbered point in a stream.
+
+    While a device has one stream, all its blocks share one mark with no signal; the signal is
+    recorded when a second stream appears. Until then, ordering needs no bookkeeping at all.
+    """
+
+    __slots__ = ("number", "signal", "stream")
+
+    def __init__(self, stream: Stream, number: int, signal: Signal | None) -> None:
+        self.stream = stream
+        self.number = number
+        self.signal = signal
+
+    def is_done(self) -> bool:
+        return (self.signal or self.stream._queue.record()).is_done()
+
+    def synchronize(self) -> None:
+        (self.signal or self.stream._queue).synchronize()
+
+
+class Block:
+    """The marks outlive each array in the block, so a new owner waits for the last one's work."""
+
+    __slots__ = ("address", "memory", "reads", "shared", "size", "stream", "written")
+
+    def __init__(
+        self, memory: Memory, address: int, size: int, stream: Stream, written: Mark | None
+    ) -> None:
+        self.memory = memory
+        self.address = address
+        self.size = size
+        # Whether another library can reach the memory.
+        self.shared = False
+        # The device's lock guards these three.
+        self.stream = stream
+        self.written = written
+        self.reads: dict[Stream, Mark] = {}
+
+    def marks(self) -> list[Mark]:
+        """Return everything that a write must wait for."""
+        return [*self.reads.values(), self.written] if self.written else [*self.reads.values()]
+
+    def is_ready_for(self, stream: Stream) -> bool:
+        """Tell whether `stream` could write here without waiting for another stream."""
+        return all(stream._follows(mark) or mark.is_done() for mark in self.marks())
+
+
+class Operand(Place, Protocol):
+    """A place in a block."""
+
+    block: Block

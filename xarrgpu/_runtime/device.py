@@ -1,0 +1,293 @@
+"""Devices: finding them, choosing one, and opening and closing it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import operator
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, Self, TypeAlias
+
+from xarrgpu import _settings
+from xarrgpu._backends import BACKENDS, find_drivers
+from xarrgpu._backends.base import Driver, Limits
+from xarrgpu._errors import BackendUnavailableError
+from xarrgpu._runtime.runtime import Runtime
+
+DeviceLike: TypeAlias = "Device | str | int | None"
+
+_FORKED = (
+    "its driver was started before this process forked. "
+    "Start child processes with multiprocessing's 'spawn' method"
+)
+
+# Guards discovery, opening and closing.
+_lock = threading.RLock()
+_found: dict[str, list[Device] | str] = {}
+_known: list[Device] = []
+_default: Device | None = None
+_entered: ContextVar[tuple[Device, ...]] = ContextVar("xarrgpu_device", default=())
+
+
+class Device:
+    """A GPU or CPU under one backend. As a context manager, it receives new arrays.
+
+    `spec` is a backend (`"opencl"`), a backend with an index or a part of a name (`"cuda:1"`,
+    `"opencl:nvidia"`), a part of a platform's or device's name (`"H100"`), or an index into
+    `devices()`. Without one, this is the current device. There is one object for each device.
+    """
+
+    _driver: Driver
+    _label: str
+    _opened: Runtime | None
+    _forked: bool
+
+    def __new__(cls, spec: DeviceLike = None) -> Device:
+        if spec is None:
+            entered = _entered.get()
+            return entered[-1] if entered else _default or _choose_default()
+        return spec if isinstance(spec, Device) else _look_up(spec)
+
+    @classmethod
+    def _create(cls, driver: Driver, label: str) -> Self:
+        device = object.__new__(cls)
+        device._driver, device._label, device._opened, device._forked = driver, label, None, False
+        _known.append(device)
+        return device
+
+    @property
+    def backend(self) -> str:
+        """`"cuda"`, `"opencl"` or `"cpu"`."""
+        return self._driver.backend
+
+    @property
+    def name(self) -> str:
+        return self._driver.name
+
+    @property
+    def platform(self) -> str:
+        return self._driver.platform
+
+    @property
+    def driver_version(self) -> str:
+        return self._driver.version
+
+    @property
+    def is_gpu(self) -> bool:
+        return self._driver.is_gpu
+
+    @property
+    def limits(self) -> Limits:
+        return self._driver.limits
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._opened or self._open()
+
+    def _open(self) -> Runtime:
+        # Streams and pools default to the current device, so they import this module.
+        from xarrgpu._runtime.pool import Pool
+        from xarrgpu._runtime.stream import Stream
+
+        with _lock:
+            if self._forked:
+                raise RuntimeError(f"{self} cannot be used: {_FORKED}")
+            if self._opened is None:
+                runtime = Runtime(self, self._driver)
+                runtime.start(Stream._wrap(runtime, self._driver.open()), Pool._default(runtime))
+                self._opened = runtime
+            return self._opened
+
+    def synchronize(self) -> None:
+        """Launch this device's pending arrays, and wait for all its streams."""
+        if self._opened is not None:
+            self._opened.synchronize()
+
+    def close(self) -> None:
+        """Finish launched work and release cached memory and kernels.
+
+        The device's arrays, streams and pools raise from now on. Its next use opens it anew.
+        """
+        with _lock:
+            runtime, self._opened = self._opened, None
+        if runtime is not None:
+            runtime.refuse_use("it was closed after this array, stream or pool was made")
+            runtime.wait_for_streams()
+            runtime.release_caches()
+            runtime.kernels.clear()
+
+    def __enter__(self) -> Self:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (self._label,)
+
+    def __str__(self) -> str:
+        return self._label
+
+    def __repr__(self) -> str:
+        return f"<Device {self._label}: {self.name}>"
+
+
+def devices(all: bool = False) -> list[Device]:
+    """List the devices, best first: CUDA, OpenCL GPUs, then the CPU backend.
+
+    `all=True` adds the OpenCL view of CUDA cards, and OpenCL's CPU devices.
+    """
+    return list(_ranked(all))
+
+
+def set_default_device(device: DeviceLike) -> None:
+    """Choose the device for the whole process. None returns to the automatic choice."""
+    global _default
+    _default = None if device is None else Device(device)
+
+
+def synchronize() -> None:
+    """Launch every pending array, and wait for all streams of all devices."""
+    for device in tuple(_known):
+        device.synchronize()
+
+
+def backend_devices(backend: str) -> list[Device]:
+    """Return the devices of `backend`, or raise BackendUnavailableError with the reason."""
+    with _lock:
+        if backend not in _found:
+            try:
+                _found[backend] = [
+                    Device._create(driver, backend if backend == "cpu" else f"{backend}:{index}")
+                    for index, driver in enumerate(find_drivers(backend))
+                ]
+            except BackendUnavailableError as error:
+                _found[backend] = str(error)
+        found = _found[backend]
+    if isinstance(found, str):
+        raise BackendUnavailableError(found)
+    return found
+
+
+def opencl_device(queue: Any) -> Device:
+    """Return the device whose memory a PyOpenCL queue can use, making one for a foreign context."""
+    from xarrgpu._backends.opencl import OpenCLDriver
+
+    with _lock:
+        for device in _known:
+            driver = device._driver
+            if not isinstance(driver, OpenCLDriver) or driver.context is None:
+                continue
+            if driver.context == queue.context and driver.device == queue.device:
+                return device
+        label = f"opencl:context-{queue.context.int_ptr:x}"
+        return Device._create(OpenCLDriver(queue.device, queue.context), label)
+
+
+def stream_device(foreign: Any) -> Device:
+    """Return the device of a CuPy stream or a PyOpenCL queue."""
+    cupy, pyopencl = sys.modules.get("cupy"), sys.modules.get("pyopencl")
+    if pyopencl is not None and isinstance(foreign, pyopencl.CommandQueue):
+        return opencl_device(foreign)
+    if cupy is not None and isinstance(foreign, (cupy.cuda.Stream, cupy.cuda.ExternalStream)):
+        index = foreign.device_id if foreign.device_id >= 0 else cupy.cuda.Device().id
+        return backend_devices("cuda")[int(index)]
+    raise TypeError(f"expected a CuPy stream or a PyOpenCL queue, not {type(foreign).__name__}")
+
+
+def _available(backend: str) -> list[Device]:
+    try:
+        return backend_devices(backend)
+    except BackendUnavailableError:
+        return []
+
+
+def _ranked(everything: bool) -> Iterator[Device]:
+    """Yield lazily, so that choosing a CUDA card never loads OpenCL."""
+    cuda = _available("cuda")
+    yield from cuda
+    cards = {(device.name, device._driver.bus) for device in cuda}
+    opencl = _available("opencl")
+    for device in opencl:
+        if device.is_gpu and (everything or (device.name, device._driver.bus) not in cards):
+            yield device
+    yield from backend_devices("cpu")
+    if everything:
+        yield from (device for device in opencl if not device.is_gpu)
+
+
+def _choose_default() -> Device:
+    global _default
+    spec = _settings.default_device()
+    try:
+        _default = next(_ranked(False)) if spec is None else _look_up(spec)
+    except (ValueError, BackendUnavailableError) as error:
+        if spec is not None:
+            error.add_note(f"The device was asked for by XARRGPU_DEVICE={spec}.")
+        raise
+    return _default
+
+
+def _look_up(spec: str | int) -> Device:
+    if isinstance(spec, str):
+        text = spec.strip().lower()
+    elif hasattr(spec, "__index__") and not isinstance(spec, bool):
+        text = str(operator.index(spec))
+    else:
+        raise TypeError(f"a device is a Device, a string or an index, not {spec!r}")
+    backend, _, choice = text.partition(":")
+    if backend in BACKENDS:
+        candidates, choice = backend_devices(backend), choice.strip() or "0"
+    else:
+        candidates, choice = devices(all=not text.isdecimal()), text
+    if choice.isdecimal():
+        matches = candidates[int(choice) :]
+    else:
+        matches = [device for device in candidates if _is_called(device, choice)]
+    if not matches:
+        known = ", ".join(f"{device} ({device.name})" for device in candidates)
+        raise ValueError(f"no device matches {spec!r}; the choices are {known}")
+    return matches[0]
+
+
+def _is_called(device: Device, part: str) -> bool:
+    # PoCL's short name appears only in its version.
+    names = f"{device.name}\n{device.platform}\n{device.driver_version.split(',')[0]}"
+    return bool(part) and not part.lstrip("-").isdecimal() and part in names.lower()
+
+
+def _finish_launched_work(host_only: bool = False) -> None:
+    for device in tuple(_known):
+        runtime = device._opened
+        if runtime is not None and (runtime.host_visible or not host_only):
+            # Nobody is left to hear of a failure.
+            with contextlib.suppress(Exception):
+                runtime.wait_for_streams()
+
+
+def _recover_from_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for device in _known:
+        runtime = device._opened
+        if runtime is not None:
+            runtime.lock = threading.RLock()
+        if device._driver.traits.kernel_style != "host":
+            device._forked, device._opened = True, None
+            if runtime is not None:
+                runtime.refuse_use(_FORKED)
+                # Freeing its memory would call the driver, which can hang here.
+                _abandoned.append(runtime)
+
+
+_abandoned: list[Runtime] = []
+atexit.register(_finish_launched_work)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _finish_launched_work(host_only=True), after_in_child=_recover_from_fork
+    )

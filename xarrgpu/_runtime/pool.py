@@ -1,0 +1,268 @@
+"""Memory pools that are safe across streams."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from dataclasses import dataclass
+from typing import Self
+
+from xarrgpu._errors import OutOfMemoryError, format_bytes
+from xarrgpu._runtime.block import Block
+from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.runtime import Runtime, Scope
+from xarrgpu._runtime.stream import Stream, leave_scope
+
+_GRANULE = 512
+# Once this many blocks of a size are free but busy on other streams, a request queues behind one.
+_MAX_BUSY_BLOCKS = 8
+# The cache may always hold this much; beyond it, twice the most that was ever in use.
+_CACHE_ALLOWANCE = 256 << 20
+
+
+def block_size(nbytes: int) -> int:
+    """Round up to 512 bytes, or by under 0.4% where that is more."""
+    step = max(_GRANULE, 1 << max(nbytes.bit_length() - 9, 0))
+    return max(-(-nbytes // step), 1) * step
+
+
+@dataclass(frozen=True)
+class PoolStats:
+    """A pool's bytes, and how often it has gone to the driver."""
+
+    in_use: int
+    cached: int
+    reserved: int
+    peak_in_use: int
+    limit: int | None
+    driver_allocations: int
+
+
+class Pool:
+    """A cache of one device's memory. As a context manager, it supplies that device's new arrays.
+
+    It holds at most `limit` bytes, in use and cached together. Blocks are never split, so a small
+    array cannot pin a large one.
+    """
+
+    def __init__(self, limit: int | None = None, *, device: DeviceLike = None) -> None:
+        if limit is not None and operator.index(limit) < 0:
+            raise ValueError(f"a pool's limit must be a number of bytes, not {limit}")
+        self._attach(Device(device)._runtime, None if limit is None else operator.index(limit))
+
+    @classmethod
+    def _default(cls, runtime: Runtime) -> Self:
+        pool = object.__new__(cls)
+        pool._attach(runtime, None)
+        return pool
+
+    def _attach(self, runtime: Runtime, limit: int | None) -> None:
+        self._runtime = runtime
+        self._limit = limit
+        # Finalisers can fire inside the allocator, so all they do is append here.
+        self._returned: deque[Block] = deque()
+        # The device's lock guards the rest.
+        self._shelves: dict[int, list[Block]] = {}
+        self._quarantine: list[Block] = []
+        self._in_use = self._reserved = self._peak = self._driver_allocations = 0
+        with runtime.lock:
+            runtime.pools.add(self)
+
+    @staticmethod
+    def current(device: DeviceLike = None) -> Pool:
+        """Return the pool that supplies the arrays of `device` in this context."""
+        return Device(device)._runtime.scope.get().pool
+
+    @property
+    def device(self) -> Device:
+        return self._runtime.device
+
+    @property
+    def limit(self) -> int | None:
+        return self._limit
+
+    def stats(self) -> PoolStats:
+        """Report on memory. A pending array has none yet."""
+        with self._runtime.lock:
+            self._shelve_returned()
+            return PoolStats(
+                in_use=self._in_use,
+                cached=self._reserved - self._in_use,
+                reserved=self._reserved,
+                peak_in_use=self._peak,
+                limit=self._limit,
+                driver_allocations=self._driver_allocations,
+            )
+
+    def trim(self) -> int:
+        """Give cached memory back to the driver, once its work is done. Return the bytes."""
+        self._end_quarantine()
+        with self._runtime.lock:
+            self._shelve_returned()
+            blocks = [block for shelf in self._shelves.values() for block in shelf]
+            self._shelves.clear()
+            released = sum(block.size for block in blocks)
+            self._reserved -= released
+        for block in blocks:
+            for mark in block.marks():
+                mark.synchronize()
+        return released
+
+    def __enter__(self) -> Self:
+        self._runtime.check_open()
+        outer = self._runtime.scope.get()
+        self._runtime.scope.set(Scope(outer.stream, self, outer))
+        self.device.__enter__()
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        leave_scope(self._runtime, self, failed=kind is not None)
+
+    def __repr__(self) -> str:
+        stats = self.stats()
+        used, cached = format_bytes(stats.in_use), format_bytes(stats.cached)
+        return f"<Pool on {self.device}: {used} in use, {cached} cached>"
+
+    def _take(self, size: int, stream: Stream) -> Block:
+        """Return a block of at least `size` bytes, which is a result of `block_size`."""
+        runtime = self._runtime
+        with runtime.lock:
+            if self._returned:
+                self._shelve_returned()
+            shelf = self._shelves.get(size)
+            if shelf and not (runtime.concurrent or runtime.careful):
+                self._in_use = in_use = self._in_use + size
+                if in_use > self._peak:
+                    self._peak = in_use
+                return shelf.pop()
+        runtime.check_open()
+        return self._reuse(size, stream) or self._obtain(size, stream)
+
+    def _obtain(self, size: int, stream: Stream) -> Block:
+        """Try each way to get memory, the cheapest first."""
+        runtime = self._runtime
+        if size > runtime.driver.limits.max_allocation_bytes:
+            raise self._refusal(size)
+        Runtime.launch_hoarders(runtime)
+        if any(self._fits(block.size, size) for block in tuple(self._quarantine)):
+            self._end_quarantine()
+        if block := self._reuse(size, stream):
+            return block
+        if self._reserved - self._in_use > max(_CACHE_ALLOWANCE, 2 * self._peak):
+            self.trim()
+        if block := self._grow(size, stream) or self._reuse(size, stream, even_if_busy=True):
+            return block
+        self.trim()
+        if block := self._grow(size, stream):
+            return block
+        if not self._exceeds_limit(size):
+            runtime.release_caches()
+            if block := self._grow(size, stream):
+                return block
+        raise self._refusal(size)
+
+    def _fits(self, available: int, size: int) -> bool:
+        # Under a limit, slack would count against later requests.
+        return size <= available <= (size + size // 4 if self._limit is None else size)
+
+    def _exceeds_limit(self, size: int) -> bool:
+        return self._limit is not None and self._reserved + size > self._limit
+
+    def _reuse(self, size: int, stream: Stream, even_if_busy: bool = False) -> Block | None:
+        with self._runtime.lock:
+            self._shelve_returned()
+            shelves = self._shelves
+            sizes = [size] if shelves.get(size) else [s for s in shelves if self._fits(s, size)]
+            for shelf in [shelves[fitting] for fitting in sorted(sizes)]:
+                for position in reversed(range(len(shelf))):
+                    if shelf[position].is_ready_for(stream):
+                        return self._hand_out(shelf.pop(position), stream)
+                # The block's marks make its first write wait, on the device.
+                if shelf and (even_if_busy or len(shelf) >= _MAX_BUSY_BLOCKS):
+                    return self._hand_out(shelf.pop(0), stream)
+        return None
+
+    def _grow(self, size: int, stream: Stream) -> Block | None:
+        runtime = self._runtime
+        driver = runtime.driver
+        with runtime.lock:
+            # Some drivers promise more than they have, and fail when it is touched.
+            reserved = sum(pool._reserved for pool in runtime.pools)
+            if self._exceeds_limit(size) or reserved + size > driver.limits.memory_bytes:
+                return None
+            self._reserved += size
+        try:
+            memory = driver.allocate(size)
+        except BaseException as error:
+            with runtime.lock:
+                self._reserved -= size
+            if isinstance(error, MemoryError):
+                return None
+            raise
+        with runtime.lock:
+            self._driver_allocations += 1
+            written = None if runtime.concurrent else runtime.solo_mark
+            block = Block(memory, driver.address(memory), size, stream, written)
+            return self._hand_out(block, stream)
+
+    def _hand_out(self, block: Block, stream: Stream) -> Block:
+        block.stream = stream
+        self._in_use += block.size
+        self._peak = max(self._peak, self._in_use)
+        return block
+
+    def _shelve_returned(self) -> None:
+        returned = self._returned
+        while returned:
+            block = returned.popleft()
+            size = block.size
+            self._in_use -= size
+            if block.shared:
+                self._quarantine.append(block)
+            elif size in self._shelves:
+                self._shelves[size].append(block)
+            else:
+                self._shelves[size] = [block]
+
+    def _end_quarantine(self) -> None:
+        """Take exported blocks back, after any kernel that another library queued on them."""
+        runtime = self._runtime
+        with runtime.lock:
+            self._shelve_returned()
+            blocks, self._quarantine = self._quarantine, []
+        if not blocks:
+            return
+        if not runtime.host_visible:
+            runtime.wait_for_streams()
+            runtime.driver.wait_for_other_libraries()
+        with runtime.lock:
+            for block in blocks:
+                if runtime.driver.is_held_elsewhere(block.memory):
+                    self._reserved -= block.size
+                else:
+                    block.shared = False
+                    self._shelves.setdefault(block.size, []).append(block)
+
+    def _refusal(self, size: int) -> OutOfMemoryError:
+        runtime = self._runtime
+        limits = runtime.driver.limits
+        holder, advice = str(self.device), "Free some arrays, or process the data in batches."
+        if self._limit is not None and self._exceeds_limit(size):
+            holder = f"A pool on {holder} with a limit of {format_bytes(self._limit)}"
+            in_use = self.stats().in_use
+            free = self._limit - in_use
+        else:
+            with runtime.lock:
+                in_use = sum(pool.stats().in_use for pool in runtime.pools)
+            reported = runtime.driver.free_bytes()
+            free = limits.memory_bytes - in_use if reported is None else reported
+            if limits.max_allocation_bytes < size <= limits.memory_bytes:
+                largest = format_bytes(limits.max_allocation_bytes)
+                advice = f"Its driver allows {largest} in one allocation: split the array."
+        return OutOfMemoryError(
+            f"{holder} cannot allocate {format_bytes(size)}: {format_bytes(in_use)} is in use "
+            f"and {format_bytes(free)} is free. {advice}",
+            size,
+            in_use,
+            free,
+        )

@@ -1,0 +1,126 @@
+"""The state of an open device."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from xarrgpu._backends.base import Driver
+from xarrgpu._dtypes import SINGLE_PRECISION, DType
+from xarrgpu._runtime.block import Mark
+
+if TYPE_CHECKING:
+    from xarrgpu._runtime.device import Device
+    from xarrgpu._runtime.pool import Pool
+    from xarrgpu._runtime.stream import Stream
+
+
+class Scope(NamedTuple):
+    """Where new work runs and allocates, and the scope to return to."""
+
+    stream: Stream
+    pool: Pool
+    outer: Scope | None
+
+
+class Runtime:
+    """Lives from a device's first use until it is closed."""
+
+    # The deferral layer supplies these. The first launches the pending arrays of a stream or a
+    # pool (of all, given None); the second, those that alone keep much memory alive.
+    launch_pending: ClassVar[Callable[[Runtime, Stream | Pool | None], None]]
+    launch_hoarders: ClassVar[Callable[[Runtime], None]]
+
+    scope: ContextVar[Scope]
+    solo_mark: Mark
+
+    def __init__(self, device: Device, driver: Driver) -> None:
+        self.device = device
+        self.driver = driver
+        self.host_visible = driver.traits.kernel_style == "host"
+        # Makes "launch readers, order, enqueue" one step. Compiling and host waits stay outside.
+        self.lock = threading.RLock()
+        self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self.concurrent = False
+        self.launches = 0
+        self.closed_because: str | None = None
+        # Set while the device is closed or any memory is shared, to leave the fast paths.
+        self.careful = False
+        # Host memory that unfinished copies use.
+        self.in_flight: deque[tuple[Mark, object]] = deque()
+        # Anyone may append to `pending`; removing from it needs the lock.
+        self.pending: list[weakref.ref[Any]] = []
+        self.shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # The upper layers' caches.
+        self.forms: dict[Any, Any] = {}
+        self.stored_forms: dict[DType, Any] = {}
+        self.plans: dict[Any, Any] = {}
+        self.kernels: dict[Any, Any] = {}
+
+    def start(self, stream: Stream, pool: Pool) -> None:
+        self.default_scope = Scope(stream, pool, None)
+        self.scope = ContextVar("xarrgpu_scope", default=self.default_scope)
+        self.solo_mark = Mark(stream, 0, None)
+
+    def add_stream(self, stream: Stream) -> None:
+        with self.lock:
+            if self.streams and not self.concurrent:
+                self.solo_mark.signal = self.solo_mark.stream._queue.record()
+                self.concurrent = True
+            self.streams.add(stream)
+
+    def check_open(self) -> None:
+        if self.closed_because is not None:
+            raise RuntimeError(f"{self.device} cannot be used: {self.closed_because}")
+
+    def implicit(self, dtype: DType) -> DType:
+        """Return the type that stands in for `dtype` when the user did not name it."""
+        return dtype if self.driver.limits.float64 else SINGLE_PRECISION.get(dtype, dtype)
+
+    def explicit(self, dtype: DType) -> DType:
+        if self.implicit(dtype) != dtype:
+            raise TypeError(
+                f"{self.device} ({self.device.name}) has no {dtype}: "
+                f"use {self.implicit(dtype)}, or another device"
+            )
+        return dtype
+
+    def keep_until(self, mark: Mark, held: object) -> None:
+        """Hold `held` until `mark` has passed. Needs the lock."""
+        self.drop_finished_copies()
+        self.in_flight.append((mark, held))
+
+    def drop_finished_copies(self) -> None:
+        with self.lock:
+            while self.in_flight and self.in_flight[0][0].is_done():
+                self.in_flight.popleft()
+
+    def wait_for_streams(self) -> None:
+        """Wait for all launched work."""
+        with self.lock:
+            streams = list(self.streams)
+        for stream in streams:
+            stream._queue.synchronize()
+        self.drop_finished_copies()
+
+    def synchronize(self) -> None:
+        self.check_open()
+        Runtime.launch_pending(self, None)
+        self.wait_for_streams()
+
+    def release_caches(self) -> None:
+        with self.lock:
+            pools = list(self.pools)
+        for pool in pools:
+            pool.trim()
+
+    def refuse_use(self, reason: str) -> None:
+        """Make every later operation raise."""
+        self.closed_because = reason
+        self.careful = True
+        self.plans.clear()

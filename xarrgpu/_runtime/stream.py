@@ -1,0 +1,190 @@
+"""Streams and events, and the ordering that keeps streams from racing."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from xarrgpu._backends.base import Launch, Queue
+from xarrgpu._runtime.block import Mark, Operand
+from xarrgpu._runtime.device import Device, DeviceLike, stream_device
+from xarrgpu._runtime.runtime import Runtime, Scope
+
+# Past this many entries, the tables of other streams are pruned.
+_TABLE_SIZE = 32
+_serials = itertools.count()
+
+
+class Stream:
+    """A sequence of work on one device. As a context manager, it receives that device's work.
+
+    Work on different streams overlaps unless it shares an allocation; then it is ordered for you.
+    """
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        runtime = Device(device)._runtime
+        self._attach(runtime, runtime.driver.new_queue())
+
+    @classmethod
+    def _wrap(cls, runtime: Runtime, queue: Queue) -> Self:
+        stream = object.__new__(cls)
+        stream._attach(runtime, queue)
+        return stream
+
+    def _attach(self, runtime: Runtime, queue: Queue) -> None:
+        self._runtime = runtime
+        self._queue = queue
+        self._serial = next(_serials)
+        # The device's lock guards these: the marks made here, and the latest awaited of each stream.
+        self._marks_made = 0
+        self._awaited: dict[int, int] = {}
+        runtime.add_stream(self)
+
+    @classmethod
+    def adopt(cls, foreign: Any) -> Stream:
+        """Return a stream that runs on a CuPy stream or an in-order PyOpenCL queue."""
+        runtime = stream_device(foreign)._runtime
+        with runtime.lock:
+            for stream in runtime.streams:
+                if stream._queue.handle == foreign:
+                    return stream
+            return cls._wrap(runtime, runtime.driver.adopt_queue(foreign))
+
+    @staticmethod
+    def current(device: DeviceLike = None) -> Stream:
+        """Return the stream that receives the work of `device` in this context."""
+        return Device(device)._runtime.scope.get().stream
+
+    @property
+    def device(self) -> Device:
+        return self._runtime.device
+
+    def is_done(self) -> bool:
+        """Launch this stream's pending arrays, and tell without waiting whether all is finished."""
+        return self.record().is_done()
+
+    def synchronize(self) -> None:
+        """Launch this stream's pending arrays, and wait for all its work."""
+        self._launch_pending()
+        self._queue.synchronize()
+        self._runtime.drop_finished_copies()
+
+    def record(self) -> Event:
+        """Return an event that happens when all work given so far is finished."""
+        return Event(self)
+
+    def wait(self, event: Event | Stream) -> None:
+        """Hold this stream's later work until `event`, or another stream's work so far, is done.
+
+        The host waits only if the two are on different devices.
+        """
+        if isinstance(event, Stream):
+            event = event.record()
+        if not isinstance(event, Event):
+            raise TypeError(f"a stream waits for an Event or a Stream, not {type(event).__name__}")
+        self._runtime.check_open()
+        if event._mark.stream._runtime is not self._runtime:
+            event.synchronize()
+            return
+        with self._runtime.lock:
+            self._await((event._mark,))
+
+    def __enter__(self) -> Self:
+        self._runtime.check_open()
+        outer = self._runtime.scope.get()
+        self._runtime.scope.set(Scope(self, outer.pool, outer))
+        self.device.__enter__()
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        leave_scope(self._runtime, self, failed=kind is not None)
+
+    def __repr__(self) -> str:
+        default = self is self._runtime.default_scope.stream
+        return f"<Stream {'default' if default else self._serial} on {self.device}>"
+
+    def _launch_pending(self) -> None:
+        self._runtime.check_open()
+        Runtime.launch_pending(self._runtime, self)
+
+    # The rest needs the device's lock.
+
+    def _submit(
+        self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
+    ) -> Mark | None:
+        """Enqueue work that reads the first `reads` operands and writes the others."""
+        runtime = self._runtime
+        runtime.launches += 1
+        if not runtime.concurrent:
+            launch(self._queue, operands, payload)
+            return None
+        sources, targets = operands[:reads], operands[reads:]
+        self._await([mark for source in sources if (mark := source.block.written)])
+        for target in targets:
+            self._await(target.block.marks())
+        try:
+            launch(self._queue, operands, payload)
+        finally:
+            # Even a failed launch may have queued its first kernels.
+            mark = self._mark()
+            for source in sources:
+                readers = source.block.reads
+                if len(readers) > _TABLE_SIZE:
+                    readers = {s: read for s, read in readers.items() if not read.is_done()}
+                    source.block.reads = readers
+                readers[self] = mark
+            for target in targets:
+                block = target.block
+                block.stream, block.written, block.reads = self, mark, {}
+        return mark
+
+    def _mark(self) -> Mark:
+        self._marks_made += 1
+        return Mark(self, self._marks_made, self._queue.record())
+
+    def _follows(self, mark: Mark) -> bool:
+        """Tell whether this stream's next work already comes after `mark`."""
+        return mark.stream is self or self._awaited.get(mark.stream._serial, -1) >= mark.number
+
+    def _await(self, marks: Iterable[Mark]) -> None:
+        for mark in marks:
+            if not self._follows(mark):
+                self._queue.wait(mark.signal)
+                if len(self._awaited) > _TABLE_SIZE:
+                    self._awaited.clear()
+                self._awaited[mark.stream._serial] = mark.number
+
+
+class Event:
+    """The point that `stream` (by default the current one) has been given work up to."""
+
+    def __init__(self, stream: Stream | None = None) -> None:
+        stream = Stream.current() if stream is None else stream
+        stream._launch_pending()
+        with stream._runtime.lock:
+            self._mark = stream._mark()
+
+    @property
+    def stream(self) -> Stream:
+        return self._mark.stream
+
+    def is_done(self) -> bool:
+        self.stream._runtime.check_open()
+        return self._mark.is_done()
+
+    def synchronize(self) -> None:
+        self.stream._runtime.check_open()
+        self._mark.synchronize()
+
+    def __repr__(self) -> str:
+        return f"<Event on {self.stream!r}>"
+
+
+def leave_scope(runtime: Runtime, left: Any, failed: bool) -> None:
+    """Undo the entry of a stream or a pool, and launch the arrays that are pending on it."""
+    runtime.scope.set(runtime.scope.get().outer or runtime.default_scope)
+    runtime.device.__exit__()
+    # After an exception the arrays stay pending, so that a second error cannot hide the first.
+    if not failed and runtime.closed_because is None:
+        Runtime.launch_pending(runtime, left)

@@ -1,0 +1,59 @@
+"""Ordered copies of contiguous bytes between the host and a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xarrgpu._backends.base import Place, Queue
+from xarrgpu._dtypes import HostArray
+from xarrgpu._runtime.block import Mark, Operand
+from xarrgpu._runtime.stream import Stream
+
+# Up to this size, a private copy of the source is cheaper than waiting for the stream.
+_SNAPSHOT_BYTES = 1 << 20
+
+
+def start_upload(stream: Stream, target: Operand, host: HostArray, blocking: bool) -> Mark | None:
+    """Enqueue the copy. Return what to wait for, outside the lock, before `host` may change."""
+    if blocking and host.nbytes <= _SNAPSHOT_BYTES:
+        host, blocking = host.copy(), False
+    mark = _start(stream, stream._queue.upload, target, 0, host)
+    return mark if blocking else None
+
+
+def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -> None:
+    runtime = stream._runtime
+    runtime.check_open()
+    if blocking and not runtime.host_visible:
+        # A copy to pageable memory can block its caller, who holds the lock: wait first.
+        if runtime.concurrent and (written := source.block.written):
+            written.synchronize()
+        stream._queue.synchronize()
+    mark = _start(stream, stream._queue.download, source, 1, host)
+    if blocking:
+        finish(mark)
+
+
+def finish(mark: Mark) -> None:
+    mark.synchronize()
+    mark.stream._runtime.drop_finished_copies()
+
+
+def _start(
+    stream: Stream,
+    copy: Callable[[Place, HostArray], object],
+    operand: Operand,
+    reads: int,
+    host: HostArray,
+) -> Mark:
+    held: list[object] = [host]
+
+    def launch(queue: Queue, places: Sequence[Place], payload: bytes) -> None:
+        held.append(copy(places[0], host))
+
+    runtime = stream._runtime
+    runtime.check_open()
+    with runtime.lock:
+        mark = stream._submit(launch, (operand,), reads, b"") or stream._mark()
+        runtime.keep_until(mark, held)
+    return mark
