@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
 
 from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType, HostArray, real_part
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.source import source_file
 
 _HELPER_FILES = {"i": "integer.h", "u": "integer.h", "f": "real.h", "c": "complex.h"}
-
-
-@cache
-def source_file(name: str) -> str:
-    return files(__package__).joinpath("source").joinpath(name).read_text(encoding="utf-8")
 
 
 def tag(dtype: DType) -> str:

@@ -13,7 +13,6 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_expressions import (
     Renderer,
     literal,
-    source_file,
     storage_type,
     to_storage,
     value_type,
@@ -23,6 +22,7 @@ from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Plan, neutral
 from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.source import source_file
 
 GROUP_SIZE = 256
 # Packs that a thread holds at once. Large scan tiles hide the wait for earlier tiles.
@@ -64,7 +64,7 @@ class CGenerators:
     def reduce(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
         (dtype,) = program.output_dtypes
         # The order of a floating-point sum must not depend on what was fused into it.
-        width = _width((dtype,) if dtype.kind in "fc" else program.input_dtypes)
+        width = _width((dtype,) if dtype.kind in "fc" else program.input_dtypes or (dtype,))
         packs = _ceil(geometry.size, width)
         if self._style == "chunks":
             groups, span = _chunks(packs)
@@ -211,7 +211,7 @@ def _width(dtypes: Iterable[DType]) -> int:
 
 
 def _packs_that_fit(program: Program, width: int, packs: int) -> int:
-    input_bytes = width * sum(dtype.itemsize for dtype in program.input_dtypes)
+    input_bytes = width * program.input_bytes
     while packs > 1 and (packs * input_bytes > _THREAD_INPUT_BYTES or packs * width * program.cost > _THREAD_COST):
         packs //= 2
     return packs

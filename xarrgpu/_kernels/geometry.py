@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 Shape = tuple[int, ...]
@@ -47,6 +47,10 @@ class Geometry:
         self.strided = [k for k, access in enumerate(self.accesses) if access is Access.STRIDED]
         # Only strided operands need the axes.
         self.rank = len(self.shape) if self.strided else 1
+
+    def of_operands(self, operands: Iterable[int]) -> Geometry:
+        """Return the same positions, for only some of the operands."""
+        return Geometry(self.shape, [self.strides[k] for k in operands], range(len(self.shape)))
 
     def numbers(self) -> list[int]:
         """Return what a kernel needs for its strided operands: the extents, then their strides."""

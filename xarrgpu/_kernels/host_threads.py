@@ -18,6 +18,9 @@ def _helpers(count: int) -> ThreadPoolExecutor:
 
 def run_parts(work: Callable[[int], object], parts: int, threads: int) -> None:
     """Call `work` for each part, on this thread and on any helpers that are free."""
+    if parts == 1:
+        work(0)
+        return
     remaining = iter(range(parts))
 
     def drain() -> None:
@@ -26,10 +29,9 @@ def run_parts(work: Callable[[int], object], parts: int, threads: int) -> None:
                 work(part)
 
     helping: list[Future[None]] = []
-    if parts > 1:
-        # At interpreter exit executors take no more work, and this thread does all of it.
-        with contextlib.suppress(RuntimeError):
-            helping.extend(_helpers(threads - 1).submit(drain) for _ in range(min(parts, threads) - 1))
+    # At interpreter exit executors take no more work, and this thread does all of it.
+    with contextlib.suppress(RuntimeError):
+        helping.extend(_helpers(threads - 1).submit(drain) for _ in range(min(parts, threads) - 1))
     try:
         drain()
     finally:

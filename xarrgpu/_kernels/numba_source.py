@@ -14,13 +14,13 @@ from textwrap import indent
 
 from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, FLOAT16, UINT64, DType
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.c_expressions import source_file
 from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.program import LEAVES, Program
+from xarrgpu._kernels.source import source_file
 
 # The integers that a generator may pass after the address of the scalars.
-STEP_INTEGERS = 4
+STEP_INTEGERS = 3
 
 
 def can_compile(program: Program, approximately: bool) -> bool:
@@ -43,57 +43,74 @@ def carry_dtype(dtype: DType) -> DType:
 def render(
     step: str, program: Program, accesses: Sequence[Access], rank: int, operator: Operation | None
 ) -> str:
-    dtypes = (program.input_dtypes + program.output_dtypes)[: len(accesses)]
     inputs = len(program.input_dtypes)
     strided = [k for k, access in enumerate(accesses) if access is Access.STRIDED]
-    geometry = len(accesses) + 1 + STEP_INTEGERS
-
-    setup = [f"operand{k} = pointer(arguments[{k}], {_stored(dtype)})" for k, dtype in enumerate(dtypes)]
-    setup.append(f"integers = arguments[{len(accesses) + 1} :]")
-    for slot, dtype in enumerate(program.scalar_dtypes):
-        address = f"arguments[{len(accesses)}] + {program.scalar_offset(slot)}"
-        setup.append(f"scalar{slot} = pointer({address}, {_stored(dtype)})[0]")
-    for n, dtype in enumerate(program.output_dtypes):
-        setup.append(f"block{n} = np.empty(BLOCK, {_stored(dtype)})")
-
-    locate = ["length = count - filled"]
-    if strided:
-        setup += [f"extent{axis} = arguments[{geometry + axis}]" for axis in range(rank)]
-        for row, k in enumerate(strided, 1):
-            setup += [f"stride{k}_{axis} = arguments[{geometry + row * rank + axis}]" for axis in range(rank)]
-        locate.append("rest = here")
-        locate += [f"rest, index{axis} = divmod(rest, extent{axis})" for axis in range(rank - 1, 0, -1)]
-        locate += ["index0 = rest", f"length = min(length, extent{rank - 1} - index{rank - 1})"]
-        for k in strided:
-            locate.append(f"offset{k} = " + " + ".join(f"index{a} * stride{k}_{a}" for a in range(rank)))
 
     def element(k: int) -> str:
         if accesses[k] is Access.STRIDED:
             return f"operand{k}[offset{k} + i * stride{k}_{rank - 1}]"
         return f"operand{k}[here + i]" if accesses[k] is Access.DENSE else f"repeated{k}"
 
-    setup += [f"repeated{k} = operand{k}[0]" for k in range(inputs) if accesses[k] is Access.REPEATED]
     body = _statements(program, [element(k) for k in range(inputs)])
-    body += [f"block{n}[np.uint64(filled + i)] = v{node}" for n, node in enumerate(program.outputs)]
+    body += [f"block{n}[filled + i] = v{node}" for n, node in enumerate(program.outputs)]
     stores = [
-        line
-        for n, k in enumerate(range(inputs, len(accesses)))
-        for line in ("for i in range(length):", f"    {element(k)} = block{n}[np.uint64(filled + i)]")
+        f"{element(k)} = block{k - inputs}[filled + i]" for k in range(inputs, len(accesses))
     ]
-    item = program.output_dtypes[-1]
-    return Template(source_file("kernel.py.txt")).substitute(
-        item=_stored(item),
-        carry=_stored(carry_dtype(item)),
-        combine=_apply(operator, ("a", "b"), item, item) if operator else "a",
-        combine_carries=_apply(operator, ("a", "b"), carry_dtype(item), carry_dtype(item)) if operator else "a",
-        kept=_stored(program.output_dtypes[0]),
-        step=step,
-        setup=_lines(setup, 1),
-        locate=_lines(locate, 3),
-        body=_lines(body, 4),
-        stores=_lines(stores or ["pass"], 3),
-        has_outputs=bool(stores),
+    return Template(source_file("host_kernel.py.txt")).substitute(
+        setup=_lines(_setup(program, accesses, strided, rank), 1),
+        evaluate=_lines(_over_block(body, [k for k in strided if k < inputs], rank), 2),
+        step=_lines(_step(step, program.output_dtypes[0], operator), 2),
+        store=_lines(_over_block(stores, [k for k in strided if k >= inputs], rank), 2),
     )
+
+
+def _setup(
+    program: Program, accesses: Sequence[Access], strided: Sequence[int], rank: int
+) -> list[str]:
+    operands = len(accesses)
+    dtypes = program.input_dtypes + program.output_dtypes
+    lines = [f"integers = arguments[{operands + 1} :]"]
+    for k, access in enumerate(accesses):
+        lines.append(f"operand{k} = pointer(arguments[{k}], {_stored(dtypes[k])})")
+        if access is Access.REPEATED:
+            lines.append(f"repeated{k} = operand{k}[0]")
+    for slot, dtype in enumerate(program.scalar_dtypes):
+        address = f"arguments[{operands}] + {program.scalar_offset(slot)}"
+        lines.append(f"scalar{slot} = pointer({address}, {_stored(dtype)})[0]")
+    for n, dtype in enumerate(program.output_dtypes):
+        lines.append(f"block{n} = stack_block({_stored(dtype)})")
+    if strided:
+        names = [f"extent{axis}" for axis in range(rank)]
+        names += [f"stride{k}_{axis}" for k in strided for axis in range(rank)]
+        lines += [f"{name} = integers[{n}]" for n, name in enumerate(names, STEP_INTEGERS)]
+    return lines
+
+
+def _over_block(body: Sequence[str], strided: Sequence[int], rank: int) -> list[str]:
+    """Run `body` for each position of the block, a row of the strided operands at a time."""
+    if not body:
+        return []
+    row = ["here, length = first + filled, count - filled"]
+    if strided:
+        row.append("index0 = here")
+        row += [f"index0, index{a} = divmod(index0, extent{a})" for a in range(rank - 1, 0, -1)]
+        row.append(f"length = min(length, extent{rank - 1} - index{rank - 1})")
+    for k in strided:
+        row.append(f"offset{k} = " + " + ".join(f"index{a} * stride{k}_{a}" for a in range(rank)))
+    row += ["for i in range(length):", *(f"    {line}" for line in body), "filled += length"]
+    return ["filled = 0", "while filled < count:", *(f"    {line}" for line in row)]
+
+
+def _step(step: str, item: DType, operator: Operation | None) -> list[str]:
+    if step == "map":
+        return []
+    names = {"Item": _stored(item)}
+    if operator is not None:
+        carry = carry_dtype(item)
+        names["Carry"] = _stored(carry)
+        names["combine"] = f"{_stored(carry)}({_apply(operator, ('a', 'b'), carry, carry)})"
+        names["combine_items"] = _apply(operator, ("a", "b"), item, item)
+    return Template(source_file(f"host_{step}.py.txt")).substitute(names).splitlines()
 
 
 def _lines(lines: Sequence[str], depth: int) -> str:

@@ -7,14 +7,19 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
+
+# The positions that a kernel evaluates at once: a few such blocks fit the first-level cache.
+BLOCK = 1024
 
 _compiling = threading.Lock()
 
@@ -28,8 +33,17 @@ def _type_pointer(context: Any, address: Any, element: Any) -> Any:
     return result(address, element), generate
 
 
+def _type_stack_block(context: Any, element: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(element.instance_type), BLOCK)
+
+    return numba.types.CPointer(element.instance_type)(element), generate
+
+
 # pointer(address, np.float32): indexing it has no negative-index check, so loops vectorise.
 pointer = intrinsic(_type_pointer)
+# stack_block(np.float32): room for BLOCK values, which the compiler knows nothing else points to.
+stack_block = intrinsic(_type_stack_block)
 
 
 def build(source: str) -> Callable[..., None]:
@@ -40,10 +54,7 @@ def build(source: str) -> Callable[..., None]:
         # numba caches only for a file on disk whose module can be imported.
         module = sys.modules[path.stem] = types.ModuleType(path.stem)
         exec(compile(source, str(path), "exec"), module.__dict__)
-        with contextlib.suppress(OSError):
-            present = False
-            present = path.read_bytes() == source.encode()
-        if present or disk_cache.write_atomically(path, source.encode()):
+        if _holds(path, source) or disk_cache.write_atomically(path, source.encode()):
             # Damaged cache files fail in many ways; none of them matters to the result.
             with contextlib.suppress(Exception):
                 return _jit(module.run, cache=True)
@@ -54,6 +65,13 @@ def build(source: str) -> Callable[..., None]:
             return _jit(module.run, cache=False)
         except numba.core.errors.NumbaError as error:
             raise CompileError("numba could not compile a kernel.", source, str(error)) from error
+
+
+def _holds(path: Path, source: str) -> bool:
+    try:
+        return path.read_bytes() == source.encode()
+    except OSError:
+        return False
 
 
 def _jit(function: Callable[..., None], cache: bool) -> Callable[..., None]:

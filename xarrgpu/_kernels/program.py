@@ -27,6 +27,7 @@ class Program:
         self.output_dtypes = tuple(self.nodes[output].dtype for output in outputs)
         self.input_dtypes = self._slot_dtypes(ops.LOAD)
         self.scalar_dtypes = self._slot_dtypes(ops.SCALAR)
+        self.input_bytes = sum(dtype.itemsize for dtype in self.input_dtypes)
         self.scalar_bytes = sum(map(slot_bytes, self.scalar_dtypes))
         self.cost = sum(node.operation.cost for node in self.nodes)
         self._hash = hash((self.nodes, self.outputs))

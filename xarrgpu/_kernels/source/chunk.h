@@ -1,7 +1,7 @@
 /* On a CPU device each work-item takes `span` consecutive packs: striding would waste its cache. */
 #define OPEN_CHUNK                                                                         \
     const index_t first = (index_t)(GROUP * c->arguments.span * WIDTH);                    \
-    const index_t end = (index_t)min(first + c->arguments.span * WIDTH, c->arguments.size); \
+    const index_t end = (index_t)min((i64)first + c->arguments.span * WIDTH, c->arguments.size); \
     const index_t whole_end = is_aligned(c) ? end - (end - first) % WIDTH : first
 
 /* Sums restart every BLOCK positions, so that rounding errors grow slowly. */

@@ -1,0 +1,149 @@
+"""One pass of a CPU kernel over a run of positions: by numba, by NumPy, or by both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xarrgpu._dtypes import FLOAT16, DType, HostArray
+from xarrgpu._kernels import numba_source
+from xarrgpu._kernels.geometry import Access, Geometry
+from xarrgpu._kernels.host_blocks import BlockEvaluator, blocks, operand_view, write_range
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.program import Program, identity
+
+# Memory and a byte offset. A queued job holds no array, so the pool can pass the block on.
+Span: TypeAlias = tuple[HostArray, int]
+# Runs positions `start` to `stop`, and updates the one-element state that the step carries.
+Runner: TypeAlias = Callable[[int, int, HostArray], None]
+Pass: TypeAlias = Callable[[Sequence[Span], bytes], Runner]
+
+
+class Step(NamedTuple):
+    """What a generator does with the results of each block."""
+
+    name: str
+    operator: Operation | None = None
+    # Of compaction's output, whose span follows those of the geometry's operands.
+    room: int = 0
+    stride: int = 0
+
+
+def compiled_pass(
+    program: Program, geometry: Geometry, step: Step, kernels: dict[Any, Any]
+) -> Pass:
+    kernel = _kernel(program, geometry.accesses, geometry.rank, step, kernels)
+    operands, numbers = len(geometry.accesses), geometry.numbers()
+
+    def prepare(spans: Sequence[Span], scalars: bytes) -> Runner:
+        packed = np.frombuffer(scalars, np.uint8).copy()
+        addresses = [memory.ctypes.data + offset for memory, offset in spans]
+        kept = addresses[operands] if step.name == "compact" else 0
+        integers = [*addresses[:operands], packed.ctypes.data, kept, step.room, step.stride]
+        arguments = np.array([*integers, *numbers], np.int64)
+
+        def run(start: int, stop: int, state: HostArray, _alive: object = packed) -> None:
+            kernel(arguments, start, stop, state.ctypes.data)
+
+        return run
+
+    return prepare
+
+
+def numpy_pass(program: Program, geometry: Geometry, step: Step) -> Pass:
+    evaluator = BlockEvaluator(program)
+    inputs = len(program.input_dtypes)
+
+    def prepare(spans: Sequence[Span], scalars: bytes) -> Runner:
+        views = _views(program, geometry, spans)
+        if step.name == "compact":
+            dtype, (memory, offset) = program.output_dtypes[0], spans[inputs]
+            views.append(np.ndarray(step.room, dtype, memory, offset, step.stride * dtype.itemsize))
+
+        def run(start: int, stop: int, state: HostArray) -> None:
+            for first, last in blocks(start, stop):
+                results = evaluator.evaluate(views, scalars, first, last)
+                if step.name != "map":
+                    results = _numpy_step(step, _filled(results, last - first), views[-1:], state)
+                for view, result in zip(views[inputs:], results, strict=False):
+                    write_range(view, first, last, result)
+
+        return run
+
+    return prepare
+
+
+def mixed_pass(program: Program, geometry: Geometry, step: Step, kernels: dict[Any, Any]) -> Pass:
+    """Evaluate with NumPy and take the step with numba, so a sum's order is always the same."""
+    evaluator = BlockEvaluator(program)
+    inputs = len(program.input_dtypes)
+    dtypes = [_movable(dtype) for dtype in program.output_dtypes]
+    accesses = (Access.DENSE,) * (len(dtypes) + (step.name == "scan"))
+    kernel = _kernel(identity(*dtypes), accesses, 1, step, kernels)
+
+    def prepare(spans: Sequence[Span], scalars: bytes) -> Runner:
+        views = _views(program, geometry, spans)
+        kept = spans[inputs][0].ctypes.data + spans[inputs][1] if step.name == "compact" else 0
+
+        def run(start: int, stop: int, state: HostArray) -> None:
+            for first, last in blocks(start, stop):
+                arrays = _filled(evaluator.evaluate(views, scalars, first, last), last - first)
+                if step.name == "scan":
+                    arrays.append(np.empty_like(arrays[0]))
+                addresses = [array.ctypes.data for array in arrays]
+                arguments = np.array([*addresses, 0, kept, step.room, step.stride], np.int64)
+                kernel(arguments, 0, last - first, state.ctypes.data)
+                if step.name == "scan":
+                    write_range(views[inputs], first, last, arrays[-1])
+
+        return run
+
+    return prepare
+
+
+def _movable(dtype: DType) -> DType:
+    """Return a type of the same size that numba has."""
+    return np.dtype(np.uint16) if dtype == FLOAT16 else dtype
+
+
+def _kernel(
+    program: Program, accesses: tuple[Access, ...], rank: int, step: Step, kernels: dict[Any, Any]
+) -> Callable[..., None]:
+    key = (step.name, program, accesses, rank, step.operator)
+    kernel: Callable[..., None] | None = kernels.get(key)
+    if kernel is None:
+        from xarrgpu._kernels.numba_support import build
+
+        kernel = kernels[key] = build(numba_source.render(*key))
+    return kernel
+
+
+def _views(program: Program, geometry: Geometry, spans: Sequence[Span]) -> list[HostArray]:
+    dtypes = program.input_dtypes + program.output_dtypes
+    return [operand_view(*spans[k], dtypes[k], geometry, k) for k in range(len(geometry.accesses))]
+
+
+def _filled(results: Sequence[HostArray], size: int) -> list[HostArray]:
+    return [np.ascontiguousarray(r) if r.ndim else np.full(size, r) for r in results]
+
+
+def _numpy_step(
+    step: Step, results: list[HostArray], outputs: Sequence[HostArray], state: HostArray
+) -> list[HostArray]:
+    """Take the step on one block, and return what is to be stored by position."""
+    if step.operator is None:
+        found = results[0][results[1]]
+        target = outputs[0][int(state[0]) :][: found.size]
+        target[...] = found[: target.size]
+        state += found.size
+        return []
+    ufunc = step.operator.ufunc
+    assert ufunc is not None
+    if step.name == "reduce":
+        ufunc(state, ufunc.reduce(results[0], dtype=state.dtype), out=state)
+        return []
+    totals = ufunc(state, ufunc.accumulate(results[0], dtype=state.dtype))
+    state[0] = totals[-1]
+    return [totals]

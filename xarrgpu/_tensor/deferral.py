@@ -1,0 +1,156 @@
+"""Builds pending arrays, and decides when an expression has grown enough."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeAlias
+from weakref import ref
+
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.form import Form, Value, combined_form, merge
+from xarrgpu._tensor.launching import launch, pending_arrays
+from xarrgpu._tensor.layout import Layout
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+MAX_INPUTS = 12
+MAX_SCALAR_BYTES = 256
+MAX_NODES = 96
+MAX_PENDING = 64
+# Up to this many axes, the strides of MAX_INPUTS inputs fit the arguments of every device.
+SAFE_RANK = 4
+
+# An array, or a scalar with its form.
+Operand: TypeAlias = Tensor | Value
+
+_new = object.__new__
+_inside_call: ContextVar[bool] = ContextVar("xarrgpu_inside_call", default=False)
+
+
+def defer(value: Value, layout: Layout) -> ndarray:
+    """Return a pending array.
+
+    Afterwards, check that each pending operand still has the value that went into this one.
+    If not, another thread has launched it, and may have overwritten its inputs since.
+    """
+    runtime = value[0].runtime
+    array = _new(Tensor._public)
+    array._value = value
+    array._layout = layout
+    array._scope = runtime.scope.get()
+    array._used_at = -1
+    array._recomputed = 0
+    pending = runtime.pending
+    pending.append(ref(array))
+    if len(pending) > 2 * MAX_PENDING:
+        for oldest in pending_arrays(runtime)[:-MAX_PENDING]:
+            launch(oldest)
+    if runtime.careful:
+        _launch_if_shared(array)
+    return array
+
+
+def _launch_if_shared(array: Tensor) -> None:
+    """Launch at once what reads memory that another library could change unseen."""
+    form, regions, _ = array._value
+    form.runtime.check_open()
+    if not _inside_call.get() and any(region.block.shared for region in regions):
+        launch(array)
+
+
+@contextmanager
+def one_call(runtime: Runtime) -> Iterator[None]:
+    """Fuse even the work on shared memory, which nobody else touches until the call returns."""
+    if not runtime.careful or _inside_call.get():
+        yield
+        return
+    token = _inside_call.set(True)
+    try:
+        yield
+    finally:
+        _inside_call.reset(token)
+    for array in pending_arrays(runtime):
+        _launch_if_shared(array)
+
+
+def note_use(array: Tensor) -> bool:
+    """Count a use of a pending array; once recomputing has cost more than storing, launch it."""
+    form = array._value[0]
+    array._used_at = form.runtime.launches
+    array._recomputed += 1
+    if (array._recomputed - 1) * form.excess < 2 * form.dtype.itemsize:
+        return False
+    launch(array)
+    return True
+
+
+def fuse(
+    operation: Operation | None,
+    operands: Sequence[Operand],
+    operand_dtypes: tuple[DType, ...],
+    dtype: DType,
+    layout: Layout,
+) -> tuple[Value, list[tuple[Tensor, Value]]]:
+    """Join the operands' expressions, first launching those that are better stored.
+
+    Also return each array with the value that it contributed.
+    """
+    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
+    for array in arrays:
+        form = array._value[0]
+        if form.costly and array._layout.size < layout.size:
+            launch(array)
+        elif form.excess and array._used_at != form.runtime.launches:
+            note_use(array)
+    while True:
+        values = [each._value if isinstance(each, Tensor) else each for each in operands]
+        regions, scalars, slots = merge(values)
+        forms = tuple([value[0] for value in values])
+        form = combined_form(operation, forms, slots, operand_dtypes, dtype)
+        if _is_within_bounds(form, layout) or not _launch_largest(arrays):
+            used = zip(operands, values, strict=True)
+            return (form, regions, scalars), [(a, v) for a, v in used if isinstance(a, Tensor)]
+
+
+def combine(
+    operation: Operation | None,
+    operands: Sequence[Operand],
+    operand_dtypes: tuple[DType, ...],
+    dtype: DType,
+    layout: Layout,
+) -> ndarray:
+    """Return the pending result of `operation`; without one, of casting the single operand."""
+    while True:
+        value, used = fuse(operation, operands, operand_dtypes, dtype, layout)
+        result = defer(value, layout)
+        if are_current(used):
+            return result
+
+
+def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:
+    return all(array._value is value for array, value in used)
+
+
+def _is_within_bounds(form: Form, layout: Layout) -> bool:
+    program, inputs = form.program, MAX_INPUTS
+    if len(layout.shape) > SAFE_RANK:
+        room = form.runtime.driver.traits.argument_bytes - MAX_SCALAR_BYTES - 128
+        inputs = min(inputs, room // (16 + 8 * len(layout.shape)) - 2)
+    return (
+        len(program.input_dtypes) <= inputs
+        and program.scalar_bytes <= MAX_SCALAR_BYTES
+        and len(program.nodes) <= MAX_NODES
+    )
+
+
+def _launch_largest(arrays: Sequence[Tensor]) -> bool:
+    pending = [array for array in arrays if array._value[0].pending]
+    if pending:
+        launch(max(pending, key=lambda array: len(array._value[0].program.nodes)))
+    return bool(pending)

@@ -1,0 +1,122 @@
+"""An array's value without its data: which program, on which device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.program import Builder, Program, identity
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.region import Region
+
+_MAX_FORMS = 8192
+# From this cost, an expression is stored rather than recomputed all along a broadcast.
+_COSTLY = 8
+# Arithmetic up to this cost hides behind the wait for memory.
+_FREE_COST = 16
+
+
+class Form:
+    """There is one for each program, so caches can compare forms by identity."""
+
+    __slots__ = ("costly", "dtype", "excess", "pending", "program", "runtime", "steps", "stored")
+
+    def __init__(self, runtime: Runtime, program: Program, pending: bool) -> None:
+        self.runtime = runtime
+        self.program = program
+        self.dtype = program.output_dtypes[0]
+        self.pending = pending
+        self.stored: Form = stored_form(runtime, self.dtype) if pending else self
+        self.costly = program.cost >= _COSTLY
+        # The bytes for each element that recomputing takes, beyond reading a stored result.
+        traffic = max(program.input_bytes, program.cost - _FREE_COST)
+        self.excess = max(traffic - self.dtype.itemsize, 0)
+        # The operators' memo of what one more operation makes of this form.
+        self.steps: dict[Any, Any] = {}
+
+
+# A form with its inputs and its packed scalars. The inputs are always stored: an expression
+# absorbs its pending operands, so no array depends on another array.
+Value: TypeAlias = tuple[Form, tuple[Region, ...], tuple[bytes, ...]]
+# For each operand, where its inputs and its scalars lie among the merged ones.
+Slots: TypeAlias = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
+
+
+def stored_form(runtime: Runtime, dtype: DType) -> Form:
+    form: Form = runtime.stored_forms.get(dtype) or runtime.stored_forms.setdefault(
+        dtype, Form(runtime, identity(dtype), pending=False)
+    )
+    return form
+
+
+def pending_form(runtime: Runtime, program: Program) -> Form:
+    form: Form = runtime.forms.get(program) or _remember(
+        runtime, program, Form(runtime, program, pending=True)
+    )
+    return form
+
+
+def scalar_form(runtime: Runtime, dtype: DType) -> Form:
+    form: Form | None = runtime.forms.get(dtype)
+    if form is None:
+        builder = Builder()
+        program = builder.finish(builder.add(ops.SCALAR, dtype, 0))
+        form = _remember(runtime, dtype, pending_form(runtime, program))
+    return form
+
+
+def combined_form(
+    operation: Operation | None,
+    forms: tuple[Form, ...],
+    slots: Slots,
+    operand_dtypes: tuple[DType, ...],
+    dtype: DType,
+) -> Form:
+    """Return the form that casts each operand and applies `operation`.
+
+    Without an operation, the cast operands are themselves the results.
+    """
+    runtime = forms[0].runtime
+    key = (operation, forms, slots, operand_dtypes, dtype)
+    form: Form | None = runtime.forms.get(key)
+    if form is None:
+        builder = Builder()
+        results = [
+            builder.cast(builder.include(operand.program, *own), operand_dtype)
+            for operand, own, operand_dtype in zip(forms, slots, operand_dtypes, strict=True)
+        ]
+        if operation is not None:
+            results = [builder.add(operation, dtype, *results)]
+        form = _remember(runtime, key, pending_form(runtime, builder.finish(*results)))
+    return form
+
+
+def merge(values: Sequence[Value]) -> tuple[tuple[Region, ...], tuple[bytes, ...], Slots]:
+    """List the inputs and scalars of several values, each once."""
+    regions: dict[Region, int] = {}
+    # By identity: merging equal scalars would make the kernel depend on their values.
+    positions: dict[int, int] = {}
+    scalars: list[bytes] = []
+    slots = []
+    for _, own_regions, own_scalars in values:
+        inputs = tuple([regions.setdefault(region, len(regions)) for region in own_regions])
+        arguments = []
+        for scalar in own_scalars:
+            position = positions.setdefault(id(scalar), len(scalars))
+            if position == len(scalars):
+                scalars.append(scalar)
+            arguments.append(position)
+        slots.append((inputs, tuple(arguments)))
+    return tuple(regions), tuple(scalars), tuple(slots)
+
+
+def _remember(runtime: Runtime, key: object, form: Form) -> Form:
+    if len(runtime.forms) >= _MAX_FORMS:
+        for known in (*runtime.forms.values(), *runtime.stored_forms.values()):
+            known.steps.clear()
+        runtime.forms.clear()
+    runtime.forms[key] = form
+    return form

@@ -1,0 +1,79 @@
+"""Where an array's elements are: an allocation, or a view into one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from xarrgpu._backends.base import Memory
+from xarrgpu._runtime.block import Block
+from xarrgpu._tensor.layout import Layout
+
+if TYPE_CHECKING:
+    from xarrgpu._runtime.pool import Pool
+
+
+class Region:
+    """`offset` and `address` are those of the first element, in bytes."""
+
+    __slots__ = ("address", "block", "layout", "memory", "offset", "writable")
+
+    address: int
+    block: Block
+    layout: Layout
+    memory: Memory
+    offset: int
+    writable: bool
+
+    @property
+    def allocation(self) -> Allocation:
+        raise NotImplementedError
+
+    def bounds(self, itemsize: int) -> tuple[int, int]:
+        """Return the first address, and the one past the last."""
+        layout = self.layout
+        return self.address + layout.low * itemsize, self.address + layout.high * itemsize
+
+
+class Allocation(Region):
+    """Owns a block, and returns it to its pool when no array or expression needs it any more."""
+
+    __slots__ = ("__weakref__", "holder", "pool")
+
+    # A weak reference to the array whose memory this is. Once it is dead, only expressions hold on.
+    holder: Callable[[], object]
+
+    def __init__(self, block: Block, pool: Pool | None, layout: Layout) -> None:
+        self.block = block
+        self.pool = pool
+        self.layout = layout
+        self.memory = block.memory
+        self.address = block.address
+        self.offset = 0
+        self.writable = True
+
+    def __del__(self) -> None:
+        if self.pool is not None:
+            self.pool._returned.append(self.block)
+
+    @property
+    def allocation(self) -> Allocation:
+        return self
+
+
+class View(Region):
+    __slots__ = ("_allocation",)
+
+    def __init__(self, parent: Region, layout: Layout, shift: int, writable: bool = True) -> None:
+        """Look at the memory from `shift` bytes after the parent's first element."""
+        self._allocation = parent.allocation
+        self.block = parent.block
+        self.layout = layout
+        self.memory = parent.memory
+        self.address = parent.address + shift
+        self.offset = parent.offset + shift
+        self.writable = writable and parent.writable
+
+    @property
+    def allocation(self) -> Allocation:
+        return self._allocation

@@ -1,0 +1,62 @@
+"""The state of an array, and the ways to make a stored one."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, ClassVar
+from weakref import ref
+
+from xarrgpu._dtypes import DType
+from xarrgpu._runtime.pool import block_size
+from xarrgpu._runtime.runtime import Runtime, Scope
+from xarrgpu._tensor.form import Value, stored_form
+from xarrgpu._tensor.layout import Layout
+from xarrgpu._tensor.region import Allocation, Region
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+class Tensor:
+    """The base of `ndarray`, which the layers below it work with.
+
+    `_value` is replaced whole, under the device's lock, so one read of it is always consistent.
+    """
+
+    __slots__ = ("__weakref__", "_base", "_layout", "_recomputed", "_scope", "_used_at", "_value")
+
+    # `ndarray` puts itself here: the one place where the layers below reach up to it.
+    _public: ClassVar[type[ndarray]]
+
+    _value: Value
+    _layout: Layout
+    # Views only: the array that owns the memory.
+    _base: ndarray
+    # Pending arrays only: where they will run, the device's launch count at their last use, and
+    # the number of launches that have probably computed them.
+    _scope: Scope
+    _used_at: int
+    _recomputed: int
+
+
+def wrap(runtime: Runtime, dtype: DType, region: Region) -> ndarray:
+    array = object.__new__(Tensor._public)
+    array._value = (stored_form(runtime, dtype), (region,), ())
+    array._layout = region.layout
+    return array
+
+
+def allocate(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
+    """Return an array with new, unwritten memory from the current pool."""
+    stream, pool, _ = runtime.scope.get()
+    allocation = Allocation(pool._take(bytes_for(layout, dtype), stream), pool, layout)
+    array = wrap(runtime, dtype, allocation)
+    allocation.holder = ref(array)
+    return array
+
+
+def bytes_for(layout: Layout, dtype: DType) -> int:
+    nbytes = layout.size * dtype.itemsize
+    if nbytes > sys.maxsize:
+        raise ValueError(f"an array of {dtype} with shape {layout.shape} is too big")
+    return block_size(nbytes)
