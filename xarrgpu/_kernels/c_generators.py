@@ -20,7 +20,7 @@ from xarrgpu._kernels.c_expressions import (
 from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_operands
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.plan import Plan, neutral
+from xarrgpu._kernels.plan import Plan, initial, neutral
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.source import source_file
 
@@ -180,10 +180,11 @@ class CGenerators:
         parts = [render_operands(signature, renderer)]
         parts += [f"#define {name} {value}" for name, value in macros]
         if operator is not None:
+            start = (initial if generator == "reduce" else neutral)(operator, dtype)
             combined = renderer.apply(operator, ("a", "b"), dtype, dtype)
             parts += [
                 f"typedef {value_type(dtype)} Item;",
-                f"#define NEUTRAL {literal(neutral(operator, dtype))}",
+                f"#define NEUTRAL {literal(start)}",
                 f"#define ITEM(results) ((results).value{len(signature.program.outputs) - 1})",
                 f"INLINE Item combine(Item a, Item b) {{ return {combined}; }}",
             ]

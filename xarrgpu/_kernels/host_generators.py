@@ -24,7 +24,7 @@ from xarrgpu._kernels.host_passes import (
 from xarrgpu._kernels.host_threads import run_parts
 from xarrgpu._kernels.numba_source import can_compile, carry_dtype
 from xarrgpu._kernels.operations import Operation, text_for
-from xarrgpu._kernels.plan import Plan, neutral
+from xarrgpu._kernels.plan import Plan, initial, neutral
 from xarrgpu._kernels.program import Builder, Program
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
@@ -52,10 +52,12 @@ class HostGenerators:
     def reduce(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
         totals_of = self._totals(program, geometry, operator)
         (dtype,) = program.output_dtypes
+        start = initial(operator, dtype)
 
         def job(spans: Sequence[Span], scalars: bytes) -> None:
-            total = _accumulate(operator, totals_of(spans, scalars))[-1]
-            np.ndarray((), dtype, *spans[-1])[...] = total
+            totals = totals_of(spans, scalars)
+            totals[0] = start
+            np.ndarray((), dtype, *spans[-1])[...] = _accumulate(operator, totals)[-1]
 
         return _plan(job, geometry)
 

@@ -41,6 +41,11 @@ class Generators(Protocol):
         """
 
 
+def initial(operator: Operation, dtype: DType) -> HostArray:
+    """Return where a reduction starts. As in NumPy, a sum of negative zeros is positive."""
+    return np.zeros((), dtype) if operator is ops.ADD else neutral(operator, dtype)
+
+
 def neutral(operator: Operation, dtype: DType) -> HostArray:
     """Return the value that `operator` ignores."""
     if operator is ops.ADD:

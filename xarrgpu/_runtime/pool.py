@@ -14,6 +14,8 @@ from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.stream import Stream, leave_scope
 
 _GRANULE = 512
+# From this size, launching pending arrays to free their inputs beats growing.
+_LARGE = 1 << 16
 # Once this many blocks of a size are free but busy on other streams, a request queues behind one.
 _MAX_BUSY_BLOCKS = 8
 # The cache may always hold this much; beyond it, twice the most that was ever in use.
@@ -143,7 +145,8 @@ class Pool:
         runtime = self._runtime
         if size > runtime.driver.limits.max_allocation_bytes:
             raise self._refusal(size)
-        Runtime.launch_hoarders(runtime)
+        if size >= _LARGE:
+            Runtime.launch_hoarders(runtime)
         if any(self._fits(block.size, size) for block in tuple(self._quarantine)):
             self._end_quarantine()
         if block := self._reuse(size, stream):
@@ -152,6 +155,7 @@ class Pool:
             self.trim()
         if block := self._grow(size, stream) or self._reuse(size, stream, even_if_busy=True):
             return block
+        Runtime.launch_hoarders(runtime)
         self.trim()
         if block := self._grow(size, stream):
             return block

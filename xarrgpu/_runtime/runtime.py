@@ -51,6 +51,8 @@ class Runtime:
         self.closed_because: str | None = None
         # Set while the device is closed or any memory is shared, to leave the fast paths.
         self.careful = False
+        # Set, under the lock, while a write gives its pending source a new expression.
+        self.rewriting = False
         # Host memory that unfinished copies use.
         self.in_flight: deque[tuple[Mark, object]] = deque()
         # Anyone may append to `pending`; removing from it needs the lock.

@@ -51,6 +51,9 @@ def defer(value: Value, layout: Layout) -> ndarray:
     if len(pending) > 2 * MAX_PENDING:
         for oldest in pending_arrays(runtime)[:-MAX_PENDING]:
             launch(oldest)
+    if runtime.rewriting:
+        with runtime.lock:
+            pass
     if runtime.careful:
         _launch_if_shared(array)
     return array
@@ -79,15 +82,13 @@ def one_call(runtime: Runtime) -> Iterator[None]:
         _launch_if_shared(array)
 
 
-def note_use(array: Tensor) -> bool:
+def note_use(array: Tensor) -> None:
     """Count a use of a pending array; once recomputing has cost more than storing, launch it."""
     form = array._value[0]
     array._used_at = form.runtime.launches
     array._recomputed += 1
-    if (array._recomputed - 1) * form.excess < 2 * form.dtype.itemsize:
-        return False
-    launch(array)
-    return True
+    if (array._recomputed - 1) * form.excess >= 2 * form.dtype.itemsize:
+        launch(array)
 
 
 def fuse(
@@ -110,7 +111,12 @@ def fuse(
             note_use(array)
     while True:
         values = [each._value if isinstance(each, Tensor) else each for each in operands]
-        regions, scalars, slots = merge(values)
+        if len(values) == 2 and not isinstance(operands[0], Tensor):
+            # In `2 * x`, as in `x * 2`, the new scalar goes last, where the operators append it.
+            regions, scalars, slots = merge(values[::-1])
+            slots = slots[::-1]
+        else:
+            regions, scalars, slots = merge(values)
         forms = tuple([value[0] for value in values])
         form = combined_form(operation, forms, slots, operand_dtypes, dtype)
         if _is_within_bounds(form, layout) or not _launch_largest(arrays):

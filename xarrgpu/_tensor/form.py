@@ -59,6 +59,10 @@ def pending_form(runtime: Runtime, program: Program) -> Form:
     return form
 
 
+def copy_form(stored: Form) -> Form:
+    return pending_form(stored.runtime, stored.program)
+
+
 def scalar_form(runtime: Runtime, dtype: DType) -> Form:
     form: Form | None = runtime.forms.get(dtype)
     if form is None:

@@ -1,0 +1,1 @@
+"""Array functions, one module a topic. None knows a backend's name."""

@@ -1,0 +1,122 @@
+"""Keeps the elements that a mask or a predicate selects."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._errors import OutOfMemoryError
+from xarrgpu._functions.manipulation import copy_as, reshape, view
+from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_of
+from xarrgpu._functions.ufuncs import check_output_dtype, elementwise, output_array
+from xarrgpu._kernels import operations as ops
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor import folding
+from xarrgpu._tensor.deferral import one_call
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.tensor import allocate, bytes_for
+from xarrgpu._tensor.transfer import download
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+Predicate: TypeAlias = "ArrayLike | Callable[[ndarray], ArrayLike]"
+
+# A result that would keep more than this many times its own size moves to a block of its own.
+_MAX_SLACK = 4
+
+
+def copy_if(x: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = None) -> ndarray:
+    """Return the selected elements in C order. This waits for the device, to learn the count.
+
+    `predicate` is a boolean mask of the same shape, or a function that is called once with the
+    whole array, such as `lambda v: v >= 0`. Either is fused into the kernel.
+    """
+    array = as_array(x)
+    with on_stream(stream, array), one_call(array._value[0].runtime):
+        return _selected(array, _flags(array, predicate))
+
+
+def copy_if_into(
+    x: ArrayLike, out: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = None
+) -> ndarray:
+    """Write the selected elements to the start of the one-dimensional `out`, without waiting.
+
+    Return the number selected, as a 0-d array. If it exceeds `out.size`, the rest were dropped.
+    """
+    array, target = as_array(x), output_array(out)
+    runtime = runtime_of((array, target))
+    if target.ndim != 1:
+        raise ValueError(f"out must have one axis, not shape {target.shape}")
+    check_output_dtype(array.dtype, target.dtype, "copy_if_into")
+    with on_stream(stream, array), one_call(runtime):
+        if array.size:
+            return folding.compact(array, _flags(array, predicate), target)
+        _flags(array, predicate)
+        return elementwise(runtime, None, (0,), (INT64,), INT64)
+
+
+def masked(array: ndarray, mask: ndarray) -> ndarray:
+    """Return `array[mask]`, where the mask covers the leading axes."""
+    inner = array.shape[mask.ndim :]
+    kept = _selected(array, leading_mask(array, mask))
+    if not inner:
+        return kept
+    rows = kept.size // math.prod(inner) if array.size else _count(mask)
+    return reshape(kept, (rows, *inner))
+
+
+def leading_mask(array: ndarray, mask: ndarray) -> ndarray:
+    """Return a mask over the leading axes of `array`, shaped to broadcast along the others."""
+    runtime_of((array, mask))
+    if mask.shape != array.shape[: mask.ndim]:
+        raise IndexError(
+            f"a boolean index of shape {mask.shape} does not match an array of shape {array.shape}"
+        )
+    missing = array.ndim - mask.ndim
+    return reshape(mask, mask.shape + (1,) * missing) if missing else mask
+
+
+def _flags(array: ndarray, predicate: Predicate) -> ndarray:
+    given = predicate(array) if callable(predicate) else predicate
+    if given is None:
+        raise TypeError("the predicate must be, or return, a mask; got None")
+    mask = as_array(given, array._value[0].runtime)
+    runtime_of((array, mask))
+    if mask.dtype != BOOL and mask.size and not callable(predicate):
+        raise TypeError(f"a mask must be boolean, not {mask.dtype}")
+    if mask.shape != array.shape:
+        raise IndexError(
+            f"a mask of shape {mask.shape} does not match an array of shape {array.shape}"
+        )
+    return mask
+
+
+def _selected(array: ndarray, flags: ndarray) -> ndarray:
+    runtime, dtype = array._value[0].runtime, array.dtype
+    if array.size == 0:
+        return allocate(runtime, dtype, dense((0,)))
+    with contextlib.suppress(OutOfMemoryError):
+        return _selected_in_one_pass(array, flags)
+    truths = flags if flags.dtype == BOOL else flags != 0
+    result = allocate(runtime, dtype, dense((_count(truths) * (array.size // flags.size),)))
+    folding.compact(array, flags, result)
+    return result
+
+
+def _selected_in_one_pass(array: ndarray, flags: ndarray) -> ndarray:
+    room = allocate(array._value[0].runtime, array.dtype, dense((array.size,)))
+    layout = dense((int(download(folding.compact(array, flags, room))),))
+    result = view(room, layout)
+    if launch(room).block.size > _MAX_SLACK * bytes_for(layout, array.dtype):
+        result = copy_as(result, layout)
+        launch(result)
+    return result
+
+
+def _count(mask: ndarray) -> int:
+    return int(download(folding.reduce(ops.ADD, mask, INT64))) if mask.size else 0

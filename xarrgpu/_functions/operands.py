@@ -1,0 +1,136 @@
+"""Turns what users pass into operands: arrays on one device, and scalars."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import DType, HostArray, canonical
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.program import slot_bytes
+from xarrgpu._runtime.device import Device
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.form import Value, scalar_form
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import upload
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+ArrayLike: TypeAlias = Any
+Scalar: TypeAlias = bool | int | float | complex | np.generic
+Normalised: TypeAlias = "ndarray | Scalar"
+
+PYTHON_SCALARS = (bool, int, float, complex)
+MAX_RANK = 64
+
+
+def own(operand: ArrayLike) -> ArrayLike:
+    """Return the portable array behind a native subclass, and anything else as it is."""
+    portable = getattr(type(operand), "_portable", None)
+    return operand if portable is None else portable(operand)
+
+
+def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:
+    """Return the device of the arrays among `operands`, or the current one if there are none."""
+    found = None
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            runtime = operand._value[0].runtime
+            runtime.check_open()
+            if found is not None and runtime is not found:
+                raise ValueError(
+                    f"the operands are on two devices, {found.device} and {runtime.device}: "
+                    "move one with to_device"
+                )
+            found = runtime
+    return found or Device()._runtime
+
+
+def normalise(*given: ArrayLike) -> tuple[Runtime, list[Normalised]]:
+    """Return each operand as an array on the common device, or as a scalar."""
+    operands = [own(operand) for operand in given]
+    runtime = runtime_of(operands)
+    return runtime, [_normalised(runtime, operand) for operand in operands]
+
+
+def _normalised(runtime: Runtime, operand: ArrayLike) -> Normalised:
+    if isinstance(operand, Tensor) or type(operand) in PYTHON_SCALARS:
+        return cast("ndarray", operand)
+    host = host_array(operand)
+    dtype = canonical(host.dtype)
+    return cast(Scalar, host[()]) if host.ndim == 0 else upload(runtime, host, runtime.implicit(dtype))
+
+
+def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
+    """Convert host data as NumPy would, but never drop a mask."""
+    if isinstance(data, np.ndarray):
+        if type(data) is not np.ndarray and hasattr(data, "mask"):
+            raise TypeError("masked arrays are not supported: pass data.filled(value)")
+        return np.asarray(data)
+    return np.asarray(data, dtype)
+
+
+def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
+    """Return `operand` as an array; host data goes to `runtime`, or to the current device."""
+    operand = own(operand)
+    if isinstance(operand, Tensor):
+        operand._value[0].runtime.check_open()
+        return cast("ndarray", operand)
+    host, runtime = host_array(operand), runtime or Device()._runtime
+    return upload(runtime, host, runtime.implicit(canonical(host.dtype)))
+
+
+def scalar_value(runtime: Runtime, host: HostArray) -> Value:
+    """Return the expression for a 0-d host array, which travels as a kernel argument."""
+    return scalar_form(runtime, host.dtype), (), (host.tobytes().ljust(slot_bytes(host.dtype), b"\0"),)
+
+
+def converted_scalar(runtime: Runtime, scalar: Scalar, dtype: DType) -> Value:
+    """Convert a ufunc's scalar operand. A Python integer that does not fit raises OverflowError."""
+    with np.errstate(all="ignore"):
+        return scalar_value(runtime, np.array(scalar, dtype))
+
+
+def named_dtype(runtime: Runtime, dtype: DTypeLike | None) -> DType:
+    """Return a type that the user asked for. None and Python's own types do not name a width."""
+    if dtype is None or dtype is float or dtype is complex:
+        return runtime.implicit(canonical(dtype))
+    return runtime.explicit(canonical(dtype))
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        extents: Shape = (operator.index(shape),)
+    except TypeError:
+        if not isinstance(shape, Iterable):
+            raise TypeError(f"a shape is an integer or a sequence of them, not {shape!r}") from None
+        extents = tuple([operator.index(extent) for extent in shape])
+    if len(extents) > MAX_RANK:
+        raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(extents)}")
+    return extents
+
+
+def new_shape(shape: Any) -> Shape:
+    extents = as_shape(shape)
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"negative dimensions are not allowed: {extents}")
+    return extents
+
+
+def on_stream(stream: Stream | None, array: Tensor) -> AbstractContextManager[object]:
+    """Return the context for a `stream=` argument."""
+    if stream is None:
+        return nullcontext()
+    if not isinstance(stream, Stream):
+        raise TypeError(f"stream must be an xarrgpu.Stream, not {type(stream).__name__}")
+    runtime = array._value[0].runtime
+    if stream._runtime is not runtime:
+        raise ValueError(f"the stream is on {stream.device}, but the array is on {runtime.device}")
+    return stream

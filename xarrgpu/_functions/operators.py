@@ -1,0 +1,160 @@
+"""Python's operators. These are the hot path, so they are flat and remember earlier results.
+
+The first time a form meets an operator, `apply` works out the result. If that is simply the
+operands' inputs and scalars in a row under a new form, the form goes into `steps` for next time.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._functions.operands import PYTHON_SCALARS
+from xarrgpu._functions.ufuncs import apply, apply_into
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._tensor.deferral import SAFE_RANK, defer, note_use
+from xarrgpu._tensor.form import merge
+from xarrgpu._tensor.layout import SCALAR, Layout, result_layout
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+Binary = Callable[["ndarray", Any], "ndarray"]
+
+# For the types whose Python scalars `struct` converts as NumPy does, or refuses.
+_PACKERS = {
+    np.dtype(code): struct.Struct(f"={code}{8 - struct.calcsize('=' + code)}x").pack
+    for code in "bBhHiIqQefd"
+}
+
+
+@lru_cache(4096)
+def _quick_layout(*layouts: Layout) -> Layout | None:
+    """Return the layout of a result, unless it has so many axes that its bounds are tighter."""
+    layout = result_layout(*layouts)
+    return layout if len(layout.shape) <= SAFE_RANK else None
+
+
+def unary(operation: Operation) -> Callable[[ndarray], ndarray]:
+    def method(self: ndarray) -> ndarray:
+        value = self._value
+        form = value[0]
+        layout = _quick_layout(self._layout)
+        step = form.steps.get(operation)
+        if step is not None and layout is not None:
+            if form.excess and self._used_at != form.runtime.launches:
+                note_use(self)
+            result = defer((step, value[1], value[2]), layout)
+            if self._value is value:
+                return result
+        result = apply(operation, self)
+        made = result._value
+        if self._value is value and made[0].pending and made[1:] == value[1:]:
+            form.steps[operation] = made[0]
+        return result
+
+    return method
+
+
+def binary(operation: Operation, reflected: bool = False) -> Binary:
+    def general(self: ndarray, other: Any) -> ndarray:
+        if _yields_to(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return apply(operation, other, self) if reflected else apply(operation, self, other)
+
+    if operation is ops.POWER:
+        # Its kernel and its errors depend on the exponent's value.
+        return general
+    scalar_keys = {kind: object() for kind in (int, float)}
+
+    def with_scalar(self: ndarray, other: Any, key: object) -> ndarray:
+        value = self._value
+        form, regions, scalars = value
+        layout = _quick_layout(self._layout)
+        step = form.steps.get(key)
+        if step is not None and layout is not None:
+            try:
+                scalars += (step[1](other),)
+            except (struct.error, OverflowError):
+                return general(self, other)
+            if form.excess and self._used_at != form.runtime.launches:
+                note_use(self)
+            result = defer((step[0], regions, scalars), layout)
+            if self._value is value:
+                return result
+        result = general(self, other)
+        made, made_regions, _ = result._value
+        last = made.program.nodes[-1]
+        if self._value is value and last.operation is operation and made_regions == regions:
+            dtype = made.program.scalar_dtypes[-1]
+            if dtype in _PACKERS:
+                form.steps[key] = (made, _PACKERS[dtype])
+        return result
+
+    def method(self: ndarray, other: Any) -> ndarray:
+        key: object = scalar_keys.get(type(other))
+        if key is not None:
+            return with_scalar(self, other, key)
+        if reflected or type(other) is not type(self):
+            return general(self, other)
+        value, other_value = self._value, other._value
+        form, regions, scalars = value
+        other_form = other_value[0]
+        if other_form.pending:
+            regions, scalars, slots = merge((value, other_value))
+            key = (operation, other_form, slots)
+        elif other_value[1][0] in regions:
+            key = (operation, other_form, regions.index(other_value[1][0]))
+        else:
+            regions += other_value[1]
+            key = (operation, other_form)
+        layout = _quick_layout(self._layout, other._layout)
+        step = form.steps.get(key)
+        if (
+            step is not None
+            and layout is not None
+            and not (form.costly and self._layout.size < layout.size)
+            and not (other_form.costly and other._layout.size < layout.size)
+        ):
+            launches = form.runtime.launches
+            if form.excess and self._used_at != launches:
+                note_use(self)
+            if other_form.excess and other._used_at != launches:
+                note_use(other)
+            result = defer((step, regions, scalars), layout)
+            if self._value is value and other._value is other_value:
+                return result
+        result = general(self, other)
+        made = result._value
+        unchanged = self._value is value and other._value is other_value
+        if unchanged and made[0].program.nodes[-1].operation is operation and made[1] == regions:
+            form.steps[key] = made[0]
+        return result
+
+    return method
+
+
+def in_place(operation: Operation) -> Binary:
+    def method(self: ndarray, other: Any) -> ndarray:
+        # NumPy's scalars are immutable: Python then calls the plain operator and rebinds the name.
+        if self._layout is SCALAR or _yields_to(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return apply_into(self, operation, self, other)
+
+    return method
+
+
+def _yields_to(other: Any) -> bool:
+    """Tell whether the other operand should be given its own turn."""
+    if isinstance(other, (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)):
+        return False
+    kind = type(other)
+    if hasattr(kind, "_portable"):
+        return False
+    return hasattr(kind, "__array_ufunc__") or not hasattr(kind, "__array__")

@@ -1,0 +1,201 @@
+"""Applies an operation of the table under NumPy's rules for types, scalars and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, canonical
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    Normalised,
+    as_array,
+    converted_scalar,
+    named_dtype,
+    normalise,
+    own,
+    runtime_of,
+)
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor import folding
+from xarrgpu._tensor.deferral import Operand, combine, one_call
+from xarrgpu._tensor.layout import Layout, broadcasts_to, result_layout
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download
+from xarrgpu._tensor.writing import assign, check_writable
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# The exponents that NumPy computes without pow, and so exactly.
+_EXACT_POWERS = {2: ops.SQUARE, 0.5: ops.SQRT, -1: ops.RECIPROCAL, 1: ops.POSITIVE}
+
+BY_NUMPY_UFUNC: dict[np.ufunc, Ufunc] = {}
+
+
+class Ufunc:
+    """An elementwise function with the type rules of NumPy's ufunc of the same name."""
+
+    def __init__(self, operation: Operation) -> None:
+        assert operation.ufunc is not None
+        self._operation = operation
+        self.__name__ = operation.name
+        self.nin = operation.ufunc.nin
+        BY_NUMPY_UFUNC[operation.ufunc] = self
+
+    def __call__(
+        self, *operands: ArrayLike, out: ArrayLike = None, dtype: DTypeLike | None = None
+    ) -> ndarray:
+        if len(operands) == self.nin + 1 and out is None:
+            operands, out = operands[:-1], operands[-1]
+        if len(operands) != self.nin:
+            raise TypeError(f"{self.__name__} takes {self.nin} operands, not {len(operands)}")
+        if isinstance(out, tuple) and len(out) == 1:
+            (out,) = out
+        if out is None:
+            return apply(self._operation, *operands, dtype=dtype)
+        return apply_into(output_array(out), self._operation, *operands, dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"<xarrgpu ufunc {self.__name__}>"
+
+
+def output_array(out: ArrayLike, role: str = "out") -> ndarray:
+    if not isinstance(own(out), Tensor):
+        raise TypeError(f"{role} must be an xarrgpu array, not {type(out).__name__}")
+    array = as_array(out)
+    check_writable(array)
+    return array
+
+
+def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
+    runtime, operands = normalise(*given)
+    wanted = None if dtype is None else named_dtype(runtime, dtype)
+    if not any(isinstance(operand, Tensor) for operand in operands):
+        # With no array to adapt to, Python's scalars take their default types.
+        operands[0] = np.asarray(operands[0], np.result_type(*operands))[()]
+        canonical(np.result_type(*operands))
+    kinds = tuple([_kind(operand) for operand in operands])
+    *dtypes, result = map(runtime.implicit, _loop(operation, kinds, wanted))
+    if operation in ops.COMPARISONS and dtypes[0].kind in "iu":
+        exact = _compare_integers(runtime, operation, operands, dtypes)
+        if exact is not None:
+            return exact
+    elif operation is ops.POWER:
+        base, exponent = operands
+        if result.kind == "i":
+            _refuse_negative(exponent)
+        if type(exponent) in (int, float) and exponent in _EXACT_POWERS:
+            operation, operands, dtypes = _EXACT_POWERS[exponent], [base], [result]  # type: ignore[index]
+    return elementwise(runtime, operation, operands, dtypes, result)
+
+
+def elementwise(
+    runtime: Runtime,
+    operation: Operation | None,
+    operands: Sequence[Normalised],
+    dtypes: Sequence[DType],
+    result: DType,
+    layout: Layout | None = None,
+) -> ndarray:
+    """Apply `operation` to operands that are cast to `dtypes`."""
+    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
+    layout = layout or result_layout(*[array._layout for array in arrays])
+    converted: list[Operand] = [
+        operand if isinstance(operand, Tensor) else converted_scalar(runtime, operand, dtype)
+        for operand, dtype in zip(operands, dtypes, strict=True)
+    ]
+    return combine(operation, converted, tuple(dtypes), result, layout)
+
+
+def apply_into(
+    out: ndarray, operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = None
+) -> ndarray:
+    check_writable(out)
+    runtime, (_, *operands) = normalise(out, *given)
+    with one_call(runtime), runtime.device:
+        write_result(out, apply(operation, *operands, dtype=dtype), operation.name)
+    return out
+
+
+def write_result(out: ndarray, result: ndarray, name: str) -> None:
+    """Write the result of the function `name` under a ufunc's rules for its output."""
+    runtime_of((out, result))
+    check_output_dtype(result.dtype, out.dtype, name)
+    if not broadcasts_to(result.shape, out.shape):
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} doesn't match "
+            f"the broadcast shape {result.shape}"
+        )
+    assign(out, result)
+
+
+def check_output_dtype(source: DType, target: DType, name: str) -> None:
+    if source != target and not np.can_cast(source, target, "same_kind"):
+        raise TypeError(
+            f"Cannot cast the output of {name} from {source} to {target} "
+            "with casting rule 'same_kind'"
+        )
+
+
+def _kind(operand: Normalised) -> Any:
+    """Return a dtype, or the type of a Python scalar, which adapts to the other operand."""
+    if isinstance(operand, (Tensor, np.generic)):
+        return operand.dtype
+    return BOOL if type(operand) is bool else type(operand)
+
+
+@lru_cache(4096, typed=True)
+def _resolved(operation: Operation, wanted: DType | None, *kinds: Any) -> tuple[DType, ...]:
+    ufunc = operation.ufunc
+    assert ufunc is not None
+    if wanted is None:
+        return ufunc.resolve_dtypes((*kinds, None))
+    return ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * ufunc.nin, wanted))
+
+
+def _loop(operation: Operation, kinds: tuple[Any, ...], wanted: DType | None) -> list[DType]:
+    """Return the types of the operands and the result in NumPy's loop."""
+    # The cache must be typed: a dtype equals the Python type that stands for it.
+    loop = _resolved(operation, wanted, *kinds)
+    return [BOOL if operation in ops.LOGICAL else canonical(dtype) for dtype in loop]
+
+
+def _compare_integers(
+    runtime: Runtime, operation: Operation, operands: list[Normalised], dtypes: list[DType]
+) -> ndarray | None:
+    """Compare exactly where no one integer type holds both operands."""
+    assert operation.ufunc is not None
+    for side, (operand, dtype) in enumerate(zip(operands, dtypes, strict=True)):
+        if type(operand) is int and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
+            sign = 1 if operand > 0 else -1
+            answer = bool(operation.ufunc(*((0, sign) if side else (sign, 0))))
+            other = as_array(operands[1 - side], runtime)
+            return elementwise(runtime, None, [answer], [BOOL], BOOL, result_layout(other._layout))
+    if dtypes[0] == dtypes[1]:
+        return None
+    side = dtypes.index(INT64)
+    if_negative = bool(operation.ufunc(*((0, -1) if side else (-1, 0))))
+    unsigned = elementwise(runtime, operation, _wrapped(operands), (UINT64, UINT64), BOOL)
+    negative = elementwise(runtime, ops.LESS, (operands[side], 0), (INT64, INT64), BOOL)
+    choices = (negative, if_negative, unsigned)
+    return elementwise(runtime, ops.WHERE, choices, (BOOL,) * 3, BOOL, unsigned._layout)
+
+
+def _wrapped(operands: list[Normalised]) -> list[Normalised]:
+    return [each.astype(UINT64) if isinstance(each, np.generic) else each for each in operands]
+
+
+def _refuse_negative(exponent: Normalised) -> None:
+    if isinstance(exponent, Tensor):
+        if exponent.dtype.kind != "i" or exponent.size == 0:
+            return
+        exponent = download(folding.reduce(ops.MINIMUM, exponent, exponent.dtype))[()]
+    if np.less(exponent, 0):
+        raise ValueError(f"Integers to negative integer powers are not allowed, as in {exponent}.")

@@ -1,0 +1,68 @@
+"""fill, axpbz and axpbyz: thin uses of the map generator."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xarrgpu._functions.elementwise import add, multiply
+from xarrgpu._functions.indexing import set_item
+from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, own
+from xarrgpu._functions.ufuncs import output_array, write_result
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.deferral import one_call
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def fill(x: ndarray, value: ArrayLike, /, *, stream: Stream | None = None) -> None:
+    """Set every element of `x` to the scalar `value`."""
+    array, value = output_array(x, "the array to fill"), own(value)
+    if type(value) not in (int, float) and np.shape(value):
+        raise ValueError(f"fill takes a scalar, not an array of shape {np.shape(value)}")
+    with on_stream(stream, array):
+        set_item(array, Ellipsis, value)
+
+
+def axpbz(
+    x: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    /,
+    *,
+    out: ndarray | None = None,
+    stream: Stream | None = None,
+) -> ndarray:
+    """Return `a*x + b` from one kernel, with the type and the bits of that NumPy expression.
+
+    `a` and `b` may be scalars or arrays. `out` may be `x` itself, or overlap it.
+    """
+    array, target = as_array(x), None if out is None else output_array(out)
+    with on_stream(stream, array), one_call(array._value[0].runtime):
+        return _deliver(add(multiply(a, array), b), target, "axpbz")
+
+
+def axpbyz(
+    x: ArrayLike,
+    a: ArrayLike,
+    y: ArrayLike,
+    b: ArrayLike,
+    /,
+    *,
+    out: ndarray | None = None,
+    stream: Stream | None = None,
+) -> ndarray:
+    """Return `a*x + b*y` from one kernel, as `axpbz` does."""
+    array, target = as_array(x), None if out is None else output_array(out)
+    runtime = array._value[0].runtime
+    with on_stream(stream, array), one_call(runtime):
+        return _deliver(multiply(a, array) + multiply(b, as_array(y, runtime)), target, "axpbyz")
+
+
+def _deliver(result: ndarray, target: ndarray | None, name: str) -> ndarray:
+    if target is None:
+        return result
+    write_result(target, result, name)
+    return target

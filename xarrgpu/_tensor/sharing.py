@@ -1,0 +1,47 @@
+"""Memory that another library can reach: exported by us, or imported from it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from xarrgpu._backends.base import Memory
+from xarrgpu._runtime.block import Block
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import SCALAR
+from xarrgpu._tensor.region import Allocation, Region
+from xarrgpu._tensor.writing import launch_readers
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def export(array: ndarray) -> Region:
+    """Mark the memory of `array` as shared for life. That counts as a write."""
+    region, runtime = launch(array), array._value[0].runtime
+    runtime.check_open()
+    launch_readers(runtime, region)
+    with runtime.lock:
+        _share(runtime, region.allocation)
+        launch_readers(runtime, region)
+    return region
+
+
+def adopt(runtime: Runtime, memory: Memory, address: int, size: int) -> Allocation:
+    """Return the one allocation for the memory that starts at `address`, ours or foreign."""
+    runtime.check_open()
+    with runtime.lock:
+        allocation: Allocation | None = runtime.shared.get(address)
+        if allocation is None or allocation.block.size < size:
+            written = None if runtime.concurrent else runtime.solo_mark
+            block = Block(memory, address, size, runtime.scope.get().stream, written)
+            allocation = Allocation(block, None, SCALAR)
+            # Launching its readers would free nothing.
+            allocation.holder = object
+            _share(runtime, allocation)
+        return allocation
+
+
+def _share(runtime: Runtime, allocation: Allocation) -> None:
+    allocation.block.shared = runtime.careful = True
+    runtime.shared[allocation.address] = allocation

@@ -1,0 +1,155 @@
+"""Writes into existing arrays, without disturbing the pending arrays that read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels import generators
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.deferral import Operand, are_current, combine, fuse, one_call
+from xarrgpu._tensor.form import Value, copy_form
+from xarrgpu._tensor.launching import (
+    finish_if_host_sees,
+    geometry_of,
+    launch,
+    readers_of,
+    remember_plan,
+)
+from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def check_writable(array: Tensor) -> None:
+    form, regions, _ = array._value
+    if not form.pending and not regions[0].writable:
+        raise ValueError("assignment destination is read-only")
+
+
+def assign(target: ndarray, source: Operand) -> None:
+    """Cast `source`, which must broadcast to the shape of `target`, and write it there."""
+    check_writable(target)
+    form, layout = target._value[0], target._layout
+    runtime, dtype = form.runtime, form.dtype
+    runtime.check_open()
+    if layout.size == 0 or (form.pending and _take_expression(target, source)):
+        return
+    region = launch(target)
+    while True:
+        value, used = fuse(None, (source,), (dtype,), dtype, layout)
+        if _conflicts(value, region, dtype):
+            source = _stored_copy(source, dtype)
+        elif value[0].program is form.stored.program and _same_mapping(value[1][0], region):
+            return
+        elif _write(runtime, region, dtype, value, used):
+            return
+
+
+def _take_expression(target: ndarray, source: Operand) -> bool:
+    """Replace the expression of a pending target. It has no views yet, so nothing else changes."""
+    form = target._value[0]
+    with one_call(form.runtime):
+        result = combine(None, (source,), (form.dtype,), form.dtype, target._layout)
+        with form.runtime.lock:
+            taken = target._value[0].pending and result._value[0].pending
+            if taken:
+                target._scope, target._value = result._scope, result._value
+                target._used_at, target._recomputed = -1, 0
+        del result
+    return taken
+
+
+def _stored_copy(source: Operand, dtype: DType) -> ndarray:
+    assert isinstance(source, Tensor), "a scalar overlaps nothing"
+    copy = combine(None, (source,), (dtype,), dtype, dense(source._layout.shape))
+    launch(copy)
+    return copy
+
+
+def _write(
+    runtime: Runtime,
+    region: Region,
+    dtype: DType,
+    value: Value,
+    used: Sequence[tuple[Tensor, Value]],
+) -> bool:
+    """Enqueue the kernel, unless the source has been launched since `value` was read."""
+    form, regions, scalars = value
+    layout, block = region.layout, region.block
+    # In `x[...] = x + 1` the source reads the target, and the user may or may not still hold it.
+    # Instead of launching it first, let it become a pending copy of what is written.
+    heir = None
+    for source, (source_form, inputs, _) in used:
+        alike = source._layout.shape == layout.shape and source_form.dtype == dtype
+        if alike and source_form.pending and any(each.block is block for each in inputs):
+            heir = source
+    launch_readers(runtime, region, heir)
+    if not are_current(used):
+        return False
+    key = ("write", form, layout, *[each.layout for each in regions])
+    kernel = runtime.plans.get(key)
+    if kernel is None:
+        geometry = geometry_of(layout, layout.axes, [*(each.layout for each in regions), layout])
+        kernel = remember_plan(runtime, key, generators(runtime).map(form.program, geometry).launch)
+    stream = runtime.scope.get().stream
+    with runtime.lock:
+        runtime.rewriting = heir is not None
+        try:
+            launch_readers(runtime, region, heir)
+            if not are_current(used):
+                return False
+            stream._submit(kernel, (*regions, region), len(regions), b"".join(scalars))
+            if heir is not None:
+                heir._value = (copy_form(form.stored), (region,), ())
+        finally:
+            runtime.rewriting = False
+    finish_if_host_sees(stream, (*regions, region))
+    return True
+
+
+def launch_readers(runtime: Runtime, region: Region, except_for: Tensor | None = None) -> None:
+    """Launch what a write to `region` would change.
+
+    Call it once without the lock, since it may compile, and again under the lock that covers the
+    write, for any array that another thread has made meanwhile.
+    """
+    while runtime.pending:
+        readers = [each for each in readers_of(runtime, region.block) if each is not except_for]
+        if not readers:
+            return
+        for reader in readers:
+            launch(reader)
+
+
+def overlapping(value: Value, region: Region, dtype: DType) -> list[tuple[Region, DType]]:
+    """Return the inputs of `value` whose addresses meet those of `region`."""
+    block = region.block
+    low, high = region.bounds(dtype.itemsize)
+    found = []
+    for each, its_dtype in zip(value[1], value[0].program.input_dtypes, strict=True):
+        if each.block is block or block.shared:
+            its_low, its_high = each.bounds(its_dtype.itemsize)
+            if its_low < high and low < its_high:
+                found.append((each, its_dtype))
+    return found
+
+
+def _conflicts(value: Value, region: Region, dtype: DType) -> bool:
+    """Tell whether one position would write an element that another reads."""
+    return any(
+        its_dtype.itemsize != dtype.itemsize or not _same_mapping(each, region)
+        for each, its_dtype in overlapping(value, region, dtype)
+    )
+
+
+def _same_mapping(source: Region, target: Region) -> bool:
+    shape = target.layout.shape
+    return source is target or (
+        source.address == target.address
+        and source.layout.strides_in(shape) == target.layout.strides_in(shape)
+    )
