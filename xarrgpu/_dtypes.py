@@ -20,7 +20,8 @@ COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
 SUPPORTED: tuple[DType, ...] = tuple(
-    np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
+    np.dtype(code)
+    for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 )
 SINGLE_PRECISION: dict[DType, DType] = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 DOUBLE_PRECISION: dict[DType, DType] = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}

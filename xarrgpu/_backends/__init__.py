@@ -7,7 +7,7 @@ from xarrgpu._errors import BackendUnavailableError
 
 BACKENDS = ("cuda", "opencl", "cpu")
 
-_REMEDIES = {
+REMEDIES = {
     "cuda": (
         "Install an NVIDIA driver, then pip install 'xarrgpu[cuda13]' (or [cuda12]); "
         "without the CUDA toolkit, also 'cupy-cuda13x[ctk]'."
@@ -27,6 +27,6 @@ def find_drivers(backend: str) -> list[Driver]:
     except (ImportError, OSError, BackendUnavailableError) as error:
         reason = next(iter(str(error).strip().splitlines()), "") or type(error).__name__
         raise BackendUnavailableError(
-            f"The {backend} backend is unavailable: {reason.rstrip('.')}. {_REMEDIES[backend]}"
+            f"The {backend} backend is unavailable: {reason.rstrip('.')}. {REMEDIES[backend]}"
         ) from error
     return drivers

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._errors import OutOfMemoryError
+from xarrgpu._functions.application import check_output_dtype, elementwise, output_array
 from xarrgpu._functions.manipulation import copy_as, reshape, view
 from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_of
-from xarrgpu._functions.ufuncs import check_output_dtype, elementwise, output_array
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import FLOAT16, FLOAT32, INT64, DType, HostArray, canonical
+from xarrgpu._functions.application import elementwise
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.indexing import set_item
 from xarrgpu._functions.operands import ArrayLike, as_array, host_array, named_dtype, new_shape, own
-from xarrgpu._functions.ufuncs import elementwise
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.device import Device, DeviceLike
@@ -53,7 +53,7 @@ def asarray(
         obj = download(array)
     runtime = Device(device)._runtime
     if copy is False:
-        return _converted(Tensor._public._sharing(obj, runtime), dtype, order, copy)
+        return _converted(Tensor._public._from_host_memory(obj, runtime), dtype, order, copy)
     wanted = None if dtype is None else named_dtype(runtime, dtype)
     host = host_array(obj, wanted)
     found = canonical(host.dtype) if wanted is None or host.dtype.kind in "VMm" else wanted

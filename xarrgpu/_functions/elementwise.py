@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DType, canonical, real_part
+from xarrgpu._functions.application import apply, elementwise, output_array, write_result
 from xarrgpu._functions.operands import ArrayLike, Normalised, as_array, named_dtype, normalise
-from xarrgpu._functions.ufuncs import Ufunc, apply, elementwise, output_array, write_result
+from xarrgpu._functions.ufunc import Ufunc
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.layout import SCALAR, check_order, copied, dense, result_layout

@@ -74,7 +74,9 @@ def _mask_in(array: ndarray, items: tuple[Any, ...]) -> ndarray | None:
         if index.dtype == BOOL and len(items) == 1:
             return as_array(index, array._value[0].runtime)
         if index.dtype.kind not in "biu" and index.size:
-            raise IndexError(f"arrays used as indices must be integer or boolean, not {index.dtype}")
+            raise IndexError(
+                f"arrays used as indices must be integer or boolean, not {index.dtype}"
+            )
         if index.ndim or index.dtype == BOOL:
             raise NotImplementedError(
                 "an index must be made of integers, slices, None and ..., or be one boolean "
@@ -122,4 +124,6 @@ def _assign_masked(array: ndarray, mask: ndarray, value: ArrayLike) -> None:
     source = _source(array, value, row[1:])
     dtype, layout = array.dtype, result_layout(array._layout)
     with one_call(array._value[0].runtime):
-        assign(array, combine(ops.WHERE, (flags, source, array), (BOOL, dtype, dtype), dtype, layout))
+        assign(
+            array, combine(ops.WHERE, (flags, source, array), (BOOL, dtype, dtype), dtype, layout)
+        )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._dtypes import DType, real_part
+from xarrgpu._functions.application import elementwise
 from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, new_shape
-from xarrgpu._functions.ufuncs import elementwise
 from xarrgpu._tensor import views
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, check_order, dense, strided

@@ -30,11 +30,14 @@ Normalised: TypeAlias = "ndarray | Scalar"
 PYTHON_SCALARS = (bool, int, float, complex)
 MAX_RANK = 64
 
+_HOST_TYPES = frozenset((*PYTHON_SCALARS, np.ndarray, list, tuple))
+
 
 def own(operand: ArrayLike) -> ArrayLike:
-    """Return the portable array behind a native subclass, and anything else as it is."""
-    portable = getattr(type(operand), "_portable", None)
-    return operand if portable is None else portable(operand)
+    """Return a backend's own array as a portable one on the same memory, and the rest as it is."""
+    if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
+        return operand
+    return Tensor._public._from_native(operand)
 
 
 def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:
@@ -65,7 +68,9 @@ def _normalised(runtime: Runtime, operand: ArrayLike) -> Normalised:
         return cast("ndarray", operand)
     host = host_array(operand)
     dtype = canonical(host.dtype)
-    return cast(Scalar, host[()]) if host.ndim == 0 else upload(runtime, host, runtime.implicit(dtype))
+    return (
+        cast(Scalar, host[()]) if host.ndim == 0 else upload(runtime, host, runtime.implicit(dtype))
+    )
 
 
 def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
@@ -89,7 +94,11 @@ def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
 
 def scalar_value(runtime: Runtime, host: HostArray) -> Value:
     """Return the expression for a 0-d host array, which travels as a kernel argument."""
-    return scalar_form(runtime, host.dtype), (), (host.tobytes().ljust(slot_bytes(host.dtype), b"\0"),)
+    return (
+        scalar_form(runtime, host.dtype),
+        (),
+        (host.tobytes().ljust(slot_bytes(host.dtype), b"\0"),),
+    )
 
 
 def converted_scalar(runtime: Runtime, scalar: Scalar, dtype: DType) -> Value:

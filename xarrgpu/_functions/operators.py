@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._functions.operands import PYTHON_SCALARS
-from xarrgpu._functions.ufuncs import apply, apply_into
+from xarrgpu._functions.application import apply, apply_into
+from xarrgpu._functions.operands import PYTHON_SCALARS, own
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import SAFE_RANK, defer, note_use
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 Binary = Callable[["ndarray", Any], "ndarray"]
+
+_OPERANDS = (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)
 
 # For the types whose Python scalars `struct` converts as NumPy does, or refuses.
 _PACKERS = {
@@ -152,9 +154,7 @@ def in_place(operation: Operation) -> Binary:
 
 def _yields_to(other: Any) -> bool:
     """Tell whether the other operand should be given its own turn."""
-    if isinstance(other, (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)):
+    if isinstance(other, _OPERANDS) or isinstance(own(other), Tensor):
         return False
     kind = type(other)
-    if hasattr(kind, "_portable"):
-        return False
     return hasattr(kind, "__array_ufunc__") or not hasattr(kind, "__array__")

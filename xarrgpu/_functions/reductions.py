@@ -10,10 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType, real_part
+from xarrgpu._functions.application import apply, elementwise, output_array
 from xarrgpu._functions.elementwise import astype, squared_magnitude
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, runtime_of
-from xarrgpu._functions.ufuncs import apply, elementwise, output_array
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
@@ -86,19 +86,27 @@ def std(
     return _whole("std", x, axis, out, keepdims, lambda a: _spread(a, dtype, lost, ops.SQRT))
 
 
-def min(x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False) -> ndarray:
+def min(
+    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
+) -> ndarray:
     return _whole("min", x, axis, out, keepdims, lambda array: _extreme(ops.MINIMUM, array))
 
 
-def max(x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False) -> ndarray:
+def max(
+    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
+) -> ndarray:
     return _whole("max", x, axis, out, keepdims, lambda array: _extreme(ops.MAXIMUM, array))
 
 
-def any(x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False) -> ndarray:
+def any(
+    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
+) -> ndarray:
     return _whole("any", x, axis, out, keepdims, lambda array: _total(array, BOOL))
 
 
-def all(x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False) -> ndarray:
+def all(
+    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
+) -> ndarray:
     return _whole("all", x, axis, out, keepdims, lambda a: ~_total(apply(ops.LOGICAL_NOT, a), BOOL))
 
 
@@ -124,7 +132,12 @@ def cumsum(
 
 
 def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: DTypeLike | None = None, out: ArrayLike = None
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
 ) -> ndarray:
     """The standard's `cumsum`, which does not flatten."""
     array = as_array(x)

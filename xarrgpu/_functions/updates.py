@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xarrgpu._functions.application import output_array, write_result
 from xarrgpu._functions.elementwise import add, multiply
 from xarrgpu._functions.indexing import set_item
 from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, own
-from xarrgpu._functions.ufuncs import output_array, write_result
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call
 

@@ -57,7 +57,9 @@ class CGenerators:
         if geometry.strided or program.cost * width > _THREAD_COST // 8:
             width = min(width, _MAX_SCAN_WIDTH)
         packs = _ceil(geometry.size, width)
-        groups, span = _chunks(packs) if self._style == "chunks" else (_ceil(packs, self._group_size), 1)
+        groups, span = (
+            _chunks(packs) if self._style == "chunks" else (_ceil(packs, self._group_size), 1)
+        )
         signature = _signature(program, geometry, width, (), ("span",))
         return Plan(self._bind("map", signature, geometry, groups, (span,)))
 
@@ -72,11 +74,15 @@ class CGenerators:
             threads = self._driver.limits.compute_units * REDUCE_GROUPS_PER_UNIT * self._group_size
             span = min(_ceil(packs, threads * REDUCE_PACKS) * REDUCE_PACKS, REDUCE_SPAN)
             groups = _ceil(packs, span * self._group_size)
-        signature = _signature(program, geometry, width, ("total", "scratch"), ("span", "parts", "stage"))
+        signature = _signature(
+            program, geometry, width, ("total", "scratch"), ("span", "parts", "stage")
+        )
         macros = (("PACKS", _packs_that_fit(program, width, REDUCE_PACKS)),)
         stages = [(groups, 0), (1, 1)] if groups > 1 else [(1, 0)]
         launches = [
-            self._bind("reduce", signature, geometry, count, (span, groups, stage), operator, dtype, macros)
+            self._bind(
+                "reduce", signature, geometry, count, (span, groups, stage), operator, dtype, macros
+            )
             for count, stage in stages
         ]
         return Plan(_in_turn(launches), groups * max(dtype.itemsize, 4))
@@ -85,12 +91,16 @@ class CGenerators:
         (dtype,) = program.output_dtypes
         width = min(_width((dtype,)), _MAX_SCAN_WIDTH)
         signature = _signature(program, geometry, width, ("scratch",), _SCAN_INTEGERS)
-        return self._scan(signature, geometry, operator, dtype, SCAN_PACKS, 0, (0, 0), (("COMPACT", 0),))
+        return self._scan(
+            signature, geometry, operator, dtype, SCAN_PACKS, 0, (0, 0), (("COMPACT", 0),)
+        )
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         kept = program.output_dtypes[0]
         width = min(_width((kept, *program.input_dtypes)), _MAX_SCAN_WIDTH)
-        signature = _signature(program, geometry, width, ("kept", "count", "scratch"), _SCAN_INTEGERS)
+        signature = _signature(
+            program, geometry, width, ("kept", "count", "scratch"), _SCAN_INTEGERS
+        )
         macros = (
             ("COMPACT", 1),
             ("KEPT", storage_type(kept)),
@@ -99,7 +109,9 @@ class CGenerators:
         counter = INT64 if signature.wide_index else INT32
         packs = _packs_that_fit(program, width, SCAN_PACKS)
         staged = width * kept.itemsize
-        return self._scan(signature, geometry, ops.ADD, counter, packs, staged, (room, stride), macros)
+        return self._scan(
+            signature, geometry, ops.ADD, counter, packs, staged, (room, stride), macros
+        )
 
     def _scan(
         self,
@@ -118,12 +130,16 @@ class CGenerators:
 
         def bind(groups: int, span: int, parts: int, stage: int, more: Macros) -> Launch:
             integers = (span, parts, stage, *target)
-            return self._bind("scan", signature, geometry, groups, integers, operator, dtype, macros + more)
+            return self._bind(
+                "scan", signature, geometry, groups, integers, operator, dtype, macros + more
+            )
 
         if self._style == "chunks":
             chunks, span = _chunks(packs)
             stages = (0, 1) if chunks > 1 else (1,)
-            return Plan(_in_turn([bind(chunks, span, chunks, s, ()) for s in stages]), chunks * item_bytes)
+            return Plan(
+                _in_turn([bind(chunks, span, chunks, s, ()) for s in stages]), chunks * item_bytes
+            )
 
         # Local memory holds each pack's total and staged values, and two rows for group scans.
         budget = self._driver.limits.local_memory_bytes // self._group_size - 3 * item_bytes
@@ -135,7 +151,11 @@ class CGenerators:
             return bind(groups, 0, tiles, 0, (("PACKS", thread_packs), ("PASS", name)))
 
         if not self._driver.traits.groups_progress:
-            passes = [bind_pass(tiles, "TILE_TOTALS"), bind_pass(1, "CARRIES"), bind_pass(tiles, "FINISH")]
+            passes = [
+                bind_pass(tiles, "TILE_TOTALS"),
+                bind_pass(1, "CARRIES"),
+                bind_pass(tiles, "FINISH"),
+            ]
             return Plan(_in_turn(passes if tiles > 1 else passes[2:]), tiles * item_bytes)
 
         # A ticket counter, then each tile's total and running total, at 8 bytes for every 4.
@@ -161,7 +181,10 @@ class CGenerators:
         numbers = [geometry.size, *integers, *geometry.numbers()]
         fixed = struct.pack(f"{len(numbers)}q", *numbers)
         program = signature.program
-        if 16 * signature.places + len(fixed) + program.scalar_bytes > self._driver.traits.argument_bytes:
+        if (
+            16 * signature.places + len(fixed) + program.scalar_bytes
+            > self._driver.traits.argument_bytes
+        ):
             raise CompileError(
                 f"{self._driver.name} has no room for the strides of {geometry.rank} axes in the "
                 f"arguments of {program.describe()}. Make the operands contiguous, or use fewer axes."
@@ -174,7 +197,12 @@ class CGenerators:
         return kernel.bind(groups, signature.places, fixed, program.scalar_bytes)
 
     def _render(
-        self, generator: str, signature: Signature, operator: Operation | None, dtype: DType, macros: Macros
+        self,
+        generator: str,
+        signature: Signature,
+        operator: Operation | None,
+        dtype: DType,
+        macros: Macros,
     ) -> str:
         renderer = Renderer()
         parts = [render_operands(signature, renderer)]
@@ -200,10 +228,16 @@ _SCAN_INTEGERS = ("span", "parts", "stage", "room", "kept_stride")
 
 
 def _signature(
-    program: Program, geometry: Geometry, width: int, buffers: tuple[str, ...], integers: tuple[str, ...]
+    program: Program,
+    geometry: Geometry,
+    width: int,
+    buffers: tuple[str, ...],
+    integers: tuple[str, ...],
 ) -> Signature:
     wide_index = geometry.reach() > _NARROW_INDEX_LIMIT
-    return Signature(program, geometry.accesses, geometry.rank, width, wide_index, buffers, integers)
+    return Signature(
+        program, geometry.accesses, geometry.rank, width, wide_index, buffers, integers
+    )
 
 
 def _width(dtypes: Iterable[DType]) -> int:
@@ -213,7 +247,9 @@ def _width(dtypes: Iterable[DType]) -> int:
 
 def _packs_that_fit(program: Program, width: int, packs: int) -> int:
     input_bytes = width * program.input_bytes
-    while packs > 1 and (packs * input_bytes > _THREAD_INPUT_BYTES or packs * width * program.cost > _THREAD_COST):
+    while packs > 1 and (
+        packs * input_bytes > _THREAD_INPUT_BYTES or packs * width * program.cost > _THREAD_COST
+    ):
         packs //= 2
     return packs
 

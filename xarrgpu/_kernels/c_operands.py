@@ -56,7 +56,9 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
     def packs(operands: Iterable[int]) -> list[str]:
         return [f"Pack_{tag(dtypes[k])} operand{k};" for k in operands]
 
-    aligned = [f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})" for k in signature.having(Access.DENSE)]
+    aligned = [
+        f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})" for k in signature.having(Access.DENSE)
+    ]
     return "\n".join(
         [
             f"#define WIDTH {signature.width}",
@@ -67,7 +69,9 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
             _struct("Outputs", ["int unused;", *packs(outputs)]),
             _struct("Results", [f"{value_type(dtype)} value{n};" for n, dtype in results]),
             _locate(signature),
-            _function("bool is_aligned(const Context *c)", [f"return {' && '.join(['1', *aligned])};"]),
+            _function(
+                "bool is_aligned(const Context *c)", [f"return {' && '.join(['1', *aligned])};"]
+            ),
             _function(
                 "void load(const Context *c, index_t position, bool whole, Inputs *in)",
                 [
@@ -136,7 +140,8 @@ def _context(signature: Signature) -> str:
     pointers += [("char", name) for name in signature.buffers]
     buffers = " ".join(f"BUFFER({k})" for k in range(signature.places))
     opening = " ".join(
-        f"context.{name} = (GLOBAL {kind} *)ADDRESS({k});" for k, (kind, name) in enumerate(pointers)
+        f"context.{name} = (GLOBAL {kind} *)ADDRESS({k});"
+        for k, (kind, name) in enumerate(pointers)
     )
     return "\n".join(
         [
@@ -173,7 +178,9 @@ def _locate(signature: Signature) -> str:
             body += [f"const index_t {index} = position % {extent};", f"position /= {extent};"]
         else:
             body.append(f"const index_t {index} = position;")
-        body += [f"at.offset{k} += {index} * (index_t)c->arguments.stride{k}[{axis}];" for k in strided]
+        body += [
+            f"at.offset{k} += {index} * (index_t)c->arguments.stride{k}[{axis}];" for k in strided
+        ]
     body += [f"at.column = index{last};", "return at;"]
     step = [f"at.offset{k} += (index_t)c->arguments.stride{k}[{last}];" for k in strided]
     if last:
@@ -184,7 +191,8 @@ def _locate(signature: Signature) -> str:
             _struct("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in strided)]),
             _function("Cursor locate(const Context *c, index_t position)", body),
             _function(
-                "Cursor advance(const Context *c, Cursor at, index_t position)", [*step, "return at;"]
+                "Cursor advance(const Context *c, Cursor at, index_t position)",
+                [*step, "return at;"],
             ),
         ]
     )

@@ -15,7 +15,9 @@ from xarrgpu._kernels.program import LEAVES, Program
 BLOCK_SIZE = 1 << 16
 
 
-def operand_view(memory: HostArray, offset: int, dtype: DType, geometry: Geometry, k: int) -> HostArray:
+def operand_view(
+    memory: HostArray, offset: int, dtype: DType, geometry: Geometry, k: int
+) -> HostArray:
     """Return operand `k`: flat if it is dense, one element if it is repeated."""
     access = geometry.accesses[k]
     if access is Access.STRIDED:
@@ -39,14 +41,18 @@ class BlockEvaluator:
             if value not in program.outputs:
                 self._dying[number].append(value)
 
-    def evaluate(self, inputs: Sequence[HostArray], scalars: bytes, start: int, stop: int) -> list[HostArray]:
+    def evaluate(
+        self, inputs: Sequence[HostArray], scalars: bytes, start: int, stop: int
+    ) -> list[HostArray]:
         """Return the results from position `start` to `stop`. One that doesn't vary may be 0-d."""
         program = self._program
         values: dict[int, HostArray] = {}
         for number, (operation, dtype, args) in enumerate(program.nodes):
             if operation.ufunc is not None:
                 operands = [values[arg] for arg in args]
-                value = (_spread if operation.approximate else _call)(operation.ufunc, operands, stop - start)
+                value = (_spread if operation.approximate else _call)(
+                    operation.ufunc, operands, stop - start
+                )
             elif operation is ops.LOAD:
                 value = read_range(inputs[args[0]], start, stop)
             elif operation is ops.SCALAR:

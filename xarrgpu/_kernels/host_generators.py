@@ -62,7 +62,9 @@ class HostGenerators:
         return _plan(job, geometry)
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
-        carries_of = self._carries(program, geometry.of_operands(range(len(program.input_dtypes))), operator)
+        carries_of = self._carries(
+            program, geometry.of_operands(range(len(program.input_dtypes))), operator
+        )
         finish = self._pass(program, geometry, Step("scan", operator))
 
         def job(spans: Sequence[Span], scalars: bytes) -> None:

@@ -30,7 +30,9 @@ def can_compile(program: Program, approximately: bool) -> bool:
             return False
         if operation not in LEAVES and operation is not ops.CAST:
             kind = program.nodes[args[-1]].dtype.kind
-            if text_for(operation.numba, kind) is None or (operation.approximate and not approximately):
+            if text_for(operation.numba, kind) is None or (
+                operation.approximate and not approximately
+            ):
                 return False
     return True
 
@@ -53,9 +55,7 @@ def render(
 
     body = _statements(program, [element(k) for k in range(inputs)])
     body += [f"block{n}[filled + i] = v{node}" for n, node in enumerate(program.outputs)]
-    stores = [
-        f"{element(k)} = block{k - inputs}[filled + i]" for k in range(inputs, len(accesses))
-    ]
+    stores = [f"{element(k)} = block{k - inputs}[filled + i]" for k in range(inputs, len(accesses))]
     return Template(source_file("host_kernel.py.txt")).substitute(
         setup=_lines(_setup(program, accesses, strided, rank), 1),
         evaluate=_lines(_over_block(body, [k for k in strided if k < inputs], rank), 2),
@@ -140,12 +140,16 @@ def _statements(program: Program, elements: Sequence[str]) -> list[str]:
         elif operation is ops.CAST:
             text = _cast(f"v{args[0]}", program.nodes[args[0]].dtype, dtype)
         else:
-            text = _apply(operation, [f"v{arg}" for arg in args], program.nodes[args[-1]].dtype, dtype)
+            text = _apply(
+                operation, [f"v{arg}" for arg in args], program.nodes[args[-1]].dtype, dtype
+            )
         lines.append(f"v{number} = {text}")
     return lines
 
 
-def _apply(operation: Operation, operands: Sequence[str], operand_dtype: DType, dtype: DType) -> str:
+def _apply(
+    operation: Operation, operands: Sequence[str], operand_dtype: DType, dtype: DType
+) -> str:
     template = text_for(operation.numba, operand_dtype.kind)
     assert template is not None, "can_compile allowed a kind that has no numba text"
     return f"{_type(dtype)}({template.format(*operands, T=_type(operand_dtype))})"

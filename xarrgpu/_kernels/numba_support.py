@@ -76,5 +76,7 @@ def _holds(path: Path, source: str) -> bool:
 
 def _jit(function: Callable[..., None], cache: bool) -> Callable[..., None]:
     signature = "void(int64[::1], int64, int64, int64)"
-    compiled: Callable[..., None] = numba.njit(signature, nogil=True, cache=cache, error_model="numpy")(function)
+    compiled: Callable[..., None] = numba.njit(
+        signature, nogil=True, cache=cache, error_model="numpy"
+    )(function)
     return compiled

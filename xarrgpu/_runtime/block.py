@@ -34,7 +34,7 @@ class Mark:
 class Block:
     """The marks outlive each array in the block, so a new owner waits for the last one's work."""
 
-    __slots__ = ("address", "memory", "reads", "shared", "size", "stream", "written")
+    __slots__ = ("address", "memory", "partner", "reads", "shared", "size", "stream", "written")
 
     def __init__(
         self, memory: Memory, address: int, size: int, stream: Stream, written: Mark | None
@@ -44,7 +44,9 @@ class Block:
         self.size = size
         # Whether another library can reach the memory.
         self.shared = False
-        # The device's lock guards these three.
+        # The device's lock guards the rest. `partner` is the other library's stream, on which
+        # work may appear at any time.
+        self.partner: Stream | None = None
         self.stream = stream
         self.written = written
         self.reads: dict[Stream, Mark] = {}

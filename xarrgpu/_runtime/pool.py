@@ -244,7 +244,7 @@ class Pool:
                 if runtime.driver.is_held_elsewhere(block.memory):
                     self._reserved -= block.size
                 else:
-                    block.shared = False
+                    block.shared, block.partner = False, None
                     self._shelves.setdefault(block.size, []).append(block)
 
     def _refusal(self, size: int) -> OutOfMemoryError:

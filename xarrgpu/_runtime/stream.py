@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
 from xarrgpu._backends.base import Launch, Queue
@@ -123,6 +123,8 @@ class Stream:
         self._await([mark for source in sources if (mark := source.block.written)])
         for target in targets:
             self._await(target.block.marks())
+        partners = self._partners(operands) if runtime.careful else ()
+        self._await([partner._mark() for partner in partners])
         try:
             launch(self._queue, operands, payload)
         finally:
@@ -137,7 +139,14 @@ class Stream:
             for target in targets:
                 block = target.block
                 block.stream, block.written, block.reads = self, mark, {}
+            for partner in partners:
+                partner._await((mark,))
         return mark
+
+    def _partners(self, operands: Sequence[Operand]) -> Collection[Stream]:
+        """Return the other libraries' streams that can reach these operands."""
+        partners = (operand.block.partner for operand in operands)
+        return {partner for partner in partners if partner is not None and partner is not self}
 
     def _mark(self) -> Mark:
         self._marks_made += 1

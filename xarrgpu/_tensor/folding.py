@@ -12,12 +12,12 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Program
 from xarrgpu._runtime.pool import block_size
-from xarrgpu._tensor.deferral import are_current, combine, fuse
+from xarrgpu._tensor.deferral import are_current, fuse
 from xarrgpu._tensor.launching import finish_if_host_sees, geometry_of, launch, remember_plan
 from xarrgpu._tensor.layout import SCALAR, Layout, dense
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, allocate
-from xarrgpu._tensor.writing import launch_readers, overlapping
+from xarrgpu._tensor.writing import launch_readers, overlapping, set_apart
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -59,7 +59,10 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
     `flags` must broadcast to `values`. Return how many there are.
     """
     target, dtype, layout = launch(out), out._value[0].dtype, values._layout
-    values, flags = (_clear_of(array, target, dtype) for array in (values, flags))
+    values, flags = (
+        set_apart(array) if overlapping(array._value, target, dtype) else array
+        for array in (values, flags)
+    )
     count = allocate(out._value[0].runtime, INT64, SCALAR)
     room, (stride,) = target.layout.size, target.layout.strides
 
@@ -68,17 +71,6 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
 
     _run(("compact", room, stride), plan, (values, flags), (dtype, BOOL), (target, launch(count)))
     return count
-
-
-def _clear_of(array: Tensor, target: Region, dtype: DType) -> Tensor:
-    """Return `array`, or a copy if writing `target` could change it."""
-    value = array._value
-    if not overlapping(value, target, dtype):
-        return array
-    if not value[0].pending:
-        array = combine(None, (array,), (value[0].dtype,), value[0].dtype, dense(array._layout.shape))
-    launch(array)
-    return array
 
 
 def _in_c_order(space: Layout, operands: Sequence[Layout]) -> Geometry:
@@ -105,7 +97,9 @@ def _run(
         )
         places = [*regions, *targets]
         if plan.scratch_bytes:
-            places.append(Allocation(pool._take(block_size(plan.scratch_bytes), stream), pool, SCALAR))
+            places.append(
+                Allocation(pool._take(block_size(plan.scratch_bytes), stream), pool, SCALAR)
+            )
         with runtime.lock:
             launch_readers(runtime, targets[0])
             if are_current(used):

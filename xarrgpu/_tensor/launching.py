@@ -43,7 +43,9 @@ def launch(array: Tensor) -> Region:
         stream, pool, _ = array._scope
         key = (form, layout, *[region.layout for region in regions])
         try:
-            kernel, size = runtime.plans.get(key) or remember_plan(runtime, key, _plan_launch(form, layout, regions))
+            kernel, size = runtime.plans.get(key) or remember_plan(
+                runtime, key, _plan_launch(form, layout, regions)
+            )
             array._used_at = _LAUNCHING
             target = Allocation(pool._take(size, stream), pool, layout)
         except (CompileError, OutOfMemoryError) as error:

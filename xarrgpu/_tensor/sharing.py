@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.region import Allocation, Region
@@ -40,6 +41,14 @@ def adopt(runtime: Runtime, memory: Memory, address: int, size: int) -> Allocati
             allocation.holder = object
             _share(runtime, allocation)
         return allocation
+
+
+def hand_over(block: Block, partner: Stream) -> None:
+    """Order `partner`, another library's stream, with all work on the block, past and future."""
+    with partner._runtime.lock:
+        former, block.partner = block.partner, partner
+        if former is not partner and partner._runtime.concurrent:
+            partner._await(block.marks() if former is None else [*block.marks(), former._mark()])
 
 
 def _share(runtime: Runtime, allocation: Allocation) -> None:

@@ -17,7 +17,7 @@ from xarrgpu._tensor.launching import (
     readers_of,
     remember_plan,
 )
-from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 
@@ -43,10 +43,11 @@ def assign(target: ndarray, source: Operand) -> None:
     while True:
         value, used = fuse(None, (source,), (dtype,), dtype, layout)
         if _conflicts(value, region, dtype):
-            source = _stored_copy(source, dtype)
-        elif value[0].program is form.stored.program and _same_mapping(value[1][0], region):
-            return
-        elif _write(runtime, region, dtype, value, used):
+            assert isinstance(source, Tensor), "a scalar overlaps nothing"
+            source = set_apart(source)
+        elif (
+            value[0].program is form.stored.program and _same_mapping(value[1][0], region)
+        ) or _write(runtime, region, dtype, value, used):
             return
 
 
@@ -64,11 +65,13 @@ def _take_expression(target: ndarray, source: Operand) -> bool:
     return taken
 
 
-def _stored_copy(source: Operand, dtype: DType) -> ndarray:
-    assert isinstance(source, Tensor), "a scalar overlaps nothing"
-    copy = combine(None, (source,), (dtype,), dtype, dense(source._layout.shape))
-    launch(copy)
-    return copy
+def set_apart(array: Tensor) -> Tensor:
+    """Return the values of `array` in memory that no existing array shares."""
+    form = array._value[0]
+    if not form.pending:
+        array = combine(None, (array,), (form.dtype,), form.dtype, result_layout(array._layout))
+    launch(array)
+    return array
 
 
 def _write(

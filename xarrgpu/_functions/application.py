@@ -36,35 +36,6 @@ if TYPE_CHECKING:
 # The exponents that NumPy computes without pow, and so exactly.
 _EXACT_POWERS = {2: ops.SQUARE, 0.5: ops.SQRT, -1: ops.RECIPROCAL, 1: ops.POSITIVE}
 
-BY_NUMPY_UFUNC: dict[np.ufunc, Ufunc] = {}
-
-
-class Ufunc:
-    """An elementwise function with the type rules of NumPy's ufunc of the same name."""
-
-    def __init__(self, operation: Operation) -> None:
-        assert operation.ufunc is not None
-        self._operation = operation
-        self.__name__ = operation.name
-        self.nin = operation.ufunc.nin
-        BY_NUMPY_UFUNC[operation.ufunc] = self
-
-    def __call__(
-        self, *operands: ArrayLike, out: ArrayLike = None, dtype: DTypeLike | None = None
-    ) -> ndarray:
-        if len(operands) == self.nin + 1 and out is None:
-            operands, out = operands[:-1], operands[-1]
-        if len(operands) != self.nin:
-            raise TypeError(f"{self.__name__} takes {self.nin} operands, not {len(operands)}")
-        if isinstance(out, tuple) and len(out) == 1:
-            (out,) = out
-        if out is None:
-            return apply(self._operation, *operands, dtype=dtype)
-        return apply_into(output_array(out), self._operation, *operands, dtype=dtype)
-
-    def __repr__(self) -> str:
-        return f"<xarrgpu ufunc {self.__name__}>"
-
 
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
     if not isinstance(own(out), Tensor):
@@ -133,6 +104,9 @@ def write_result(out: ndarray, result: ndarray, name: str) -> None:
             f"non-broadcastable output operand with shape {out.shape} doesn't match "
             f"the broadcast shape {result.shape}"
         )
+    if result.dtype != out.dtype:
+        # Replaced by its cast, the result is not launched merely because it reads `out`.
+        result = combine(None, (result,), (out.dtype,), out.dtype, result._layout)
     assign(out, result)
 
 

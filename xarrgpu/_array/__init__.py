@@ -1,0 +1,1 @@
+"""The portable array, and the subclasses of each backend's own array."""

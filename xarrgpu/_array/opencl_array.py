@@ -1,0 +1,117 @@
+"""The subclass of PyOpenCL's array."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+import pyopencl as cl
+import pyopencl.array
+
+from xarrgpu._array.native_base import NativeArray, view_of
+from xarrgpu._array.ndarray import ndarray
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._runtime.pool import Pool
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor import sharing
+from xarrgpu._tensor.region import Allocation
+
+# By buffer. A buffer cannot hold its allocation, so each array on it looks that up and holds it.
+_allocations: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
+
+
+class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
+    """A `pyopencl.array.Array` that records its backend, pool and stream, and has our operations.
+
+    It takes PyOpenCL's arguments, or `OpenCLArray(shape, dtype, pool=pool)`. Each operation is
+    ordered after, and before, the work on the array's queue.
+    """
+
+    __module__ = "xarrgpu"
+    _parent = pyopencl.array.Array
+
+    def __init__(self, *args: Any, pool: Pool | None = None, **options: Any) -> None:
+        if pool is not None:
+            self.__dict__.update(self._from_pool(pool, "opencl", *args, **options).__dict__)
+            return
+        pyopencl.array.Array.__init__(self, *args, **options)
+        self._allocation = _allocations.get(getattr(self.base_data, "int_ptr", 0))
+
+    @classmethod
+    def _of(cls, array: ndarray) -> Self:
+        region, stream = sharing.export(array), Stream.current(array.device)
+        sharing.hand_over(region.block, stream)
+        _allocations[region.memory.int_ptr] = region.allocation
+        # With a handle of its own, the pool can tell whether anybody still has the buffer.
+        buffer = cl.Buffer.from_int_ptr(region.memory.int_ptr, retain=True)
+        queue = stream._queue.handle
+        native = cls(
+            queue,
+            array.shape,
+            array.dtype,
+            data=buffer,
+            offset=region.offset,
+            strides=array.strides,
+        )
+        native._used([native])
+        return native
+
+    @classmethod
+    def _can_share(cls, native: Any) -> bool:
+        in_buffer = native.base_data is None or isinstance(native.base_data, cl.MemoryObjectHolder)
+        return in_buffer and super()._can_share(native)
+
+    @classmethod
+    def _portable(cls, native: Any, runtime: Runtime | None = None) -> ndarray:
+        queue = native.queue or cl.CommandQueue(native.context)
+        partner = Stream.adopt(queue)
+        runtime, buffer = partner._runtime, native.base_data
+        if buffer is None:
+            return ndarray(native.shape, native.dtype, device=runtime.device)
+        if not isinstance(buffer, cl.MemoryObjectHolder):
+            raise TypeError(f"an array in a {type(buffer).__name__} is not supported: use a Buffer")
+        allocation = sharing.adopt(runtime, buffer, runtime.driver.address(buffer), buffer.size)
+        if isinstance(native, cls):
+            native._allocation = allocation
+        sharing.hand_over(allocation.block, partner)
+        if native.events:
+            cl.enqueue_barrier(queue, wait_for=native.events)
+        return view_of(runtime, allocation, native, native.offset)
+
+    def _used(self, natives: Sequence[Any]) -> None:
+        # PyOpenCL orders an array's use on other queues by these events.
+        for native in natives:
+            if isinstance(native, self._parent):
+                partner = self._portable(native)._value[1][0].block.partner
+                if partner is not None:
+                    native.add_event(cl.enqueue_marker(partner._queue.handle))
+                    partner._queue.handle.flush()
+
+    def fill(
+        self,
+        value: ArrayLike,
+        queue: Any = None,
+        wait_for: Any = None,
+        *,
+        stream: Stream | None = None,
+    ) -> Self:
+        if not self._takes(value):
+            pyopencl.array.Array.fill(self, value, queue, wait_for)
+            return self
+        self.events.extend(wait_for or ())
+        super().fill(value, stream=stream if queue is None else stream or Stream.adopt(queue))
+        return self
+
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
+        if self._takes(value) and not isinstance(key, self._parent):
+            self._call("__setitem__", key, value)
+        else:
+            pyopencl.array.Array.__setitem__(self, key, value)
+
+    def get(self, *args: Any, **options: Any) -> Any:
+        """As the parent's, but strided views can be read too."""
+        if self.flags.forc or args or options or not self._takes():
+            return pyopencl.array.Array.get(self, *args, **options)
+        return self._portable(self).get()

@@ -1,0 +1,30 @@
+"""The command line: `python -m xarrgpu demo` and `python -m xarrgpu info`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from xarrgpu._cli import demo, info
+from xarrgpu._errors import BackendUnavailableError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m xarrgpu", description="One NumPy-like array for CUDA, OpenCL and the CPU."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="list each backend's devices, or why it is missing")
+    summary = "standardise data, keep its outliers and take their running sum"
+    options = commands.add_parser("demo", help=summary, description=summary)
+    options.add_argument("file", nargs="?", help="a .npy file of real numbers (default: random)")
+    options.add_argument("--device", help="such as cuda, opencl:0 or cpu (default: the best)")
+    chosen = parser.parse_args(arguments)
+    if chosen.command == "info":
+        print(info.report())
+        return 0
+    try:
+        return demo.run(chosen.file, chosen.device)
+    except (ValueError, MemoryError, BackendUnavailableError) as error:
+        message = " ".join([str(error) or "out of memory", *getattr(error, "__notes__", ())])
+        print(f"xarrgpu demo: {' '.join(message.split())}", file=sys.stderr)
+        return 2
