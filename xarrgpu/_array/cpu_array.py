@@ -31,7 +31,7 @@ class _Bytes:
         }
 
 
-class CpuArray(NativeArray, np.ndarray[Any, Any]):  # type: ignore[misc]
+class CpuArray(NativeArray, np.ndarray[Any, Any]):
     """A `numpy.ndarray` that records its backend, pool and stream, and has xarrgpu's operations.
 
     It takes NumPy's arguments, or `CpuArray(shape, dtype, pool=pool)`. Each operation has

@@ -17,6 +17,7 @@ typedef unsigned long long u64;
 #define GROUP ((i64)blockIdx.x)
 #define BARRIER() __syncthreads()
 #define TAKE_TICKET(counter) atomicAdd((u32 *)(counter), 1u)
+#define ZERO(Type) Type{}
 #define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
 
 /* Pointers travel inside the argument struct. */

@@ -170,7 +170,7 @@ class OpenCLDriver(base.CompilingDriver):
         return buffer
 
     def address(self, memory: base.Memory) -> int:
-        # Buffers have no addresses, so give each a range of its own; a sub-buffer is in its parent's.
+        # Buffers have no addresses, so give each a range. A sub-buffer lies in its parent's.
         parent = memory.associated_memobject
         if parent is not None:
             return self.address(parent) + int(memory.offset)

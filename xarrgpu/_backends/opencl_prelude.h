@@ -19,6 +19,7 @@ typedef ulong u64;
 #define GROUP ((i64)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define TAKE_TICKET(counter) atomic_inc((volatile __global u32 *)(counter))
+#define ZERO(Type) ((Type)(0))
 #define FLOAT_FROM_BITS(bits) as_float(bits)
 
 /* Buffers are arguments of their own, and the argument struct holds the offsets into them. */

@@ -150,7 +150,7 @@ def _tolerance(data: HostArray, dtype: DType) -> float:
 
 
 def check(outcome: Outcome, scores: HostArray, tolerance: float) -> str | None:
-    """Return what is wrong, if anything. A score within rounding of the threshold may go either way."""
+    """Return what is wrong, if anything. A score at the threshold may round either way."""
     candidates = scores[np.abs(scores) > THRESHOLD * (1 - tolerance)]
     doubtful = np.flatnonzero(np.abs(candidates) <= THRESHOLD * (1 + tolerance))
     # Rounding keeps the order of the scores, so on each side it drops those nearest to the mean.

@@ -50,8 +50,7 @@ def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = Non
     wanted = None if dtype is None else named_dtype(runtime, dtype)
     if not any(isinstance(operand, Tensor) for operand in operands):
         # With no array to adapt to, Python's scalars take their default types.
-        operands[0] = np.asarray(operands[0], np.result_type(*operands))[()]
-        canonical(np.result_type(*operands))
+        operands[0] = canonical(np.result_type(*operands)).type(operands[0])
     kinds = tuple([_kind(operand) for operand in operands])
     *dtypes, result = map(runtime.implicit, _loop(operation, kinds, wanted))
     if operation in ops.COMPARISONS and dtypes[0].kind in "iu":
@@ -170,6 +169,6 @@ def _refuse_negative(exponent: Normalised) -> None:
     if isinstance(exponent, Tensor):
         if exponent.dtype.kind != "i" or exponent.size == 0:
             return
-        exponent = download(folding.reduce(ops.MINIMUM, exponent, exponent.dtype))[()]
+        exponent = int(download(folding.reduce(ops.MINIMUM, exponent, exponent.dtype)))
     if np.less(exponent, 0):
         raise ValueError(f"Integers to negative integer powers are not allowed, as in {exponent}.")

@@ -20,6 +20,7 @@ from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import defer
 from xarrgpu._tensor.form import pending_form
+from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, Layout, check_order, copied, dense
 from xarrgpu._tensor.tensor import Tensor, allocate
@@ -101,12 +102,17 @@ def asnumpy(x: ArrayLike, /) -> HostArray:
 
 
 def evaluate(*arrays: ndarray) -> None:
-    """Launch each array that is pending. This does not wait for the device."""
+    """Launch the arrays that are pending, without waiting for the device.
+
+    Neighbours that have the same shape and an input in common share a kernel.
+    """
+    if len(arrays) == 1 and isinstance(arrays[0], Tensor):
+        launch(arrays[0])
+        return
     for each in arrays:
-        if isinstance(each, Tensor):
-            launch(each)
-        elif not isinstance(own(each), Tensor):
+        if not isinstance(own(each), Tensor):
             raise TypeError(f"evaluate takes xarrgpu arrays, not {type(each).__name__}")
+    launch_all(map(own, arrays))
 
 
 def empty(

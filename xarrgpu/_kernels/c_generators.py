@@ -187,7 +187,7 @@ class CGenerators:
         ):
             raise CompileError(
                 f"{self._driver.name} has no room for the strides of {geometry.rank} axes in the "
-                f"arguments of {program.describe()}. Make the operands contiguous, or use fewer axes."
+                f"arguments of {program.describe()}. Make the operands contiguous."
             )
         key = (generator, signature, operator, dtype, macros)
         kernel: Kernel | None = self._kernels.get(key)

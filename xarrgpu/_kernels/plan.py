@@ -15,7 +15,7 @@ from xarrgpu._kernels.program import Program
 
 
 class Plan(NamedTuple):
-    """A launch, ready for its places: the inputs, the outputs, then scratch memory if it needs any."""
+    """A launch, ready for its places: the inputs, the outputs, then any scratch memory."""
 
     launch: Launch
     scratch_bytes: int = 0

@@ -36,7 +36,7 @@ class Stream:
         self._runtime = runtime
         self._queue = queue
         self._serial = next(_serials)
-        # The device's lock guards these: the marks made here, and the latest awaited of each stream.
+        # Under the device's lock: the marks made here, and the latest awaited of each stream.
         self._marks_made = 0
         self._awaited: dict[int, int] = {}
         runtime.add_stream(self)

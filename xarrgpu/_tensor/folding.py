@@ -84,7 +84,7 @@ def _run(
     dtypes: tuple[DType, ...],
     targets: Sequence[Region],
 ) -> None:
-    """Enqueue a generator on `arrays`, cast to `dtypes`. Only the first target may be old memory."""
+    """Enqueue a generator on `arrays`, cast to `dtypes`. Only the first target can be old."""
     layout, runtime = arrays[0]._layout, arrays[0]._value[0].runtime
     stream, pool, _ = runtime.scope.get()
     launch_readers(runtime, targets[0])

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _MAX_PLANS = 4096
 # In `_used_at`: the array is getting its memory, so the allocator must not launch it again.
-_LAUNCHING = -2
+LAUNCHING = -2
 # An array hoards when the inputs that only expressions hold are this many times its own size.
 _HOARDING_RATIO = 2
 
@@ -46,7 +46,7 @@ def launch(array: Tensor) -> Region:
             kernel, size = runtime.plans.get(key) or remember_plan(
                 runtime, key, _plan_launch(form, layout, regions)
             )
-            array._used_at = _LAUNCHING
+            array._used_at = LAUNCHING
             target = Allocation(pool._take(size, stream), pool, layout)
         except (CompileError, OutOfMemoryError) as error:
             array._used_at = -1
@@ -132,7 +132,7 @@ def launch_hoarders(runtime: Runtime) -> None:
     for array in pending_arrays(runtime):
         # One that cannot be launched now reports its own error when it is needed.
         with contextlib.suppress(OutOfMemoryError, CompileError):
-            if array._used_at != _LAUNCHING and _hoards(array):
+            if array._used_at != LAUNCHING and _hoards(array):
                 launch(array)
 
 

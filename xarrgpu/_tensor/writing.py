@@ -45,9 +45,10 @@ def assign(target: ndarray, source: Operand) -> None:
         if _conflicts(value, region, dtype):
             assert isinstance(source, Tensor), "a scalar overlaps nothing"
             source = set_apart(source)
-        elif (
-            value[0].program is form.stored.program and _same_mapping(value[1][0], region)
-        ) or _write(runtime, region, dtype, value, used):
+            continue
+        # `x[i] += 1` ends by assigning the view to itself.
+        is_itself = value[0].program == form.stored.program and _same_mapping(value[1][0], region)
+        if is_itself or _write(runtime, region, dtype, value, used):
             return
 
 

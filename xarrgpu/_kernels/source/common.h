@@ -11,11 +11,7 @@
 
 /* These move one pack. They see `count`, the number of its lanes before the end, and `whole`,
    which says that all are and that dense operands are aligned. */
-#define CLEAR_PACK(pack, Word)                                 \
-    if (!whole) {                                              \
-        const Word zero = {0};                                 \
-        EACH_WORD(pack, Word) (pack).word[w] = zero;           \
-    }
+#define CLEAR_PACK(pack, Word) if (!whole) EACH_WORD(pack, Word) (pack).word[w] = ZERO(Word)
 #define LOAD_DENSE(pack, pointer, Word)                                                 \
     if (whole) {                                                                        \
         EACH_WORD(pack, Word) (pack).word[w] = ((const GLOBAL Word *)(pointer))[w];     \

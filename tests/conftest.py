@@ -1,0 +1,77 @@
+import os
+import tempfile
+
+import pytest
+import variants
+
+from xarrgpu._backends import BACKENDS
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backends",
+        help="comma-separated backends, each of which must be present "
+        "(default: cpu and opencl, and cuda if there is a card)",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(*variants): run on these device variants alone")
+    config.addinivalue_line("markers", "main_devices: run once for each backend")
+    if "XARRGPU_CACHE_DIR" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="xarrgpu-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["XARRGPU_CACHE_DIR"] = cache.name
+
+
+def chosen_backends(config):
+    given = config.getoption("--backends")
+    if given is None:
+        return ["cpu", "opencl", *(["cuda"] if variants.has_cuda() else [])]
+    if unknown := set(given.split(",")) - set(BACKENDS):
+        raise pytest.UsageError(f"--backends takes {', '.join(BACKENDS)}, not {unknown}")
+    return given.split(",")
+
+
+def pytest_generate_tests(metafunc):
+    if "variant" in metafunc.fixturenames:
+        metafunc.parametrize("variant", variants.names(chosen_backends(metafunc.config)))
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")
+        only = item.get_closest_marker("only")
+        if variant and only:
+            return variant in only.args
+        return not (variant and item.get_closest_marker("main_devices")) or variant in BACKENDS
+
+    items[:] = filter(applies, items)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    from xarrgpu import BackendUnavailableError, Device
+
+    for backend in chosen_backends(config):
+        try:
+            terminalreporter.write_line(f"{backend} tests ran on {Device(backend).name}")
+        except BackendUnavailableError as error:
+            terminalreporter.write_line(str(error))
+
+
+@pytest.fixture
+def device(variant):
+    """Run the test on each device variant, as the current device."""
+    with variants.device(variant) as current:
+        yield current
+        current.synchronize()
+
+
+@pytest.fixture
+def fresh_device(variant):
+    """The same, but reopened: one stream, an empty pool and no kernels."""
+    current = variants.device(variant)
+    current.close()
+    with current:
+        yield current
+        current.synchronize()

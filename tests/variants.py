@@ -1,0 +1,88 @@
+"""The devices that the tests run on: each backend, and the kernel shapes that its hardware hides."""
+
+import dataclasses
+import functools
+
+from xarrgpu._backends.cpu import CpuDriver
+from xarrgpu._backends.dialects import NVRTC_OPTIONS, prelude
+from xarrgpu._errors import BackendUnavailableError
+from xarrgpu._runtime.device import Device, backend_devices
+
+
+def names(backends):
+    found = []
+    if "cpu" in backends:
+        found += ["cpu", "cpu-numba"]
+    if "opencl" in backends:
+        found += ["opencl", "opencl-gpu-shaped", "opencl-weak"]
+    if "cuda" in backends:
+        found.append("cuda")
+    return found
+
+
+def has_cuda():
+    try:
+        return bool(backend_devices("cuda"))
+    except BackendUnavailableError:
+        return False
+
+
+@functools.cache
+def device(name):
+    """Return the device of a variant. A missing backend raises, and so fails its tests."""
+    if name == "cpu-numba":
+        driver = CpuDriver()
+        driver.traits = dataclasses.replace(driver.traits, always_compile=True)
+    elif name.startswith("opencl-"):
+        real = Device("opencl")._driver
+        driver = type(real)(real.device)
+        # A CPU runs each work-group to its end, so there too one may wait for an earlier one.
+        progress = name != "opencl-weak" and (real.traits.groups_progress or not real.is_gpu)
+        driver.traits = dataclasses.replace(
+            real.traits, kernel_style="groups", groups_progress=progress
+        )
+        if name == "opencl-weak":
+            _weaken(driver)
+        elif not has_cuda():
+            _also_compile_for_cuda(driver)
+    else:
+        return Device(name)
+    return Device._create(driver, name)
+
+
+def _weaken(driver):
+    """Leave only what the OpenCL standard promises."""
+    driver.traits = dataclasses.replace(driver.traits, argument_bytes=1024)
+    driver.limits = dataclasses.replace(
+        driver.limits, float64=False, max_group_size=64, local_memory_bytes=32 << 10
+    )
+    build = driver.build
+
+    def build_without_doubles(body, group_size):
+        return build("#define double float64_is_not_available\n" + body, group_size)
+
+    driver.build = build_without_doubles
+
+
+def _also_compile_for_cuda(driver):
+    build = driver.build
+    # What a CUDA card has, which decides the size of a scan's tiles.
+    driver.limits = dataclasses.replace(driver.limits, local_memory_bytes=48 << 10)
+
+    def build_both(body, group_size):
+        compile_with_nvrtc(prelude("cuda") + body)
+        return build(body, group_size)
+
+    driver.build = build_both
+
+
+def compile_with_nvrtc(source):
+    from cuda.bindings import nvrtc
+
+    options = [option.encode() for option in (*NVRTC_OPTIONS, "--gpu-architecture=sm_90")]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()

@@ -1,0 +1,88 @@
+"""Launches several pending arrays from one kernel, so that their common inputs are read once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from weakref import ref
+
+from xarrgpu._kernels import generators
+from xarrgpu._tensor.deferral import MAX_INPUTS, MAX_NODES
+from xarrgpu._tensor.form import Value, combined_form, merge
+from xarrgpu._tensor.launching import (
+    LAUNCHING,
+    finish_if_host_sees,
+    geometry_of,
+    launch,
+    remember_plan,
+)
+from xarrgpu._tensor.region import Allocation
+from xarrgpu._tensor.tensor import Tensor, bytes_for
+
+_MAX_OUTPUTS = 16
+
+
+def launch_all(arrays: Iterable[Tensor]) -> None:
+    group: list[Tensor] = []
+    for array in {id(array): array for array in arrays}.values():
+        if array._value[0].pending:
+            if group and not _can_join(group, array):
+                _launch_group(group)
+                group = []
+            group.append(array)
+    if group:
+        _launch_group(group)
+
+
+def _can_join(group: Sequence[Tensor], array: Tensor) -> bool:
+    first, layout, own = group[0], array._layout, array._value
+    if len(group) == _MAX_OUTPUTS or first._layout is not layout or not layout.size:
+        return False
+    values = [member._value for member in group]
+    regions, scalars, _ = merge(values)
+    if first._scope[:2] != array._scope[:2] or set(regions).isdisjoint(own[1]):
+        return False
+    regions, scalars, _ = merge([*values, own])
+    rank, places = len(layout.shape), len(regions) + len(group) + 1
+    argument_bytes = 16 * (places + 1) + 8 * rank * (len(regions) + 1) + sum(map(len, scalars))
+    return (
+        len(regions) <= MAX_INPUTS
+        and sum(len(value[0].program.nodes) for value in (*values, own)) <= 2 * MAX_NODES
+        and argument_bytes <= own[0].runtime.driver.traits.argument_bytes
+    )
+
+
+def _launch_group(group: Sequence[Tensor]) -> None:
+    values = [array._value for array in group]
+    if len(group) == 1 or not _launch_together(group, values):
+        for array in group:
+            launch(array)
+
+
+def _launch_together(group: Sequence[Tensor], values: Sequence[Value]) -> bool:
+    """Launch the group, unless another thread gets to one of its members first."""
+    runtime, layout = values[0][0].runtime, group[0]._layout
+    stream, pool, _ = group[0]._scope
+    regions, scalars, slots = merge(values)
+    forms = tuple([value[0] for value in values])
+    dtypes = tuple([form.dtype for form in forms])
+    joint = combined_form(None, forms, slots, dtypes, dtypes[0])
+    inputs = [region.layout for region in regions]
+    key = ("group", joint, layout, *inputs)
+    kernel = runtime.plans.get(key)
+    if kernel is None:
+        geometry = geometry_of(layout, layout.axes, inputs + [layout] * len(group))
+        kernel = remember_plan(
+            runtime, key, generators(runtime).map(joint.program, geometry).launch
+        )
+    for array in group:
+        array._used_at = LAUNCHING
+    targets = [Allocation(pool._take(bytes_for(layout, d), stream), pool, layout) for d in dtypes]
+    with runtime.lock:
+        if not all(a._value is v and v[0].pending for a, v in zip(group, values, strict=True)):
+            return False
+        stream._submit(kernel, (*regions, *targets), len(regions), b"".join(scalars))
+        for array, form, target in zip(group, forms, targets, strict=True):
+            target.holder = ref(array)
+            array._value = (form.stored, (target,), ())
+    finish_if_host_sees(stream, regions)
+    return True
