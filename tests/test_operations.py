@@ -86,7 +86,9 @@ def compare(ufunc, got, hosts):
             # These cancel, so their error is relative to the operands, as NumPy's is.
             tolerance = 4 * ulps * np.finfo(got.dtype).eps
             finite = np.isfinite(expected)
-            np.testing.assert_allclose(got[finite], expected[finite], tolerance, tolerance, err_msg=name)
+            np.testing.assert_allclose(
+                got[finite], expected[finite], tolerance, tolerance, err_msg=name
+            )
             assert not np.isfinite(got[~finite]).any(), name
         else:
             assert_within_ulps(got, exact, ulps, name)
@@ -118,7 +120,9 @@ def check_every_operation(device, dtype):
                 ours(*arguments(ufunc, *arrays))
         else:
             # Integers reach the maths library as floats; one function shows that they do.
-            repeats = ours._operation.approximate and result.dtype != dtype and ufunc is not np.arctan
+            repeats = (
+                ours._operation.approximate and result.dtype != dtype and ufunc is not np.arctan
+            )
             if has(device, result.dtype) and not repeats:
                 defined.append(ufunc)
     assert len(defined) > 35

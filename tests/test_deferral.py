@@ -1,0 +1,220 @@
+import contextlib
+
+import numpy as np
+import pytest
+from support import assert_same, check, is_pending, launches, random
+
+import xarrgpu as xg
+from xarrgpu._tensor.deferral import MAX_PENDING
+
+pytestmark = pytest.mark.main_devices
+
+
+def launches_of(device, work):
+    before = launches(device)
+    result = work()
+    if result is not None:
+        xg.evaluate(result)
+    return launches(device) - before
+
+
+def test_each_of_these_is_one_launch(device):
+    x, y, out = (xg.asarray(random(100, seed=seed)) for seed in range(3))
+
+    def update():
+        nonlocal out
+        out += x * y
+
+    def update_pending():
+        product = x * y
+        product += 1
+        return product
+
+    def assign():
+        out[...] = out * 2 + x
+
+    for work in (
+        lambda: xg.sqrt(x) / y * x + x / y,
+        lambda: xg.where(x > 0, x, 0).astype("int8"),
+        lambda: (x * x).sum(),
+        lambda: xg.exp(x).cumsum(),
+        lambda: (x + 1).copy_if_into(out, lambda v: v > y),
+        lambda: x.axpbyz(2, y, 3, out=x),
+        lambda: xg.evaluate(x + y, x - y, x > y),
+        update,
+        update_pending,
+        assign,
+    ):
+        assert launches_of(device, work) == 1
+
+
+def test_reading_one_array_launches_no_other(device):
+    x = xg.arange(4)
+    y, z = x + 1, x + 2
+    assert_same(y, np.arange(1, 5))
+    assert is_pending(z)
+
+
+def add_in_place(x):
+    x += 1
+
+
+WRITES = {
+    "assignment": lambda x: x.__setitem__(slice(1, None, 2), 0),
+    "in place": add_in_place,
+    "out": lambda x: xg.negative(x, out=x),
+    "fill": lambda x: x[2:].fill(0),
+    "set": lambda x: x.set(np.zeros(4, "int64")),
+    "mask": lambda x: x.__setitem__(x > 1, 0),
+    "cumsum": lambda x: xg.cumsum(x, out=x),
+    "copy_if_into": lambda x: xg.arange(10, 14).copy_if_into(x, lambda v: v > 0),
+    "native": lambda x: x.native().__setitem__(slice(None), 0),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_pending_results_ignore_a_later_write(device, write):
+    x = xg.arange(4)
+    direct, element = x * 3, x[3]
+    indirect = (x[::-1] + 1) * 2
+    WRITES[write](x)
+    assert x.tolist() != [0, 1, 2, 3]
+    assert (direct.tolist(), indirect.tolist(), int(element)) == ([0, 3, 6, 9], [8, 6, 4, 2], 3)
+
+
+def test_writes_to_and_from_pending_arrays(device):
+    def program(xp, a):
+        b = a + 1
+        c = b * 2
+        b += 1
+        d = a * 5
+        a[...] = d
+        a += 1
+        e = a - 1
+        e[...] = 4
+        return b, c, d, e
+
+    check(program, np.arange(6))
+
+
+def test_deep_chains_and_shared_nodes(fresh_device):
+    x, d = xg.asarray([0, 1]), xg.asarray([1]) * 1
+    for _ in range(30_000):
+        x = x + 1
+    for _ in range(60):
+        d = d + d
+    assert (x.tolist(), d.tolist()) == ([30_000, 30_001], [2**60])
+    assert len(fresh_device._runtime.kernels) <= 5
+
+
+@pytest.mark.only("cpu", "opencl-weak", "cuda")
+@pytest.mark.parametrize("shape", [(4,), (2, 3, 2, 3), (2,) * 9])
+def test_many_strided_inputs_fit_a_kernel_s_arguments(device, shape):
+    hosts = [random(shape, "int32", seed) for seed in range(26)]
+
+    def total(xp, *arrays):
+        result = arrays[0]
+        for k, array in enumerate(arrays):
+            result = result * 3 + k + array.T.T[::-1, ...].swapaxes(0, -2 % array.ndim)
+        return result
+
+    check(total, *hosts)
+
+
+def test_the_number_of_pending_arrays_is_bounded(device):
+    x = xg.arange(3)
+    results = [x + k for k in range(500)]
+    assert sum(map(is_pending, results)) <= 2 * MAX_PENDING
+    assert [int(result[0]) for result in results] == list(range(500))
+
+
+def test_an_expression_that_keeps_being_used_is_stored(device):
+    a, b, c = (xg.asarray(random(64, seed=seed)) for seed in range(3))
+    cheap, wide = a * 2, a * b + c
+    for _ in range(4):
+        (cheap + 1).sum()
+        (wide + 1).sum()
+    assert is_pending(cheap)
+    assert not is_pending(wide)
+
+
+def test_a_costly_expression_under_a_broadcast_is_stored(device):
+    row, table = xg.asarray(random(8)), xg.asarray(random((50, 8)))
+    for _ in range(2):
+        costly, cheap = xg.exp(row), row + 1
+        assert is_pending(table * costly + table * cheap)
+        assert not is_pending(costly)
+        assert is_pending(cheap)
+
+
+@pytest.mark.only("cpu-numba", "opencl", "opencl-gpu-shaped", "cuda")
+def test_new_scalars_and_sizes_compile_nothing(device):
+    def work(size, a, b):
+        x = xg.full(size, a, "float32")
+        y = x.axpbz(a, b)
+        assert float(y[size // 2]) == np.float32(a) * np.float32(a) + np.float32(b)
+        assert x[x > -b].size == size
+        assert float((x - a).cumsum()[-1]) == float((x - a).sum()) == 0
+
+    work(100, 2.0, 3.0)
+    compiled = len(device._runtime.kernels)
+    for size, a, b in [(7, 1.0, 1.0), (4097, 0.0, 2.5), (1_200_001, 5.5, 0.0)]:
+        work(size, a, b)
+    assert len(device._runtime.kernels) == compiled
+
+
+def random_program(xp, arrays, rng, streams):
+    """Mix views, expressions, overlapping writes and reads, on changing streams."""
+    named = list(arrays)
+    seen = []
+    views = [
+        lambda x: x,
+        lambda x: x[::-1],
+        lambda x: x.T,
+        lambda x: x[:, ::-1],
+        lambda x: x.reshape(-1)[::-1].reshape(4, 4),
+    ]
+
+    def pick():
+        x = named[rng.integers(len(named))]
+        return views[rng.integers(len(views))](x) if rng.random() < 0.3 else x
+
+    def step():
+        kind, slot, k = rng.integers(9), rng.integers(len(named)), int(rng.integers(1, 9))
+        if kind <= 1:
+            named[slot] = pick() * k + pick()
+        elif kind == 2:
+            named[slot] = pick()
+        elif kind == 3:
+            target = pick()
+            target -= pick()
+        elif kind == 4:
+            pick()[...] = pick()
+        elif kind == 5:
+            pick()[1:] = pick()[:-1] ^ k
+        elif kind == 6:
+            named[slot] = xp.where(pick() & 1, pick()[k % 4], pick().sum())
+        elif kind == 7:
+            x = pick()
+            seen.append(x[x & 2 == 0].cumsum())
+        else:
+            seen.append(pick()[k % 4, 1])
+
+    for _ in range(40):
+        with streams[rng.integers(len(streams))]:
+            for _ in range(rng.integers(1, 4)):
+                step()
+    return named + seen
+
+
+@pytest.mark.only("cpu", "cuda")
+def test_random_programs(device):
+    nothing = contextlib.nullcontext()
+    streams = [nothing, nothing, nothing, xg.Stream(), xg.Stream()]
+    for seed in range(60 if device.backend == "cpu" else 3):
+        hosts = [random((4, 4), "int64", seed + k) for k in range(4)]
+        arrays = [xg.asarray(host) for host in hosts]
+        got = random_program(xg, arrays, np.random.default_rng(seed), streams)
+        expected = random_program(np, hosts, np.random.default_rng(seed), [nothing] * 5)
+        for one, other in zip(got + arrays, expected + hosts, strict=True):
+            assert_same(one, other, f"with seed {seed}")

@@ -1,0 +1,136 @@
+import gc
+
+import numpy as np
+import pytest
+from support import assert_same, is_pending
+
+import xarrgpu as xg
+
+pytestmark = pytest.mark.main_devices
+MiB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def no_cycle_collector():
+    """Memory must come back by reference counts alone."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_statistics_reuse_and_trim(device):
+    with xg.Pool() as pool:
+        x = xg.ones(MiB, "uint8")
+        view = x[10:]
+        assert x.pool is view.pool is (x + 1).pool is pool is xg.Pool.current()
+        assert pool.stats() == xg.PoolStats(MiB, 0, MiB, MiB, None, 1)
+        del x
+        assert pool.stats().in_use == MiB
+        del view
+        for _ in range(5):
+            xg.ones(MiB, "uint8")
+        assert pool.stats() == xg.PoolStats(0, MiB, MiB, MiB, None, 1)
+        assert pool.trim() == MiB
+        assert pool.stats().reserved == 0
+    assert xg.ones(1).pool is not pool
+
+
+def test_leaving_a_pool_launches_its_pending_arrays(device):
+    x = xg.ones(1024, "float32")
+    with xg.Pool() as pool:
+        y = x + 1
+        assert pool.stats().in_use == 0
+    assert (is_pending(y), y.pool, pool.stats().in_use) == (False, pool, 4096)
+
+
+def test_a_small_array_does_not_pin_a_large_block(device):
+    with xg.Pool(limit=9 * MiB) as pool:
+        big = xg.ones(6 * MiB, "uint8")
+        last = big[-1]
+        del big
+        small, bigger = xg.full(MiB, 2, "uint8"), xg.full(7 * MiB, 7, "uint8")
+        assert [int(last), int(small[0]), int(bigger[-1])] == [1, 2, 7]
+        assert pool.stats().reserved <= 9 * MiB
+
+
+def test_out_of_memory_names_the_bytes_and_leaves_the_device_usable(device):
+    with xg.Pool(limit=4 * MiB):
+        x = xg.ones(3 * MiB, "uint8")
+        with pytest.raises(
+            MemoryError, match=r"2\.0 MiB: 3\.0 MiB is in use and 1\.0 MiB is free"
+        ) as e:
+            xg.empty(2 * MiB, "uint8")
+        assert isinstance(e.value, xg.OutOfMemoryError)
+        assert (e.value.requested, e.value.in_use, e.value.free) == (2 * MiB, 3 * MiB, MiB)
+        assert int(x.sum()) == 3 * MiB
+
+
+def test_impossible_sizes_fail_at_the_call(device):
+    with pytest.raises(xg.OutOfMemoryError, match=r"1\.0 EiB"):
+        xg.empty(2**60, "uint8")
+    with pytest.raises(ValueError, match="too big"):
+        xg.empty((2**32, 2**32), "uint8")
+    assert int(xg.arange(4).sum()) == 6
+
+
+def test_a_refusal_by_the_driver_releases_every_cache_and_retries(device, monkeypatch):
+    with xg.Pool() as other:
+        xg.empty(MiB, "uint8")
+    allocate = device._driver.allocate
+
+    def allocate_if_released(nbytes):
+        if other.stats().cached:
+            raise MemoryError
+        return allocate(nbytes)
+
+    monkeypatch.setattr(device._driver, "allocate", allocate_if_released)
+    with xg.Pool():
+        assert int(xg.ones(2 * MiB, "uint8").sum()) == 2 * MiB
+    assert other.stats().reserved == 0
+
+
+@pytest.mark.only("cuda")
+def test_a_full_card_raises_and_recovers(device):
+    with xg.Pool() as pool:
+        # Nearly all of the card: the driver itself refuses, and other tests lose nothing.
+        with pytest.raises(xg.OutOfMemoryError, match="is in use"):
+            xg.empty(device._driver.free_bytes() + 256 * MiB, "uint8")
+        assert int(xg.ones(MiB, "uint8").sum()) == MiB
+        assert pool.stats().reserved < 2 * MiB
+
+
+def test_a_write_that_sets_off_a_failed_launch_does_not_happen(device):
+    with xg.Pool(limit=2 * MiB):
+        x, ballast = xg.ones(MiB, "uint8"), xg.ones(MiB, "uint8")
+        y = x + 1
+        with pytest.raises(xg.OutOfMemoryError) as error:
+            x.fill(9)
+        assert "add" in error.value.__notes__[0]
+        del ballast
+        assert_same(x, np.ones(MiB, "uint8"))
+        assert_same(y, np.full(MiB, 2, "uint8"))
+
+
+def test_a_running_total_releases_its_inputs(device):
+    size = 1 << 16
+    with xg.Pool() as pool:
+        total = xg.zeros(size, "float32")
+        for k in range(100):
+            total = total + xg.asarray(np.full(size, k, "float32"))
+        assert float(total[-1]) == 4950
+        assert pool.stats().peak_in_use <= 6 * total.nbytes
+
+
+def test_elements_do_not_keep_their_arrays_alive(device):
+    x = xg.ones(MiB, "uint8")
+    with xg.Pool() as pool:
+        firsts = [(x * k)[0] for k in range(30)]
+        assert pool.stats().peak_in_use < 3 * MiB
+    assert list(map(int, firsts)) == list(range(30))
+
+
+def test_a_limit_must_be_a_count_of_bytes(device):
+    with pytest.raises(ValueError, match="-1"):
+        xg.Pool(limit=-1)
+    with pytest.raises(TypeError):
+        xg.Pool(limit=1.5)
