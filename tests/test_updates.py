@@ -42,7 +42,7 @@ def test_types_follow_numpy(device):
 def test_errors(device):
     host = np.arange(3, dtype="uint8")
     check_error(lambda xp, a: a.fill(256), host, match="256")
-    check_error(lambda xp, a: a.fill([1, 2, 3]), host, match=r"\(3,\)")
+    check_error(lambda xp, a: a.fill([1, 2, 3]), np.zeros(3), match=r"\(3,\)")
     x = xg.asarray(host)
     for kind, message, call in [
         (TypeError, "axpbz from float64 to uint8", lambda: x.axpbz(0.5, 1, out=x)),

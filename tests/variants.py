@@ -1,4 +1,4 @@
-"""The devices that the tests run on: each backend, and the kernel shapes that its hardware hides."""
+"""The devices that tests run on: each backend, and kernel shapes meant for other hardware."""
 
 import dataclasses
 import functools

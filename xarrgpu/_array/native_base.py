@@ -14,7 +14,6 @@ from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, on_stream
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.layout import strided
 from xarrgpu._tensor.region import Allocation, View
 from xarrgpu._tensor.tensor import wrap
@@ -166,16 +165,18 @@ class NativeArray:
                 natives.append((operand, operand))
             return operand
 
-        with one_call(runtime):
-            result = getattr(array, name)(
-                *map(portable, args), **{key: portable(value) for key, value in options.items()}
-            )
+        result = getattr(array, name)(
+            *map(portable, args), **{key: portable(value) for key, value in options.items()}
+        )
         self._used([native for _, native in natives])
         # An in-place operator returns its own array, and `out=` the one that was given.
         for operand, native in natives:
             if result is operand:
                 return native
-        return self._of(result) if isinstance(result, ndarray) else result
+        return self._result(result) if isinstance(result, ndarray) else result
+
+    def _result(self, array: ndarray) -> Self:
+        return self._of(array)
 
     def _used(self, natives: Sequence[Any]) -> None:
         """Tell the parent's library that work on these arrays has been queued."""

@@ -40,8 +40,9 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         self._allocation = _allocations.get(getattr(self.base_data, "int_ptr", 0))
 
     @classmethod
-    def _of(cls, array: ndarray) -> Self:
-        region, stream = sharing.export(array), Stream.current(array.device)
+    def _of(cls, array: ndarray, queue: Any = None) -> Self:
+        region = sharing.export(array)
+        stream = Stream.current(array.device) if queue is None else Stream.adopt(queue)
         sharing.hand_over(region.block, stream)
         _allocations[region.memory.int_ptr] = region.allocation
         # With a handle of its own, the pool can tell whether anybody still has the buffer.
@@ -80,6 +81,10 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
             cl.enqueue_barrier(queue, wait_for=native.events)
         return view_of(runtime, allocation, native, native.offset)
 
+    def _result(self, array: ndarray) -> Self:
+        # PyOpenCL's own functions want all their operands on one queue.
+        return self._of(array, self.queue)
+
     def _used(self, natives: Sequence[Any]) -> None:
         # PyOpenCL orders an array's use on other queues by these events.
         for native in natives:
@@ -103,6 +108,9 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         self.events.extend(wait_for or ())
         super().fill(value, stream=stream if queue is None else stream or Stream.adopt(queue))
         return self
+
+    def astype(self, dtype: Any, queue: Any = None) -> Any:
+        return super().astype(dtype) if queue is None else self.with_queue(queue).astype(dtype)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         if self._takes(value) and not isinstance(key, self._parent):

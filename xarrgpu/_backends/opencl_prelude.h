@@ -27,10 +27,24 @@ typedef i64 Place;
 #define BUFFER(k) __global char *buffer##k,
 #define ADDRESS(k) (buffer##k + arguments.place[k])
 
-INLINE float half_to_float(u16 bits) { return vload_half(0, (const __private half *)&bits); }
+/* vstore_half needs a pointer, and on a private variable PoCL loses the store across a barrier. */
+#define HALF_BIAS_GAP ((127u - 15u) << 23)
+#define HALF_INFINITY 0x7c00u
+#define HALF_SMALLEST_NORMAL 0x0400u
+
+INLINE float half_to_float(u16 bits) {
+    const u32 size = bits & 0x7fffu;
+    const u32 widened = size < HALF_SMALLEST_NORMAL
+        ? as_uint((float)size * 0x1p-24f)
+        : (size << 13) + (size < HALF_INFINITY ? HALF_BIAS_GAP : 2 * HALF_BIAS_GAP);
+    return as_float(widened | (u32)(bits & 0x8000u) << 16);
+}
 
 INLINE u16 float_to_half(float value) {
-    u16 bits;
-    vstore_half_rte(value, 0, (__private half *)&bits);
-    return bits;
+    const float size = fabs(value);
+    const u32 bits = as_uint(size), to_even = 0xfffu + (bits >> 13 & 1);
+    const u32 narrowed = size < 0x1p-14f ? (u32)rint(size * 0x1p24f)
+        : size < 65520.0f ? (bits - HALF_BIAS_GAP + to_even) >> 13
+        : size == size ? HALF_INFINITY : 0x7e00u;
+    return (u16)(narrowed | (as_uint(value) >> 16 & 0x8000u));
 }

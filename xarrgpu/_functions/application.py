@@ -61,6 +61,8 @@ def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = Non
         base, exponent = operands
         if result.kind == "i":
             _refuse_negative(exponent)
+        elif result.kind == "u" and type(exponent) is int:
+            converted_scalar(runtime, exponent, result)
         if type(exponent) in (int, float) and exponent in _EXACT_POWERS:
             operation, operands, dtypes = _EXACT_POWERS[exponent], [base], [result]  # type: ignore[index]
     return elementwise(runtime, operation, operands, dtypes, result)
@@ -146,8 +148,10 @@ def _compare_integers(
     """Compare exactly where no one integer type holds both operands."""
     assert operation.ufunc is not None
     for side, (operand, dtype) in enumerate(zip(operands, dtypes, strict=True)):
-        if type(operand) is int and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
-            sign = 1 if operand > 0 else -1
+        limits = np.iinfo(dtype)
+        is_beyond = type(operand) is int and not limits.min <= operand <= limits.max
+        if is_beyond and _kind(operands[1 - side]) != BOOL:
+            sign = 1 if np.greater(operand, 0) else -1
             answer = bool(operation.ufunc(*((0, sign) if side else (sign, 0))))
             other = as_array(operands[1 - side], runtime)
             return elementwise(runtime, None, [answer], [BOOL], BOOL, result_layout(other._layout))

@@ -128,6 +128,9 @@ class Pool:
     def _take(self, size: int, stream: Stream) -> Block:
         """Return a block of at least `size` bytes, which is a result of `block_size`."""
         runtime = self._runtime
+        # Before the last spare block goes, since launching a hoarder needs one.
+        if size >= _LARGE and len(self._shelves.get(size, ())) <= 1:
+            Runtime.launch_hoarders(runtime)
         with runtime.lock:
             if self._returned:
                 self._shelve_returned()
@@ -145,8 +148,6 @@ class Pool:
         runtime = self._runtime
         if size > runtime.driver.limits.max_allocation_bytes:
             raise self._refusal(size)
-        if size >= _LARGE:
-            Runtime.launch_hoarders(runtime)
         if any(self._fits(block.size, size) for block in tuple(self._quarantine)):
             self._end_quarantine()
         if block := self._reuse(size, stream):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Sequence
 from contextvars import ContextVar
+from types import TracebackType
 from typing import TYPE_CHECKING, TypeAlias
 from weakref import ref
 
@@ -12,7 +13,7 @@ from xarrgpu._dtypes import DType
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.form import Form, Value, combined_form, merge
-from xarrgpu._tensor.launching import launch, pending_arrays
+from xarrgpu._tensor.launching import launch, launch_unless_failed, pending_arrays
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.tensor import Tensor
 
@@ -50,7 +51,7 @@ def defer(value: Value, layout: Layout) -> ndarray:
     pending.append(ref(array))
     if len(pending) > 2 * MAX_PENDING:
         for oldest in pending_arrays(runtime)[:-MAX_PENDING]:
-            launch(oldest)
+            launch_unless_failed(oldest)
     if runtime.rewriting:
         with runtime.lock:
             pass
@@ -67,19 +68,28 @@ def _launch_if_shared(array: Tensor) -> None:
         launch(array)
 
 
-@contextmanager
-def one_call(runtime: Runtime) -> Iterator[None]:
-    """Fuse even the work on shared memory, which nobody else touches until the call returns."""
-    if not runtime.careful or _inside_call.get():
-        yield
-        return
-    token = _inside_call.set(True)
-    try:
-        yield
-    finally:
-        _inside_call.reset(token)
-    for array in pending_arrays(runtime):
-        _launch_if_shared(array)
+class one_call:
+    """Encloses a function's steps. Even their work on shared memory is fused, since nobody else
+    touches that until the function returns.
+    """
+
+    __slots__ = ("_runtime", "_token")
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def __enter__(self) -> None:
+        is_outermost = self._runtime.careful and not _inside_call.get()
+        self._token = _inside_call.set(True) if is_outermost else None
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        if isinstance(error, MemoryError):
+            # Kept alive by the traceback, the steps' pending arrays would be launched later.
+            traceback.clear_frames(trace)
+        if self._token is not None:
+            _inside_call.reset(self._token)
+            for array in pending_arrays(self._runtime):
+                _launch_if_shared(array)
 
 
 def note_use(array: Tensor) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 from weakref import ref
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
 _MAX_PLANS = 4096
 # In `_used_at`: the array is getting its memory, so the allocator must not launch it again.
 LAUNCHING = -2
+# Also there: its launch has raised. A traceback may be all that holds it, so only a use retries.
+_FAILED = -3
 # An array hoards when the inputs that only expressions hold are this many times its own size.
 _HOARDING_RATIO = 2
 
@@ -49,7 +50,7 @@ def launch(array: Tensor) -> Region:
             array._used_at = LAUNCHING
             target = Allocation(pool._take(size, stream), pool, layout)
         except (CompileError, OutOfMemoryError) as error:
-            array._used_at = -1
+            array._used_at = _FAILED
             error.add_note(
                 f"It was raised in computing {form.program.describe()} for an array of "
                 f"{form.dtype} with shape {layout.shape}."
@@ -124,16 +125,23 @@ def readers_of(runtime: Runtime, block: Block) -> list[ndarray]:
 def launch_pending(runtime: Runtime, owner: Stream | Pool | None) -> None:
     if runtime.pending:
         for array in pending_arrays(runtime):
-            if owner is None or owner is array._scope.stream or owner is array._scope.pool:
-                launch(array)
+            if owner is None or owner in array._scope[:2]:
+                launch_unless_failed(array)
+
+
+def launch_unless_failed(array: Tensor) -> None:
+    if array._used_at != _FAILED:
+        launch(array)
 
 
 def launch_hoarders(runtime: Runtime) -> None:
     for array in pending_arrays(runtime):
-        # One that cannot be launched now reports its own error when it is needed.
-        with contextlib.suppress(OutOfMemoryError, CompileError):
-            if array._used_at != LAUNCHING and _hoards(array):
+        if array._used_at not in (LAUNCHING, _FAILED) and _hoards(array):
+            try:
                 launch(array)
+            except (OutOfMemoryError, CompileError):
+                # It reports its own error, when it is needed.
+                array._used_at = -1
 
 
 def _hoards(array: Tensor) -> bool:

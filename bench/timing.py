@@ -1,0 +1,41 @@
+"""Timing, and the table that the benchmarks print."""
+
+import statistics
+import time
+from typing import NamedTuple
+
+ROUNDS = 21
+
+
+class Row(NamedTuple):
+    name: str
+    seconds: float
+    peer: str
+    peer_seconds: float
+
+
+def medians(contestants, calls=1, rounds=ROUNDS):
+    """Return the median seconds for one call of each (function, wait) pair.
+
+    The contestants take turns, so a change in the machine's speed affects them alike. Each sample
+    is `calls` calls and one wait for the device, by the wall clock.
+    """
+    samples = [[] for _ in contestants]
+    for _ in range(2 + rounds):
+        for (function, wait), taken in zip(contestants, samples, strict=True):
+            start = time.perf_counter()
+            for _ in range(calls):
+                function()
+            wait()
+            taken.append((time.perf_counter() - start) / calls)
+    return [statistics.median(taken[2:]) for taken in samples]
+
+
+def print_table(title, rows):
+    def shown(seconds):
+        return f"{seconds * 1e3:.3f} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.1f} µs"
+
+    print(f"\n{title}\n\n| | xarrgpu | peer | its time | speed-up |\n|---|---|---|---|---|")
+    for name, seconds, peer, peer_seconds in rows:
+        times = f"{shown(seconds)} | {peer} | {shown(peer_seconds)}"
+        print(f"| {name} | {times} | {peer_seconds / seconds:.2f} |", flush=True)
