@@ -94,7 +94,7 @@ def test_a_full_card_raises_and_recovers(device):
     with xg.Pool() as pool:
         # Nearly all of the card: the driver itself refuses, and other tests lose nothing.
         with pytest.raises(xg.OutOfMemoryError, match="is in use"):
-            xg.empty(device._driver.free_bytes() + 256 * MiB, "uint8")
+            xg.empty(device.limits.memory_bytes - 300 * MiB, "uint8")
         assert int(xg.ones(MiB, "uint8").sum()) == MiB
         assert pool.stats().reserved < 2 * MiB
 

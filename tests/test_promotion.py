@@ -72,7 +72,11 @@ def test_scalars_on_either_side(device, function):
 def test_powers(device):
     for dtype, exponent in itertools.product(DTYPES, [0, 1, 2, 3, -1, 2.0, np.int8(2)]):
         host = np.array([1, 2, 4]).astype(dtype)
-        agree(lambda xp, a, e=exponent: xp.power(a, e), host)
+        if dtype == "bool":
+            # NumPy's operator, unlike its function, squares booleans as int8.
+            agree(lambda xp, a, e=exponent: xp.power(a, e), host)
+        else:
+            agree(lambda xp, a, e=exponent: a**e, host)
         agree(lambda xp, a: 2**a, host)
     check(lambda xp, a: (a**2, a**0.5, a**-1), np.array([-0.0, -np.inf, 3.3], "float32"))
     check_error(lambda xp, a: a**a, np.array([2, -1]), match="-1")

@@ -15,7 +15,7 @@ from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import one_call
+from xarrgpu._tensor.deferral import forget_uses, one_call
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import allocate, bytes_for
@@ -102,8 +102,12 @@ def _selected(array: ndarray, flags: ndarray) -> ndarray:
         return allocate(runtime, dtype, dense((0,)))
     with contextlib.suppress(OutOfMemoryError):
         return _selected_in_one_pass(array, flags)
+    # Memory is short, so going over the operands again must not make them look worth storing.
+    forget_uses(array)
+    forget_uses(flags)
     truths = flags if flags.dtype == BOOL else flags != 0
     result = allocate(runtime, dtype, dense((_count(truths) * (array.size // flags.size),)))
+    forget_uses(flags)
     folding.compact(array, flags, result)
     return result
 

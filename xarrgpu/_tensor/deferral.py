@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from weakref import ref
 
 from xarrgpu._dtypes import DType
+from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.form import Form, Value, combined_form, merge
@@ -98,7 +99,14 @@ def note_use(array: Tensor) -> None:
     array._used_at = form.runtime.launches
     array._recomputed += 1
     if (array._recomputed - 1) * form.excess >= 2 * form.dtype.itemsize:
-        launch(array)
+        try:
+            launch(array)
+        except OutOfMemoryError:
+            forget_uses(array)
+
+
+def forget_uses(array: Tensor) -> None:
+    array._used_at, array._recomputed = -1, 0
 
 
 def fuse(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from xarrgpu._dtypes import DType
 from xarrgpu._kernels import generators
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import Operand, are_current, combine, fuse, one_call
+from xarrgpu._tensor.deferral import Operand, are_current, combine, forget_uses, fuse, one_call
 from xarrgpu._tensor.form import Value, copy_form
 from xarrgpu._tensor.launching import (
     finish_if_host_sees,
@@ -61,7 +61,7 @@ def _take_expression(target: ndarray, source: Operand) -> bool:
             taken = target._value[0].pending and result._value[0].pending
             if taken:
                 target._scope, target._value = result._scope, result._value
-                target._used_at, target._recomputed = -1, 0
+                forget_uses(target)
         del result
     return taken
 
