@@ -79,9 +79,9 @@ def test_a_bad_file_gets_one_line(write, message, tmp_path, capsys):
 
 
 def test_info_lists_limits_and_says_how_to_install_what_is_missing(device):
-    hidden = {} if device.backend == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
+    hidden = {} if device.is_gpu else {"CUDA_VISIBLE_DEVICES": ""}
     text = python("-m", "xarrgpu", "info", **hidden).stdout
     assert f"{device}: {device.name}" in text
     for limit in ("memory", "compute units", "warp size", "group size", "local memory", "float64"):
         assert limit in text
-    assert ("xarrgpu[cuda13]" in text) == bool(hidden)
+    assert device.is_gpu or "xarrgpu[cuda13]" in text

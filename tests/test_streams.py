@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -174,6 +175,27 @@ def test_a_busy_block_is_left_alone_while_there_is_other_memory(device):
             fast.synchronize()
             assert not slow.is_done()
         assert pool.stats().driver_allocations == 3
+    assert_same(y, np.full(SIZE, 15, "int32"))
+
+
+def test_memory_freed_by_the_cycle_collector_is_still_ordered(device):
+    slow, fast = xg.Stream(), xg.Stream()
+    xg.full(SIZE, 7, "int32").axpbz(2, 1).get()
+    with xg.Pool(limit=2 * 4096):
+        cycle = [xg.full(SIZE, 7, "int32")]
+        cycle.append(cycle)
+        y = xg.zeros(SIZE, "int32")
+        gc.collect()
+        with held(slow):
+            cycle[0].axpbz(2, 1, out=y, stream=slow)
+            y.axpbz(1, 0, out=y, stream=slow)
+            del cycle
+            gc.collect()
+            with fast:
+                events = [fast.record() for _ in range(8)]
+                xg.full(SIZE, -1, "int32")
+            let_others_run()
+    events[-1].synchronize()
     assert_same(y, np.full(SIZE, 15, "int32"))
 
 

@@ -79,6 +79,9 @@ class Queue(ABC):
     def wait(self, signal: Any) -> None:
         """Hold later work until `signal`, without blocking the host."""
 
+    def is_done(self) -> bool:
+        return self.record().is_done()
+
     def synchronize(self) -> None:
         self.record().synchronize()
 

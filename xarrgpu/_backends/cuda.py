@@ -19,6 +19,7 @@ from xarrgpu._errors import BackendUnavailableError, CompileError
 
 _ARGUMENT_BYTES = 4096
 _OUT_OF_MEMORY = 2
+_NOT_READY = 600
 _Result = TypeVar("_Result")
 
 
@@ -36,7 +37,7 @@ def find_drivers() -> list[base.Driver]:
 class CudaSignal(base.Signal):
     __slots__ = ("_spare", "event")
 
-    def __init__(self, event: Any, spare: list[Any]) -> None:
+    def __init__(self, event: int, spare: list[int]) -> None:
         self.event = event
         self._spare = spare
 
@@ -45,10 +46,10 @@ class CudaSignal(base.Signal):
         self._spare.append(self.event)
 
     def is_done(self) -> bool:
-        return bool(self.event.done)
+        return bool(runtime.eventQuery(self.event) != _NOT_READY)
 
     def synchronize(self) -> None:
-        self.event.synchronize()
+        runtime.eventSynchronize(self.event)
 
 
 class CudaQueue(base.Queue):
@@ -72,12 +73,15 @@ class CudaQueue(base.Queue):
         try:
             event = owner.spare_events.pop()
         except IndexError:
-            event = owner.call(lambda: cupy.cuda.Event(disable_timing=True))
-        owner.call(runtime.eventRecord, event.ptr, self.pointer)
+            event = owner.call(runtime.eventCreateWithFlags, runtime.eventDisableTiming)
+        owner.call(runtime.eventRecord, event, self.pointer)
         return CudaSignal(event, owner.spare_events)
 
     def wait(self, signal: CudaSignal) -> None:
-        self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event.ptr)
+        self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event)
+
+    def is_done(self) -> bool:
+        return bool(self._driver.call(runtime.streamQuery, self.pointer) != _NOT_READY)
 
     def synchronize(self) -> None:
         self._driver.call(runtime.streamSynchronize, self.pointer)
@@ -134,7 +138,7 @@ class CudaDriver(base.CompilingDriver):
         )
         self._architecture: int = properties["major"] * 10 + properties["minor"]
         self.context = -1
-        self.spare_events: list[Any] = []
+        self.spare_events: list[int] = []
         # Every launch packs its one struct argument here, under the device's lock.
         self.arguments = ctypes.create_string_buffer(_ARGUMENT_BYTES)
         self._argument_list = (ctypes.c_void_p * 1)(ctypes.addressof(self.arguments))

@@ -60,25 +60,34 @@ class OpenCLSignal(base.Signal):
 class OpenCLQueue(base.Queue):
     def __init__(self, handle: Any) -> None:
         self.handle = handle
+        # The event of the last work enqueued. A new marker is never finished at once.
+        self.latest: Any = None
 
     def upload(self, place: base.Place, host: HostArray) -> object:
-        return cl.enqueue_copy(
+        self.latest = cl.enqueue_copy(
             self.handle, place.memory, host, dst_offset=place.offset, is_blocking=False
         )
+        return self.latest
 
     def download(self, place: base.Place, host: HostArray) -> object:
-        return cl.enqueue_copy(
+        self.latest = cl.enqueue_copy(
             self.handle, host, place.memory, src_offset=place.offset, is_blocking=False
         )
+        return self.latest
 
     def record(self) -> OpenCLSignal:
-        event = cl.enqueue_marker(self.handle)
+        self.latest = event = cl.enqueue_marker(self.handle)
         # Unflushed work may never start, and whoever waits for it would hang.
         self.handle.flush()
         return OpenCLSignal(event)
 
     def wait(self, signal: OpenCLSignal) -> None:
-        cl.enqueue_barrier(self.handle, wait_for=[signal.event])
+        self.latest = cl.enqueue_barrier(self.handle, wait_for=[signal.event])
+
+    def is_done(self) -> bool:
+        latest = self.latest
+        self.handle.flush()
+        return latest is None or OpenCLSignal(latest).is_done()
 
     def synchronize(self) -> None:
         self.handle.finish()
@@ -101,7 +110,8 @@ class OpenCLKernel(base.Kernel):
 
         def launch(queue: OpenCLQueue, operands: Sequence[base.Place], scalars: bytes) -> None:
             arguments = pack(*[place.offset for place in operands], fixed, scalars)
-            kernel(queue.handle, total, local, *[place.memory for place in operands], arguments)
+            buffers = [place.memory for place in operands]
+            queue.latest = kernel(queue.handle, total, local, *buffers, arguments)
 
         return launch
 

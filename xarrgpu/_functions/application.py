@@ -98,6 +98,9 @@ def apply_into(
 
 def write_result(out: ndarray, result: ndarray, name: str) -> None:
     """Write the result of the function `name` under a ufunc's rules for its output."""
+    if result._value[0].stored is out._value[0] and result._layout is out._layout:
+        assign(out, result)
+        return
     runtime_of((out, result))
     check_output_dtype(result.dtype, out.dtype, name)
     if not broadcasts_to(result.shape, out.shape):

@@ -13,6 +13,7 @@ from xarrgpu._functions.manipulation import copy_as, reshape, view
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
+    converted_scalar,
     host_array,
     own,
     runtime_of,
@@ -45,12 +46,15 @@ def get_item(array: ndarray, key: Any) -> ndarray:
 
 def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
     check_writable(array)
+    if key is Ellipsis:
+        assign(array, _source(array, value, array.shape))
+        return
     items = key if isinstance(key, tuple) else (key,)
     if (mask := _mask_in(array, items)) is not None:
         _assign_masked(array, mask, value)
         return
     # Taking a view would launch a pending array, only to overwrite it.
-    whole = key is Ellipsis or (type(key) is slice and key == slice(None) and array.ndim > 0)
+    whole = type(key) is slice and key == slice(None) and array.ndim > 0
     if not whole and array._layout is SCALAR:
         raise TypeError("a scalar result does not support item assignment: use asarray first")
     target = array if whole else _basic_view(array, items)
@@ -87,6 +91,8 @@ def _mask_in(array: ndarray, items: tuple[Any, ...]) -> ndarray | None:
 
 def _source(target: ndarray, value: ArrayLike, shape: Shape) -> Operand:
     """Convert what is assigned to `shape` elements of `target`, by NumPy's rules."""
+    if type(value) in (int, float):
+        return converted_scalar(target._value[0].runtime, value, target.dtype)
     value = own(value)
     runtime, dtype = runtime_of((target, value)), target.dtype
     if isinstance(value, Tensor):

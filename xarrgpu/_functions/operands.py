@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import struct
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -30,6 +31,13 @@ Normalised: TypeAlias = "ndarray | Scalar"
 PYTHON_SCALARS = (bool, int, float, complex)
 MAX_RANK = 64
 
+# For the types whose Python scalars `struct` converts as NumPy does, or refuses.
+PACKERS = {
+    np.dtype(code): struct.Struct(f"={code}{8 - struct.calcsize('=' + code)}x").pack
+    for code in "bBhHiIqQefd"
+}
+
+_ANY_STREAM = nullcontext()
 _HOST_TYPES = frozenset((*PYTHON_SCALARS, np.ndarray, list, tuple))
 
 
@@ -84,10 +92,9 @@ def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
 
 def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
     """Return `operand` as an array; host data goes to `runtime`, or to the current device."""
-    operand = own(operand)
-    if isinstance(operand, Tensor):
+    if isinstance(operand, Tensor) or isinstance(operand := own(operand), Tensor):
         operand._value[0].runtime.check_open()
-        return cast("ndarray", operand)
+        return operand  # type: ignore[return-value]
     host, runtime = host_array(operand), runtime or Device()._runtime
     return upload(runtime, host, runtime.implicit(canonical(host.dtype)))
 
@@ -102,7 +109,12 @@ def scalar_value(runtime: Runtime, host: HostArray) -> Value:
 
 
 def converted_scalar(runtime: Runtime, scalar: Scalar, dtype: DType) -> Value:
-    """Convert a ufunc's scalar operand. A Python integer that does not fit raises OverflowError."""
+    """Convert a scalar operand. A Python integer that does not fit raises OverflowError."""
+    if type(scalar) in (int, float) and dtype in PACKERS:
+        try:
+            return scalar_form(runtime, dtype), (), (PACKERS[dtype](scalar),)
+        except (struct.error, OverflowError):
+            pass
     with np.errstate(all="ignore"):
         return scalar_value(runtime, np.array(scalar, dtype))
 
@@ -136,7 +148,7 @@ def new_shape(shape: Any) -> Shape:
 def on_stream(stream: Stream | None, array: Tensor) -> AbstractContextManager[object]:
     """Return the context for a `stream=` argument."""
     if stream is None:
-        return nullcontext()
+        return _ANY_STREAM
     if not isinstance(stream, Stream):
         raise TypeError(f"stream must be an xarrgpu.Stream, not {type(stream).__name__}")
     runtime = array._value[0].runtime

@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._functions.application import apply, apply_into
-from xarrgpu._functions.operands import PYTHON_SCALARS, own
+from xarrgpu._functions.application import apply, write_result
+from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, own
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._tensor.deferral import SAFE_RANK, defer, note_use
+from xarrgpu._tensor.deferral import SAFE_RANK, defer, note_use, one_call
 from xarrgpu._tensor.form import merge
 from xarrgpu._tensor.layout import SCALAR, Layout, result_layout
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.writing import check_writable
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -28,12 +29,6 @@ if TYPE_CHECKING:
 Binary = Callable[["ndarray", Any], "ndarray"]
 
 _OPERANDS = (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)
-
-# For the types whose Python scalars `struct` converts as NumPy does, or refuses.
-_PACKERS = {
-    np.dtype(code): struct.Struct(f"={code}{8 - struct.calcsize('=' + code)}x").pack
-    for code in "bBhHiIqQefd"
-}
 
 
 @lru_cache(4096)
@@ -75,7 +70,10 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         return general
     scalar_keys = {kind: object() for kind in (int, float)}
 
-    def with_scalar(self: ndarray, other: Any, key: object) -> ndarray:
+    def with_scalar(self: ndarray, other: Any) -> ndarray:
+        key = scalar_keys.get(type(other))
+        if key is None:
+            return general(self, other)
         value = self._value
         form, regions, scalars = value
         layout = _quick_layout(self._layout)
@@ -95,27 +93,28 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         last = made.program.nodes[-1]
         if self._value is value and last.operation is operation and made_regions == regions:
             dtype = made.program.scalar_dtypes[-1]
-            if dtype in _PACKERS:
-                form.steps[key] = (made, _PACKERS[dtype])
+            if dtype in PACKERS:
+                form.steps[key] = (made, PACKERS[dtype])
         return result
 
     def method(self: ndarray, other: Any) -> ndarray:
-        key: object = scalar_keys.get(type(other))
-        if key is not None:
-            return with_scalar(self, other, key)
         if reflected or type(other) is not type(self):
-            return general(self, other)
+            return with_scalar(self, other)
         value, other_value = self._value, other._value
         form, regions, scalars = value
-        other_form = other_value[0]
-        if other_form.pending:
+        other_form, other_regions, other_scalars = other_value
+        key: tuple[object, ...] = (operation, other_form)
+        if scalars and other_scalars:
             regions, scalars, slots = merge((value, other_value))
-            key = (operation, other_form, slots)
-        elif other_value[1][0] in regions:
-            key = (operation, other_form, regions.index(other_value[1][0]))
+            key += (slots,)
         else:
-            regions += other_value[1]
-            key = (operation, other_form)
+            scalars += other_scalars
+            for region in other_regions:
+                if region in regions:
+                    key += (regions.index(region),)
+                else:
+                    key += (None,)
+                    regions += (region,)
         layout = _quick_layout(self._layout, other._layout)
         step = form.steps.get(key)
         if (
@@ -143,11 +142,16 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
 
 
 def in_place(operation: Operation) -> Binary:
+    plain, name = binary(operation), operation.name
+
     def method(self: ndarray, other: Any) -> ndarray:
         # NumPy's scalars are immutable: Python then calls the plain operator and rebinds the name.
         if self._layout is SCALAR or _yields_to(other):
             return NotImplemented  # type: ignore[no-any-return]
-        return apply_into(self, operation, self, other)
+        check_writable(self)
+        with one_call(self._value[0].runtime):
+            write_result(self, plain(self, other), name)
+        return self
 
     return method
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 Axis = int | tuple[int, ...] | None
 
+_SUM_DTYPES = {"b": INT64, "i": INT64, "u": UINT64}
+
 
 def sum(
     x: ArrayLike,
@@ -155,6 +157,9 @@ def _whole(
     compute: Callable[[ndarray], ndarray],
 ) -> ndarray:
     array = as_array(x)
+    if axis is None and out is None and not keepdims:
+        with one_call(array._value[0].runtime):
+            return compute(array)
     axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
     _require_whole(name, array.shape, axes)
     shape = (1,) * (array.ndim if keepdims else array.ndim - len(axes))
@@ -193,7 +198,7 @@ def _deliver(result: ndarray, shape: tuple[int, ...], target: ndarray | None) ->
 def _sum_dtype(array: ndarray, dtype: DTypeLike | None) -> DType:
     if dtype is not None:
         return named_dtype(array._value[0].runtime, dtype)
-    return {"b": INT64, "i": INT64, "u": UINT64}.get(array.dtype.kind, array.dtype)
+    return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
 
 
 def _mean_dtype(array: ndarray, dtype: DTypeLike | None) -> DType:

@@ -41,7 +41,7 @@ def axpbz(
     """
     array, target = as_array(x), None if out is None else output_array(out)
     with on_stream(stream, array), one_call(array._value[0].runtime):
-        return _deliver(add(multiply(a, array), b), target, "axpbz")
+        return _deliver(add(multiply(array, a), b), target, "axpbz")
 
 
 def axpbyz(
@@ -58,7 +58,7 @@ def axpbyz(
     array, target = as_array(x), None if out is None else output_array(out)
     runtime = array._value[0].runtime
     with on_stream(stream, array), one_call(runtime):
-        return _deliver(multiply(a, array) + multiply(b, as_array(y, runtime)), target, "axpbyz")
+        return _deliver(multiply(array, a) + multiply(as_array(y, runtime), b), target, "axpbyz")
 
 
 def _deliver(result: ndarray, target: ndarray | None, name: str) -> ndarray:

@@ -27,6 +27,8 @@ from xarrgpu._kernels.source import source_file
 GROUP_SIZE = 256
 # Packs that a thread holds at once. Large scan tiles hide the wait for earlier tiles.
 SCAN_PACKS = 8
+COMPACT_PACKS = 16
+STAGED_PACKS = 4
 REDUCE_PACKS = 4
 # A thread adds at most this many packs in sequence, which bounds the rounding error.
 REDUCE_SPAN = 64
@@ -107,7 +109,7 @@ class CGenerators:
             ("TO_KEPT(value)", to_storage("value", kept)),
         )
         counter = INT64 if signature.wide_index else INT32
-        packs = _packs_that_fit(program, width, SCAN_PACKS)
+        packs = _packs_that_fit(program, width, COMPACT_PACKS)
         staged = width * kept.itemsize
         return self._scan(
             signature, geometry, ops.ADD, counter, packs, staged, (room, stride), macros
@@ -143,12 +145,17 @@ class CGenerators:
 
         # Local memory holds each pack's total and staged values, and two rows for group scans.
         budget = self._driver.limits.local_memory_bytes // self._group_size - 3 * item_bytes
-        while thread_packs > 1 and thread_packs * (staged_bytes + 1.125 * item_bytes) > budget:
+        staged_packs = min(STAGED_PACKS, thread_packs)
+        while staged_packs > 1 and staged_packs * staged_bytes > budget // 2:
+            staged_packs //= 2
+        budget -= staged_packs * staged_bytes
+        while thread_packs > staged_packs and thread_packs * 1.125 * item_bytes > budget:
             thread_packs //= 2
         tiles = _ceil(packs, thread_packs * self._group_size)
 
         def bind_pass(groups: int, name: str) -> Launch:
-            return bind(groups, 0, tiles, 0, (("PACKS", thread_packs), ("PASS", name)))
+            shape = (("PACKS", thread_packs), ("STAGED_PACKS", staged_packs))
+            return bind(groups, 0, tiles, 0, (*shape, ("PASS", name)))
 
         if not self._driver.traits.groups_progress:
             passes = [

@@ -154,7 +154,7 @@ ABSOLUTE = _exact(
         "bu": "{0}",
         "i": "{0} < 0 ? ({U})0 - ({U}){0} : ({U}){0}",
         "f": "fabs({0})",
-        "c": "hypot({0}.re, {0}.im)",
+        "c": "HYPOT({0}.re, {0}.im)",
     },
     {
         "bu": "{0}",
@@ -254,7 +254,7 @@ ARCSIN = _library(np.arcsin, "asin")
 ARCCOS = _library(np.arccos, "acos")
 ARCTAN = _library(np.arctan, "atan")
 ARCTAN2 = _library(np.arctan2, "atan2")
-HYPOT = _library(np.hypot)
+HYPOT = _library(np.hypot, "HYPOT")
 SINH = _library(np.sinh)
 COSH = _library(np.cosh)
 TANH = _library(np.tanh)

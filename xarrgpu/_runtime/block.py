@@ -25,7 +25,7 @@ class Mark:
         self.signal = signal
 
     def is_done(self) -> bool:
-        return (self.signal or self.stream._queue.record()).is_done()
+        return (self.signal or self.stream._queue).is_done()
 
     def synchronize(self) -> None:
         (self.signal or self.stream._queue).synchronize()

@@ -214,8 +214,12 @@ def _ranked(everything: bool) -> Iterator[Device]:
     cards = {(device.name, device._driver.bus) for device in cuda}
     opencl = _available("opencl")
     for device in opencl:
-        if device.is_gpu and (everything or (device.name, device._driver.bus) not in cards):
+        card = (device.name, device._driver.bus)
+        if device.is_gpu and (everything or card not in cards):
             yield device
+            # A driver that is registered twice lists its cards twice.
+            if device._driver.bus is not None:
+                cards.add(card)
     yield from backend_devices("cpu")
     if everything:
         yield from (device for device in opencl if not device.is_gpu)

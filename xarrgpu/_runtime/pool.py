@@ -24,8 +24,10 @@ _CACHE_ALLOWANCE = 256 << 20
 
 def block_size(nbytes: int) -> int:
     """Round up to 512 bytes, or by under 0.4% where that is more."""
-    step = max(_GRANULE, 1 << max(nbytes.bit_length() - 9, 0))
-    return max(-(-nbytes // step), 1) * step
+    if nbytes <= _GRANULE:
+        return _GRANULE
+    step = max(_GRANULE, 1 << (nbytes.bit_length() - 9))
+    return -(-nbytes // step) * step
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Pool:
         # Finalisers can fire inside the allocator, so all they do is append here.
         self._returned: deque[Block] = deque()
         # The device's lock guards the rest.
+        # Blocks in use are listed too, so the cycle collector never finalises their marks.
+        self._blocks: set[Block] = set()
         self._shelves: dict[int, list[Block]] = {}
         self._quarantine: list[Block] = []
         self._in_use = self._reserved = self._peak = self._driver_allocations = 0
@@ -103,6 +107,7 @@ class Pool:
             self._shelve_returned()
             blocks = [block for shelf in self._shelves.values() for block in shelf]
             self._shelves.clear()
+            self._blocks.difference_update(blocks)
             released = sum(block.size for block in blocks)
             self._reserved -= released
         for block in blocks:
@@ -208,6 +213,7 @@ class Pool:
             self._driver_allocations += 1
             written = None if runtime.concurrent else runtime.solo_mark
             block = Block(memory, driver.address(memory), size, stream, written)
+            self._blocks.add(block)
             return self._hand_out(block, stream)
 
     def _hand_out(self, block: Block, stream: Stream) -> Block:
@@ -244,6 +250,7 @@ class Pool:
             for block in blocks:
                 if runtime.driver.is_held_elsewhere(block.memory):
                     self._reserved -= block.size
+                    self._blocks.remove(block)
                 else:
                     block.shared, block.partner = False, None
                     self._shelves.setdefault(block.size, []).append(block)

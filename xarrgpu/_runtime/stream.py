@@ -62,7 +62,8 @@ class Stream:
 
     def is_done(self) -> bool:
         """Launch this stream's pending arrays, and tell without waiting whether all is finished."""
-        return self.record().is_done()
+        self._launch_pending()
+        return self._queue.is_done()
 
     def synchronize(self) -> None:
         """Launch this stream's pending arrays, and wait for all its work."""

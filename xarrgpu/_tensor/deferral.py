@@ -142,6 +142,23 @@ def fuse(
             return (form, regions, scalars), [(a, v) for a, v in used if isinstance(a, Tensor)]
 
 
+def cast_value(
+    operand: Operand, dtype: DType, layout: Layout
+) -> tuple[Value, list[tuple[Tensor, Value]]]:
+    """Like `fuse` for one operand, but one that needs no cast keeps its form, pending or not."""
+    if not isinstance(operand, Tensor):
+        if operand[0].dtype is dtype:
+            return operand, []
+    elif operand._layout is layout:
+        form = operand._value[0]
+        if form.dtype is dtype:
+            if form.excess and operand._used_at != form.runtime.launches:
+                note_use(operand)
+            value = operand._value
+            return value, [(operand, value)]
+    return fuse(None, (operand,), (dtype,), dtype, layout)
+
+
 def combine(
     operation: Operation | None,
     operands: Sequence[Operand],
@@ -158,7 +175,10 @@ def combine(
 
 
 def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:
-    return all(array._value is value for array, value in used)
+    for array, value in used:  # noqa: SIM110 - twice as fast as all()
+        if array._value is not value:
+            return False
+    return True
 
 
 def _is_within_bounds(form: Form, layout: Layout) -> bool:

@@ -12,7 +12,7 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Program
 from xarrgpu._runtime.pool import block_size
-from xarrgpu._tensor.deferral import are_current, fuse
+from xarrgpu._tensor.deferral import are_current, cast_value, fuse
 from xarrgpu._tensor.launching import finish_if_host_sees, geometry_of, launch, remember_plan
 from xarrgpu._tensor.layout import SCALAR, Layout, dense
 from xarrgpu._tensor.region import Allocation, Region
@@ -69,7 +69,14 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         return make.compact(program, _in_c_order(layout, inputs), room, stride)
 
-    _run(("compact", room, stride), plan, (values, flags), (dtype, BOOL), (target, launch(count)))
+    _run(
+        ("compact", room, stride),
+        plan,
+        (values, flags),
+        (dtype, BOOL),
+        (target, launch(count)),
+        target,
+    )
     return count
 
 
@@ -83,13 +90,19 @@ def _run(
     arrays: Sequence[Tensor],
     dtypes: tuple[DType, ...],
     targets: Sequence[Region],
+    overwritten: Region | None = None,
 ) -> None:
-    """Enqueue a generator on `arrays`, cast to `dtypes`. Only the first target can be old."""
+    """Enqueue a generator on `arrays`, cast to `dtypes`."""
     layout, runtime = arrays[0]._layout, arrays[0]._value[0].runtime
     stream, pool, _ = runtime.scope.get()
-    launch_readers(runtime, targets[0])
+    if overwritten is not None:
+        launch_readers(runtime, overwritten)
     while True:
-        (form, regions, scalars), used = fuse(None, arrays, dtypes, dtypes[0], layout)
+        (form, regions, scalars), used = (
+            cast_value(arrays[0], dtypes[0], layout)
+            if len(arrays) == 1
+            else fuse(None, arrays, dtypes, dtypes[0], layout)
+        )
         inputs = [region.layout for region in regions]
         key = (kind, form, layout, *inputs)
         plan: Plan = runtime.plans.get(key) or remember_plan(
@@ -101,7 +114,8 @@ def _run(
                 Allocation(pool._take(block_size(plan.scratch_bytes), stream), pool, SCALAR)
             )
         with runtime.lock:
-            launch_readers(runtime, targets[0])
+            if overwritten is not None:
+                launch_readers(runtime, overwritten)
             if are_current(used):
                 stream._submit(plan.launch, places, len(regions), b"".join(scalars))
                 break

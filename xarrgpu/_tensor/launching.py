@@ -10,7 +10,6 @@ from xarrgpu._backends.base import Launch
 from xarrgpu._errors import CompileError, OutOfMemoryError
 from xarrgpu._kernels import generators
 from xarrgpu._kernels.geometry import Geometry
-from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -95,7 +94,8 @@ def remember_plan(runtime: Runtime, key: object, plan: _Plan) -> _Plan:
 
 def finish_if_host_sees(stream: Stream, regions: Sequence[Region]) -> None:
     """Wait for work on memory that NumPy code could touch as soon as the call returns."""
-    if stream._runtime.host_visible and any(region.block.shared for region in regions):
+    runtime = stream._runtime
+    if runtime.careful and runtime.host_visible and any(region.block.shared for region in regions):
         stream._queue.synchronize()
 
 
@@ -114,14 +114,6 @@ def pending_arrays(runtime: Runtime) -> list[ndarray]:
     return arrays
 
 
-def readers_of(runtime: Runtime, block: Block) -> list[ndarray]:
-    return [
-        array
-        for array in pending_arrays(runtime)
-        if any(region.block is block for region in array._value[1])
-    ]
-
-
 def launch_pending(runtime: Runtime, owner: Stream | Pool | None) -> None:
     if runtime.pending:
         for array in pending_arrays(runtime):
@@ -135,6 +127,8 @@ def launch_unless_failed(array: Tensor) -> None:
 
 
 def launch_hoarders(runtime: Runtime) -> None:
+    if not runtime.pending:
+        return
     for array in pending_arrays(runtime):
         if array._used_at not in (LAUNCHING, _FAILED) and _hoards(array):
             try:

@@ -8,13 +8,20 @@ from typing import TYPE_CHECKING
 from xarrgpu._dtypes import DType
 from xarrgpu._kernels import generators
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import Operand, are_current, combine, forget_uses, fuse, one_call
+from xarrgpu._tensor.deferral import (
+    Operand,
+    are_current,
+    cast_value,
+    combine,
+    forget_uses,
+    one_call,
+)
 from xarrgpu._tensor.form import Value, copy_form
 from xarrgpu._tensor.launching import (
     finish_if_host_sees,
     geometry_of,
     launch,
-    readers_of,
+    pending_arrays,
     remember_plan,
 )
 from xarrgpu._tensor.layout import result_layout
@@ -41,13 +48,13 @@ def assign(target: ndarray, source: Operand) -> None:
         return
     region = launch(target)
     while True:
-        value, used = fuse(None, (source,), (dtype,), dtype, layout)
+        value, used = cast_value(source, dtype, layout)
         if _conflicts(value, region, dtype):
             assert isinstance(source, Tensor), "a scalar overlaps nothing"
             source = set_apart(source)
             continue
         # `x[i] += 1` ends by assigning the view to itself.
-        is_itself = value[0].program == form.stored.program and _same_mapping(value[1][0], region)
+        is_itself = not value[0].pending and _same_mapping(value[1][0], region)
         if is_itself or _write(runtime, region, dtype, value, used):
             return
 
@@ -90,7 +97,7 @@ def _write(
     heir = None
     for source, (source_form, inputs, _) in used:
         alike = source._layout.shape == layout.shape and source_form.dtype == dtype
-        if alike and source_form.pending and any(each.block is block for each in inputs):
+        if alike and source_form.pending and block in [each.block for each in inputs]:
             heir = source
     launch_readers(runtime, region, heir)
     if not are_current(used):
@@ -122,12 +129,15 @@ def launch_readers(runtime: Runtime, region: Region, except_for: Tensor | None =
     Call it once without the lock, since it may compile, and again under the lock that covers the
     write, for any array that another thread has made meanwhile.
     """
+    block = region.block
+    # Launching one reader lets another thread finish making a second from it, so look again.
     while runtime.pending:
-        readers = [each for each in readers_of(runtime, region.block) if each is not except_for]
-        if not readers:
+        for array in pending_arrays(runtime):
+            if array is not except_for and block in [each.block for each in array._value[1]]:
+                launch(array)
+                break
+        else:
             return
-        for reader in readers:
-            launch(reader)
 
 
 def overlapping(value: Value, region: Region, dtype: DType) -> list[tuple[Region, DType]]:
@@ -145,10 +155,14 @@ def overlapping(value: Value, region: Region, dtype: DType) -> list[tuple[Region
 
 def _conflicts(value: Value, region: Region, dtype: DType) -> bool:
     """Tell whether one position would write an element that another reads."""
-    return any(
-        its_dtype.itemsize != dtype.itemsize or not _same_mapping(each, region)
-        for each, its_dtype in overlapping(value, region, dtype)
-    )
+    block = region.block
+    for each in value[1]:
+        if each is not region and (each.block is block or block.shared):
+            return any(
+                its_dtype.itemsize != dtype.itemsize or not _same_mapping(met, region)
+                for met, its_dtype in overlapping(value, region, dtype)
+            )
+    return False
 
 
 def _same_mapping(source: Region, target: Region) -> bool:

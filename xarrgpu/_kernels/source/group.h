@@ -36,6 +36,9 @@ INLINE Item scan_group(Item value, SHARED_POINTER Item *rake, Item *total) {
 #define TILE (PACKS * GROUP_SIZE * WIDTH)
 #define PACK_POSITION(start, k) ((start) + ((k) * GROUP_SIZE + THREAD) * WIDTH)
 
+/* Whether this thread's position at `k` and `lane` of the tile lies before the end. */
+#define IS_INSIDE(start) (k * GROUP_SIZE * WIDTH + lane < (index_t)c->arguments.size - PACK_POSITION(start, 0))
+
 INLINE bool is_whole_tile(const Context *c, index_t start) {
     return start + TILE <= (index_t)c->arguments.size && is_aligned(c);
 }

@@ -16,7 +16,7 @@ KERNEL run(PARAMETERS) {
             load_tile(c, start, in);
             EACH_PACK EACH_LANE {
                 const Item item = ITEM(evaluate(c, &in[k], lane));
-                if (lane < in[k].count) lanes[lane] = combine(lanes[lane], item);
+                if (IS_INSIDE(start)) lanes[lane] = combine(lanes[lane], item);
             }
         }
     } else {

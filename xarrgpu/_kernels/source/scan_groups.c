@@ -87,7 +87,7 @@ KERNEL run(PARAMETERS) {
     SHARED Item rake[RAKE_ITEMS];
     const index_t tiles = (index_t)c->arguments.parts;
 #if COMPACT && PASS != TILE_TOTALS
-    SHARED KEPT staged[TILE];
+    SHARED KEPT staged[STAGED_PACKS * GROUP_SIZE * WIDTH];
 #endif
 
 #if PASS == LOOK_BACK
@@ -107,7 +107,7 @@ KERNEL run(PARAMETERS) {
     load_tile(c, start, in);
 #if COMPACT
     KEPT values[PACKS][WIDTH];
-    u32 flags = 0;
+    u64 flags = 0;
 #else
     Item running[PACKS][WIDTH];
 #endif
@@ -115,11 +115,11 @@ KERNEL run(PARAMETERS) {
         Item total = NEUTRAL;
         EACH_LANE {
             const Results results = evaluate(c, &in[k], lane);
-            const Item item = lane < in[k].count ? ITEM(results) : NEUTRAL;
+            const Item item = IS_INSIDE(start) ? ITEM(results) : NEUTRAL;
             total = lane ? combine(total, item) : item;
 #if COMPACT
             values[k][lane] = TO_KEPT(results.value0);
-            flags |= (u32)item << (k * WIDTH + lane);
+            flags |= (u64)item << (k * WIDTH + lane);
 #else
             running[k][lane] = total;
 #endif
@@ -129,11 +129,8 @@ KERNEL run(PARAMETERS) {
     BARRIER();
 
     /* Scan the packs' totals, with each thread on PACKS consecutive ones. */
-    Item earlier[PACKS], own = NEUTRAL, tile_total;
-    EACH_PACK {
-        earlier[k] = own;
-        own = combine(own, packs[PADDED(THREAD * PACKS + k)]);
-    }
+    Item own = NEUTRAL, tile_total;
+    EACH_PACK own = combine(own, packs[PADDED(THREAD * PACKS + k)]);
     const Item before_thread = scan_group(own, rake, &tile_total);
 
 #if PASS == TILE_TOTALS
@@ -142,15 +139,24 @@ KERNEL run(PARAMETERS) {
 #if PASS == LOOK_BACK
     if (THREAD == 0) publish(post_of(c, tile, false), tile_total);
 #endif
-    EACH_PACK packs[PADDED(THREAD * PACKS + k)] = combine(before_thread, earlier[k]);
+    own = NEUTRAL;
+    EACH_PACK {
+        const Item total = packs[PADDED(THREAD * PACKS + k)];
+        packs[PADDED(THREAD * PACKS + k)] = combine(before_thread, own);
+        own = combine(own, total);
+    }
     BARRIER();
 
 #if COMPACT
-    /* Gathered in local memory, the values leave in coalesced stores. */
-    EACH_PACK {
-        int place = (int)packs[PADDED(k * GROUP_SIZE + THREAD)];
-        EACH_LANE if (flags >> (k * WIDTH + lane) & 1) staged[place++] = values[k][lane];
+    /* Gathered in local memory, STAGED_PACKS rows at a time, the values leave in coalesced stores.
+       The first rows are gathered while the earlier tiles are still counting. */
+#define KEPT_BEFORE_ROW(row) ((row) < PACKS ? (int)packs[PADDED((row) * GROUP_SIZE)] : (int)tile_total)
+#define STAGE(row)                                                                                \
+    UNROLLED for (int k = (row); k < (row) + STAGED_PACKS; ++k) {                                 \
+        int place = (int)packs[PADDED(k * GROUP_SIZE + THREAD)] - KEPT_BEFORE_ROW(row);           \
+        EACH_LANE if (flags >> (k * WIDTH + lane) & 1) staged[place++] = values[k][lane];         \
     }
+    STAGE(0);
 #endif
 
 #if PASS == LOOK_BACK
@@ -162,10 +168,18 @@ KERNEL run(PARAMETERS) {
 #endif
 
 #if COMPACT
-    const i64 stride = c->arguments.kept_stride, room = c->arguments.room - carry;
-    const int count = room < tile_total ? (room < 0 ? 0 : (int)room) : (int)tile_total;
-    GLOBAL KEPT *kept = (GLOBAL KEPT *)c->kept + carry * stride;
-    for (int place = THREAD; place < count; place += GROUP_SIZE) kept[place * stride] = staged[place];
+    UNROLLED for (int row = 0; row < PACKS; row += STAGED_PACKS) {
+        if (row) {
+            BARRIER();
+            STAGE(row);
+            BARRIER();
+        }
+        const i64 first = (i64)carry + KEPT_BEFORE_ROW(row), stride = c->arguments.kept_stride;
+        const i64 found = KEPT_BEFORE_ROW(row + STAGED_PACKS) - KEPT_BEFORE_ROW(row);
+        const int count = (int)max(min(found, c->arguments.room - first), (i64)0);
+        GLOBAL KEPT *kept = (GLOBAL KEPT *)c->kept + first * stride;
+        for (int place = THREAD; place < count; place += GROUP_SIZE) kept[place * stride] = staged[place];
+    }
     if (THREAD == 0 && tile == tiles - 1) *(GLOBAL i64 *)c->count = carry + tile_total;
 #else
     Outputs out[PACKS];
