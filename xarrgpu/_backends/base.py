@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias
 
+import numpy as np
+
 from xarrgpu._dtypes import HostArray
 
 # A backend's own handle on an allocation. Dropping the last reference frees it safely.
@@ -121,6 +123,10 @@ class Driver(ABC):
     @abstractmethod
     def address(self, memory: Memory) -> int:
         """Return a number for the first byte, such that equal numbers mean the same byte."""
+
+    def staging_buffer(self, nbytes: int) -> HostArray:
+        """Return host bytes that a download can be queued into without blocking the caller."""
+        return np.empty(nbytes, np.uint8)
 
     def free_bytes(self) -> int | None:
         """Return the unallocated memory, if the driver tells."""

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import cupy
+import numpy as np
 from cupy_backends.cuda.api import driver, runtime
 from cupy_backends.cuda.libs import nvrtc
 
@@ -96,19 +97,17 @@ class CudaKernel(base.Kernel):
         self.function: int = self._module.get_function(KERNEL_NAME).ptr
 
     def bind(self, groups: int, places: int, fixed: bytes, scalar_bytes: int) -> base.Launch:
-        owner, group_size = self._driver, self._group_size
+        owner, size = self._driver, self._group_size
         context, arguments, parameters = owner.context, owner.arguments, owner.parameters
         pack_into = struct.Struct(f"{places}Q{len(fixed)}s{scalar_bytes}s").pack_into
         current_context, launch_kernel = driver.ctxGetCurrent, driver.launchKernel
         address = attrgetter("address")
 
         def launch(queue: CudaQueue, operands: Sequence[base.Place], scalars: bytes) -> None:
+            if current_context() != context:
+                return owner.call(launch, queue, operands, scalars)
             pack_into(arguments, 0, *map(address, operands), fixed, scalars)
-            call = (self.function, groups, 1, 1, group_size, 1, 1, 0, queue.pointer, parameters, 0)
-            if current_context() == context:
-                launch_kernel(*call)
-            else:
-                owner.call(launch_kernel, *call)
+            launch_kernel(self.function, groups, 1, 1, size, 1, 1, 0, queue.pointer, parameters, 0)
 
         return launch
 
@@ -149,18 +148,20 @@ class CudaDriver(base.CompilingDriver):
         current = driver.ctxGetCurrent()
         if current == self.context:
             return function(*args)
-        previous = runtime.getDevice() if current else None
-        runtime.setDevice(self.index)
+        if self.context == -1:
+            runtime.setDevice(self.index)
+            runtime.free(0)  # Starts the device's primary context.
+            self.context = driver.ctxGetCurrent()
+        driver.ctxSetCurrent(self.context)
         try:
-            if self.context == -1 or not current:
-                runtime.free(0)  # Binds the device's primary context to this thread.
             return function(*args)
         finally:
-            if previous is not None and previous != self.index:
-                runtime.setDevice(previous)
+            # A thread without a context is on device 0, so it may as well keep that one's.
+            if current or self.index:
+                driver.ctxSetCurrent(current)
 
     def open(self) -> CudaQueue:
-        self.context = self.call(driver.ctxGetCurrent)
+        self.call(driver.ctxGetCurrent)
         return CudaQueue(self, cupy.cuda.Stream.null)
 
     def new_queue(self) -> CudaQueue:
@@ -179,6 +180,10 @@ class CudaDriver(base.CompilingDriver):
 
     def address(self, memory: base.Memory) -> int:
         return int(memory.ptr)
+
+    def staging_buffer(self, nbytes: int) -> HostArray:
+        pinned = self.call(cupy.cuda.PinnedMemory, nbytes, runtime.hostAllocPortable)
+        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(pinned, 0), np.uint8, nbytes)
 
     def free_bytes(self) -> int:
         return int(self.call(runtime.memGetInfo)[0])

@@ -9,6 +9,8 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(GROUP_SIZE)
+/* The same, held to few enough registers for `groups` groups to share a compute unit. */
+#define CROWDED_KERNEL(groups) extern "C" __global__ void __launch_bounds__(GROUP_SIZE, groups)
 #define INLINE static __device__ __forceinline__
 #define GLOBAL
 #define SHARED __shared__
@@ -17,6 +19,7 @@ typedef unsigned long long u64;
 #define GROUP ((i64)blockIdx.x)
 #define BARRIER() __syncthreads()
 #define TAKE_TICKET(counter) atomicAdd((u32 *)(counter), 1u)
+#define POPCOUNT(bits) __popc(bits)
 #define ZERO(Type) Type{}
 #define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
 

@@ -11,6 +11,7 @@ typedef uint u32;
 typedef ulong u64;
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define CROWDED_KERNEL(groups) KERNEL
 #define INLINE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define SHARED __local
@@ -19,6 +20,7 @@ typedef ulong u64;
 #define GROUP ((i64)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define TAKE_TICKET(counter) atomic_inc((volatile __global u32 *)(counter))
+#define POPCOUNT(bits) popcount((u32)(bits))
 #define ZERO(Type) ((Type)(0))
 #define FLOAT_FROM_BITS(bits) as_float(bits)
 

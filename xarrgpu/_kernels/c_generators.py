@@ -39,6 +39,7 @@ MAX_CHUNKS = 1024
 # The last tile may run past the end, and must still fit a 32-bit index.
 _NARROW_INDEX_LIMIT = 2**31 - 2**24
 _MAX_SCAN_WIDTH = 4
+_FLAG_BYTES = COMPACT_PACKS * _MAX_SCAN_WIDTH // 8
 # What a thread may hold of its inputs, and compute on them, before registers run out.
 _THREAD_INPUT_BYTES = 256
 _THREAD_COST = 1024
@@ -148,7 +149,7 @@ class CGenerators:
         staged_packs = min(STAGED_PACKS, thread_packs)
         while staged_packs > 1 and staged_packs * staged_bytes > budget // 2:
             staged_packs //= 2
-        budget -= staged_packs * staged_bytes
+        budget -= staged_packs * staged_bytes + (_FLAG_BYTES if staged_bytes else 0)
         while thread_packs > staged_packs and thread_packs * 1.125 * item_bytes > budget:
             thread_packs //= 2
         tiles = _ceil(packs, thread_packs * self._group_size)

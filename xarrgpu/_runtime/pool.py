@@ -137,10 +137,12 @@ class Pool:
         if size >= _LARGE and len(self._shelves.get(size, ())) <= 1:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:
-            if self._returned:
-                self._shelve_returned()
+            returned, simple = self._returned, not (runtime.concurrent or runtime.careful)
+            if simple and len(returned) == 1 and returned[0].size == size:
+                return returned.popleft()
+            self._shelve_returned()
             shelf = self._shelves.get(size)
-            if shelf and not (runtime.concurrent or runtime.careful):
+            if shelf and simple:
                 self._in_use = in_use = self._in_use + size
                 if in_use > self._peak:
                     self._peak = in_use

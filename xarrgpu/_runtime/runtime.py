@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from xarrgpu._backends.base import Driver
-from xarrgpu._dtypes import SINGLE_PRECISION, DType
+from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
 from xarrgpu._runtime.block import Mark
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Runtime:
         self.rewriting = False
         # Host memory that unfinished copies use.
         self.in_flight: deque[tuple[Mark, object]] = deque()
+        self.staging_buffers: list[HostArray] = []
         # Anyone may append to `pending`; removing from it needs the lock.
         self.pending: list[weakref.ref[Any]] = []
         self.shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

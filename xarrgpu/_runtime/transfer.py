@@ -11,6 +11,7 @@ from xarrgpu._runtime.stream import Stream
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
 _SNAPSHOT_BYTES = 1 << 20
+_STAGING_BYTES = 1 << 16
 
 
 def start_upload(stream: Stream, target: Operand, host: HostArray, blocking: bool) -> Mark | None:
@@ -25,6 +26,9 @@ def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -
     runtime = stream._runtime
     runtime.check_open()
     if blocking and not runtime.host_visible:
+        if host.nbytes <= _STAGING_BYTES:
+            _download_staged(stream, source, host)
+            return
         # A copy to pageable memory can block its caller, who holds the lock: wait first.
         if runtime.concurrent and (written := source.block.written):
             written.synchronize()
@@ -32,6 +36,21 @@ def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -
     mark = _start(stream, stream._queue.download, source, 1, host)
     if blocking:
         finish(mark)
+
+
+def _download_staged(stream: Stream, source: Operand, host: HostArray) -> None:
+    """Queue a small copy right behind the kernel that it waits for, so that there is one wait."""
+    runtime, queue = stream._runtime, stream._queue
+    try:
+        buffer = runtime.staging_buffers.pop()
+    except IndexError:
+        buffer = runtime.driver.staging_buffer(_STAGING_BYTES)
+    staged, held = buffer[: host.nbytes], []
+    with runtime.lock:
+        stream._submit(lambda *_: held.append(queue.download(source, staged)), (source,), 1, b"")
+    queue.synchronize()
+    host[:] = staged
+    runtime.staging_buffers.append(buffer)
 
 
 def finish(mark: Mark) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
 from weakref import ref
 
@@ -30,6 +31,7 @@ _FAILED = -3
 _HOARDING_RATIO = 2
 
 _Plan = TypeVar("_Plan")
+_layout_of = attrgetter("layout")
 
 
 def launch(array: Tensor) -> Region:
@@ -41,7 +43,7 @@ def launch(array: Tensor) -> Region:
             return regions[0]
         runtime, layout = form.runtime, array._layout
         stream, pool, _ = array._scope
-        key = (form, layout, *[region.layout for region in regions])
+        key = (form, layout, *map(_layout_of, regions))
         try:
             kernel, size = runtime.plans.get(key) or remember_plan(
                 runtime, key, _plan_launch(form, layout, regions)

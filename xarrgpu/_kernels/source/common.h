@@ -3,6 +3,7 @@
 #define NOT_A_NUMBER FLOAT_FROM_BITS(0x7fc00000u)
 
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define EACH_LANE UNROLLED for (int lane = 0; lane < WIDTH; ++lane)
 #define EACH_PACK UNROLLED for (int k = 0; k < PACKS; ++k)
 #define EACH_WORD(pack, Word) UNROLLED for (int w = 0; w < (int)(sizeof(pack) / sizeof(Word)); ++w)

@@ -79,9 +79,15 @@ INLINE Item look_back(const Context *c, index_t tile, SHARED_POINTER Item *rake)
 }
 #endif
 
-#define PADDED(index) ((index) + (index) / 32)
+#define PADDED(index) ((u32)(index) + (u32)(index) / 32)
 
-KERNEL run(PARAMETERS) {
+/* While one group waits for earlier tiles, others must keep the memory busy. */
+#if COMPACT && PACKS > 8
+CROWDED_KERNEL(3)
+#else
+KERNEL
+#endif
+run(PARAMETERS) {
     OPEN_CONTEXT;
     SHARED Item packs[PADDED(PACKS * GROUP_SIZE)];
     SHARED Item rake[RAKE_ITEMS];
@@ -106,26 +112,35 @@ KERNEL run(PARAMETERS) {
     Inputs in[PACKS];
     load_tile(c, start, in);
 #if COMPACT
+#define FLAG_WORDS ((PACKS * WIDTH + 31) / 32)
+#define EACH_FLAG_WORD UNROLLED for (int w = 0; w < FLAG_WORDS; ++w)
+#define FLAGS_OF_PACK flags[k * WIDTH / 32]
+#define FLAG(lane) (1u << (k * WIDTH + (lane)) % 32)
     KEPT values[PACKS][WIDTH];
-    u64 flags = 0;
+    u32 flags[FLAG_WORDS];
+    EACH_FLAG_WORD flags[w] = 0;
+    EACH_PACK EACH_LANE {
+        const Results results = evaluate(c, &in[k], lane);
+        values[k][lane] = TO_KEPT(results.value0);
+        if (ITEM(results)) FLAGS_OF_PACK |= FLAG(lane);
+    }
+    if (tile == tiles - 1) EACH_PACK EACH_LANE if (!IS_INSIDE(start)) FLAGS_OF_PACK &= ~FLAG(lane);
+    EACH_PACK packs[PADDED(k * GROUP_SIZE + THREAD)] = POPCOUNT(FLAGS_OF_PACK & FLAG(0) * ((1 << WIDTH) - 1));
+    /* Passed through local memory, the flags stay packed instead of taking a register each. */
+    SHARED u32 parked_flags[FLAG_WORDS][GROUP_SIZE];
+    EACH_FLAG_WORD parked_flags[w][THREAD] = flags[w];
 #else
     Item running[PACKS][WIDTH];
-#endif
     EACH_PACK {
         Item total = NEUTRAL;
         EACH_LANE {
-            const Results results = evaluate(c, &in[k], lane);
-            const Item item = IS_INSIDE(start) ? ITEM(results) : NEUTRAL;
-            total = lane ? combine(total, item) : item;
-#if COMPACT
-            values[k][lane] = TO_KEPT(results.value0);
-            flags |= (u64)item << (k * WIDTH + lane);
-#else
-            running[k][lane] = total;
-#endif
+            const Item value = ITEM(evaluate(c, &in[k], lane));
+            const Item item = IS_INSIDE(start) ? value : NEUTRAL;
+            running[k][lane] = total = lane ? combine(total, item) : item;
         }
         packs[PADDED(k * GROUP_SIZE + THREAD)] = total;
     }
+#endif
     BARRIER();
 
     /* Scan the packs' totals, with each thread on PACKS consecutive ones. */
@@ -154,8 +169,9 @@ KERNEL run(PARAMETERS) {
 #define STAGE(row)                                                                                \
     UNROLLED for (int k = (row); k < (row) + STAGED_PACKS; ++k) {                                 \
         int place = (int)packs[PADDED(k * GROUP_SIZE + THREAD)] - KEPT_BEFORE_ROW(row);           \
-        EACH_LANE if (flags >> (k * WIDTH + lane) & 1) staged[place++] = values[k][lane];         \
+        EACH_LANE if (FLAGS_OF_PACK & FLAG(lane)) staged[place++] = values[k][lane];              \
     }
+    EACH_FLAG_WORD flags[w] = parked_flags[w][THREAD];
     STAGE(0);
 #endif
 
@@ -178,7 +194,15 @@ KERNEL run(PARAMETERS) {
         const i64 found = KEPT_BEFORE_ROW(row + STAGED_PACKS) - KEPT_BEFORE_ROW(row);
         const int count = (int)max(min(found, c->arguments.room - first), (i64)0);
         GLOBAL KEPT *kept = (GLOBAL KEPT *)c->kept + first * stride;
-        for (int place = THREAD; place < count; place += GROUP_SIZE) kept[place * stride] = staged[place];
+        if (stride == 1) {
+            UNROLLED for (int j = 0; j < STAGED_PACKS * WIDTH; ++j) {
+                const int place = j * GROUP_SIZE + THREAD;
+                if (place < count) kept[place] = staged[place];
+            }
+        } else {
+            ROLLED for (int place = THREAD; place < count; place += GROUP_SIZE)
+                kept[place * stride] = staged[place];
+        }
     }
     if (THREAD == 0 && tile == tiles - 1) *(GLOBAL i64 *)c->count = carry + tile_total;
 #else
