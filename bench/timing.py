@@ -18,17 +18,20 @@ def medians(contestants, calls=1, rounds=ROUNDS):
     """Return the median seconds for one call of each (function, wait) pair.
 
     The contestants take turns, so a change in the machine's speed affects them alike. Each sample
-    is `calls` calls and one wait for the device, by the wall clock.
+    is `calls` calls and one wait for the device, by the wall clock. An untimed call comes before
+    it, since a GPU takes a while to switch from one contestant's context to the other's.
     """
     samples = [[] for _ in contestants]
-    for _ in range(2 + rounds):
+    for _ in range(rounds):
         for (function, wait), taken in zip(contestants, samples, strict=True):
+            function()
+            wait()
             start = time.perf_counter()
             for _ in range(calls):
                 function()
             wait()
             taken.append((time.perf_counter() - start) / calls)
-    return [statistics.median(taken[2:]) for taken in samples]
+    return [statistics.median(taken) for taken in samples]
 
 
 def print_table(title, rows):

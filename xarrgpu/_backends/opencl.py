@@ -186,6 +186,16 @@ class OpenCLDriver(base.CompilingDriver):
             return self.address(parent) + int(memory.offset)
         return int(memory.int_ptr) << 64
 
+    def staging_buffer(self, nbytes: int) -> HostArray:
+        if not self.is_gpu:
+            return super().staging_buffer(nbytes)
+        # Drivers pin the memory of a mapped buffer.
+        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped: HostArray
+        mapped, _ = cl.enqueue_map_buffer(self._service_queue, buffer, access, 0, nbytes, np.uint8)
+        return mapped
+
     def is_held_elsewhere(self, memory: base.Memory) -> bool:
         return bool(memory.reference_count > 1)
 

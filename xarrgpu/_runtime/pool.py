@@ -138,7 +138,12 @@ class Pool:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:
             returned, simple = self._returned, not (runtime.concurrent or runtime.careful)
-            if simple and len(returned) == 1 and returned[0].size == size:
+            if (
+                simple
+                and len(returned) == 1
+                and returned[0].size == size
+                and not returned[0].shared
+            ):
                 return returned.popleft()
             self._shelve_returned()
             shelf = self._shelves.get(size)

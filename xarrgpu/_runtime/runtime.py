@@ -58,7 +58,9 @@ class Runtime:
         self.staging_buffers: list[HostArray] = []
         # Anyone may append to `pending`; removing from it needs the lock.
         self.pending: list[weakref.ref[Any]] = []
-        self.shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # The live allocations that other libraries can reach, and the largest at each address.
+        self.shared: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.shared_at: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # The upper layers' caches.
         self.forms: dict[Any, Any] = {}
         self.stored_forms: dict[DType, Any] = {}
@@ -80,6 +82,12 @@ class Runtime:
     def check_open(self) -> None:
         if self.closed_because is not None:
             raise RuntimeError(f"{self.device} cannot be used: {self.closed_because}")
+
+    def relax(self) -> None:
+        """Return to the fast paths once no shared memory is left."""
+        if not self.shared:
+            with self.lock:
+                self.careful = bool(self.shared) or self.closed_because is not None
 
     def implicit(self, dtype: DType) -> DType:
         """Return the type that stands in for `dtype` when the user did not name it."""

@@ -65,6 +65,7 @@ def _launch_if_shared(array: Tensor) -> None:
     """Launch at once what reads memory that another library could change unseen."""
     form, regions, _ = array._value
     form.runtime.check_open()
+    form.runtime.relax()
     if not _inside_call.get() and any(region.block.shared for region in regions):
         launch(array)
 

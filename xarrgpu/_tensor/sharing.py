@@ -32,7 +32,7 @@ def adopt(runtime: Runtime, memory: Memory, address: int, size: int) -> Allocati
     """Return the one allocation for the memory that starts at `address`, ours or foreign."""
     runtime.check_open()
     with runtime.lock:
-        allocation: Allocation | None = runtime.shared.get(address)
+        allocation: Allocation | None = runtime.shared_at.get(address)
         if allocation is None or allocation.block.size < size:
             written = None if runtime.concurrent else runtime.solo_mark
             block = Block(memory, address, size, runtime.scope.get().stream, written)
@@ -53,4 +53,5 @@ def hand_over(block: Block, partner: Stream) -> None:
 
 def _share(runtime: Runtime, allocation: Allocation) -> None:
     allocation.block.shared = runtime.careful = True
-    runtime.shared[allocation.address] = allocation
+    runtime.shared.add(allocation)
+    runtime.shared_at[allocation.address] = allocation
