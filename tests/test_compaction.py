@@ -85,13 +85,13 @@ def test_copy_if_into_does_not_wait(device):
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_memory(device, dtype):
-    x = xg.asarray((np.arange(4 * MiB) % 100).astype(dtype))
-    for below in (50, 26, 20, 1):
+    x = xg.asarray((np.arange(4 * MiB) % 250).astype(dtype))
+    for below in (125, 65, 60, 2, 1):
         with xg.Pool() as pool:
             kept = x.copy_if(lambda v, n=below: v < n)
             assert pool.stats().in_use <= 4 * kept.nbytes
-            moved = pool.stats().in_use if below < 25 else 0
-            assert pool.stats().peak_in_use - moved < 1.01 * x.nbytes
+            assert pool.stats().peak_in_use < 1.01 * x.nbytes
+            assert kept.base is None
 
 
 def test_it_counts_first_when_memory_is_short(device):

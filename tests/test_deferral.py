@@ -163,6 +163,15 @@ def test_new_scalars_and_sizes_compile_nothing(device):
     assert len(device._runtime.kernels) == compiled
 
 
+@pytest.mark.only("cpu-numba", "opencl", "cuda")
+def test_the_kernels_in_memory_are_bounded(fresh_device, monkeypatch):
+    monkeypatch.setattr("xarrgpu._kernels.MAX_KERNELS", 2)
+    x = xg.asarray([1, 2])
+    results = [(x + 1).tolist(), (x * 3).tolist(), (-x).tolist(), (x + 1).tolist()]
+    assert results == [[2, 3], [3, 6], [-1, -2], [2, 3]]
+    assert len(fresh_device._runtime.kernels) <= 2
+
+
 def random_program(xp, arrays, rng, streams):
     """Mix views, expressions, overlapping writes and reads, on changing streams."""
     named = list(arrays)

@@ -128,6 +128,28 @@ os.wait()
     assert output_of(code, XARRGPU_DEVICE=device) == ("2" if device.backend == "cpu" else "True")
 
 
+@pytest.mark.only("cpu")
+def test_forking_while_another_thread_launches(device):
+    code = """
+import os, signal, threading, xarrgpu as xg
+x, stop = xg.zeros(1 << 20, "int32"), threading.Event()
+x += 1
+def work():
+    while not stop.wait(0.0001):
+        xg.add(x, 1, out=x)
+threading.Thread(target=work).start()
+for _ in range(5):
+    stop.wait(0.02)
+    if os.fork() == 0:
+        signal.alarm(20)
+        values = x.get()
+        os._exit(int(values.min() != values.max()))
+    print(os.wait()[1], end="", flush=True)
+stop.set()
+"""
+    assert output_of(code, XARRGPU_DEVICE=device) == "00000"
+
+
 def test_bad_settings_are_named():
     for name in ("XARRGPU_CPU_THREADS", "XARRGPU_CPU_KERNELS"):
         result = python("-c", JOB, XARRGPU_DEVICE="cpu", **{name: "many"})

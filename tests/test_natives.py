@@ -162,6 +162,12 @@ def test_the_cpu_backend_shares_host_memory_on_request(device):
     x = xg.asarray(host[::-2], copy=False)
     y = x + 1
     x.fill(0)
+    stream = xg.Stream()
+    stream._queue.submit(lambda: time.sleep(0.1))
+    late = xg.asarray(host[:2], copy=False).get(blocking=False, stream=stream)
+    host[:2] = -1
+    stream.synchronize()
+    assert late.tolist() == [0, 0]
     assert (x.pool, int(y[0]), host[-2:].tolist()) == (None, 1 << 20, [(1 << 20) - 2, 0])
 
 
@@ -179,6 +185,11 @@ def test_pyopencl_s_arguments_and_contexts_still_work(device):
     assert x.astype(np.int32, queue=other).get().tolist() == [2] * 6
     assert pyopencl.array.sum(x).get() == 12
     assert (x * plain)[::-2].get().tolist() == [10, 6, 2]
+    y = x * plain
+    assert pyopencl.array.if_positive(y > 4, y, x).get().tolist() == [2, 2, 2, 6, 8, 10]
+    y[y > 4] = 0
+    y[:2] = [7, 8]
+    assert y.get().tolist() == [7, 8, 4, 0, 0, 0]
     assert xg.Stream.adopt(other) is xg.Stream.adopt(other)
 
 

@@ -203,3 +203,15 @@ def test_fused_and_stored_values_have_the_same_bits(device, dtype, size):
     assert_same(compute(lambda array: array), compute(stored).get())
     assert_same(compute(lambda array: array).sum(), compute(stored).sum().get())
     assert_same(compute(lambda array: array).cumsum(), compute(stored).cumsum().get())
+
+
+@pytest.mark.only("cpu")
+def test_numpy_and_numba_agree_where_numpy_leaves_the_value_open(device):
+    def unspecified(size):
+        zero, large = xg.full(size, -0.0, "float32"), xg.full(size, 3e9)
+        results = [f(zero, 0) for f in (xg.maximum, xg.minimum, xg.fmax, xg.fmin)]
+        results += [large.astype("int32"), (large * np.nan).astype("int32"), (-large).astype("u2")]
+        xg.evaluate(*results)
+        return [result.get()[:1].tobytes() for result in results]
+
+    assert unspecified(3) == unspecified(1 << 17)

@@ -1,4 +1,7 @@
 import gc
+import time
+import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -134,3 +137,73 @@ def test_a_limit_must_be_a_count_of_bytes(device):
         xg.Pool(limit=-1)
     with pytest.raises(TypeError):
         xg.Pool(limit=1.5)
+
+
+def test_deferral_needs_little_more_memory_than_eager_code(device):
+    host = np.ones(MiB // 4)
+    with xg.Pool(limit=25 * MiB):
+        results = [xg.asarray(host).astype("float32") for _ in range(20)]
+    assert [float(result[0]) for result in results] == [1] * 20
+
+
+def test_a_full_pool_tries_each_hoarder_once(device):
+    with xg.Pool(limit=MiB) as pool:
+        x = xg.ones(MiB, "uint8")
+        elements = [x[k] for k in range(30)]
+        del x
+        with pytest.raises(xg.OutOfMemoryError):
+            xg.empty(10)
+        assert list(map(int, elements)) == [1] * 30
+        del elements
+    assert pool.stats().in_use == 0
+
+
+def test_a_traceback_s_temporaries_are_never_launched(device):
+    x = xg.ones(MiB, "float32")
+    with pytest.raises(ValueError, match="broadcast") as bad_shape:
+        x += x[:, None]
+    with pytest.raises(xg.OutOfMemoryError) as too_large:
+        (x[:, None] * x).get()
+    x *= 2
+    xg.synchronize()
+    assert float(x[0]) == 2
+    del bad_shape, too_large
+
+
+def test_an_update_leaves_a_pending_array_in_its_pool(device):
+    y = xg.ones(MiB, "uint8") + 1
+    with xg.Pool(limit=0):
+        y += 1
+    assert (y.pool, int(y[0])) == (xg.Pool.current(), 3)
+
+
+def test_a_growing_pool_trims_the_others_when_they_hold_much(device, monkeypatch):
+    monkeypatch.setattr("xarrgpu._runtime.pool._OTHERS_SHARE", 3 * MiB / device.limits.memory_bytes)
+    totals = []
+    for _ in range(12):
+        with xg.Pool():
+            totals.append(xg.ones(MiB, "uint8").sum())
+    assert sum(total.pool.stats().reserved for total in totals) < 5 * MiB
+
+
+@pytest.mark.only("cpu")
+def test_closing_a_device_lets_go_of_memory_in_use(device):
+    with xg.Stream():
+        x = xg.ones(MiB, "uint8")
+    memory = weakref.ref(x._value[1][0].memory)
+    device.close()
+    del x
+    assert memory() is None
+
+
+@pytest.mark.only("cpu")
+def test_uploads_wait_instead_of_piling_up_copies(device):
+    host, stream = np.ones(MiB, "uint8"), xg.Stream()
+    x = xg.empty(MiB, "uint8")
+    stream._queue.submit(lambda: time.sleep(0.5))
+    tracemalloc.start()
+    for _ in range(200):
+        x.set(host, stream=stream)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 70 * MiB

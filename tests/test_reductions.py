@@ -134,3 +134,11 @@ def test_kernels_with_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(device._runtime, "plans", {})
     host = random((301, 211), "int16")
     check(lambda xp, m: (m.T[::-1] + 1, m.T.sum(), m.T.cumsum(), m.T[m.T > 0]), host)
+
+
+@pytest.mark.only("cpu")
+def test_out_widens_the_sum(device):
+    def folds(xp, a, total, running):
+        return a.sum(out=total), a.cumsum(out=running), a[0, ...].sum(axis=0)
+
+    check(folds, np.full(100, 1000, "float16"), np.zeros((), "float32"), np.zeros(100))

@@ -216,7 +216,7 @@ def test_readers_of_one_array_overlap(device):
 
 def test_freed_but_busy_memory_does_not_pile_up(device):
     streams = [xg.Stream() for _ in range(40)]
-    x = xg.ones(SIZE, "int32")
+    x = xg.ones(100 * SIZE, "int32")
     x.axpbz(2, 1).get()
     with xg.Pool() as pool, held(streams[0]):
         x.fill(2, stream=streams[0])

@@ -33,6 +33,7 @@ def test_types_follow_numpy(device):
     a = np.array([1, 100], "int8")
     x = xg.asarray(a)
     assert_same(x.axpbz(2, 1), 2 * a + 1)
+    assert_same(x.axpbyz(1, 2, 3), 1 * a + 3 * 2)
     assert_same(x.axpbz(2, 0.5), 2 * a + 0.5)
     assert_same(xg.axpbyz([1, 2], 1j, a, np.float32(2)), 1j * np.array([1, 2]) + np.float32(2) * a)
     assert_same(x.axpbz(1, 1, out=xg.zeros((2, 2), "f4")), np.array([[2, 101]] * 2, "f4"))

@@ -86,7 +86,14 @@ def test_manipulation_functions(device):
             *(a.T, a.mT, a.transpose(1, 0, 2), xp.permute_dims(a, (-1, 0, 1)), a.swapaxes(0, 2)),
             *(xp.moveaxis(a, (0, 1), (-1, 0)), a[:1, :, 2:3].squeeze(), a[:1].squeeze(0)),
             *(xp.expand_dims(a, (0, -1)), xp.broadcast_to(a[0, :, :1], (2, 3, 5))),
-            *(a.T.flatten(), a[:0].reshape(4, 0), a[0, 0, 0].reshape(1, 1), a.real, a.imag),
+            *(
+                xp.broadcast_to(a[0, 0], (2, 4)).ravel("K"),
+                a.T.flatten(),
+                a[:0].reshape(4, 0),
+                a[0, 0, 0].reshape(1, 1),
+                a.real,
+                a.imag,
+            ),
         ]
 
     check(rearranged, CUBE)
@@ -192,6 +199,11 @@ def test_elements_are_scalars(device):
         (lambda xp, a: xp.broadcast_to(a, (2, 2, 3, 4))[0].fill(1), "read-only"),
         (lambda xp, a: operator.setitem(a, 0, a), r"\(2, 3, 4\) into shape \(3, 4\)"),
         (lambda xp, a: operator.setitem(a, 0, 2**40), "1099511627776"),
+        (lambda xp, a: a.fill(np.int64(2**40)), "1099511627776"),
+        (lambda xp, a: operator.setitem(a, (0, 0, 0), np.float64("nan")), "NaN"),
+        (lambda xp, a: operator.setitem(a.sum(), ..., 0), "scalar"),
+        (lambda xp, a: xp.add(1, 2, out=a.sum()), "scalar"),
+        (lambda xp, a: operator.iadd(np.zeros(4), a[0, :1]), "dimensions"),
         (lambda xp, a: operator.setitem(a, 0, 1j), "complex"),
         (lambda xp, a: operator.setitem(a, 0, float("nan")), "NaN"),
         (lambda xp, a: operator.setitem(a, 0, "text"), "text"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from xarrgpu._dtypes import HostArray
 from xarrgpu._functions.application import check_output_dtype
-from xarrgpu._functions.operands import ArrayLike, host_array, on_stream
+from xarrgpu._functions.operands import ArrayLike, host_array, on_stream, own
 from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.tensor import Tensor
@@ -65,7 +65,8 @@ def array_ufunc(x: ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **option
     if ours is None or method != "__call__" or not options.keys() <= {"out", "dtype"}:
         return NotImplemented
     (out,) = options.pop("out", (None,))
-    if out is None or isinstance(out, Tensor):
+    if out is None or (not isinstance(out, np.ndarray) and isinstance(own(out), Tensor)):
         return ours(*inputs, out=out, **options)
-    np.copyto(out, download(ours(*inputs, **options)))
+    result = download(ours(*inputs, **options))
+    np.copyto(out, np.broadcast_to(result, out.shape))
     return out

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 import pyopencl as cl
 import pyopencl.array
+import pyopencl.tools
 
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
@@ -17,6 +20,10 @@ from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import sharing
 from xarrgpu._tensor.region import Allocation
+
+# Our comparisons give bool, which PyOpenCL has no C type for. This spelling of a byte is free.
+with contextlib.suppress(RuntimeError):  # The user has registered one.
+    pyopencl.tools.get_or_register_dtype("char unsigned", np.bool_)
 
 # By buffer. A buffer cannot hold its allocation, so each array on it looks that up and holds it.
 _allocations: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -113,7 +120,8 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         return super().astype(dtype) if queue is None else self.with_queue(queue).astype(dtype)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        if self._takes(value) and not isinstance(key, self._parent):
+        gathers = isinstance(key, self._parent) and key.dtype != np.bool_
+        if self._takes() and not gathers:
             self._call("__setitem__", key, value)
         else:
             pyopencl.array.Array.__setitem__(self, key, value)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._dtypes import FLOAT32, FLOAT64, DType, HostArray
+from xarrgpu._dtypes import FLOAT32, FLOAT64, HostArray
 from xarrgpu._functions.creation import asarray, zeros
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.stream import Stream
@@ -34,22 +34,23 @@ def run(path: str | None, device_name: str | None) -> int:
     single = data.dtype.kind == "f" and data.dtype.itemsize <= 4
     dtype = FLOAT32 if single or not device.limits.float64 else FLOAT64
 
-    start = time.perf_counter()
-    scores = standardised(data)
-    np.cumsum(scores[np.abs(scores) > THRESHOLD])
-    numpy_seconds = time.perf_counter() - start
+    with np.errstate(all="ignore"):
+        values = data.astype(dtype, copy=False)
+    if bad := values.size - np.count_nonzero(np.isfinite(values)):
+        raise ValueError(f"{path} has no mean: {bad} of its values are NaN or infinite in {dtype}")
 
     streams = [Stream(device) for _ in range(STREAMS)]
     # The first run compiles the kernels and fills the pool.
-    find_outliers(upload(data, dtype, streams), streams)
+    find_outliers(upload(values, streams), streams)
     start = time.perf_counter()
-    chunks = upload(data, dtype, streams)
+    chunks = upload(values, streams)
     device.synchronize()
     uploaded = time.perf_counter()
     outcome = find_outliers(chunks, streams)
     finished = time.perf_counter()
 
-    fault = check(outcome, scores, _tolerance(data, dtype))
+    numpy_seconds = time_numpy(values)
+    fault = check(outcome, exact_scores(values), _ROUNDINGS * float(np.finfo(dtype).eps))
     total = outcome.running_sum[-1] if outcome.outliers.size else 0.0
     print(f"device    {device}: {device.name}")
     print(f"data      {data.size:,} values of {data.dtype}, on {len(chunks)} streams")
@@ -80,28 +81,38 @@ def load(path: str) -> HostArray:
         raise ValueError(f"{path} holds {data.dtype}, not real numbers")
     if data.size == 0:
         raise ValueError(f"{path} holds no values")
-    if bad := data.size - np.count_nonzero(np.isfinite(data)):
-        raise ValueError(f"{path} has no mean: {bad} of its values are NaN or infinite")
     return np.ravel(data)
 
 
-def standardised(data: HostArray) -> HostArray:
+def time_numpy(data: HostArray) -> float:
     values = data.astype(np.float64)
+    start = time.perf_counter()
     with np.errstate(all="ignore"):
-        mean, deviation = values.mean(), values.std()
-    if not math.isfinite(deviation):
-        raise ValueError("the values are too large for their variance to fit float64")
-    scores: HostArray = (values - mean) / (deviation or 1)
+        scores = (values - values.mean()) / values.std()
+        np.cumsum(scores[np.abs(scores) > THRESHOLD])
+    return time.perf_counter() - start
+
+
+def exact_scores(data: HostArray) -> HostArray:
+    """Standardise in float64, without overflow and without losing digits to a large mean."""
+    values = data.astype(np.float64)
+    values /= _power_of_two_near(np.abs(values).max())
+    values -= values.mean()
+    scores: HostArray = (values - values.mean()) / (values.std() or 1)
     return scores
 
 
-def upload(data: HostArray, dtype: DType, streams: Sequence[Stream]) -> list[ndarray]:
+def _power_of_two_near(magnitude: float) -> float:
+    """Return a unit in which no value overflows when squared, and by which division is exact."""
+    return math.ldexp(0.5, math.frexp(magnitude)[1])
+
+
+def upload(data: HostArray, streams: Sequence[Stream]) -> list[ndarray]:
     chunks = []
-    for part, stream in zip(
-        np.array_split(data, min(len(streams), data.size)), streams, strict=False
-    ):
+    parts = np.array_split(data, min(len(streams), data.size))
+    for part, stream in zip(parts, streams, strict=False):
         with stream:
-            chunks.append(asarray(part, dtype))
+            chunks.append(asarray(part))
     return chunks
 
 
@@ -110,26 +121,28 @@ def find_outliers(chunks: Sequence[ndarray], streams: Sequence[Stream]) -> Outco
     work = list(zip(chunks, streams, strict=False))
     size = sum(chunk.size for chunk in chunks)
 
-    def average(term: Callable[[ndarray], ndarray]) -> float:
-        parts = []
+    def on_each(fold: Callable[[ndarray], ndarray]) -> list[float]:
+        results = []
         for chunk, stream in work:
             with stream:
-                parts.append(term(chunk).sum())
-        return math.fsum(map(float, parts)) / size
+                results.append(fold(chunk))
+        return [float(result) for result in results]
 
-    # Sums about a first estimate keep their digits when the mean is far from zero, and sums in
-    # units of the mean distance from it cannot overflow.
-    centre = float(chunks[0].dtype.type(average(lambda x: x / size) * size))
-    unit = average(lambda x: abs(x - centre) / size) * size or 1.0
-    shift = average(lambda x: (x - centre) / unit)
-    deviation = math.sqrt(average(lambda x: ((x - centre) / unit - shift) ** 2)) or 1.0
+    def average(term: Callable[[ndarray], ndarray]) -> float:
+        return math.fsum(on_each(lambda x: term(x).sum())) / size
+
+    unit = _power_of_two_near(max(on_each(lambda x: abs(x).max())))
+    # Sums about a first estimate keep their digits when the mean is far from zero.
+    centre = average(lambda x: x / unit)
+    shift = average(lambda x: x / unit - centre)
+    deviation = math.sqrt(average(lambda x: (x / unit - centre - shift) ** 2)) or 1.0
 
     found = []
     carry = zeros((), chunks[0].dtype, device=chunks[0].device)
     for chunk, stream in work:
         with stream:
             outliers = (
-                ((chunk - centre) / unit)
+                (chunk / unit - centre)
                 .axpbz(1 / deviation, -shift / deviation)
                 .copy_if(lambda score: abs(score) > THRESHOLD)
             )
@@ -139,14 +152,6 @@ def find_outliers(chunks: Sequence[ndarray], streams: Sequence[Stream]) -> Outco
     return Outcome(
         *(np.concatenate([a.get() for a in arrays]) for arrays in zip(*found, strict=True))
     )
-
-
-def _tolerance(data: HostArray, dtype: DType) -> float:
-    """Return the relative error allowed in a score; NumPy's own grows with the mean's size."""
-    deviation = float(data.std(dtype=np.float64)) or 1.0
-    distance = abs(float(data.mean(dtype=np.float64))) / deviation
-    lost = np.finfo(FLOAT64 if np.can_cast(data.dtype, dtype) else dtype).eps * distance
-    return _ROUNDINGS * float(np.finfo(dtype).eps + lost)
 
 
 def check(outcome: Outcome, scores: HostArray, tolerance: float) -> str | None:

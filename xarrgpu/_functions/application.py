@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, canonical
 from xarrgpu._functions.operands import (
+    PYTHON_SCALARS,
     ArrayLike,
     Normalised,
     as_array,
@@ -48,7 +49,7 @@ def output_array(out: ArrayLike, role: str = "out") -> ndarray:
 def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
     runtime, operands = normalise(*given)
     wanted = None if dtype is None else named_dtype(runtime, dtype)
-    if not any(isinstance(operand, Tensor) for operand in operands):
+    if all(type(operand) in PYTHON_SCALARS for operand in operands):
         # With no array to adapt to, Python's scalars take their default types.
         operands[0] = canonical(np.result_type(*operands)).type(operands[0])
     kinds = tuple([_kind(operand) for operand in operands])
@@ -88,12 +89,10 @@ def elementwise(
 
 def apply_into(
     out: ndarray, operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = None
-) -> ndarray:
-    check_writable(out)
+) -> None:
     runtime, (_, *operands) = normalise(out, *given)
     with one_call(runtime), runtime.device:
         write_result(out, apply(operation, *operands, dtype=dtype), operation.name)
-    return out
 
 
 def write_result(out: ndarray, result: ndarray, name: str) -> None:

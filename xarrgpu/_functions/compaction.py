@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._functions.application import check_output_dtype, elementwise, output_array
-from xarrgpu._functions.manipulation import copy_as, reshape, view
+from xarrgpu._functions.manipulation import copy_as, reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_of
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.stream import Stream
@@ -28,13 +27,18 @@ Predicate: TypeAlias = "ArrayLike | Callable[[ndarray], ArrayLike]"
 
 # A result that would keep more than this many times its own size moves to a block of its own.
 _MAX_SLACK = 4
+# A result up to this share of its room, or this size, is copied out. A larger one is compacted
+# again once the room is free, so that the peak stays within 1% of the room.
+_COPIED_SHARE = 0.005
+_SMALL_BYTES = 512
 
 
 def copy_if(x: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = None) -> ndarray:
     """Return the selected elements in C order. This waits for the device, to learn the count.
 
     `predicate` is a boolean mask of the same shape, or a function that is called once with the
-    whole array, such as `lambda v: v >= 0`. Either is fused into the kernel.
+    whole array, such as `lambda v: v >= 0`. Either is fused into the kernel, so the function
+    must not write to the array through another library.
     """
     array = as_array(x)
     with on_stream(stream, array), one_call(array._value[0].runtime):
@@ -100,26 +104,38 @@ def _selected(array: ndarray, flags: ndarray) -> ndarray:
     runtime, dtype = array._value[0].runtime, array.dtype
     if array.size == 0:
         return allocate(runtime, dtype, dense((0,)))
-    with contextlib.suppress(OutOfMemoryError):
-        return _selected_in_one_pass(array, flags)
-    # Memory is short, so going over the operands again must not make them look worth storing.
+    count: int | None
+    try:
+        count, result = _selected_in_one_pass(array, flags)
+    except OutOfMemoryError:
+        count = result = None
+    if result is not None:
+        return result
+    # Going over the operands again must not make them look worth storing.
+    if count is None:
+        forget_uses(flags)
+        count = _count(flags if flags.dtype == BOOL else flags != 0) * (array.size // flags.size)
     forget_uses(array)
     forget_uses(flags)
-    truths = flags if flags.dtype == BOOL else flags != 0
-    result = allocate(runtime, dtype, dense((_count(truths) * (array.size // flags.size),)))
-    forget_uses(flags)
+    result = allocate(runtime, dtype, dense((count,)))
     folding.compact(array, flags, result)
     return result
 
 
-def _selected_in_one_pass(array: ndarray, flags: ndarray) -> ndarray:
+def _selected_in_one_pass(array: ndarray, flags: ndarray) -> tuple[int, ndarray | None]:
+    """Compact into full-size room. Return the count, and the result if it is cheap to keep."""
     room = allocate(array._value[0].runtime, array.dtype, dense((array.size,)))
-    layout = dense((int(download(folding.compact(array, flags, room))),))
-    result = view(room, layout)
-    if launch(room).block.size > _MAX_SLACK * bytes_for(layout, array.dtype):
-        result = copy_as(result, layout)
-        launch(result)
-    return result
+    count = int(download(folding.compact(array, flags, room)))
+    region, layout = launch(room), dense((count,))
+    room._layout = region.layout = layout
+    needed = bytes_for(layout, array.dtype)
+    if region.block.size <= _MAX_SLACK * needed:
+        return count, room
+    if needed > max(region.block.size * _COPIED_SHARE, _SMALL_BYTES):
+        return count, None
+    result = copy_as(room, layout)
+    launch(result)
+    return count, result
 
 
 def _count(mask: ndarray) -> int:

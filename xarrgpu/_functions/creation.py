@@ -141,7 +141,9 @@ def full(
 
 
 def _filled(result: ndarray, value: ArrayLike) -> ndarray:
-    set_item(result, Ellipsis, value)
+    # Unlike assignment, NumPy's `full` casts whatever is not a Python integer.
+    casts = isinstance(value, (float, complex, np.generic))
+    set_item(result, Ellipsis, np.asarray(value) if casts else value)
     return result
 
 
@@ -202,6 +204,7 @@ def arange(
 ) -> ndarray:
     """Return the values from `start`, `step` apart, up to but not including `stop`."""
     runtime = Device(device)._runtime
+    step = 1 if step is None else step
     bounds = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = bounds = tuple(_on_host(bound) for bound in bounds)
     if dtype is None:

@@ -134,12 +134,12 @@ def clip(
 
 def astype(
     x: ArrayLike,
-    dtype: DTypeLike | None,
     /,
-    *,
-    copy: bool = True,
+    dtype: DTypeLike | None,
     order: str = "K",
     casting: Any = "unsafe",
+    *,
+    copy: bool = True,
 ) -> ndarray:
     """Return `x` as another type. With `copy=False`, that is `x` itself if nothing changes."""
     array = as_array(x)

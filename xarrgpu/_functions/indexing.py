@@ -55,8 +55,6 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
         return
     # Taking a view would launch a pending array, only to overwrite it.
     whole = type(key) is slice and key == slice(None) and array.ndim > 0
-    if not whole and array._layout is SCALAR:
-        raise TypeError("a scalar result does not support item assignment: use asarray first")
     target = array if whole else _basic_view(array, items)
     assign(target, _source(target, value, target.shape))
 
@@ -107,6 +105,11 @@ def _source(target: ndarray, value: ArrayLike, shape: Shape) -> Operand:
 
 def _on_host(value: ArrayLike, dtype: DType) -> Any:
     with np.errstate(all="ignore"):
+        if isinstance(value, np.generic):
+            # Assignment checks a scalar's range, where a cast would not.
+            element = np.empty(1, dtype)
+            element[0] = value
+            return element
         return host_array(value, dtype).astype(dtype, copy=False)
 
 

@@ -12,7 +12,15 @@ from xarrgpu._functions.application import elementwise
 from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, new_shape
 from xarrgpu._tensor import views
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, check_order, dense, strided
+from xarrgpu._tensor.layout import (
+    SCALAR,
+    Layout,
+    broadcasts_to,
+    check_order,
+    dense,
+    result_layout,
+    strided,
+)
 from xarrgpu._tensor.region import View
 from xarrgpu._tensor.tensor import wrap
 
@@ -65,7 +73,7 @@ def ravel(x: ArrayLike, /, order: str | None = "C") -> ndarray:
     array = as_array(x)
     layout, order = array._layout, check_order(order, "CFAK", "C")
     if order == "K":
-        array = transpose(array, layout.axes)
+        array = transpose(array, result_layout(layout).axes)
     elif order == "F" or (order == "A" and layout.is_f_contiguous):
         array = transpose(array)
     return reshape(array, -1 if array.size else 0, copy=not array._layout.is_c_contiguous)

@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
@@ -39,7 +40,7 @@ def sum(
     keepdims: bool = False,
 ) -> ndarray:
     """Add all elements. The order of a floating-point sum is the same on every run."""
-    return _whole("sum", x, axis, out, keepdims, lambda a: _total(a, _sum_dtype(a, dtype)))
+    return _whole("sum", x, axis, out, keepdims, lambda a: _total(a, _sum_dtype(a, dtype, out)))
 
 
 def mean(
@@ -51,7 +52,7 @@ def mean(
     keepdims: bool = False,
 ) -> ndarray:
     def compute(array: ndarray) -> ndarray:
-        wanted = _mean_dtype(array, dtype)
+        wanted = _mean_dtype(array, dtype, out)
         return astype(_mean(array, _widened(wanted)), wanted, copy=False)
 
     return _whole("mean", x, axis, out, keepdims, compute)
@@ -70,7 +71,9 @@ def var(
 ) -> ndarray:
     """Return the variance, from the deviations about the mean, so a large mean does no harm."""
     lost = _degrees_lost(ddof, correction)
-    return _whole("var", x, axis, out, keepdims, lambda a: _spread(a, dtype, lost, ops.POSITIVE))
+    return _whole(
+        "var", x, axis, out, keepdims, lambda a: _spread(a, dtype, out, lost, ops.POSITIVE)
+    )
 
 
 def std(
@@ -85,7 +88,7 @@ def std(
     correction: float | None = None,
 ) -> ndarray:
     lost = _degrees_lost(ddof, correction)
-    return _whole("std", x, axis, out, keepdims, lambda a: _spread(a, dtype, lost, ops.SQRT))
+    return _whole("std", x, axis, out, keepdims, lambda a: _spread(a, dtype, out, lost, ops.SQRT))
 
 
 def min(
@@ -117,7 +120,7 @@ def cumsum(
 ) -> ndarray:
     """Return the running sum of all elements in C order. Every run gives the same bits."""
     array = as_array(x)
-    runtime, wanted = array._value[0].runtime, _sum_dtype(array, dtype)
+    runtime, wanted = array._value[0].runtime, _sum_dtype(array, dtype, out)
     shape: tuple[int, ...] = (array.size,)
     if axis is not None:
         along = normalize_axis_index(axis, array.ndim or 1)
@@ -160,6 +163,8 @@ def _whole(
     if axis is None and out is None and not keepdims:
         with one_call(array._value[0].runtime):
             return compute(array)
+    if array.ndim == 0 and axis in (0, -1):
+        axis = None
     axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
     _require_whole(name, array.shape, axes)
     shape = (1,) * (array.ndim if keepdims else array.ndim - len(axes))
@@ -195,17 +200,18 @@ def _deliver(result: ndarray, shape: tuple[int, ...], target: ndarray | None) ->
     return target
 
 
-def _sum_dtype(array: ndarray, dtype: DTypeLike | None) -> DType:
+def _sum_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
     if dtype is not None:
         return named_dtype(array._value[0].runtime, dtype)
-    return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
+    if out is None:
+        return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
+    return array._value[0].runtime.implicit(np.result_type(array.dtype, output_array(out).dtype))
 
 
-def _mean_dtype(array: ndarray, dtype: DTypeLike | None) -> DType:
-    runtime = array._value[0].runtime
-    if dtype is not None:
-        return named_dtype(runtime, dtype)
-    return array.dtype if array.dtype.kind in "fc" else runtime.implicit(FLOAT64)
+def _mean_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
+    if dtype is None and array.dtype.kind not in "fc":
+        return array._value[0].runtime.implicit(FLOAT64)
+    return _sum_dtype(array, dtype, out)
 
 
 def _widened(dtype: DType) -> DType:
@@ -234,8 +240,10 @@ def _degrees_lost(ddof: float, correction: float | None) -> float:
     return float(ddof if correction is None else correction)
 
 
-def _spread(array: ndarray, dtype: DTypeLike | None, lost: float, finish: Operation) -> ndarray:
-    wanted = _mean_dtype(array, dtype)
+def _spread(
+    array: ndarray, dtype: DTypeLike | None, out: ArrayLike, lost: float, finish: Operation
+) -> ndarray:
+    wanted = _mean_dtype(array, dtype, out)
     working = _widened(wanted)
     squares = squared_magnitude(array - _mean(array, working))
     variance = _total(squares, real_part(working)) / builtins.max(array.size - lost, 0.0)

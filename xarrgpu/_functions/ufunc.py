@@ -41,8 +41,9 @@ class Ufunc:
                 raise TypeError(f"{self.__name__} takes {self.nin} operands, not {len(operands)}")
             operands, out = operands[:-1], operands[-1]
         if out is not None:
-            target = output_array(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
-            return apply_into(target, self._operation, *operands, dtype=dtype)
+            given: ndarray = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+            apply_into(output_array(given), self._operation, *operands, dtype=dtype)
+            return given
         if dtype is None and isinstance(operands[0], Tensor):
             result = self._as_operator(*operands)
             if result is not NotImplemented:

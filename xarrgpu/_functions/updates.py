@@ -9,7 +9,8 @@ import numpy as np
 from xarrgpu._functions.application import output_array, write_result
 from xarrgpu._functions.elementwise import add, multiply
 from xarrgpu._functions.indexing import set_item
-from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, own
+from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, on_stream, own
+from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call
 
@@ -58,7 +59,14 @@ def axpbyz(
     array, target = as_array(x), None if out is None else output_array(out)
     runtime = array._value[0].runtime
     with on_stream(stream, array), one_call(runtime):
-        return _deliver(multiply(array, a) + multiply(as_array(y, runtime), b), target, "axpbyz")
+        return _deliver(add(multiply(array, a), _product(y, b, runtime)), target, "axpbyz")
+
+
+def _product(y: ArrayLike, b: ArrayLike, runtime: Runtime) -> ArrayLike:
+    if type(y) in PYTHON_SCALARS and type(b) in PYTHON_SCALARS:
+        return b * y
+    with runtime.device:
+        return multiply(y, b)
 
 
 def _deliver(result: ndarray, target: ndarray | None, name: str) -> ndarray:

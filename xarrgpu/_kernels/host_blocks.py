@@ -10,6 +10,7 @@ import numpy as np
 from xarrgpu._dtypes import BOOL, DType, HostArray
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Geometry
+from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import LEAVES, Program
 
 BLOCK_SIZE = 1 << 16
@@ -49,19 +50,13 @@ class BlockEvaluator:
         values: dict[int, HostArray] = {}
         for number, (operation, dtype, args) in enumerate(program.nodes):
             if operation.ufunc is not None:
-                operands = [values[arg] for arg in args]
-                value = (_spread if operation.approximate else _call)(
-                    operation.ufunc, operands, stop - start
-                )
+                value = _apply(operation, [values[arg] for arg in args], stop - start)
             elif operation is ops.LOAD:
                 value = read_range(inputs[args[0]], start, stop)
             elif operation is ops.SCALAR:
                 value = np.ndarray((), dtype, scalars, program.scalar_offset(args[0]))
             elif operation is ops.CAST:
-                value = values[args[0]]
-                if value.dtype.kind == "c" and dtype.kind != "c" and dtype != BOOL:
-                    value = value.real
-                value = value.astype(dtype)
+                value = _cast(values[args[0]], dtype)
             elif operation is ops.WHERE:
                 value = np.where(values[args[0]], values[args[1]], values[args[2]])
             elif operation is ops.IMAG:
@@ -76,18 +71,35 @@ class BlockEvaluator:
         return [values[output] for output in program.outputs]
 
 
-def _call(ufunc: np.ufunc, operands: Sequence[HostArray], size: int) -> HostArray:
-    result: HostArray = ufunc(*operands)
+def _apply(operation: Operation, operands: list[HostArray], size: int) -> HostArray:
+    """Call the ufunc so that a value is the same whether fused, stored, broadcast or compiled."""
+    assert operation.ufunc is not None
+    result: HostArray
+    if not operation.approximate:
+        result = operation.ufunc(*operands)
+        if operation in ops.EXTREMES and result.dtype.kind == "f":
+            # Which of two equal zeros NumPy returns depends on its loop.
+            result = np.where(operands[0] == operands[1], operands[1], result)
+        return result
+    # NumPy picks its loop by the strides, and the loops round differently.
+    varies = any(operand.ndim for operand in operands)
+    result = operation.ufunc(*[contiguous(operand, size if varies else 1) for operand in operands])
+    if not varies:
+        result = result.reshape(())
     return result
 
 
-def _spread(ufunc: np.ufunc, operands: Sequence[HostArray], size: int) -> HostArray:
-    # NumPy picks its loop by the strides, and the loops round differently. Equal strides make a
-    # value the same whether its operands were broadcast, fused or stored.
-    if any(operand.ndim for operand in operands):
-        operands = [operand if operand.ndim else np.full(size, operand) for operand in operands]
-        return _call(ufunc, [np.ascontiguousarray(operand) for operand in operands], size)
-    return _call(ufunc, [np.full(1, operand) for operand in operands], 1).reshape(())
+def _cast(value: HostArray, dtype: DType) -> HostArray:
+    if value.dtype.kind == "c" and dtype.kind != "c" and dtype != BOOL:
+        value = value.real
+    if value.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8:
+        # As the compiled kernels do, so that even a value out of range is the same in both.
+        value = value.astype(np.int64)
+    return value.astype(dtype)
+
+
+def contiguous(value: HostArray, size: int) -> HostArray:
+    return np.ascontiguousarray(value) if value.ndim else np.full(size, value)
 
 
 def blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:

@@ -10,7 +10,13 @@ import numpy as np
 from xarrgpu._dtypes import FLOAT16, DType, HostArray
 from xarrgpu._kernels import numba_source
 from xarrgpu._kernels.geometry import Access, Geometry
-from xarrgpu._kernels.host_blocks import BlockEvaluator, blocks, operand_view, write_range
+from xarrgpu._kernels.host_blocks import (
+    BlockEvaluator,
+    blocks,
+    contiguous,
+    operand_view,
+    write_range,
+)
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program, identity
 
@@ -126,7 +132,7 @@ def _views(program: Program, geometry: Geometry, spans: Sequence[Span]) -> list[
 
 
 def _filled(results: Sequence[HostArray], size: int) -> list[HostArray]:
-    return [np.ascontiguousarray(r) if r.ndim else np.full(size, r) for r in results]
+    return [contiguous(result, size) for result in results]
 
 
 def _numpy_step(

@@ -8,7 +8,7 @@ import operator
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
@@ -116,9 +116,9 @@ class Device:
             runtime, self._opened = self._opened, None
         if runtime is not None:
             runtime.refuse_use("it was closed after this array, stream or pool was made")
-            runtime.wait_for_streams()
-            runtime.release_caches()
-            runtime.kernels.clear()
+            runtime.drop_kernels()
+            for pool in list(runtime.pools):
+                pool._close()
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))
@@ -265,18 +265,36 @@ def _is_called(device: Device, part: str) -> bool:
     return bool(part) and not part.lstrip("-").isdecimal() and part in names.lower()
 
 
-def _finish_launched_work(host_only: bool = False) -> None:
-    for device in tuple(_known):
-        runtime = device._opened
-        if runtime is not None and (runtime.host_visible or not host_only):
-            # Nobody is left to hear of a failure.
-            with contextlib.suppress(Exception):
-                runtime.wait_for_streams()
+def _finish_launched_work(runtimes: Iterable[Runtime]) -> None:
+    for runtime in runtimes:
+        # Nobody is left to hear of a failure.
+        with contextlib.suppress(Exception):
+            runtime.wait_for_streams()
+
+
+def _open_runtimes() -> list[Runtime]:
+    return [runtime for device in tuple(_known) if (runtime := device._opened) is not None]
+
+
+def _pause_for_fork() -> None:
+    """Leave the CPU backend's streams empty, since their threads do not reach the child."""
+    _lock.acquire()
+    _paused[:] = [runtime for runtime in _open_runtimes() if runtime.host_visible]
+    for runtime in _paused:
+        runtime.lock.acquire()
+    _finish_launched_work(_paused)
+
+
+def _resume_after_fork() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    _lock.release()
 
 
 def _recover_from_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    _paused.clear()
     for device in _known:
         runtime = device._opened
         if runtime is not None:
@@ -290,8 +308,11 @@ def _recover_from_fork() -> None:
 
 
 _abandoned: list[Runtime] = []
-atexit.register(_finish_launched_work)
+_paused: list[Runtime] = []
+atexit.register(lambda: _finish_launched_work(_open_runtimes()))
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: _finish_launched_work(host_only=True), after_in_child=_recover_from_fork
+        before=_pause_for_fork,
+        after_in_parent=_resume_after_fork,
+        after_in_child=_recover_from_fork,
     )

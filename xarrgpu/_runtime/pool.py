@@ -18,8 +18,11 @@ _GRANULE = 512
 _LARGE = 1 << 16
 # Once this many blocks of a size are free but busy on other streams, a request queues behind one.
 _MAX_BUSY_BLOCKS = 8
+_MAX_BUSY_SMALL_BLOCKS = 128
 # The cache may always hold this much; beyond it, twice the most that was ever in use.
 _CACHE_ALLOWANCE = 256 << 20
+# The share of the device that other pools may keep cached while one grows.
+_OTHERS_SHARE = 0.25
 
 
 def block_size(nbytes: int) -> int:
@@ -130,6 +133,13 @@ class Pool:
         used, cached = format_bytes(stats.in_use), format_bytes(stats.cached)
         return f"<Pool on {self.device}: {used} in use, {cached} cached>"
 
+    def _close(self) -> None:
+        """Release the cache, and let each block in use go with its last array."""
+        self.trim()
+        with self._runtime.lock:
+            self._returned = deque(maxlen=0)
+            self._blocks.clear()
+
     def _take(self, size: int, stream: Stream) -> Block:
         """Return a block of at least `size` bytes, which is a result of `block_size`."""
         runtime = self._runtime
@@ -166,6 +176,7 @@ class Pool:
             return block
         if self._reserved - self._in_use > max(_CACHE_ALLOWANCE, 2 * self._peak):
             self.trim()
+        self._trim_others()
         if block := self._grow(size, stream) or self._reuse(size, stream, even_if_busy=True):
             return block
         Runtime.launch_hoarders(runtime)
@@ -178,6 +189,16 @@ class Pool:
                 return block
         raise self._refusal(size)
 
+    def _trim_others(self) -> None:
+        """One small array keeps its pool, and so that pool's cache, alive."""
+        runtime = self._runtime
+        with runtime.lock:
+            others = [pool for pool in runtime.pools if pool is not self]
+        cached = sum(pool.stats().cached for pool in others)
+        if cached > runtime.driver.limits.memory_bytes * _OTHERS_SHARE:
+            for pool in others:
+                pool.trim()
+
     def _fits(self, available: int, size: int) -> bool:
         # Under a limit, slack would count against later requests.
         return size <= available <= (size + size // 4 if self._limit is None else size)
@@ -189,13 +210,14 @@ class Pool:
         with self._runtime.lock:
             self._shelve_returned()
             shelves = self._shelves
+            most_busy = _MAX_BUSY_BLOCKS if size >= _LARGE else _MAX_BUSY_SMALL_BLOCKS
             sizes = [size] if shelves.get(size) else [s for s in shelves if self._fits(s, size)]
             for shelf in [shelves[fitting] for fitting in sorted(sizes)]:
                 for position in reversed(range(len(shelf))):
                     if shelf[position].is_ready_for(stream):
                         return self._hand_out(shelf.pop(position), stream)
                 # The block's marks make its first write wait, on the device.
-                if shelf and (even_if_busy or len(shelf) >= _MAX_BUSY_BLOCKS):
+                if shelf and (even_if_busy or len(shelf) >= most_busy):
                     return self._hand_out(shelf.pop(0), stream)
         return None
 

@@ -54,7 +54,9 @@ class Runtime:
         # Set, under the lock, while a write gives its pending source a new expression.
         self.rewriting = False
         # Host memory that unfinished copies use.
-        self.in_flight: deque[tuple[Mark, object]] = deque()
+        self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
+        # The last error of a launch, whose traceback may hold pending arrays.
+        self.failure: weakref.ref[Exception] | None = None
         self.staging_buffers: list[HostArray] = []
         # Anyone may append to `pending`; removing from it needs the lock.
         self.pending: list[weakref.ref[Any]] = []
@@ -104,12 +106,15 @@ class Runtime:
     def keep_until(self, mark: Mark, held: object) -> None:
         """Hold `held` until `mark` has passed. Needs the lock."""
         self.drop_finished_copies()
-        self.in_flight.append((mark, held))
+        self.in_flight.setdefault(mark.stream, deque()).append((mark, held))
 
     def drop_finished_copies(self) -> None:
         with self.lock:
-            while self.in_flight and self.in_flight[0][0].is_done():
-                self.in_flight.popleft()
+            for stream, copies in list(self.in_flight.items()):
+                while copies and copies[0][0].is_done():
+                    copies.popleft()
+                if not copies:
+                    del self.in_flight[stream]
 
     def wait_for_streams(self) -> None:
         """Wait for all launched work."""
@@ -129,6 +134,11 @@ class Runtime:
             pools = list(self.pools)
         for pool in pools:
             pool.trim()
+
+    def drop_kernels(self) -> None:
+        self.wait_for_streams()
+        self.plans.clear()
+        self.kernels.clear()
 
     def refuse_use(self, reason: str) -> None:
         """Make every later operation raise."""

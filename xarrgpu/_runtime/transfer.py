@@ -11,12 +11,14 @@ from xarrgpu._runtime.stream import Stream
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
 _SNAPSHOT_BYTES = 1 << 20
+_MAX_SNAPSHOTS = 64
 _STAGING_BYTES = 1 << 16
 
 
 def start_upload(stream: Stream, target: Operand, host: HostArray, blocking: bool) -> Mark | None:
     """Enqueue the copy. Return what to wait for, outside the lock, before `host` may change."""
-    if blocking and host.nbytes <= _SNAPSHOT_BYTES:
+    queued = len(stream._runtime.in_flight.get(stream, ()))
+    if blocking and host.nbytes <= _SNAPSHOT_BYTES and queued < _MAX_SNAPSHOTS:
         host, blocking = host.copy(), False
     mark = _start(stream, stream._queue.upload, target, 0, host)
     return mark if blocking else None

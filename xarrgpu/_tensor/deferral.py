@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Sequence
 from contextvars import ContextVar
 from types import TracebackType
@@ -14,7 +13,12 @@ from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.form import Form, Value, combined_form, merge
-from xarrgpu._tensor.launching import launch, launch_unless_failed, pending_arrays
+from xarrgpu._tensor.launching import (
+    forget_temporaries,
+    launch,
+    launch_unless_failed,
+    pending_arrays,
+)
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.tensor import Tensor
 
@@ -67,7 +71,7 @@ def _launch_if_shared(array: Tensor) -> None:
     form.runtime.check_open()
     form.runtime.relax()
     if not _inside_call.get() and any(region.block.shared for region in regions):
-        launch(array)
+        launch_unless_failed(array)
 
 
 class one_call:
@@ -85,9 +89,8 @@ class one_call:
         self._token = _inside_call.set(True) if is_outermost else None
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        if isinstance(error, MemoryError):
-            # Kept alive by the traceback, the steps' pending arrays would be launched later.
-            traceback.clear_frames(trace)
+        if trace is not None:
+            forget_temporaries(trace)
         if self._token is not None:
             _inside_call.reset(self._token)
             for array in pending_arrays(self._runtime):

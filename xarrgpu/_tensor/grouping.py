@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from weakref import ref
 
-from xarrgpu._kernels import generators
 from xarrgpu._tensor.deferral import MAX_INPUTS, MAX_NODES
 from xarrgpu._tensor.form import Value, combined_form, merge
 from xarrgpu._tensor.launching import (
     LAUNCHING,
     finish_if_host_sees,
-    geometry_of,
     launch,
-    remember_plan,
+    map_kernel,
 )
 from xarrgpu._tensor.region import Allocation
 from xarrgpu._tensor.tensor import Tensor, bytes_for
@@ -38,8 +36,8 @@ def _can_join(group: Sequence[Tensor], array: Tensor) -> bool:
     if len(group) == _MAX_OUTPUTS or first._layout is not layout or not layout.size:
         return False
     values = [member._value for member in group]
-    regions, scalars, _ = merge(values)
-    if first._scope[:2] != array._scope[:2] or set(regions).isdisjoint(own[1]):
+    inputs = {region for value in values for region in value[1]}
+    if first._scope[:2] != array._scope[:2] or inputs.isdisjoint(own[1]):
         return False
     regions, scalars, _ = merge([*values, own])
     rank, places = len(layout.shape), len(regions) + len(group) + 1
@@ -66,14 +64,7 @@ def _launch_together(group: Sequence[Tensor], values: Sequence[Value]) -> bool:
     forms = tuple([value[0] for value in values])
     dtypes = tuple([form.dtype for form in forms])
     joint = combined_form(None, forms, slots, dtypes, dtypes[0])
-    inputs = [region.layout for region in regions]
-    key = ("group", joint, layout, *inputs)
-    kernel = runtime.plans.get(key)
-    if kernel is None:
-        geometry = geometry_of(layout, layout.axes, inputs + [layout] * len(group))
-        kernel = remember_plan(
-            runtime, key, generators(runtime).map(joint.program, geometry).launch
-        )
+    kernel = map_kernel(joint, layout, regions)
     for array in group:
         array._used_at = LAUNCHING
     targets = [Allocation(pool._take(bytes_for(layout, d), stream), pool, layout) for d in dtypes]

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections import Counter
 from collections.abc import Sequence
+from contextvars import ContextVar
+from itertools import chain
 from operator import attrgetter
+from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 from weakref import ref
 
@@ -27,9 +32,11 @@ _MAX_PLANS = 4096
 LAUNCHING = -2
 # Also there: its launch has raised. A traceback may be all that holds it, so only a use retries.
 _FAILED = -3
-# An array hoards when the inputs that only expressions hold are this many times its own size.
-_HOARDING_RATIO = 2
+# Above one, since a cached block may be a quarter larger than the array in it.
+_HOARDING_RATIO = 1.3
+_SMALL_BYTES = 4096
 
+_relieving: ContextVar[bool] = ContextVar("xarrgpu_relieving", default=False)
 _Plan = TypeVar("_Plan")
 _layout_of = attrgetter("layout")
 
@@ -52,6 +59,7 @@ def launch(array: Tensor) -> Region:
             target = Allocation(pool._take(size, stream), pool, layout)
         except (CompileError, OutOfMemoryError) as error:
             array._used_at = _FAILED
+            runtime.failure = ref(error)
             error.add_note(
                 f"It was raised in computing {form.program.describe()} for an array of "
                 f"{form.dtype} with shape {layout.shape}."
@@ -68,18 +76,25 @@ def launch(array: Tensor) -> Region:
         return target
 
 
+def map_kernel(form: Form, layout: Layout, regions: Sequence[Region]) -> Launch:
+    """Return the launch that stores each result of `form` with `layout`."""
+    runtime, program = form.runtime, form.program
+    key = ("map", form, layout, *map(_layout_of, regions))
+    kernel: Launch | None = runtime.plans.get(key)
+    if kernel is None:
+        operands = [*map(_layout_of, regions), *[layout] * len(program.outputs)]
+        geometry = geometry_of(layout, layout.axes, operands)
+        kernel = remember_plan(runtime, key, generators(runtime).map(program, geometry).launch)
+    return kernel
+
+
 def _plan_launch(form: Form, layout: Layout, regions: Sequence[Region]) -> tuple[Launch, int]:
-    runtime = form.runtime
-    runtime.check_open()
+    form.runtime.check_open()
     size = bytes_for(layout, form.dtype)
-    kernel: Launch = do_nothing
-    if layout.size:
-        geometry = geometry_of(layout, layout.axes, [*(r.layout for r in regions), layout])
-        kernel = generators(runtime).map(form.program, geometry).launch
-    return kernel, size
+    return map_kernel(form, layout, regions) if layout.size else _do_nothing, size
 
 
-def do_nothing(*_: object) -> None:
+def _do_nothing(*_: object) -> None:
     """Stand in for the kernel of an empty array."""
 
 
@@ -103,6 +118,9 @@ def finish_if_host_sees(stream: Stream, regions: Sequence[Region]) -> None:
 
 def pending_arrays(runtime: Runtime) -> list[ndarray]:
     """Return the arrays that are still alive and pending, oldest first, and forget the others."""
+    if runtime.failure is not None:
+        error, runtime.failure = runtime.failure(), None
+        forget_temporaries(None if error is None else error.__traceback__)
     references = runtime.pending
     with runtime.lock:
         seen = len(references)
@@ -129,19 +147,46 @@ def launch_unless_failed(array: Tensor) -> None:
 
 
 def launch_hoarders(runtime: Runtime) -> None:
-    if not runtime.pending:
+    """Launch the pending arrays that take less memory than the inputs that only they keep alive."""
+    if not runtime.pending or _relieving.get():
         return
-    for array in pending_arrays(runtime):
-        if array._used_at not in (LAUNCHING, _FAILED) and _hoards(array):
+    arrays = [each for each in pending_arrays(runtime) if each._used_at not in (LAUNCHING, _FAILED)]
+    if not arrays:
+        return
+    token = _relieving.set(True)
+    try:
+        for array in sorted(_hoarders(arrays), key=_own_bytes):
             try:
                 launch(array)
             except (OutOfMemoryError, CompileError):
                 # It reports its own error, when it is needed.
                 array._used_at = -1
+    finally:
+        _relieving.reset(token)
 
 
-def _hoards(array: Tensor) -> bool:
-    form, regions, _ = array._value
-    allocations = {region.allocation for region in regions}
-    orphaned = sum(each.block.size for each in allocations if each.holder() is None)
-    return orphaned > _HOARDING_RATIO * max(array._layout.size * form.dtype.itemsize, 4096)
+def _hoarders(arrays: Sequence[Tensor]) -> list[Tensor]:
+    orphans = [
+        {region.allocation for region in array._value[1] if region.allocation.holder() is None}
+        for array in arrays
+    ]
+    readers = Counter(chain.from_iterable(orphans))
+    return [
+        array
+        for array, own in zip(arrays, orphans, strict=True)
+        if sum(each.block.size / readers[each] for each in own)
+        > _HOARDING_RATIO * max(_own_bytes(array), _SMALL_BYTES)
+    ]
+
+
+def _own_bytes(array: Tensor) -> int:
+    return array._layout.size * array._value[0].dtype.itemsize
+
+
+def forget_temporaries(trace: TracebackType | None) -> None:
+    """Empty our finished frames in a traceback, whose pending arrays would be launched later."""
+    while trace is not None:
+        if trace.tb_frame.f_globals.get("__name__", "").startswith("xarrgpu."):
+            with contextlib.suppress(RuntimeError):
+                trace.tb_frame.clear()
+        trace = trace.tb_next

@@ -63,6 +63,9 @@ def download(array: Tensor, out: HostArray | None = None, blocking: bool = True)
     """Return the values on the host: in `out`, of the same shape and type, or in a new array."""
     form, layout = array._value[0], array._layout
     if out is None:
+        if layout.size > 1:
+            # The device can work while the host allocates.
+            launch(array)
         layout = layout if layout.is_dense else copied(layout, "K")
         strides = [abs(stride) * form.dtype.itemsize for stride in layout.strides]
         out = np.ndarray(layout.shape, form.dtype, strides=strides if layout.size else None)
@@ -91,7 +94,9 @@ def _download_as(array: Tensor, layout: Layout, host: HostArray, blocking: bool)
             return
     if not array._layout.is_dense_in(layout.axes):
         array = combine(None, (array,), (form.dtype,), form.dtype, layout)
-    transfer.download(stream, launch(array), host, blocking)
+    region = launch(array)
+    transfer.download(stream, region, host, blocking)
+    finish_if_host_sees(stream, (region,))
 
 
 def _bytes_of(contiguous: HostArray) -> HostArray:

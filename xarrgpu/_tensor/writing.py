@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xarrgpu._dtypes import DType
-from xarrgpu._kernels import generators
-from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._tensor.deferral import (
     Operand,
     are_current,
@@ -19,12 +18,11 @@ from xarrgpu._tensor.deferral import (
 from xarrgpu._tensor.form import Value, copy_form
 from xarrgpu._tensor.launching import (
     finish_if_host_sees,
-    geometry_of,
     launch,
+    map_kernel,
     pending_arrays,
-    remember_plan,
 )
-from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.layout import SCALAR, result_layout
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 
@@ -34,6 +32,8 @@ if TYPE_CHECKING:
 
 def check_writable(array: Tensor) -> None:
     form, regions, _ = array._value
+    if array._layout is SCALAR:
+        raise TypeError("a scalar result cannot be written to: make it an array with asarray")
     if not form.pending and not regions[0].writable:
         raise ValueError("assignment destination is read-only")
 
@@ -67,7 +67,8 @@ def _take_expression(target: ndarray, source: Operand) -> bool:
         with form.runtime.lock:
             taken = target._value[0].pending and result._value[0].pending
             if taken:
-                target._scope, target._value = result._scope, result._value
+                target._scope = Scope(result._scope.stream, target._scope.pool, None)
+                target._value = result._value
                 forget_uses(target)
         del result
     return taken
@@ -102,11 +103,7 @@ def _write(
     launch_readers(runtime, region, heir)
     if not are_current(used):
         return False
-    key = ("write", form, layout, *[each.layout for each in regions])
-    kernel = runtime.plans.get(key)
-    if kernel is None:
-        geometry = geometry_of(layout, layout.axes, [*(each.layout for each in regions), layout])
-        kernel = remember_plan(runtime, key, generators(runtime).map(form.program, geometry).launch)
+    kernel = map_kernel(form, layout, regions)
     stream = runtime.scope.get().stream
     with runtime.lock:
         runtime.rewriting = heir is not None
