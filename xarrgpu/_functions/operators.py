@@ -37,18 +37,31 @@ _OPERANDS = (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS
 def _quick_layout(*layouts: Layout) -> Layout | None:
     """Return the layout of a result, unless it has so many axes that its bounds are tighter."""
     layout = result_layout(*layouts)
-    return layout if len(layout.shape) <= SAFE_RANK else None
+    if len(layout.shape) > SAFE_RANK:
+        return None
+    if all(each is layout for each in layouts):
+        layout.is_quick = True
+    return layout
+
+
+def _broadcast_layout(left: Tensor, right: Tensor) -> Layout | None:
+    """The same, unless a costly operand should be stored before it is broadcast."""
+    layout = _quick_layout(left._layout, right._layout)
+    for array in (left, right):
+        if layout is None or (array._value[0].costly and array._layout.size < layout.size):
+            return None
+    return layout
 
 
 def unary(operation: Operation) -> Callable[[ndarray], ndarray]:
     def method(self: ndarray) -> ndarray:
         value = self._value
         form = value[0]
-        layout = _quick_layout(self._layout)
+        layout = self._layout if self._layout.is_quick else _quick_layout(self._layout)
         step = form.steps.get(operation)
         if step is not None and layout is not None:
-            if form.excess and self._used_at != form.runtime.launches:
-                note_use(self)
+            if form.excess:
+                note_use(self, form)
             result = defer((step, value[1], value[2]), layout)
             if self._value is value:
                 return result
@@ -81,15 +94,15 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
             return general(self, other)
         value = self._value
         form, regions, scalars = value
-        layout = _quick_layout(self._layout)
+        layout = self._layout if self._layout.is_quick else _quick_layout(self._layout)
         step = form.steps.get(key)
         if step is not None and layout is not None:
             try:
                 scalars += (step[1](other),)
             except (struct.error, OverflowError):
                 return general(self, other)
-            if form.excess and self._used_at != form.runtime.launches:
-                note_use(self)
+            if form.excess:
+                note_use(self, form)
             result = defer((step[0], regions, scalars), layout)
             if self._value is value:
                 return result
@@ -116,23 +129,18 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
             scalars += other_scalars
             for region in other_regions:
                 if region in regions:
-                    key += (regions.index(region),)
+                    key += (other_regions.index(region), regions.index(region))
                 else:
-                    key += (None,)
                     regions += (region,)
-        layout = _quick_layout(self._layout, other._layout)
+        layout: Layout | None = self._layout
+        if self._layout is not other._layout or not self._layout.is_quick:
+            layout = _broadcast_layout(self, other)
         step = form.steps.get(key)
-        if (
-            step is not None
-            and layout is not None
-            and not (form.costly and self._layout.size < layout.size)
-            and not (other_form.costly and other._layout.size < layout.size)
-        ):
-            launches = form.runtime.launches
-            if form.excess and self._used_at != launches:
-                note_use(self)
-            if other_form.excess and other._used_at != launches:
-                note_use(other)
+        if step is not None and layout is not None:
+            if form.excess:
+                note_use(self, form)
+            if other_form.excess:
+                note_use(other, other_form)
             result = defer((step, regions, scalars), layout)
             if self._value is value and other._value is other_value:
                 return result

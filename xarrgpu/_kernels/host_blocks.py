@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -74,19 +74,17 @@ class BlockEvaluator:
 def _apply(operation: Operation, operands: list[HostArray], size: int) -> HostArray:
     """Call the ufunc so that a value is the same whether fused, stored, broadcast or compiled."""
     assert operation.ufunc is not None
-    result: HostArray
+    ufunc: Callable[..., HostArray] = operation.ufunc
     if not operation.approximate:
-        result = operation.ufunc(*operands)
+        result = ufunc(*operands)
         if operation in ops.EXTREMES and result.dtype.kind == "f":
             # Which of two equal zeros NumPy returns depends on its loop.
             result = np.where(operands[0] == operands[1], operands[1], result)
         return result
     # NumPy picks its loop by the strides, and the loops round differently.
     varies = any(operand.ndim for operand in operands)
-    result = operation.ufunc(*[contiguous(operand, size if varies else 1) for operand in operands])
-    if not varies:
-        result = result.reshape(())
-    return result
+    result = ufunc(*[contiguous(operand, size if varies else 1) for operand in operands])
+    return result if varies else result.reshape(())
 
 
 def _cast(value: HostArray, dtype: DType) -> HostArray:

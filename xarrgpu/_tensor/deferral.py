@@ -51,7 +51,6 @@ def defer(value: Value, layout: Layout) -> ndarray:
     array._layout = layout
     array._scope = runtime.scope.get()
     array._used_at = -1
-    array._recomputed = 0
     pending = runtime.pending
     pending.append(ref(array))
     if len(pending) > 2 * MAX_PENDING:
@@ -97,12 +96,19 @@ class one_call:
                 _launch_if_shared(array)
 
 
-def note_use(array: Tensor) -> None:
-    """Count a use of a pending array; once recomputing has cost more than storing, launch it."""
-    form = array._value[0]
-    array._used_at = form.runtime.launches
-    array._recomputed += 1
-    if (array._recomputed - 1) * form.excess >= 2 * form.dtype.itemsize:
+def note_use(array: Tensor, form: Form) -> None:
+    """Count a use of a pending array; once recomputing has cost more than storing, launch it.
+
+    Uses with no launch between them probably end up in one kernel, and count once.
+    """
+    last = array._used_at
+    if last < 0:
+        array._recomputed = 0
+    array._used_at = now = form.runtime.launches
+    if 0 <= last != now:
+        array._recomputed += 1
+        if array._recomputed * form.excess < 2 * form.dtype.itemsize:
+            return
         try:
             launch(array)
         except OutOfMemoryError:
@@ -110,7 +116,7 @@ def note_use(array: Tensor) -> None:
 
 
 def forget_uses(array: Tensor) -> None:
-    array._used_at, array._recomputed = -1, 0
+    array._used_at = -1
 
 
 def fuse(
@@ -129,8 +135,8 @@ def fuse(
         form = array._value[0]
         if form.costly and array._layout.size < layout.size:
             launch(array)
-        elif form.excess and array._used_at != form.runtime.launches:
-            note_use(array)
+        elif form.excess:
+            note_use(array, form)
     while True:
         values = [each._value if isinstance(each, Tensor) else each for each in operands]
         if len(values) == 2 and not isinstance(operands[0], Tensor):
@@ -156,8 +162,8 @@ def cast_value(
     elif operand._layout is layout:
         form = operand._value[0]
         if form.dtype is dtype:
-            if form.excess and operand._used_at != form.runtime.launches:
-                note_use(operand)
+            if form.excess:
+                note_use(operand, form)
             value = operand._value
             return value, [(operand, value)]
     return fuse(None, (operand,), (dtype,), dtype, layout)

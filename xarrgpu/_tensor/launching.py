@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, call
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 from weakref import ref
@@ -126,8 +126,8 @@ def pending_arrays(runtime: Runtime) -> list[ndarray]:
         seen = len(references)
         arrays = [
             array
-            for reference in references[:seen]
-            if (array := reference()) is not None and array._value[0].pending
+            for array in map(call, references[:seen])
+            if array is not None and array._value[0].pending
         ]
         # Other threads may have appended meanwhile.
         references[:seen] = map(ref, arrays)

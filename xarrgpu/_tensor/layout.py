@@ -17,7 +17,7 @@ class Layout:
     Caches are keyed by identity, so two equal layouts only cost a miss.
     """
 
-    __slots__ = ("axes", "high", "is_dense", "low", "shape", "size", "strides")
+    __slots__ = ("axes", "high", "is_dense", "is_quick", "low", "shape", "size", "strides")
 
     def __init__(self, shape: Shape, strides: Strides) -> None:
         self.shape = shape
@@ -30,6 +30,8 @@ class Layout:
         self.low = sum(span for span in spans if span < 0) if self.size else 0
         self.high = sum(span for span in spans if span > 0) + 1 if self.size else 0
         self.is_dense = self.is_dense_in(self.axes)
+        # Set by the operators once they know that operands of this layout give this layout.
+        self.is_quick = False
 
     def is_dense_in(self, axes: Sequence[int]) -> bool:
         """Tell whether visiting `axes`, outermost first, walks through memory without a gap."""

@@ -33,7 +33,7 @@ class Tensor:
     # Views only: the array that owns the memory.
     _base: ndarray
     # Pending arrays only: where they will run, the device's launch count at their last use, and
-    # the number of launches that have probably computed them.
+    # the number of times that they have probably been recomputed since their first.
     _scope: Scope
     _used_at: int
     _recomputed: int
