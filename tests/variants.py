@@ -36,6 +36,8 @@ def device(name):
     elif name.startswith("opencl-"):
         real = Device("opencl")._driver
         driver = type(real)(real.device)
+        # To give a binary, PoCL compiles the kernel a second time.
+        driver._save = lambda program, path: None
         # A CPU runs each work-group to its end, so there too one may wait for an earlier one.
         progress = name != "opencl-weak" and (real.traits.groups_progress or not real.is_gpu)
         driver.traits = dataclasses.replace(

@@ -6,6 +6,7 @@ import contextlib
 import struct
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -216,8 +217,11 @@ class OpenCLDriver(base.CompilingDriver):
         except cl.Error as error:
             message = f"{self.name} could not compile a kernel."
             raise CompileError(message, source, str(error)) from error
-        disk_cache.store(path, bytes(program.binaries[program.devices.index(self.device)]))
+        self._save(program, path)
         return OpenCLKernel(program, group_size)
+
+    def _save(self, program: Any, path: Path) -> None:
+        disk_cache.store(path, bytes(program.binaries[program.devices.index(self.device)]))
 
     def _built(self, program: Any) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
