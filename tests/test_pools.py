@@ -164,10 +164,12 @@ def test_a_traceback_s_temporaries_are_never_launched(device):
         x += x[:, None]
     with pytest.raises(xg.OutOfMemoryError) as too_large:
         (x[:, None] * x).get()
+    with xg.Pool(limit=MiB // 2), pytest.raises(xg.OutOfMemoryError) as too_many:
+        x[x > 0]
     x *= 2
     xg.synchronize()
     assert float(x[0]) == 2
-    del bad_shape, too_large
+    del bad_shape, too_large, too_many
 
 
 def test_an_update_leaves_a_pending_array_in_its_pool(device):

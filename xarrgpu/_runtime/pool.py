@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections import deque
 from dataclasses import dataclass
 from typing import Self
@@ -300,10 +301,12 @@ class Pool:
             if limits.max_allocation_bytes < size <= limits.memory_bytes:
                 largest = format_bytes(limits.max_allocation_bytes)
                 advice = f"Its driver allows {largest} in one allocation: split the array."
-        return OutOfMemoryError(
+        error = OutOfMemoryError(
             f"{holder} cannot allocate {format_bytes(size)}: {format_bytes(in_use)} is in use "
             f"and {format_bytes(free)} is free. {advice}",
             size,
             in_use,
             free,
         )
+        runtime.failure = weakref.ref(error)
+        return error

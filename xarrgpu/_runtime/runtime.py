@@ -55,7 +55,7 @@ class Runtime:
         self.rewriting = False
         # Host memory that unfinished copies use.
         self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
-        # The last error of a launch, whose traceback may hold pending arrays.
+        # The last error of a launch or an allocation, whose traceback may hold pending arrays.
         self.failure: weakref.ref[Exception] | None = None
         self.staging_buffers: list[HostArray] = []
         # Anyone may append to `pending`; removing from it needs the lock.
