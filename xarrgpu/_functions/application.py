@@ -14,6 +14,7 @@ from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
     Normalised,
+    Scalar,
     as_array,
     converted_scalar,
     named_dtype,
@@ -25,8 +26,8 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import Operand, combine, one_call
-from xarrgpu._tensor.layout import Layout, broadcasts_to, result_layout
+from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
+from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
 from xarrgpu._tensor.writing import assign, check_writable
@@ -39,9 +40,10 @@ _EXACT_POWERS = {2: ops.SQUARE, 0.5: ops.SQRT, -1: ops.RECIPROCAL, 1: ops.POSITI
 
 
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
-    if not isinstance(own(out), Tensor):
+    portable = own(out)
+    if not isinstance(portable, Tensor):
         raise TypeError(f"{role} must be an xarrgpu array, not {type(out).__name__}")
-    array = as_array(out)
+    array = as_array(portable)
     check_writable(array)
     return array
 
@@ -63,6 +65,7 @@ def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = Non
         if result.kind == "i":
             _refuse_negative(exponent)
         elif result.kind == "u" and type(exponent) is int:
+            # Refuses an exponent that does not fit, which an exact power would drop unseen.
             converted_scalar(runtime, exponent, result)
         if type(exponent) in (int, float) and exponent in _EXACT_POWERS:
             operation, operands, dtypes = _EXACT_POWERS[exponent], [base], [result]  # type: ignore[index]
@@ -71,7 +74,7 @@ def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = Non
 
 def elementwise(
     runtime: Runtime,
-    operation: Operation | None,
+    operation: Operation,
     operands: Sequence[Normalised],
     dtypes: Sequence[DType],
     result: DType,
@@ -85,6 +88,11 @@ def elementwise(
         for operand, dtype in zip(operands, dtypes, strict=True)
     ]
     return combine(operation, converted, tuple(dtypes), result, layout)
+
+
+def constant(runtime: Runtime, value: Scalar, dtype: DType, layout: Layout = SCALAR) -> ndarray:
+    """Return a pending array whose every element is `value`."""
+    return combine(None, (converted_scalar(runtime, value, dtype),), (dtype,), dtype, layout)
 
 
 def apply_into(
@@ -109,7 +117,7 @@ def write_result(out: ndarray, result: ndarray, name: str) -> None:
         )
     if result.dtype != out.dtype:
         # Replaced by its cast, the result is not launched merely because it reads `out`.
-        result = combine(None, (result,), (out.dtype,), out.dtype, result._layout)
+        result = copy_as(result, result._layout, out.dtype)
     assign(out, result)
 
 
@@ -156,7 +164,7 @@ def _compare_integers(
             sign = 1 if np.greater(operand, 0) else -1
             answer = bool(operation.ufunc(*((0, sign) if side else (sign, 0))))
             other = as_array(operands[1 - side], runtime)
-            return elementwise(runtime, None, [answer], [BOOL], BOOL, result_layout(other._layout))
+            return constant(runtime, answer, BOOL, result_layout(other._layout))
     if dtypes[0] == dtypes[1]:
         return None
     side = dtypes.index(INT64)

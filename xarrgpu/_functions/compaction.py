@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._errors import OutOfMemoryError
-from xarrgpu._functions.application import check_output_dtype, elementwise, output_array
-from xarrgpu._functions.manipulation import copy_as, reshape
+from xarrgpu._functions.application import check_output_dtype, constant, output_array
+from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_of
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import forget_uses, one_call
+from xarrgpu._tensor.deferral import copy_as, forget_uses, one_call
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import allocate, bytes_for
@@ -61,7 +61,7 @@ def copy_if_into(
         if array.size:
             return folding.compact(array, _flags(array, predicate), target)
         _flags(array, predicate)
-        return elementwise(runtime, None, (0,), (INT64,), INT64)
+        return constant(runtime, 0, INT64)
 
 
 def masked(array: ndarray, mask: ndarray) -> ndarray:

@@ -18,7 +18,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import defer
+from xarrgpu._tensor.deferral import copy_as, defer
 from xarrgpu._tensor.form import pending_form
 from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
@@ -66,8 +66,7 @@ def _converted(
 ) -> ndarray:
     wanted = array.dtype if dtype is None else named_dtype(array._value[0].runtime, dtype)
     if array._layout is SCALAR and copy is not False:
-        runtime = array._value[0].runtime
-        return elementwise(runtime, None, (array,), (wanted,), wanted, dense(()))
+        return copy_as(array, dense(()), wanted)
     if copy is False and (wanted != array.dtype or not has_order(array, order)):
         raise ValueError(f"converting {array.dtype} to {wanted} in order {order} needs a copy")
     return astype(array, wanted, copy=bool(copy), order=order or "K")

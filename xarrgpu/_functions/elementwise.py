@@ -13,7 +13,7 @@ from xarrgpu._functions.application import apply, elementwise, output_array, wri
 from xarrgpu._functions.operands import ArrayLike, Normalised, as_array, named_dtype, normalise
 from xarrgpu._functions.ufunc import Ufunc
 from xarrgpu._kernels import operations as ops
-from xarrgpu._tensor.deferral import one_call
+from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import SCALAR, check_order, copied, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
 
@@ -120,7 +120,7 @@ def clip(
     runtime, (_, *bounds) = normalise(result, *(each for each in (min, max) if each is not None))
     dtype = runtime.implicit(np.result_type(result.dtype, *map(_for_promotion, bounds)))
     with one_call(runtime):
-        result = elementwise(runtime, None, (result,), (dtype,), dtype)
+        result = copy_as(result, result_layout(result._layout), dtype)
         if min is not None:
             result = apply(ops.MAXIMUM, result, bounds[0])
         if max is not None:
@@ -151,7 +151,7 @@ def astype(
         return array
     warn_if_imaginary_is_lost(source, target)
     layout = layout if layout is SCALAR else copied(layout, order)
-    return elementwise(runtime, None, (array,), (target,), target, layout)
+    return copy_as(array, layout, target)
 
 
 def has_order(array: Tensor, order: str | None) -> bool:
@@ -174,6 +174,6 @@ def squared_magnitude(array: ndarray) -> ndarray:
     if array.dtype.kind != "c":
         return apply(ops.SQUARE, array)
     runtime, part = array._value[0].runtime, real_part(array.dtype)
-    real = elementwise(runtime, None, (array,), (part,), part)
+    real = copy_as(array, result_layout(array._layout), part)
     imag = elementwise(runtime, ops.IMAG, (array,), (array.dtype,), part)
     return real * real + imag * imag

@@ -9,7 +9,7 @@ import numpy as np
 from xarrgpu._dtypes import BOOL, DType
 from xarrgpu._functions.compaction import leading_mask, masked
 from xarrgpu._functions.elementwise import warn_if_imaginary_is_lost
-from xarrgpu._functions.manipulation import copy_as, reshape, view
+from xarrgpu._functions.manipulation import reshape, view
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -21,7 +21,7 @@ from xarrgpu._functions.operands import (
 )
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._tensor.deferral import Operand, combine, one_call
+from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
 from xarrgpu._tensor.layout import SCALAR, broadcasts_to, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload

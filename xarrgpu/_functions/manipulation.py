@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._dtypes import DType, real_part
-from xarrgpu._functions.application import elementwise
+from xarrgpu._functions.application import constant
 from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, new_shape
 from xarrgpu._tensor import views
+from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import (
     SCALAR,
@@ -43,11 +44,6 @@ def view(
     result = wrap(array._value[0].runtime, dtype or array.dtype, region)
     result._base = getattr(array, "_base", array)
     return result
-
-
-def copy_as(array: ndarray, layout: Layout) -> ndarray:
-    form = array._value[0]
-    return elementwise(form.runtime, None, (array,), (form.dtype,), form.dtype, layout)
 
 
 def reshape(
@@ -152,7 +148,7 @@ def imag(x: ArrayLike, /) -> ndarray:
     array = as_array(x)
     if array.dtype.kind == "c":
         return _complex_part(array, 1)
-    zero = elementwise(array._value[0].runtime, None, (0,), (array.dtype,), array.dtype)
+    zero = constant(array._value[0].runtime, 0, array.dtype)
     return zero if array._layout is SCALAR else broadcast_to(zero, array.shape)
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._functions.application import apply, elementwise, write_result
+from xarrgpu._functions.application import apply, constant, write_result
 from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, own
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -78,7 +78,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
     def general(self: ndarray, other: Any) -> ndarray:
         if operation in (ops.EQUAL, ops.NOT_EQUAL) and isinstance(other, _NEVER_EQUAL):
             answer, layout = operation is ops.NOT_EQUAL, result_layout(self._layout)
-            return elementwise(self._value[0].runtime, None, (answer,), (BOOL,), BOOL, layout)
+            return constant(self._value[0].runtime, answer, BOOL, layout)
         if _yields_to(other):
             return NotImplemented  # type: ignore[no-any-return]
         return apply(operation, other, self) if reflected else apply(operation, self, other)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType, real_part
-from xarrgpu._functions.application import apply, elementwise, output_array
+from xarrgpu._functions.application import apply, constant, output_array
 from xarrgpu._functions.elementwise import astype, squared_magnitude
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, runtime_of
@@ -225,7 +225,7 @@ def _for_adding(array: ndarray, dtype: DType) -> ndarray:
 
 def _total(array: ndarray, dtype: DType) -> ndarray:
     if array.size == 0:
-        return elementwise(array._value[0].runtime, None, (0,), (dtype,), dtype)
+        return constant(array._value[0].runtime, 0, dtype)
     total = folding.reduce(ops.ADD, _for_adding(array, dtype), _widened(dtype))
     return astype(total, dtype) if dtype == FLOAT16 else total
 

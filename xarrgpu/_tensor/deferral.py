@@ -184,6 +184,12 @@ def combine(
             return result
 
 
+def copy_as(array: Tensor, layout: Layout, dtype: DType | None = None) -> ndarray:
+    """Return a pending copy of `array` with `layout`, cast to `dtype` if one is given."""
+    dtype = dtype or array._value[0].dtype
+    return combine(None, (array,), (dtype,), dtype, layout)
+
+
 def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:
     for array, value in used:  # noqa: SIM110 - twice as fast as all()
         if array._value is not value:

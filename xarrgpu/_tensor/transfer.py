@@ -9,7 +9,7 @@ import numpy as np
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import combine
+from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.form import copy_form
 from xarrgpu._tensor.launching import finish_if_host_sees, launch
 from xarrgpu._tensor.layout import Layout, copied, dense, strided
@@ -93,7 +93,7 @@ def _download_as(array: Tensor, layout: Layout, host: HostArray, blocking: bool)
         if array._value is value:
             return
     if not array._layout.is_dense_in(layout.axes):
-        array = combine(None, (array,), (form.dtype,), form.dtype, layout)
+        array = copy_as(array, layout)
     region = launch(array)
     transfer.download(stream, region, host, blocking)
     finish_if_host_sees(stream, (region,))

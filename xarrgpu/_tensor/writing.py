@@ -12,6 +12,7 @@ from xarrgpu._tensor.deferral import (
     are_current,
     cast_value,
     combine,
+    copy_as,
     forget_uses,
     one_call,
 )
@@ -76,9 +77,8 @@ def _take_expression(target: ndarray, source: Operand) -> bool:
 
 def set_apart(array: Tensor) -> Tensor:
     """Return the values of `array` in memory that no existing array shares."""
-    form = array._value[0]
-    if not form.pending:
-        array = combine(None, (array,), (form.dtype,), form.dtype, result_layout(array._layout))
+    if not array._value[0].pending:
+        array = copy_as(array, result_layout(array._layout))
     launch(array)
     return array
 
