@@ -5,6 +5,7 @@ import pytest
 import variants
 
 from xarrgpu._backends import BACKENDS
+from xarrgpu._functions import fallback
 
 
 def pytest_addoption(parser):
@@ -13,11 +14,19 @@ def pytest_addoption(parser):
         help="comma-separated backends, each of which must be present "
         "(default: cpu and opencl, and cuda if there is a card)",
     )
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        help="run the tests of composed functions on OpenCL even where it has no GPU",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(*variants): run on these device variants alone")
     config.addinivalue_line("markers", "main_devices: run once for each backend")
+    config.addinivalue_line(
+        "markers", "composed: tests no kernel text of its own, so it runs on the CPU and real GPUs"
+    )
     if "XARRGPU_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="xarrgpu-tests-")
         config.add_cleanup(cache.cleanup)
@@ -38,12 +47,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("variant", variants.names(chosen_backends(metafunc.config)))
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def applies(item):
         variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")
         only = item.get_closest_marker("only")
         if variant and only:
             return variant in only.args
+        if variant and item.get_closest_marker("composed"):
+            if variant == "opencl":
+                return config.getoption("--thorough") or variants.has_opencl_gpu()
+            return variant in BACKENDS
         return not (variant and item.get_closest_marker("main_devices")) or variant in BACKENDS
 
     items[:] = filter(applies, items)
@@ -57,6 +70,12 @@ def pytest_terminal_summary(terminalreporter, config):
             terminalreporter.write_line(f"{backend} tests ran on {Device(backend).name}")
         except BackendUnavailableError as error:
             terminalreporter.write_line(str(error))
+
+
+@pytest.fixture(autouse=True)
+def _forget_fallbacks():
+    """A fallback is announced once, and every test must see its own."""
+    fallback._announced.clear()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Test data, and comparisons with NumPy."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -54,8 +55,23 @@ def assert_same(got, expected, message=""):
             assert signs_agree.all(), f"the signs of zeros differ {message}"
 
 
-def check(function, *hosts):
-    """Run `function(xp, *arrays)` with both libraries; compare the results, then the arrays."""
+def assert_close(got, expected, message="", ulps=64):
+    """Require NumPy's shape and type, and floats within `ulps` of the largest finite magnitude."""
+    got, expected = xg.asnumpy(got), np.asarray(expected)
+    if expected.dtype.kind not in "fc":
+        np.testing.assert_array_equal(got, expected, err_msg=message, strict=True)
+        return
+    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    tolerance = ulps * float(np.finfo(expected.dtype).eps) * scale
+    np.testing.assert_allclose(got, expected, 0, tolerance, err_msg=message, strict=True)
+
+
+def check(function, *hosts, ulps=None):
+    """Run `function(xp, *arrays)` with both libraries; compare the results, then the arrays.
+
+    They must have the same bits, unless `ulps` is given.
+    """
+    compare = assert_same if ulps is None else functools.partial(assert_close, ulps=ulps)
     ours, theirs = [xg.asarray(host) for host in hosts], [np.copy(host) for host in hosts]
     with np.errstate(all="ignore"):
         expected = function(np, *theirs)
@@ -65,9 +81,9 @@ def check(function, *hosts):
         got, expected = (got, expected) if several else ([got], [expected])
         xg.evaluate(*got)
         for n, (one, other) in enumerate(zip(got, expected, strict=True)):
-            assert_same(one, other, f"in result {n}")
+            compare(one, other, f"in result {n}")
     for n, (one, other) in enumerate(zip(ours, theirs, strict=True)):
-        assert_same(one, other, f"in argument {n}")
+        compare(one, other, f"in argument {n}")
 
 
 def check_error(function, *hosts, match=None):

@@ -28,6 +28,14 @@ def has_cuda():
 
 
 @functools.cache
+def has_opencl_gpu():
+    try:
+        return Device("opencl").is_gpu
+    except BackendUnavailableError:
+        return False
+
+
+@functools.cache
 def device(name):
     """Return the device of a variant. A missing backend raises, and so fails its tests."""
     if name == "cpu-numba":

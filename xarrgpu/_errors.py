@@ -1,5 +1,7 @@
 """The exceptions and warnings that xarrgpu adds to NumPy's."""
 
+import inspect
+
 
 class OutOfMemoryError(MemoryError):
     """A device or a pool cannot supply an allocation, even with its cache released.
@@ -29,6 +31,14 @@ class CompileError(RuntimeError):
 
 class HostFallbackWarning(UserWarning):
     """Work on a device array was done on the host."""
+
+
+def user_stack_level() -> int:
+    """Return the `stacklevel` at which the caller's warning names a line outside xarrgpu."""
+    level, frame = 0, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("xarrgpu"):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def format_bytes(count: int) -> str:

@@ -26,8 +26,8 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
-from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, result_layout
+from xarrgpu._tensor.deferral import Operand, combine, copy_as, counting, one_call
+from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
 from xarrgpu._tensor.writing import assign, check_writable
@@ -93,6 +93,11 @@ def elementwise(
 def constant(runtime: Runtime, value: Scalar, dtype: DType, layout: Layout = SCALAR) -> ndarray:
     """Return a pending array whose every element is `value`."""
     return combine(None, (converted_scalar(runtime, value, dtype),), (dtype,), dtype, layout)
+
+
+def positions(runtime: Runtime, count: int, dtype: DType = INT64) -> ndarray:
+    """Return the pending 0, 1, 2, ..., which takes no memory."""
+    return counting(runtime, dense((count,)), dtype)
 
 
 def apply_into(

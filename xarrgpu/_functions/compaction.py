@@ -23,6 +23,8 @@ from xarrgpu._tensor.transfer import download
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
+__all__ = ["copy_if", "copy_if_into"]
+
 Predicate: TypeAlias = "ArrayLike | Callable[[ndarray], ArrayLike]"
 
 # A result that would keep more than this many times its own size moves to a block of its own.

@@ -9,25 +9,41 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import FLOAT16, FLOAT32, INT64, DType, HostArray, canonical
-from xarrgpu._functions.application import elementwise
+from xarrgpu._dtypes import FLOAT16, FLOAT32, INT64, HostArray, canonical
+from xarrgpu._functions.application import elementwise, positions
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.indexing import set_item
 from xarrgpu._functions.operands import ArrayLike, as_array, host_array, named_dtype, new_shape, own
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.device import Device, DeviceLike
-from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import copy_as, defer
-from xarrgpu._tensor.form import pending_form
+from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR, Layout, check_order, copied, dense
+from xarrgpu._tensor.layout import SCALAR, check_order, copied, dense
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.transfer import download, upload
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "ascontiguousarray",
+    "asnumpy",
+    "copy",
+    "empty",
+    "empty_like",
+    "evaluate",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
 
 
 def asarray(
@@ -227,7 +243,7 @@ def arange(
             raise TypeError(f"a boolean arange has at most 2 elements, not {count}")
         first = first.astype(FLOAT32 if wanted == FLOAT16 else wanted)
         delta = np.diff(first)[0]
-    result = astype(_positions(runtime, dense((count,)), first.dtype) * delta + first[0], wanted)
+    result = astype(positions(runtime, count, first.dtype) * delta + first[0], wanted)
     launch(result)
     if wanted.kind in "fc" and (first[0] + delta != first[1] or np.signbit(first[0].real)):
         result[:2] = first
@@ -256,7 +272,7 @@ def linspace(
     with np.errstate(all="ignore"):
         span = np.subtract(stop, start, dtype=precise)
         step = span / intervals
-    result = _positions(runtime, dense((count,)), working)
+    result = positions(runtime, count, working)
     result = result * working.type(step) if step else result / intervals * working.type(span)
     result = result + working.type(start)
     launch(result)
@@ -271,10 +287,3 @@ def _on_host(bound: ArrayLike) -> Any:
     if np.ndim(bound) != 0:
         raise TypeError(f"expected a scalar, not an array of shape {np.shape(bound)}")
     return asnumpy(bound)[()] if isinstance(bound, (Tensor, np.ndarray)) else bound
-
-
-def _positions(runtime: Runtime, layout: Layout, dtype: DType) -> ndarray:
-    """Return the pending 0, 1, 2, ... Launch what is made of it before it can be broadcast."""
-    builder = Builder()
-    program = builder.finish(builder.cast(builder.add(ops.INDEX, INT64), dtype))
-    return defer((pending_form(runtime, program), (), ()), layout)

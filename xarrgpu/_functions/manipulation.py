@@ -28,6 +28,21 @@ from xarrgpu._tensor.tensor import wrap
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
+__all__ = [
+    "broadcast_to",
+    "expand_dims",
+    "imag",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "ravel",
+    "real",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+]
+
 
 def view(
     array: ndarray,

@@ -29,7 +29,7 @@ Scalar: TypeAlias = bool | int | float | complex | np.generic
 Normalised: TypeAlias = "ndarray | Scalar"
 
 PYTHON_SCALARS = (bool, int, float, complex)
-MAX_RANK = 64
+MAX_RANK = 32
 
 # For the types whose Python scalars `struct` converts as NumPy does, or refuses.
 PACKERS = {

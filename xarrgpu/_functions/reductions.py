@@ -26,6 +26,8 @@ from xarrgpu._tensor.writing import assign
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
+__all__ = ["all", "any", "cumsum", "cumulative_sum", "max", "mean", "min", "std", "sum", "var"]
+
 Axis = int | tuple[int, ...] | None
 
 _SUM_DTYPES = {"b": INT64, "i": INT64, "u": UINT64}

@@ -17,6 +17,8 @@ from xarrgpu._tensor.deferral import one_call
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
+__all__ = ["axpbyz", "axpbz", "fill"]
+
 
 def fill(x: ndarray, value: ArrayLike, /, *, stream: Stream | None = None) -> None:
     """Set every element of `x` to the scalar `value`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType, HostArray, real_part
 from xarrgpu._kernels import operations as ops
@@ -53,14 +53,12 @@ def literal(value: HostArray) -> str:
 class Renderer:
     """Renders operations, and remembers which helpers they need."""
 
-    def __init__(self) -> None:
-        self._helper_dtypes: dict[DType, None] = {}
-        self._rounds_doubles_to_half = False
+    def __init__(self, dtypes: Iterable[DType] = ()) -> None:
+        self._helper_dtypes = {dtype: None for dtype in dtypes if dtype.kind == "c"}
+        self._files = {"common.h": None}
 
     def helpers(self) -> str:
-        parts = [source_file("common.h")]
-        if self._rounds_doubles_to_half:
-            parts.append(source_file("double_to_half.h"))
+        parts = [source_file(name) for name in self._files]
         for dtype in self._helper_dtypes:
             real = value_type(real_part(dtype))
             macros = {
@@ -105,6 +103,8 @@ class Renderer:
         computed_as = FLOAT32 if operand_dtype == FLOAT16 else operand_dtype
         template = text_for(operation.c, computed_as.kind)
         assert template is not None, "NumPy's type rule allowed a kind that has no C text"
+        if operation.source:
+            self._files[f"{operation.source}.h"] = None
         if "{S}" in template:
             self._helper_dtypes[computed_as] = None
         text = template.format(
@@ -127,7 +127,7 @@ class Renderer:
         if target == BOOL:
             return f"(u8)({value} != 0)"
         if source == FLOAT64 and target == FLOAT16:
-            self._rounds_doubles_to_half = True
+            self._files["double_to_half.h"] = None
             return f"round_double_to_half({value})"
         if source.kind == "f" and target == UINT64:
             return f"({value} < 0 ? (u64)(i64){value} : (u64){value})"

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from xarrgpu._backends.base import CompilingDriver, Kernel, Launch, Place
+from xarrgpu._backends.base import CompilingDriver, Driver, Kernel, Launch, Place
 from xarrgpu._dtypes import INT32, INT64, DType
 from xarrgpu._errors import CompileError
 from xarrgpu._kernels import operations as ops
@@ -47,13 +47,18 @@ _THREAD_COST = 1024
 Macros = tuple[tuple[str, object], ...]
 
 
+def group_size(driver: Driver) -> int:
+    """Return the threads in a group: a power of two from 16 on a GPU, and 1 on a CPU."""
+    largest = 1 << driver.limits.max_group_size.bit_length() - 1
+    return min(GROUP_SIZE, largest) if driver.traits.kernel_style == "groups" else 1
+
+
 class CGenerators:
     def __init__(self, driver: CompilingDriver, kernels: dict[Any, Any]) -> None:
         self._driver = driver
         self._kernels = kernels
         self._style = driver.traits.kernel_style
-        largest = 1 << driver.limits.max_group_size.bit_length() - 1
-        self._group_size = min(GROUP_SIZE, largest) if self._style == "groups" else 1
+        self._group_size = group_size(driver)
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
         width = _width(program.input_dtypes + program.output_dtypes)

@@ -125,10 +125,30 @@ def _pack_type(dtype: DType, width: int) -> str:
     )
 
 
+def render_context(pointers: Sequence[tuple[str, str]], fields: Sequence[str]) -> str:
+    """Render a kernel's parameters: a place for each (type, name) pointer, then `fields`."""
+    buffers = " ".join(f"BUFFER({k})" for k in range(len(pointers)))
+    opening = " ".join(
+        f"context.{name} = (GLOBAL {kind} *)ADDRESS({k});"
+        for k, (kind, name) in enumerate(pointers)
+    )
+    return "\n".join(
+        [
+            _struct("Arguments", [f"Place place[{len(pointers)}];", *fields]),
+            _struct(
+                "Context",
+                ["Arguments arguments;", *(f"GLOBAL {kind} *{name};" for kind, name in pointers)],
+            ),
+            f"#define PARAMETERS {buffers} const Arguments arguments",
+            "#define OPEN_CONTEXT Context context; context.arguments = arguments; "
+            f"{opening} const Context *c = &context",
+        ]
+    )
+
+
 def _context(signature: Signature) -> str:
     """Render the arguments in the order they are packed: places, integers, geometry, scalars."""
-    fields = [f"Place place[{signature.places}];", "i64 size;"]
-    fields += [f"i64 {name};" for name in signature.integers]
+    fields = [f"i64 {name};" for name in ("size", *signature.integers)]
     if strided := signature.having(Access.STRIDED):
         fields.append(f"i64 extent[{signature.rank}];")
         fields += [f"i64 stride{k}[{signature.rank}];" for k in strided]
@@ -138,30 +158,14 @@ def _context(signature: Signature) -> str:
             fields.append(f"char padding{slot}[{padding}];")
     pointers = [(storage_type(dtype), f"operand{k}") for k, dtype in enumerate(signature.dtypes)]
     pointers += [("char", name) for name in signature.buffers]
-    buffers = " ".join(f"BUFFER({k})" for k in range(signature.places))
-    opening = " ".join(
-        f"context.{name} = (GLOBAL {kind} *)ADDRESS({k});"
-        for k, (kind, name) in enumerate(pointers)
-    )
-    return "\n".join(
+    lanes_at = _function(
+        "int lanes_at(const Context *c, index_t position)",
         [
-            _struct("Arguments", fields),
-            _struct(
-                "Context",
-                ["Arguments arguments;", *(f"GLOBAL {kind} *{name};" for kind, name in pointers)],
-            ),
-            f"#define PARAMETERS {buffers} const Arguments arguments",
-            "#define OPEN_CONTEXT Context context; context.arguments = arguments; "
-            f"{opening} const Context *c = &context",
-            _function(
-                "int lanes_at(const Context *c, index_t position)",
-                [
-                    "const index_t left = (index_t)c->arguments.size - position;",
-                    "return left >= WIDTH ? WIDTH : left > 0 ? (int)left : 0;",
-                ],
-            ),
-        ]
+            "const index_t left = (index_t)c->arguments.size - position;",
+            "return left >= WIDTH ? WIDTH : left > 0 ? (int)left : 0;",
+        ],
     )
+    return f"{render_context(pointers, fields)}\n{lanes_at}"
 
 
 def _locate(signature: Signature) -> str:

@@ -57,10 +57,8 @@ class BlockEvaluator:
                 value = np.ndarray((), dtype, scalars, program.scalar_offset(args[0]))
             elif operation is ops.CAST:
                 value = _cast(values[args[0]], dtype)
-            elif operation is ops.WHERE:
-                value = np.where(values[args[0]], values[args[1]], values[args[2]])
-            elif operation is ops.IMAG:
-                value = values[args[0]].imag
+            elif operation.numpy is not None:
+                value = operation.numpy(*[values[arg] for arg in args])
             elif operation is ops.INDEX:
                 value = np.arange(start, stop, dtype=dtype)
             else:

@@ -8,10 +8,12 @@ holds them, and {S} the suffix of the helpers in `source/`. The result is cast t
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from xarrgpu._dtypes import HostArray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +26,10 @@ class Operation:
     cost: int = 1
     # Whether the numba text may differ from NumPy in the last bits.
     approximate: bool = False
+    # Without a ufunc: what computes it from NumPy arrays, which may be 0-d.
+    numpy: Callable[..., HostArray] | None = None
+    # The texts call functions in the files of this name, `.h` and `.py.txt`, in `source/`.
+    source: str = ""
 
     def __repr__(self) -> str:
         return self.name
@@ -100,15 +106,21 @@ def _classification(ufunc: np.ufunc, of_integers: int) -> Operation:
     return _exact(ufunc, c, {"biu": str(of_integers), "fc": f"np.{name}({{0}})"})
 
 
-# These four have no operands: `args` holds a slot, or the constant's value.
+# These have no operands: `args` holds a slot, or the constant's value.
 LOAD = Operation("load", cost=0)
 SCALAR = Operation("scalar", cost=0)
 CONSTANT = Operation("constant", cost=0)
 INDEX = Operation("index", cost=0)
+# Where `LOAD` would read the input in that slot, in elements from its first.
+OFFSET = Operation("offset", cost=0)
 
 CAST = Operation("astype", cost=0)
-WHERE = Operation("where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "{1} if {0} else {2}"})
-IMAG = Operation("imag", None, {"c": "{0}.im"}, {"c": "{0}.imag"}, cost=0)
+# Reads the input that its first operand loads, at the offset that is its second.
+GATHER = Operation("take", cost=16)
+WHERE = Operation(
+    "where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "{1} if {0} else {2}"}, numpy=np.where
+)
+IMAG = Operation("imag", None, {"c": "{0}.im"}, {"c": "{0}.imag"}, cost=0, numpy=np.imag)
 
 ADD = _arithmetic(np.add, "+", "|", "fc")
 SUBTRACT = _arithmetic(np.subtract, "-", "^", "fc")

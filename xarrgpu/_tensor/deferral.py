@@ -8,11 +8,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, TypeAlias
 from weakref import ref
 
-from xarrgpu._dtypes import DType
+from xarrgpu._dtypes import INT64, DType
 from xarrgpu._errors import OutOfMemoryError
-from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.operations import INDEX, Operation
+from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.form import Form, Value, combined_form, merge
+from xarrgpu._tensor.form import Form, Value, combined_form, merge, pending_form
 from xarrgpu._tensor.launching import (
     forget_temporaries,
     launch,
@@ -188,6 +189,13 @@ def copy_as(array: Tensor, layout: Layout, dtype: DType | None = None) -> ndarra
     """Return a pending copy of `array` with `layout`, cast to `dtype` if one is given."""
     dtype = dtype or array._value[0].dtype
     return combine(None, (array,), (dtype,), dtype, layout)
+
+
+def counting(runtime: Runtime, layout: Layout, dtype: DType) -> ndarray:
+    """Return a pending array that numbers the positions in the order that its kernel visits."""
+    builder = Builder()
+    program = builder.finish(builder.cast(builder.add(INDEX, INT64), dtype))
+    return defer((pending_form(runtime, program), (), ()), layout)
 
 
 def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:

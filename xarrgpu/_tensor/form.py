@@ -30,7 +30,10 @@ class Form:
         self.dtype = program.output_dtypes[0]
         self.pending = pending
         self.stored: Form = stored_form(runtime, self.dtype) if pending else self
-        self.costly = program.cost >= _COSTLY
+        # A position would count the elements of the broadcast, so that is stored first too.
+        self.costly = program.cost >= _COSTLY or any(
+            n.operation is ops.INDEX for n in program.nodes
+        )
         # The bytes for each element that recomputing takes, beyond reading a stored result.
         traffic = max(program.input_bytes, program.cost - _FREE_COST)
         self.excess = max(traffic - self.dtype.itemsize, 0)

@@ -1,0 +1,61 @@
+"""Runs hand-written kernels and library calls on arrays, in stream order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+
+from xarrgpu._backends.base import Launch
+from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.routines import c_routine, host_routine
+from xarrgpu._tensor.launching import finish_if_host_sees, launch
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.writing import launch_readers
+
+
+def submit(work: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
+    """Enqueue `work` on the current stream. Its places are those of `reads`, then of `writes`."""
+    runtime = writes[0]._value[0].runtime
+    runtime.check_open()
+    stream = runtime.scope.get().stream
+    sources, targets = [launch(array) for array in reads], [launch(array) for array in writes]
+    for target in targets:
+        launch_readers(runtime, target)
+    with runtime.lock:
+        for target in targets:
+            launch_readers(runtime, target)
+        stream._submit(work, (*sources, *targets), len(sources), b"")
+    finish_if_host_sees(stream, (*sources, *targets))
+
+
+def run_kernel(
+    file: str,
+    groups: int,
+    reads: Mapping[str, Tensor],
+    writes: Mapping[str, Tensor],
+    integers: Mapping[str, int],
+    macros: Mapping[str, object] = MappingProxyType({}),
+    threads: int | None = None,
+) -> None:
+    """Run a C routine on a device that compiles C. Each pointer is to an array's first element.
+
+    A group has `threads` threads; by default as many as the generators use, which is 1 on a CPU.
+    """
+    arrays = {**reads, **writes}
+    runtime = next(iter(arrays.values()))._value[0].runtime
+    runtime.check_open()
+    dtypes = {name: array._value[0].dtype for name, array in arrays.items()}
+    size = threads or group_size(runtime.driver)
+    work = c_routine(runtime, file, groups, size, dtypes, integers, macros)
+    submit(work, list(reads.values()), list(writes.values()))
+
+
+def run_on_host(
+    function: Callable[..., object], reads: Sequence[Tensor], writes: Sequence[Tensor]
+) -> None:
+    """On a device whose memory is the host's, queue a call with a NumPy view of each array."""
+    described = [
+        (array._value[0].dtype, array._layout.shape, array._layout.strides)
+        for array in (*reads, *writes)
+    ]
+    submit(host_routine(function, described), reads, writes)
