@@ -11,6 +11,7 @@ from xarrgpu._errors import (
     HostFallbackWarning,
     OutOfMemoryError,
 )
+from xarrgpu._functions import namespace_info as _namespace_info
 from xarrgpu._functions.compaction import *
 from xarrgpu._functions.convolution import *
 from xarrgpu._functions.creation import *
@@ -50,6 +51,8 @@ if _typing.TYPE_CHECKING:
     from xarrgpu._array.opencl_array import OpenCLArray as OpenCLArray
 
 __version__ = "0.1.0"
+__array_api_version__ = _namespace_info.API_VERSIONS[-1]
+__array_namespace_info__ = _namespace_info.NamespaceInfo
 
 # The native subclasses are left out, since `import *` would load every driver.
 __all__ = [name for name in dir() if not name.startswith("_")]

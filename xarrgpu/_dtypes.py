@@ -8,6 +8,8 @@ from numpy.typing import DTypeLike, NDArray
 DType: TypeAlias = np.dtype[Any]
 HostArray: TypeAlias = NDArray[Any]
 
+MAX_RANK = 32
+
 BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)

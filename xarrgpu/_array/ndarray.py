@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from xarrgpu._functions import (
     reductions,
     updates,
 )
+from xarrgpu._functions.namespace_info import API_VERSIONS
 from xarrgpu._functions.operands import ArrayLike, as_shape
 from xarrgpu._functions.operators import binary, in_place, unary
 from xarrgpu._kernels import operations as ops
@@ -266,6 +269,12 @@ class ndarray(Tensor):
         if copy is False:
             raise ValueError(f"an array on {self.device} needs a copy to become a NumPy array")
         return np.asarray(download(self), dtype)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            known = ", ".join(API_VERSIONS)
+            raise ValueError(f"the Array API's versions are {known}, not {api_version!r}")
+        return sys.modules["xarrgpu"]
 
     __array_ufunc__ = host_exchange.array_ufunc
 

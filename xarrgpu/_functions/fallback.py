@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
 
 from xarrgpu._errors import HostFallbackWarning, user_stack_level
+from xarrgpu._functions.round_trip import RoundTrip
+from xarrgpu._runtime.device import Device
+
+ABSENT = "xarrgpu does not implement it"
 
 _announced: set[str] = set()
 
@@ -16,3 +24,84 @@ def announce(name: str, reason: str) -> None:
         warnings.warn(message, HostFallbackWarning, stacklevel=user_stack_level())
         # Not reached while the warning is an error, so then every call raises.
         _announced.add(name)
+
+
+def call_on_host(
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    options: Mapping[str, Any],
+    reason: str = ABSENT,
+) -> Any:
+    """Call a function of host arrays as if it took and returned device arrays."""
+    options, trip = dict(options), RoundTrip()
+    # These two say where the result goes, and NumPy knows only the host.
+    device, like = options.pop("device", None), options.pop("like", None)
+    trip.gather((args, options))
+    if trip.arrays:
+        announce(name, reason)
+    runtime = trip.runtime(like) if device is None else Device(device)._runtime
+    host_args, host_options = trip.to_host((args, options))
+    result = function(*host_args, **host_options)
+    trip.write_back()
+    return trip.to_device(result, runtime)
+
+
+def missing(numpy_module: ModuleType, name: str) -> Any:
+    """Return what stands in for a name of NumPy's that we lack, for a module's `__getattr__`."""
+    if name.startswith("_") or name == "test":
+        ours = numpy_module.__name__.replace("numpy", "xarrgpu", 1)
+        raise AttributeError(f"module {ours!r} has no attribute {name!r}")
+    return _stand_in(numpy_module, name)
+
+
+def public_name(module: str, name: str) -> str:
+    """Return a name as it is written after `np.`."""
+    return f"{module}.{name}".removeprefix("numpy.")
+
+
+@functools.cache
+def _stand_in(numpy_module: ModuleType, name: str) -> Any:
+    theirs = getattr(numpy_module, name)
+    if isinstance(theirs, ModuleType):
+        return HostModule(theirs)
+    # Classes stay NumPy's own, so that `isinstance` and subclassing work.
+    if callable(theirs) and not isinstance(theirs, type):
+        return HostFunction(public_name(numpy_module.__name__, name), theirs)
+    return theirs
+
+
+class HostFunction:
+    """One of NumPy's functions, or ufuncs with their methods, run through the host."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._name = name
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return call_on_host(self._name, self.__wrapped__, args, options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self.__wrapped__, name)
+        return HostFunction(f"{self._name}.{name}", found) if callable(found) else found
+
+    def __repr__(self) -> str:
+        return f"<NumPy's {self._name}, through the host>"
+
+
+class HostModule(ModuleType):
+    """One of NumPy's modules, whose functions run through the host."""
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module.__name__, module.__doc__)
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return missing(self._module, name)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self._module) if not name.startswith("_")]

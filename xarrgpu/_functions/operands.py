@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xarrgpu._dtypes import MAX_RANK as MAX_RANK
 from xarrgpu._dtypes import DType, HostArray, canonical
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
@@ -29,7 +31,6 @@ Scalar: TypeAlias = bool | int | float | complex | np.generic
 Normalised: TypeAlias = "ndarray | Scalar"
 
 PYTHON_SCALARS = (bool, int, float, complex)
-MAX_RANK = 32
 
 # For the types whose Python scalars `struct` converts as NumPy does, or refuses.
 PACKERS = {
@@ -37,6 +38,9 @@ PACKERS = {
     for code in "bBhHiIqQefd"
 }
 
+T = TypeVar("T")
+
+_SEQUENCES = (list, tuple)
 _ANY_STREAM = nullcontext()
 _HOST_TYPES = frozenset((*PYTHON_SCALARS, np.ndarray, list, tuple))
 
@@ -46,6 +50,24 @@ def own(operand: ArrayLike) -> ArrayLike:
     if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
         return operand
     return Tensor._public._from_native(operand)
+
+
+def holds_arrays(data: object) -> bool:
+    """Tell whether `data` is a list or a tuple with a device array in it, at any depth."""
+    return isinstance(data, _SEQUENCES) and next(_nested(data, Tensor), None) is not None
+
+
+def _nested(data: Sequence[Any], kind: type[T]) -> Iterator[T]:
+    """Yield the instances of `kind` in nested lists. Plain numbers are passed over at C's speed."""
+    rows = [data]
+    # A list that holds itself has no last level.
+    for _ in range(MAX_RANK):
+        types = set(map(type, chain.from_iterable(rows)))
+        if any(issubclass(each, kind) for each in types):
+            yield from (item for item in chain.from_iterable(rows) if isinstance(item, kind))
+        if not any(issubclass(each, _SEQUENCES) for each in types):
+            return
+        rows = [item for item in chain.from_iterable(rows) if isinstance(item, _SEQUENCES)]
 
 
 def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:

@@ -1,0 +1,154 @@
+"""Takes a call's device arrays to the host, and brings back its results and its writes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._dtypes import MAX_RANK, HostArray, canonical, is_supported
+from xarrgpu._functions.manipulation import view
+from xarrgpu._functions.operands import own, runtime_of, scalar_value
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.deferral import combine
+from xarrgpu._tensor.layout import SCALAR
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download, layout_of, overwrite, upload
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+_NUMBERS = frozenset((bool, int, float, complex))
+
+
+def mapped(nest: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to the leaves of nested containers. One in which nothing changes is kept."""
+    if not isinstance(nest, (list, tuple, deque, dict)):
+        return change(nest)
+    items = list(nest.values()) if isinstance(nest, dict) else nest
+    if _NUMBERS.issuperset(map(type, items)):
+        return nest
+    changed = [mapped(item, change) for item in items]
+    if all(new is old for new, old in zip(changed, items, strict=True)):
+        return nest
+    if isinstance(nest, dict):
+        return dict(zip(nest, changed, strict=True))
+    if isinstance(nest, tuple):
+        return getattr(nest, "_make", tuple)(changed)
+    return changed
+
+
+def host_value(array: Tensor) -> Any:
+    """Return what NumPy would hold in place of `array`: a host array, or a scalar."""
+    host = download(array)
+    return host[()] if array._layout is SCALAR else host
+
+
+def downloaded(nest: Any) -> Any:
+    """Replace each device array in nested containers with its values on the host."""
+    return mapped(nest, lambda leaf: host_value(x) if isinstance(x := own(leaf), Tensor) else leaf)
+
+
+def fits_a_device(host: Any) -> bool:
+    """Tell whether a device array can stand for `host`. A subclass would lose its behaviour."""
+    is_plain = type(host) is np.ndarray or isinstance(host, np.generic)
+    return is_plain and is_supported(host.dtype.newbyteorder("=")) and host.ndim <= MAX_RANK
+
+
+def uploaded(host: Any, runtime: Runtime) -> Any:
+    """Return a NumPy array or scalar on the device if it fits there, and the rest as it is."""
+    if not fits_a_device(host):
+        return host
+    dtype = runtime.implicit(canonical(host.dtype))
+    if isinstance(host, np.generic):
+        with np.errstate(all="ignore"):
+            value = scalar_value(runtime, np.array(host, dtype))
+        return combine(None, (value,), (dtype,), dtype, SCALAR)
+    return upload(runtime, host, dtype)
+
+
+class _Copy:
+    """A device array's values on the host, with a second copy by which to notice a write."""
+
+    def __init__(self, given: Any, array: ndarray) -> None:
+        self.given, self.array, self.host = given, array, host_value(array)
+        self._before: bytes | None = None
+        if array._layout is not SCALAR:
+            self.host.flags.writeable = array.flags.writeable
+            self._before = self.host.tobytes("A") if array.flags.writeable else None
+
+    def write_back(self) -> None:
+        if self._before is not None and self.host.tobytes("A") != self._before:
+            overwrite(self.array, self.host)
+
+    def view_like(self, part: HostArray) -> ndarray | None:
+        """Return the view of the device array that `part` is of the copy, if there is one."""
+        layout, runtime = layout_of(part), self.array._value[0].runtime
+        if layout is None or not fits_a_device(part) or not self.array._layout.is_dense:
+            return None
+        dtype, shift = canonical(part.dtype), part.ctypes.data - self.host.ctypes.data
+        if runtime.implicit(dtype) != part.dtype or dtype.itemsize > self.array.itemsize:
+            return None
+        if shift % dtype.itemsize:
+            return None
+        return view(self.array, layout, shift, dtype, part.flags.writeable)
+
+
+class RoundTrip:
+    """The arrays of one call. Its steps are `gather`, `to_host`, `write_back` and `to_device`."""
+
+    def __init__(self) -> None:
+        # These three go by the identity of the argument, so one that is given twice stays one.
+        self.arrays: dict[int, ndarray] = {}
+        self._copies: dict[int, _Copy] = {}
+        self._host_arrays: set[int] = set()
+
+    def gather(self, nest: Any) -> None:
+        def note(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray):
+                self._host_arrays.add(id(leaf))
+            elif isinstance(array := own(leaf), Tensor._public):
+                self.arrays[id(leaf)] = array
+            return leaf
+
+        mapped(nest, note)
+
+    def runtime(self, *others: Any) -> Runtime:
+        return runtime_of((*self.arrays.values(), *others))
+
+    def to_host(self, nest: Any) -> Any:
+        def copied(leaf: Any) -> Any:
+            key = id(leaf)
+            if key in self.arrays and key not in self._copies:
+                self._copies[key] = _Copy(leaf, self.arrays[key])
+            return self._copies[key].host if key in self._copies else leaf
+
+        return mapped(nest, copied)
+
+    def write_back(self) -> None:
+        for copy in self._copies.values():
+            copy.write_back()
+
+    def to_device(self, result: Any, runtime: Runtime) -> Any:
+        return mapped(result, lambda leaf: self._returned(leaf, runtime))
+
+    def _returned(self, leaf: Any, runtime: Runtime) -> Any:
+        if not isinstance(leaf, np.ndarray):
+            return uploaded(leaf, runtime) if self.arrays else leaf
+        if id(leaf) in self._host_arrays:
+            return leaf
+        for copy in self._copies.values():
+            if leaf is copy.host:
+                return copy.given
+            if np.may_share_memory(leaf, copy.host):
+                part = copy.view_like(leaf)
+                return _read_only(uploaded(leaf, runtime)) if part is None else part
+        return uploaded(leaf, runtime)
+
+
+def _read_only(array: Any) -> Any:
+    """Refuse writes to a stand-in for a view, since they would not reach its base."""
+    array.setflags(write=False)
+    return array
