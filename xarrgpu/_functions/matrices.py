@@ -1,1 +1,142 @@
-__all__: list[str] = []
+"""Diagonals, triangles and the matrices that are made of them."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import INT64
+from xarrgpu._functions import reductions
+from xarrgpu._functions.application import positions
+from xarrgpu._functions.creation import zeros
+from xarrgpu._functions.elementwise import astype, where
+from xarrgpu._functions.manipulation import ravel, view
+from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, new_shape
+from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.deferral import counting
+from xarrgpu._tensor.layout import dense, strided
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["diag", "diagflat", "diagonal", "eye", "identity", "trace", "tri", "tril", "triu"]
+
+
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
+    """Return a read-only view of a diagonal, which becomes the last axis."""
+    return _diagonal(as_array(a), offset, axis1, axis2, writable=False)
+
+
+def _diagonal(
+    array: ndarray, offset: int, axis1: int = 0, axis2: int = 1, writable: bool = True
+) -> ndarray:
+    shape, strides = array.shape, array._layout.strides
+    if len(shape) < 2:
+        raise ValueError(f"a diagonal needs an array of at least two dimensions, not shape {shape}")
+    down = normalize_axis_index(axis1, len(shape), "axis1")
+    across = normalize_axis_index(axis2, len(shape), "axis2")
+    if down == across:
+        raise ValueError(f"axis1 and axis2 cannot be the same, as {axis1} and {axis2} are")
+    row, column = max(-operator.index(offset), 0), max(operator.index(offset), 0)
+    others = [k for k in range(len(shape)) if k not in (down, across)]
+    layout = strided(
+        (*[shape[k] for k in others], max(min(shape[down] - row, shape[across] - column), 0)),
+        (*[strides[k] for k in others], strides[down] + strides[across]),
+    )
+    first = row * strides[down] + column * strides[across] if layout.size else 0
+    return view(array, layout, first * array.dtype.itemsize, writable=writable)
+
+
+def trace(
+    a: ArrayLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Return the sum along a diagonal."""
+    return reductions.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype, out=out)
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: DeviceLike = None,
+    like: ArrayLike = None,
+) -> ndarray:
+    """Return a matrix of zeros, with ones on the diagonal `k` places above the main one."""
+    result = zeros((N, N if M is None else M), dtype, order, device=device)
+    _diagonal(result, k)[...] = 1
+    return result
+
+
+def identity(
+    n: int, dtype: DTypeLike | None = None, *, device: DeviceLike = None, like: ArrayLike = None
+) -> ndarray:
+    return eye(n, dtype=dtype, device=device, like=like)
+
+
+def diag(v: ArrayLike, k: int = 0) -> ndarray:
+    """Return the diagonal of a matrix, or the matrix that has a vector on its diagonal."""
+    array = as_array(v)
+    if array.ndim == 2:
+        return diagonal(array, k)
+    if array.ndim != 1:
+        raise ValueError(f"diag takes a vector or a matrix, not shape {array.shape}")
+    result = zeros((array.size + abs(k),) * 2, array.dtype, device=array.device)
+    _diagonal(result, k)[...] = array
+    return result
+
+
+def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
+    """Return the matrix that has all the elements of `v` on a diagonal."""
+    return diag(ravel(v), k)
+
+
+def lower_triangle(runtime: Runtime, rows: int, columns: int, k: int) -> ndarray:
+    """Return the pending mask of the places on and below diagonal `k`."""
+    limit = min(max(operator.index(k), -rows), columns)
+    return counting(runtime, dense((rows, 1)), INT64) + limit >= positions(runtime, columns)
+
+
+def tri(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike = None,
+    like: ArrayLike = None,
+) -> ndarray:
+    """Return a matrix with ones on and below diagonal `k`, and zeros above."""
+    runtime = Device(device)._runtime
+    rows, columns = new_shape((max(N, 0), max(N if M is None else M, 0)))
+    return astype(lower_triangle(runtime, rows, columns, k), named_dtype(runtime, dtype))
+
+
+def tril(x: ArrayLike, /, k: int = 0) -> ndarray:
+    """Zero what lies above diagonal `k` of the last two axes."""
+    array = as_array(x)
+    return where(_lower_part(array, k), array, np.zeros((), array.dtype))
+
+
+def triu(x: ArrayLike, /, k: int = 0) -> ndarray:
+    """Zero what lies below diagonal `k` of the last two axes."""
+    array = as_array(x)
+    return where(_lower_part(array, k - 1), np.zeros((), array.dtype), array)
+
+
+def _lower_part(array: ndarray, k: int) -> ndarray:
+    if not array.ndim:
+        raise TypeError("a 0-d array has no triangles")
+    return lower_triangle(array._value[0].runtime, array.shape[-2:][0], array.shape[-1], k)

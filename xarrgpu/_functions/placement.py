@@ -1,0 +1,126 @@
+"""Fills a new array piece by piece. A pending piece is computed straight into its place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import DType, HostArray, canonical
+from xarrgpu._functions.elementwise import warn_if_imaginary_is_lost
+from xarrgpu._functions.manipulation import view
+from xarrgpu._functions.operands import (
+    MAX_RANK,
+    ArrayLike,
+    host_array,
+    named_dtype,
+    own,
+    runtime_of,
+    scalar_value,
+)
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.layout import Layout, dense
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.transfer import layout_of, overwrite
+from xarrgpu._tensor.writing import assign
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# Host data stays on the host until it can be copied to its place.
+Piece: TypeAlias = "ndarray | HostArray"
+
+
+def holds_arrays(obj: Any) -> bool:
+    return isinstance(obj, (list, tuple)) and any(
+        isinstance(each, Tensor) or holds_arrays(each) for each in obj
+    )
+
+
+def as_piece(operand: ArrayLike) -> Piece:
+    operand = own(operand)
+    if isinstance(operand, Tensor):
+        return operand  # type: ignore[return-value]
+    return assemble(operand) if holds_arrays(operand) else host_array(operand)
+
+
+def piece_layout(piece: Piece) -> Layout:
+    return piece._layout if isinstance(piece, Tensor) else layout_of(piece) or dense(piece.shape)
+
+
+def common_dtype(runtime: Runtime, pieces: Sequence[Piece]) -> DType:
+    return runtime.implicit(_promoted(*{piece.dtype for piece in pieces}))
+
+
+@lru_cache(256)
+def _promoted(*dtypes: DType) -> DType:
+    return np.result_type(*map(canonical, dtypes))
+
+
+def place(whole: ndarray, layout: Layout, offset: int, piece: Piece) -> None:
+    """Write `piece` with `layout`, which has its shape, from `offset` elements into `whole`."""
+    if not layout.size:
+        return
+    form = whole._value[0]
+    target = view(whole, layout, offset * form.dtype.itemsize)
+    if isinstance(piece, Tensor):
+        warn_if_imaginary_is_lost(piece.dtype, form.dtype)
+        assign(target, piece)
+    elif layout.size == 1:
+        with np.errstate(all="ignore"):
+            assign(target, scalar_value(form.runtime, piece.astype(form.dtype)))
+    else:
+        overwrite(target, piece)
+
+
+def assemble(nested: Sequence[Any], dtype: DTypeLike | None = None) -> ndarray:
+    """Make one array of nested sequences that hold arrays, on the device of those arrays."""
+    placed: list[tuple[int, Piece]] = []
+    shape = _collect(nested, None if dtype is None else canonical(dtype), placed, 1)
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
+    pieces = [piece for _, piece in placed]
+    runtime = runtime_of(pieces)
+    wanted = common_dtype(runtime, pieces) if dtype is None else named_dtype(runtime, dtype)
+    whole = allocate(runtime, wanted, dense(shape))
+    for offset, piece in placed:
+        place(whole, dense(piece.shape), offset, piece)
+    return whole
+
+
+def _collect(
+    items: Sequence[Any], dtype: DType | None, placed: list[tuple[int, Piece]], depth: int
+) -> Shape:
+    """Append each piece with its offset in C order, and return the shape of `items`."""
+    if depth > MAX_RANK:
+        raise ValueError(f"an array has at most {MAX_RANK} dimensions: the nesting is deeper")
+
+    def append(piece: Piece) -> Shape:
+        placed.append((placed[-1][0] + placed[-1][1].size if placed else 0, piece))
+        return piece.shape
+
+    shapes = []
+    for on_device, run in groupby(map(own, items), _is_on_device):
+        if not on_device:
+            # Neighbours on the host travel together.
+            shapes.append(append(host_array(list(run), dtype))[1:])
+            continue
+        for item in run:
+            is_array = isinstance(item, Tensor)
+            shapes.append(append(item) if is_array else _collect(item, dtype, placed, depth + 1))
+    if len(set(shapes)) > 1:
+        listed = " and ".join(map(str, list(dict.fromkeys(shapes))[:2]))
+        raise ValueError(
+            "setting an array element with a sequence: the requested array has an inhomogeneous "
+            f"shape after {depth} dimensions, with items of shapes {listed}"
+        )
+    return (len(items), *(shapes[0] if shapes else ()))
+
+
+def _is_on_device(item: Any) -> bool:
+    return isinstance(item, Tensor) or holds_arrays(item)
