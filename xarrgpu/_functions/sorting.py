@@ -1,1 +1,215 @@
-__all__: list[str] = []
+"""Sorting along an axis. Every sort is stable, and puts NaNs last."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from xarrgpu._dtypes import COMPLEX64, COMPLEX128, INT64, UINT8
+from xarrgpu._functions.application import constant
+from xarrgpu._functions.creation import asnumpy
+from xarrgpu._functions.elementwise import astype, isnan
+from xarrgpu._functions.manipulation import moveaxis, ravel
+from xarrgpu._functions.operands import ArrayLike, as_array, own, runtime_of
+from xarrgpu._tensor import ordering
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.layout import Layout, copied, dense
+from xarrgpu._tensor.tensor import allocate
+from xarrgpu._tensor.writing import assign, check_writable
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "sort_complex"]
+
+
+def look_up_along(array: ndarray, indices: ndarray, axis: int) -> ndarray:
+    raise NotImplementedError("complex sorts and lexsort need look-ups")
+
+
+def sort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = False,
+) -> ndarray:
+    """Return a sorted copy. Equal elements keep their order, whatever `kind` and `stable` say."""
+    _check_options(kind, order, stable)
+    array, along = _with_axis(as_array(a), axis)
+    layout = copied(array._layout, "K")
+    if array.size == 0:
+        return allocate(array._value[0].runtime, array.dtype, layout)
+    rows = _rows(_mirrored(array) if descending else array, along)
+    if _needs_keys(rows):
+        values = look_up_along(rows, _order(rows), rows.ndim - 1)
+    else:
+        values = ordering.sorted_rows(rows)
+    return _restored(_mirrored(values) if descending else values, along, layout)
+
+
+def argsort(
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = False,
+) -> ndarray:
+    """Return the indices that sort `a`. Those of equal elements rise, in a descending sort too."""
+    _check_options(kind, order, stable)
+    array = as_array(a)
+    array, along = _with_axis(array if array.ndim else ravel(array), axis)
+    if array.size == 0:
+        return allocate(array._value[0].runtime, INT64, dense(array.shape))
+    indices = _order(_rows(_mirrored(array) if descending else array, along))
+    return _restored(indices, along, dense(array.shape))
+
+
+def lexsort(keys: ArrayLike, axis: int = -1) -> ndarray:
+    """Return the indices that sort by the last key, with ties settled by the keys before it."""
+    given = [own(key) for key in keys]
+    if not given:
+        raise TypeError("lexsort needs a sequence of at least one key")
+    runtime = runtime_of(given)
+    arrays = [as_array(key, runtime) for key in given]
+    shape = arrays[0].shape
+    if any(array.shape != shape for array in arrays):
+        raise ValueError(f"all keys need to be the same shape, not {[a.shape for a in arrays]}")
+    along = normalize_axis_index(axis, len(shape) or 1)
+    if arrays[0].size <= 1:
+        return constant(runtime, 0, INT64, dense(shape))
+    return _restored(lexical_order([_rows(key, along) for key in arrays]), along, dense(shape))
+
+
+def sort_complex(a: ArrayLike) -> ndarray:
+    """Sort along the last axis, by real part and then imaginary, and return complex numbers."""
+    result = sort(a)
+    if result.dtype.kind == "c":
+        return result
+    is_narrow = result.dtype.kind in "iu" and result.itemsize <= 2
+    return astype(result, result._value[0].runtime.implicit(COMPLEX64 if is_narrow else COMPLEX128))
+
+
+def partition(
+    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
+) -> ndarray:
+    """Put the elements at `kth` in their sorted places. This sorts all of them."""
+    array = as_array(a)
+    _check_partition(array, kth, axis, kind)
+    return sort(array, axis, order=order)
+
+
+def argpartition(
+    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
+) -> ndarray:
+    """Return indices that partition `a` at `kth`. They sort all of it."""
+    array = as_array(a)
+    _check_partition(array if array.ndim else ravel(array), kth, axis, kind)
+    return argsort(array, axis, order=order)
+
+
+def sort_in_place(
+    array: ndarray,
+    /,
+    axis: int = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = False,
+) -> None:
+    """Sort the array's own elements along an axis."""
+    check_writable(array)
+    along = operator.index(axis)
+    assign(array, sort(array, along, kind, order, stable=stable, descending=descending))
+
+
+def partition_in_place(
+    array: ndarray, /, kth: Any, axis: int = -1, kind: str = "introselect", order: None = None
+) -> None:
+    """Put the array's own elements at `kth` in their sorted places. This sorts all of them."""
+    check_writable(array)
+    assign(array, partition(array, kth, operator.index(axis), kind, order))
+
+
+def sort_with_order(flat: ndarray) -> tuple[ndarray, ndarray]:
+    """Return the sorted values of a non-empty, contiguous vector, and their indices."""
+    if _needs_keys(flat):
+        indices = _order(flat)
+        return look_up_along(flat, indices, 0), indices
+    values = allocate(flat._value[0].runtime, flat.dtype, dense(flat.shape))
+    return values, ordering.row_order(flat, values)
+
+
+def lexical_order(keys: Sequence[ndarray]) -> ndarray:
+    """Sort non-empty keys along their last axis, from the least significant one up."""
+    last = keys[0].ndim - 1
+    indices = _order(_rows(keys[0], last))
+    for key in keys[1:]:
+        step = _order(_rows(look_up_along(key, indices, last), last))
+        indices = look_up_along(indices, step, last)
+    return indices
+
+
+def _order(rows: ndarray) -> ndarray:
+    if not _needs_keys(rows):
+        return ordering.row_order(rows)
+    real, imag = rows.real, rows.imag
+    # Numbers come first, then those with a NaN in the imaginary part, in the real part, in both.
+    return lexical_order([imag, real, astype(isnan(real), UINT8) * 2 + isnan(imag)])
+
+
+def _needs_keys(array: ndarray) -> bool:
+    return array.dtype.kind == "c" and not array._value[0].runtime.host_visible
+
+
+def _mirrored(array: ndarray) -> ndarray:
+    """Reverse the order of numbers, reversibly and without overflow."""
+    return -array if array.dtype.kind in "fc" else ~array
+
+
+def _with_axis(array: ndarray, axis: int | None) -> tuple[ndarray, int]:
+    return (ravel(array), 0) if axis is None else (array, normalize_axis_index(axis, array.ndim))
+
+
+def _rows(array: ndarray, axis: int) -> ndarray:
+    """Return `array` C-contiguous, with `axis` last."""
+    if axis != array.ndim - 1:
+        array = moveaxis(array, axis, -1)
+    return array if array._layout.is_c_contiguous else copy_as(array, dense(array.shape))
+
+
+def _restored(rows: ndarray, axis: int, layout: Layout) -> ndarray:
+    """Undo `_rows`, and give the result `layout`."""
+    if axis != rows.ndim - 1:
+        return copy_as(moveaxis(rows, -1, axis), layout)
+    return rows if rows._layout.strides == layout.strides else copy_as(rows, layout)
+
+
+def _check_options(kind: Any, order: Any, stable: bool | None) -> None:
+    if not (kind is None and order is None):
+        np.empty(0).sort(kind=kind, order=order, stable=stable)
+
+
+def _check_partition(array: ndarray, kth: Any, axis: int | None, kind: Any) -> None:
+    if kind != "introselect":
+        raise ValueError(f"the only kind of partition is 'introselect', not {kind!r}")
+    extent = array.size if axis is None else array.shape[normalize_axis_index(axis, array.ndim)]
+    places = asnumpy(kth)
+    if places.dtype.kind == "b":
+        raise ValueError("Booleans unacceptable as partition index")
+    if places.dtype.kind not in "iu":
+        raise TypeError(f"Partition index must be integer, not {places.dtype}")
+    if places.ndim > 1:
+        raise ValueError(f"kth must be an integer or a sequence of them, not shape {places.shape}")
+    outside = places[(places < -extent) | (places >= extent)]
+    if outside.size and array.size:
+        raise ValueError(f"kth(={outside[0]}) out of bounds ({extent})")

@@ -1,0 +1,69 @@
+"""Stable sorts along the last axis of host memory.
+
+NumPy's vectorised sorts are several times faster than its stable ones, so they run first, and the
+order of equal elements is put right afterwards.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xarrgpu._dtypes import HostArray
+
+# Below this many elements, the repair costs more than the faster sort saves.
+_WORTH_REPAIRING = 512
+
+
+def sort(source: HostArray, values: HostArray) -> None:
+    values[...] = source
+    if _is_best_sorted_stably(source):
+        values.sort(kind="stable")
+        return
+    values.sort()
+    if source.dtype.kind == "f":
+        # Only zeros and NaNs can be equal with other bits. A row has as many before as after.
+        if (zeros := source == 0).any():
+            values[values == 0] = source[zeros]
+        if np.isnan(values[..., -1]).any():
+            values[np.isnan(values)] = source[np.isnan(source)]
+
+
+def argsort(source: HostArray, order: HostArray, values: HostArray | None = None) -> None:
+    if _is_best_sorted_stably(source) or source.shape[-1] > 2**31:
+        order[...] = source.argsort(kind="stable")
+    elif source.itemsize == 4:
+        _argsort_packed(source, order)
+    else:
+        order[...] = source.argsort()
+        ascending = np.take_along_axis(source, order, -1)
+        earlier = ascending[..., :-1]
+        rises = (ascending[..., 1:] != earlier) & (earlier == earlier)
+        if not rises.all():
+            order[..., 1:] |= rises.cumsum(-1) << 32
+            _sort_by_high_half(order)
+    if values is not None:
+        values[...] = np.take_along_axis(source, order, -1)
+
+
+def _is_best_sorted_stably(source: HostArray) -> bool:
+    """NumPy's stable sort of narrow integers is a radix sort; it vectorises no complex one."""
+    return source.size < _WORTH_REPAIRING or source.itemsize < 4 or source.dtype.kind == "c"
+
+
+def _argsort_packed(source: HostArray, order: HostArray) -> None:
+    """Sort words that each hold a 32-bit key above its index."""
+    keys = source.view(np.int32)
+    if source.dtype.kind == "u":
+        keys = keys ^ np.int32(-(2**31))
+    elif source.dtype.kind == "f":
+        signs = keys >> 31
+        keys = ((keys & (2**31 - 1)) ^ signs) - signs
+        keys[np.isnan(source)] = 2**31 - 1
+    np.left_shift(keys, 32, out=order, dtype=order.dtype)
+    order |= np.arange(source.shape[-1])
+    _sort_by_high_half(order)
+
+
+def _sort_by_high_half(order: HostArray) -> None:
+    order.sort()
+    order &= 2**32 - 1

@@ -1,0 +1,254 @@
+/* Stable sorts of `rows` contiguous rows of `length` keys, which are unsigned words of type Key.
+
+   Rows that fit a tile take one step, MERGE. Longer ones take a radix pass for each byte: COUNT the
+   digits of each tile, scan those counts, and SCATTER. Nothing here needs warps or subgroups, and no
+   group waits for another. */
+#define MERGE 0
+#define COUNT 1
+#define SCATTER 2
+
+#define DIGITS 256
+#define LAST_KEY ((Key)~(Key)0)
+#define IN_STEPS(i, end) for (int i = THREAD; i < (end); i += GROUP_SIZE)
+
+/* Return a word that compares as the number with these bits does. A float has a sign and a
+   magnitude: negating that makes the two zeros equal. An integer is all magnitude. */
+INLINE Key ordered(const Context *c, Key bits) {
+    const Key magnitude = bits & (Key)c->arguments.magnitude_bits;
+    const Key number = magnitude == bits ? magnitude : (Key)-magnitude;
+    return magnitude > (Key)c->arguments.infinity ? LAST_KEY : number ^ (Key)c->arguments.sign_bit;
+}
+
+#if STEP == MERGE
+
+/* Each row has a power of two of slots. Those beyond its length hold LAST_KEY, and stay last. */
+KERNEL run(PARAMETERS) {
+    OPEN_CONTEXT;
+    SHARED Key keys[2][TILE];
+    SHARED u16 columns[2][TILE];
+    const int length = (int)c->arguments.length, levels = (int)c->arguments.levels;
+    const int column_mask = (1 << levels) - 1;
+    const i64 first_row = GROUP * (TILE >> levels), start = first_row * length;
+    const int slots = (int)min(c->arguments.rows - first_row, (i64)(TILE >> levels)) << levels;
+
+    IN_STEPS(slot, slots) {
+        const int column = slot & column_mask, row = (slot >> levels) * length;
+        keys[0][slot] = column < length ? ordered(c, c->keys[start + row + column]) : LAST_KEY;
+        columns[0][slot] = (u16)column;
+    }
+    BARRIER();
+
+    /* A key's place in two merged runs is its place in its own, plus its rank in the other. */
+    for (int level = 0; level < levels; ++level) {
+        const int from = level & 1, width = 1 << level;
+        IN_STEPS(slot, slots) {
+            const Key key = keys[from][slot];
+            const bool yields = (slot & width) != 0;
+            SHARED_POINTER const Key *other = keys[from] + ((slot ^ width) & -width);
+#define PRECEDES(rival) (yields ? (rival) <= key : (rival) < key)
+            int rank = 0;
+            for (int step = width / 2; step; step /= 2)
+                if (PRECEDES(other[rank + step - 1])) rank += step;
+            const int place = (slot & ~width) + rank + PRECEDES(other[rank]);
+            keys[1 - from][place] = key;
+            columns[1 - from][place] = columns[from][slot];
+        }
+        BARRIER();
+    }
+
+    IN_STEPS(slot, slots) {
+        const int column = slot & column_mask, origin = columns[levels & 1][slot];
+        const i64 row = start + (slot >> levels) * length;
+        if (column < length) {
+            if (c->arguments.moves_keys) c->sorted_keys[row + column] = c->keys[row + origin];
+            if (c->arguments.moves_indices) c->sorted_indices[row + column] = origin;
+        }
+    }
+}
+
+#else
+
+/* Counts lie by row, then digit, then tile, so that their scan gives places in the whole array. */
+typedef struct { i64 start, column, first_count; int size; } Tile;
+
+INLINE Tile own_tile(const Context *c) {
+    const u32 tiles = (u32)c->arguments.tiles, row = (u32)GROUP / tiles, number = (u32)GROUP % tiles;
+    Tile tile;
+    tile.column = (i64)number * TILE;
+    tile.start = row * c->arguments.length + tile.column;
+    tile.first_count = (i64)row * DIGITS * tiles + number;
+    tile.size = (int)min(c->arguments.length - tile.column, (i64)TILE);
+    return tile;
+}
+
+#define COUNT_OF(digit) (tile.first_count + (digit) * c->arguments.tiles)
+
+INLINE int digit_of(const Context *c, Key bits) {
+    return (int)(ordered(c, bits) >> (int)c->arguments.shift) & (DIGITS - 1);
+}
+
+#if GROUP_SIZE == 1
+
+KERNEL run(PARAMETERS) {
+    OPEN_CONTEXT;
+    const Tile tile = own_tile(c);
+#if STEP == COUNT
+    i32 counts[DIGITS] = {0};
+    IN_STEPS(i, tile.size) ++counts[digit_of(c, c->keys[tile.start + i])];
+    IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
+#else
+    i64 ends[DIGITS];
+    IN_STEPS(digit, DIGITS) ends[digit] = c->ends[COUNT_OF(digit)];
+    for (int i = tile.size - 1; i >= 0; --i) {
+        const Key key = c->keys[tile.start + i];
+        const i64 place = --ends[digit_of(c, key)];
+        if (c->arguments.moves_keys) c->sorted_keys[place] = key;
+        if (c->arguments.moves_indices)
+            c->sorted_indices[place] = c->arguments.shift ? c->indices[tile.start + i] : (u32)(tile.column + i);
+    }
+#endif
+}
+
+#else
+
+/* ITEMS is odd, so threads that each read consecutive items of local memory use different banks. */
+#define ITEMS (TILE / GROUP_SIZE)
+#define EACH_ITEM UNROLLED for (int k = 0; k < ITEMS; ++k)
+#define STRIPED (k * GROUP_SIZE + THREAD)
+
+/* Past the end of a tile this repeats its last item, so that no load is behind a branch. */
+#define LOAD_STRIPED(items, source) EACH_ITEM items[k] = ((source) + tile.start)[min(STRIPED, tile.size - 1)]
+
+#if STEP == COUNT
+
+#ifdef __OPENCL_VERSION__
+#define ADD_ONE(counter) atomic_inc(counter)
+#else
+#define ADD_ONE(counter) atomicAdd(counter, 1)
+#endif
+
+KERNEL run(PARAMETERS) {
+    OPEN_CONTEXT;
+    SHARED i32 counts[DIGITS];
+    const Tile tile = own_tile(c);
+    Key keys[ITEMS];
+    LOAD_STRIPED(keys, c->keys);
+    IN_STEPS(digit, DIGITS) counts[digit] = 0;
+    BARRIER();
+    EACH_ITEM if (STRIPED < tile.size) ADD_ONE(&counts[digit_of(c, keys[k])]);
+    BARRIER();
+    IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
+}
+
+#else
+
+/* The tile is ranked by sorting tags, each a key's digit above its position in the tile. */
+#define DIGIT_IN(tag) ((tag) >> 16)
+#define POSITION_IN(tag) ((tag) & 0xffffu)
+
+/* A thread counts 16 nibbles in 8 words: nibbles 0 to 7 in the low halves, the rest in the high
+   ones. With a ninth, empty word, the threads that scan them are on different banks. */
+#define WORDS 9
+#define EACH_COUNTER UNROLLED for (int w = 0; w < WORDS; ++w)
+#define COUNTER_OF(tag) counters[((tag) >> shift & 7) * GROUP_SIZE + THREAD]
+#define HALF_OF(tag) (((tag) >> shift & 8) * 2)
+#define RUN 16
+#define RUNS (GROUP_SIZE / RUN)
+
+/* Replace each counter by the number of tags with a lower nibble, or the same in an earlier thread. */
+INLINE void scan_counters(SHARED_POINTER u32 *counters, SHARED_POINTER u32 *sums) {
+    u32 own[WORDS], sum = 0;
+    EACH_COUNTER {
+        own[w] = sum;
+        sum += counters[THREAD * WORDS + w];
+    }
+    sums[THREAD + THREAD / RUN] = sum;
+    BARRIER();
+    if (THREAD < RUNS) {
+        SHARED_POINTER u32 *run = sums + THREAD * (RUN + 1);
+        u32 items[RUN], running = 0;
+        UNROLLED for (int j = 0; j < RUN; ++j) items[j] = run[j];
+        UNROLLED for (int j = 0; j < RUN; ++j) {
+            run[j] = running;
+            running += items[j];
+        }
+        run[RUN] = running;
+    }
+    BARRIER();
+    u32 before = sums[THREAD + THREAD / RUN];
+    UNROLLED for (int r = 0; r < RUNS; ++r) {
+        /* All of the low halves come before any high one. */
+        const u32 total = sums[r * (RUN + 1) + RUN];
+        before += (total << 16) + (r < THREAD / RUN ? total : 0);
+    }
+    EACH_COUNTER counters[THREAD * WORDS + w] = before + own[w];
+}
+
+/* Sort the tags by the four bits from `shift`. Needs a barrier before it, and ends with one. */
+INLINE void sort_by_nibble(
+    SHARED_POINTER u32 *tags, SHARED_POINTER u32 *counters, SHARED_POINTER u32 *sums, int shift
+) {
+    u32 own[ITEMS], ranks[ITEMS];
+    EACH_ITEM own[k] = tags[THREAD * ITEMS + k];
+    EACH_COUNTER counters[w * GROUP_SIZE + THREAD] = 0;
+    EACH_ITEM {
+        ranks[k] = COUNTER_OF(own[k]);
+        COUNTER_OF(own[k]) = ranks[k] + (1u << HALF_OF(own[k]));
+    }
+    BARRIER();
+    scan_counters(counters, sums);
+    BARRIER();
+    EACH_ITEM ranks[k] = (ranks[k] + COUNTER_OF(own[k])) >> HALF_OF(own[k]) & 0xffffu;
+    EACH_ITEM tags[ranks[k]] = own[k];
+    BARRIER();
+}
+
+CROWDED_KERNEL(3) run(PARAMETERS) {
+    OPEN_CONTEXT;
+    SHARED Key keys[TILE];
+    SHARED i64 offsets[DIGITS];
+    SHARED u32 tags[TILE], counters[WORDS * GROUP_SIZE], sums[RUNS * (RUN + 1)];
+    const Tile tile = own_tile(c);
+
+    Key loaded[ITEMS];
+    LOAD_STRIPED(loaded, c->keys);
+    IN_STEPS(digit, DIGITS) offsets[digit] = c->ends[COUNT_OF(digit)];
+    EACH_ITEM {
+        keys[STRIPED] = loaded[k];
+        tags[STRIPED] = (STRIPED < tile.size ? digit_of(c, loaded[k]) : DIGITS - 1) << 16 | STRIPED;
+    }
+    BARRIER();
+    ROLLED for (int shift = 16; shift < 24; shift += 4) sort_by_nibble(tags, counters, sums, shift);
+
+    /* The last tag of each digit turns that digit's end in the array into an offset from the tile. */
+    u32 own[ITEMS];
+    EACH_ITEM {
+        const int next = STRIPED + 1;
+        own[k] = tags[STRIPED];
+        if (next == tile.size || (next < tile.size && DIGIT_IN(tags[next]) != DIGIT_IN(own[k])))
+            offsets[DIGIT_IN(own[k])] -= next;
+    }
+    BARRIER();
+
+    /* The tags are in registers now, so their memory can hold the indices. */
+    if (c->arguments.moves_indices && c->arguments.shift) {
+        u32 indices[ITEMS];
+        LOAD_STRIPED(indices, c->indices);
+        EACH_ITEM tags[STRIPED] = indices[k];
+    }
+#define PLACE (offsets[DIGIT_IN(own[k])] + STRIPED)
+    if (c->arguments.moves_keys) {
+        EACH_ITEM if (STRIPED < tile.size) c->sorted_keys[PLACE] = keys[POSITION_IN(own[k])];
+    }
+    BARRIER();
+    if (c->arguments.moves_indices) {
+        EACH_ITEM if (STRIPED < tile.size) {
+            const u32 position = POSITION_IN(own[k]);
+            c->sorted_indices[PLACE] = c->arguments.shift ? tags[position] : (u32)tile.column + position;
+        }
+    }
+}
+
+#endif
+#endif
+#endif
