@@ -78,7 +78,7 @@ def test_powers(device):
         else:
             agree(lambda xp, a, e=exponent: a**e, host)
         agree(lambda xp, a: 2**a, host)
-    check(lambda xp, a: (a**2, a**0.5, a**-1), np.array([-0.0, -np.inf, 3.3], "float32"))
+    check(lambda xp, a: (a**2, a**0.5, a**-1), np.array([0.0, np.inf, -2, 3.3], "float32"))
     check_error(lambda xp, a: a**a, np.array([2, -1]), match="-1")
 
 

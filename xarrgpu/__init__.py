@@ -12,7 +12,9 @@ from xarrgpu._errors import (
     OutOfMemoryError,
 )
 from xarrgpu._functions import namespace_info as _namespace_info
+from xarrgpu._functions.bits import *
 from xarrgpu._functions.compaction import *
+from xarrgpu._functions.conditional import *
 from xarrgpu._functions.convolution import *
 from xarrgpu._functions.creation import *
 from xarrgpu._functions.data_types import *
@@ -39,6 +41,7 @@ from xarrgpu._functions.searching import *
 from xarrgpu._functions.selection import *
 from xarrgpu._functions.sets import *
 from xarrgpu._functions.sorting import *
+from xarrgpu._functions.special import *
 from xarrgpu._functions.statistics import *
 from xarrgpu._functions.updates import *
 from xarrgpu._runtime.device import Device, devices, set_default_device, synchronize

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, canonical
+from xarrgpu._dtypes import BOOL, FLOAT16, INT64, UINT64, DType, canonical
+from xarrgpu._errors import user_stack_level
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -23,10 +25,11 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import Operand, combine, copy_as, counting, one_call
+from xarrgpu._tensor.deferral import Operand, combine, copy_as, counting
 from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
@@ -36,7 +39,13 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 # The exponents that NumPy computes without pow, and so exactly.
-_EXACT_POWERS = {2: ops.SQUARE, 0.5: ops.SQRT, -1: ops.RECIPROCAL, 1: ops.POSITIVE}
+_WHOLE_POWERS: dict[Any, Operation] = {2: ops.SQUARE, 1: ops.POSITIVE}
+_EXACT_POWERS = {
+    "i": _WHOLE_POWERS,
+    "u": _WHOLE_POWERS,
+    "f": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.HALF_POWER},
+    "c": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.SQRT},
+}
 
 
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
@@ -48,28 +57,42 @@ def output_array(out: ArrayLike, role: str = "out") -> ndarray:
     return array
 
 
-def apply(operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
-    runtime, operands = normalise(*given)
-    wanted = None if dtype is None else named_dtype(runtime, dtype)
-    if all(type(operand) in PYTHON_SCALARS for operand in operands):
-        # With no array to adapt to, Python's scalars take their default types.
-        operands[0] = canonical(np.result_type(*operands)).type(operands[0])
-    kinds = tuple([_kind(operand) for operand in operands])
-    *dtypes, result = map(runtime.implicit, _loop(operation, kinds, wanted))
-    if operation in ops.COMPARISONS and dtypes[0].kind in "iu":
+def apply(
+    operation: Operation,
+    *given: ArrayLike,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> ndarray:
+    assert operation.ufunc is not None
+    runtime, operands, (*dtypes, result) = resolve(operation.ufunc, given, dtype, casting)
+    if operation in ops.LOGICAL:
+        dtypes = [BOOL] * len(dtypes)
+    elif operation in ops.COMPARISONS and dtypes[0].kind in "iu":
         exact = _compare_integers(runtime, operation, operands, dtypes)
         if exact is not None:
             return exact
     elif operation is ops.POWER:
-        base, exponent = operands
-        if result.kind == "i":
-            _refuse_negative(exponent)
-        elif result.kind == "u" and type(exponent) is int:
-            # Refuses an exponent that does not fit, which an exact power would drop unseen.
-            converted_scalar(runtime, exponent, result)
-        if type(exponent) in (int, float) and exponent in _EXACT_POWERS:
-            operation, operands, dtypes = _EXACT_POWERS[exponent], [base], [result]  # type: ignore[index]
+        return _power(runtime, operands, result)
+    elif result == FLOAT16:
+        operation = ops.ON_FLOAT16.get(operation, operation)
     return elementwise(runtime, operation, operands, dtypes, result)
+
+
+def resolve(
+    ufunc: np.ufunc, given: Sequence[ArrayLike], dtype: DTypeLike | None, casting: str
+) -> tuple[Runtime, list[Normalised], list[DType]]:
+    """Return the device, the operands, and their types and the results' in NumPy's loop."""
+    runtime, operands = normalise(*given)
+    wanted = None if dtype is None else named_dtype(runtime, dtype)
+    if all(type(operand) in PYTHON_SCALARS for operand in operands) and ufunc is not np.ldexp:
+        # With no array to adapt to, Python's scalars take their default types.
+        operands[0] = canonical(np.result_type(*operands)).type(operands[0])
+    kinds = [_kind(operand) for operand in operands]
+    loop = _loop(ufunc, wanted, casting, *kinds)
+    if casting == "unsafe":
+        for kind, target in zip(kinds, loop, strict=False):
+            warn_if_imaginary_is_lost(np.dtype(kind), target)
+    return runtime, operands, [runtime.implicit(each) for each in loop]
 
 
 def elementwise(
@@ -90,6 +113,12 @@ def elementwise(
     return combine(operation, converted, tuple(dtypes), result, layout)
 
 
+def promoted(runtime: Runtime, operands: Sequence[Normalised]) -> DType:
+    """Return the common type of the operands, to which Python's scalars adapt."""
+    kinds = [each.dtype if isinstance(each, Tensor) else each for each in operands]
+    return runtime.implicit(canonical(np.result_type(*kinds)))
+
+
 def constant(runtime: Runtime, value: Scalar, dtype: DType, layout: Layout = SCALAR) -> ndarray:
     """Return a pending array whose every element is `value`."""
     return combine(None, (converted_scalar(runtime, value, dtype),), (dtype,), dtype, layout)
@@ -100,14 +129,6 @@ def positions(runtime: Runtime, count: int, dtype: DType = INT64) -> ndarray:
     return counting(runtime, dense((count,)), dtype)
 
 
-def apply_into(
-    out: ndarray, operation: Operation, *given: ArrayLike, dtype: DTypeLike | None = None
-) -> None:
-    runtime, (_, *operands) = normalise(out, *given)
-    with one_call(runtime), runtime.device:
-        write_result(out, apply(operation, *operands, dtype=dtype), operation.name)
-
-
 def write_result(out: ndarray, result: ndarray, name: str) -> None:
     """Write the result of the function `name` under a ufunc's rules for its output."""
     if result._value[0].stored is out._value[0] and result._layout is out._layout:
@@ -115,23 +136,33 @@ def write_result(out: ndarray, result: ndarray, name: str) -> None:
         return
     runtime_of((out, result))
     check_output_dtype(result.dtype, out.dtype, name)
-    if not broadcasts_to(result.shape, out.shape):
-        raise ValueError(
-            f"non-broadcastable output operand with shape {out.shape} doesn't match "
-            f"the broadcast shape {result.shape}"
-        )
+    check_output_shape(result.shape, out.shape)
     if result.dtype != out.dtype:
         # Replaced by its cast, the result is not launched merely because it reads `out`.
         result = copy_as(result, result._layout, out.dtype)
     assign(out, result)
 
 
-def check_output_dtype(source: DType, target: DType, name: str) -> None:
-    if source != target and not np.can_cast(source, target, "same_kind"):
+def check_output_dtype(source: DType, target: DType, name: str, casting: Any = "same_kind") -> None:
+    if source != target and not np.can_cast(source, target, casting):
         raise TypeError(
             f"Cannot cast the output of {name} from {source} to {target} "
-            "with casting rule 'same_kind'"
+            f"with casting rule {casting!r}"
         )
+
+
+def check_output_shape(source: Shape, target: Shape) -> None:
+    if not broadcasts_to(source, target):
+        raise ValueError(
+            f"non-broadcastable output operand with shape {target} doesn't match "
+            f"the broadcast shape {source}"
+        )
+
+
+def warn_if_imaginary_is_lost(source: DType, target: DType) -> None:
+    if source.kind == "c" and target.kind not in "cb":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=user_stack_level())
 
 
 def _kind(operand: Normalised) -> Any:
@@ -141,20 +172,13 @@ def _kind(operand: Normalised) -> Any:
     return BOOL if type(operand) is bool else type(operand)
 
 
+# The cache must be typed: a dtype equals the Python type that stands for it.
 @lru_cache(4096, typed=True)
-def _resolved(operation: Operation, wanted: DType | None, *kinds: Any) -> tuple[DType, ...]:
-    ufunc = operation.ufunc
-    assert ufunc is not None
-    if wanted is None:
-        return ufunc.resolve_dtypes((*kinds, None))
-    return ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * ufunc.nin, wanted))
-
-
-def _loop(operation: Operation, kinds: tuple[Any, ...], wanted: DType | None) -> list[DType]:
-    """Return the types of the operands and the result in NumPy's loop."""
-    # The cache must be typed: a dtype equals the Python type that stands for it.
-    loop = _resolved(operation, wanted, *kinds)
-    return [BOOL if operation in ops.LOGICAL else canonical(dtype) for dtype in loop]
+def _loop(ufunc: np.ufunc, wanted: DType | None, casting: Any, *kinds: Any) -> tuple[DType, ...]:
+    options: dict[str, Any] = {"casting": casting}
+    if wanted is not None:
+        options["signature"] = (None,) * ufunc.nin + (wanted,) * ufunc.nout
+    return tuple(map(canonical, ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, **options)))
 
 
 def _compare_integers(
@@ -182,6 +206,18 @@ def _compare_integers(
 
 def _wrapped(operands: list[Normalised]) -> list[Normalised]:
     return [each.astype(UINT64) if isinstance(each, np.generic) else each for each in operands]
+
+
+def _power(runtime: Runtime, operands: list[Normalised], dtype: DType) -> ndarray:
+    base, exponent = operands
+    if dtype.kind == "i" and not (isinstance(base, Tensor) and base.size == 0):
+        _refuse_negative(exponent)
+    elif dtype.kind == "u" and type(exponent) is int:
+        # Refuses an exponent that does not fit, which an exact power would drop unseen.
+        converted_scalar(runtime, exponent, dtype)
+    if type(exponent) in (int, float) and exponent in _EXACT_POWERS[dtype.kind]:
+        return elementwise(runtime, _EXACT_POWERS[dtype.kind][exponent], [base], [dtype], dtype)
+    return elementwise(runtime, ops.POWER, operands, (dtype, dtype), dtype)
 
 
 def _refuse_negative(exponent: Normalised) -> None:

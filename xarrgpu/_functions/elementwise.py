@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import BOOL, DType, canonical, real_part
-from xarrgpu._functions.application import apply, elementwise, output_array, write_result
-from xarrgpu._functions.operands import ArrayLike, Normalised, as_array, named_dtype, normalise
+from xarrgpu._dtypes import BOOL, real_part
+from xarrgpu._functions.application import apply, elementwise, promoted
+from xarrgpu._functions.application import warn_if_imaginary_is_lost as warn_if_imaginary_is_lost
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    named_dtype,
+    normalise,
+    own,
+    runtime_of,
+)
 from xarrgpu._functions.ufunc import Ufunc
 from xarrgpu._kernels import operations as ops
+from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import SCALAR, check_order, copied, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download, upload
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -40,8 +49,10 @@ __all__ = [
     "atan2",
     "atanh",
     "bitwise_and",
+    "bitwise_count",
     "bitwise_invert",
     "bitwise_left_shift",
+    "bitwise_not",
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
@@ -53,23 +64,33 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "deg2rad",
+    "degrees",
     "divide",
+    "divmod",
     "equal",
     "exp",
     "exp2",
     "expm1",
+    "fabs",
+    "float_power",
     "floor",
     "floor_divide",
     "fmax",
     "fmin",
     "fmod",
+    "frexp",
+    "gcd",
     "greater",
     "greater_equal",
+    "heaviside",
     "hypot",
     "invert",
     "isfinite",
     "isinf",
     "isnan",
+    "lcm",
+    "ldexp",
     "left_shift",
     "less",
     "less_equal",
@@ -78,6 +99,7 @@ __all__ = [
     "log2",
     "log10",
     "logaddexp",
+    "logaddexp2",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -85,12 +107,16 @@ __all__ = [
     "maximum",
     "minimum",
     "mod",
+    "modf",
     "multiply",
     "negative",
+    "nextafter",
     "not_equal",
     "positive",
     "pow",
     "power",
+    "rad2deg",
+    "radians",
     "reciprocal",
     "remainder",
     "right_shift",
@@ -99,6 +125,7 @@ __all__ = [
     "signbit",
     "sin",
     "sinh",
+    "spacing",
     "sqrt",
     "square",
     "subtract",
@@ -106,8 +133,13 @@ __all__ = [
     "tanh",
     "true_divide",
     "trunc",
+    "ufunc",
     "where",
 ]
+
+_NOT_GIVEN: Any = object()
+
+ufunc = Ufunc
 
 add = Ufunc(ops.ADD)
 subtract = Ufunc(ops.SUBTRACT)
@@ -116,11 +148,17 @@ divide = true_divide = Ufunc(ops.DIVIDE)
 floor_divide = Ufunc(ops.FLOOR_DIVIDE)
 remainder = mod = Ufunc(ops.REMAINDER)
 fmod = Ufunc(ops.FMOD)
+divmod = Ufunc(ops.FLOOR_DIVIDE, ops.REMAINDER, model=np.divmod)
+gcd = Ufunc(ops.GCD)
+lcm = Ufunc(ops.LCM)
 power = pow = Ufunc(ops.POWER)
+float_power = Ufunc(ops.FLOAT_POWER)
 negative = Ufunc(ops.NEGATIVE)
 positive = Ufunc(ops.POSITIVE)
 absolute = abs = Ufunc(ops.ABSOLUTE)
+fabs = Ufunc(ops.FABS)
 sign = Ufunc(ops.SIGN)
+heaviside = Ufunc(ops.HEAVISIDE)
 square = Ufunc(ops.SQUARE)
 reciprocal = Ufunc(ops.RECIPROCAL)
 sqrt = Ufunc(ops.SQRT)
@@ -128,6 +166,11 @@ cbrt = Ufunc(ops.CBRT)
 conjugate = conj = Ufunc(ops.CONJUGATE)
 copysign = Ufunc(ops.COPYSIGN)
 signbit = Ufunc(ops.SIGNBIT)
+nextafter = Ufunc(ops.NEXTAFTER)
+spacing = Ufunc(ops.SPACING)
+ldexp = Ufunc(ops.LDEXP)
+frexp = Ufunc(ops.MANTISSA, ops.EXPONENT, model=np.frexp)
+modf = Ufunc(ops.FRACTION, ops.TRUNC, model=np.modf)
 
 equal = Ufunc(ops.EQUAL)
 not_equal = Ufunc(ops.NOT_EQUAL)
@@ -143,7 +186,8 @@ fmin = Ufunc(ops.FMIN)
 bitwise_and = Ufunc(ops.BITWISE_AND)
 bitwise_or = Ufunc(ops.BITWISE_OR)
 bitwise_xor = Ufunc(ops.BITWISE_XOR)
-invert = bitwise_invert = Ufunc(ops.INVERT)
+invert = bitwise_invert = bitwise_not = Ufunc(ops.INVERT)
+bitwise_count = Ufunc(ops.BITWISE_COUNT)
 left_shift = bitwise_left_shift = Ufunc(ops.LEFT_SHIFT)
 right_shift = bitwise_right_shift = Ufunc(ops.RIGHT_SHIFT)
 logical_and = Ufunc(ops.LOGICAL_AND)
@@ -167,6 +211,11 @@ log2 = Ufunc(ops.LOG2)
 log10 = Ufunc(ops.LOG10)
 log1p = Ufunc(ops.LOG1P)
 logaddexp = Ufunc(ops.LOGADDEXP)
+logaddexp2 = Ufunc(ops.LOGADDEXP2)
+deg2rad = Ufunc(ops.DEG2RAD)
+radians = Ufunc(ops.RADIANS)
+rad2deg = Ufunc(ops.RAD2DEG)
+degrees = Ufunc(ops.DEGREES)
 sin = Ufunc(ops.SIN)
 cos = Ufunc(ops.COS)
 tan = Ufunc(ops.TAN)
@@ -183,42 +232,63 @@ arccosh = acosh = Ufunc(ops.ARCCOSH)
 arctanh = atanh = Ufunc(ops.ARCTANH)
 
 
-def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> ndarray:
-    """Take from `x` where `condition` holds, and from `y` elsewhere."""
+@overload
+def where(condition: ArrayLike, /) -> tuple[ndarray, ...]: ...
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> ndarray: ...
+def where(
+    condition: ArrayLike, x: ArrayLike = _NOT_GIVEN, y: ArrayLike = _NOT_GIVEN, /
+) -> ndarray | tuple[ndarray, ...]:
+    """Take from `x` where `condition` holds, and from `y` elsewhere. Without them, `nonzero`."""
+    if y is _NOT_GIVEN:
+        if x is not _NOT_GIVEN:
+            raise ValueError("where takes either both or neither of x and y")
+        # Selection is built on this module.
+        from xarrgpu._functions.selection import nonzero
+
+        return nonzero(condition)
     runtime, operands = normalise(condition, x, y)
-    dtype = runtime.implicit(canonical(np.result_type(*map(_for_promotion, operands[1:]))))
+    dtype = promoted(runtime, operands[1:])
     layout = result_layout(*[each._layout for each in operands if isinstance(each, Tensor)])
     layout = dense(()) if layout is SCALAR else layout
     return elementwise(runtime, ops.WHERE, operands, (BOOL, dtype, dtype), dtype, layout)
 
 
-def _for_promotion(operand: Normalised) -> Any:
-    return operand.dtype if isinstance(operand, Tensor) else operand
-
-
 def clip(
-    x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None, *, out: ArrayLike = None
+    x: ArrayLike,
+    /,
+    min: ArrayLike = None,
+    max: ArrayLike = None,
+    out: ArrayLike = None,
+    *,
+    a_min: ArrayLike = None,
+    a_max: ArrayLike = None,
+    **options: Any,
 ) -> ndarray:
-    """Limit the values to the range from `min` to `max`. None leaves that side open."""
-    result = as_array(x)
-    if result.dtype.kind in "iu":
+    """Limit the values to the range from `min` to `max`. None leaves that side open.
+
+    `a_min` and `a_max` are NumPy's older names for the limits. The options are a ufunc's.
+    """
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise ValueError("clip was given a limit twice: as min or max, and as a_min or a_max")
+    low, high = a_min if min is None else min, a_max if max is None else max
+    array = as_array(x, runtime_of(map(own, (x, low, high, out))))
+    if array.dtype.kind in "iu":
         # As in NumPy, a Python integer beyond the type's range is no limit at all.
-        limits = np.iinfo(result.dtype)
-        min = None if type(min) is int and min <= limits.min else min
-        max = None if type(max) is int and max >= limits.max else max
-    runtime, (_, *bounds) = normalise(result, *(each for each in (min, max) if each is not None))
-    dtype = runtime.implicit(np.result_type(result.dtype, *map(_for_promotion, bounds)))
+        limits = np.iinfo(array.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    runtime, operands = normalise(array, *(each for each in (low, high) if each is not None))
+    if options.get("dtype") is None:
+        options["dtype"] = promoted(runtime, operands)
+    if low is None or high is None:
+        limit = maximum if high is None else minimum
+        return limit(array, operands[-1], out=out, **options)
+    types = {name: options[name] for name in ("dtype", "casting") if name in options}
     with one_call(runtime):
-        result = copy_as(result, result_layout(result._layout), dtype)
-        if min is not None:
-            result = apply(ops.MAXIMUM, result, bounds[0])
-        if max is not None:
-            result = apply(ops.MINIMUM, result, bounds[-1])
-        if out is not None:
-            target = output_array(out)
-            write_result(target, result, "clip")
-            result = target
-    return result
+        # Unless it is handed over, the first step is launched too when it reads `out`.
+        steps = [apply(ops.MAXIMUM, array, operands[1], **types), operands[2]]
+        return minimum._call(steps, (out,), **options)  # type: ignore[no-any-return]
 
 
 def astype(
@@ -227,15 +297,23 @@ def astype(
     dtype: DTypeLike | None,
     order: str = "K",
     casting: Any = "unsafe",
-    *,
+    subok: bool = True,
     copy: bool = True,
+    *,
+    device: DeviceLike = None,
 ) -> ndarray:
     """Return `x` as another type. With `copy=False`, that is `x` itself if nothing changes."""
-    array = as_array(x)
-    runtime, source, layout = array._value[0].runtime, array.dtype, array._layout
-    target = named_dtype(runtime, dtype)
+    x = own(x)
+    runtime = runtime_of((x,)) if device is None else Device(device)._runtime
+    array, target = as_array(x, runtime), named_dtype(runtime, dtype)
+    source, layout = array.dtype, array._layout
     if casting != "unsafe" and not np.can_cast(source, target, casting):
         raise TypeError(f"Cannot cast array data from {source} to {target} by the rule {casting!r}")
+    if array._value[0].runtime is not runtime:
+        # Either device may lack float64, so the cast runs on one that has both types.
+        if runtime.implicit(source) != source:
+            array = astype(array, target)
+        return astype(upload(runtime, download(array), array.dtype), target, order, copy=False)
     if not copy and target == source and has_order(array, order):
         return array
     warn_if_imaginary_is_lost(source, target)
@@ -253,16 +331,21 @@ def has_order(array: Tensor, order: str | None) -> bool:
     )
 
 
-def warn_if_imaginary_is_lost(source: DType, target: DType) -> None:
-    if source.kind == "c" and target.kind not in "cb":
-        message = "Casting complex values to real discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+def complex_parts(array: ndarray) -> tuple[ndarray, ndarray]:
+    """Return the real and imaginary parts of a complex array. Unlike views, these fuse."""
+    runtime, part = array._value[0].runtime, real_part(array.dtype)
+    real = copy_as(array, result_layout(array._layout), part)
+    return real, elementwise(runtime, ops.IMAG, (array,), (array.dtype,), part)
+
+
+def from_parts(real: ndarray, imag: ndarray) -> ndarray:
+    """Return `real + 1j * imag` exactly, whatever infinities and zeros the parts hold."""
+    dtype = np.result_type(real.dtype, imag.dtype, 1j)
+    return elementwise(real._value[0].runtime, ops.COMPLEX, (real, imag), (dtype, dtype), dtype)
 
 
 def squared_magnitude(array: ndarray) -> ndarray:
     if array.dtype.kind != "c":
         return apply(ops.SQUARE, array)
-    runtime, part = array._value[0].runtime, real_part(array.dtype)
-    real = copy_as(array, result_layout(array._layout), part)
-    imag = elementwise(runtime, ops.IMAG, (array,), (array.dtype,), part)
+    real, imag = complex_parts(array)
     return real * real + imag * imag

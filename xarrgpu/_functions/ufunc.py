@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xarrgpu._dtypes import BOOL
 from xarrgpu._functions import operators
-from xarrgpu._functions.application import apply, apply_into, output_array
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.application import apply, elementwise, resolve
+from xarrgpu._functions.operands import ArrayLike, as_array, normalise, own, runtime_of
+from xarrgpu._functions.outputs import as_mask, write_outputs
+from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
+from xarrgpu._tensor.deferral import copy_as, one_call
+from xarrgpu._tensor.layout import SCALAR, Layout, check_order, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -19,36 +25,183 @@ if TYPE_CHECKING:
 
 BY_NUMPY_UFUNC: dict[np.ufunc, Ufunc] = {}
 
+_OPTIONS = frozenset(("where", "dtype", "casting", "order", "subok", "signature"))
+
 
 class Ufunc:
-    """An elementwise function with the type rules of NumPy's ufunc of the same name."""
+    """An elementwise function with the type rules of NumPy's ufunc of the same name.
 
-    def __init__(self, operation: Operation) -> None:
-        assert operation.ufunc is not None
-        self.__name__ = operation.name
-        self.nin = operation.ufunc.nin
-        self._operation = operation
-        self._as_operator: Callable[..., ndarray] = (
-            operators.unary(operation) if self.nin == 1 else operators.binary(operation)
-        )
-        BY_NUMPY_UFUNC[operation.ufunc] = self
+    A call takes `out`, `where`, `dtype`, `casting`, `order` and `subok`. `out` may be a NumPy
+    array, to which the result is then copied.
+    """
 
-    def __call__(
-        self, *operands: ArrayLike, out: ArrayLike = None, dtype: DTypeLike | None = None
+    signature = None
+
+    def __init__(self, *operations: Operation, model: np.ufunc | None = None) -> None:
+        """Take an operation for each result. With several, `model` is NumPy's ufunc."""
+        model = model or operations[0].ufunc
+        assert model is not None
+        self.__name__ = model.__name__
+        # Where a pickle looks the name up.
+        self.__module__ = "xarrgpu"
+        self.nin, self.nout, self.nargs = model.nin, model.nout, model.nargs
+        self.identity = model.identity
+        self._model = model
+        self._operations = operations
+        self._as_operator: Callable[..., ndarray] = lambda *operands: NotImplemented
+        if self.nout == 1:
+            build = operators.unary if self.nin == 1 else operators.binary
+            self._as_operator = build(operations[0])
+        BY_NUMPY_UFUNC[model] = self
+
+    # The three with two results return a tuple, which the annotation omits for the others' sake.
+    def __call__(self, *operands: ArrayLike, **options: Any) -> ndarray:
+        if not options and len(operands) == self.nin:
+            if isinstance(operands[0], Tensor):
+                result = self._as_operator(*operands)
+                if result is not NotImplemented:
+                    return result
+            if self.nout == 1:
+                return apply(self._operations[0], *operands)
+        outs = self._outputs(operands, options)
+        return self._call(list(operands[: self.nin]), outs, **options)  # type: ignore[no-any-return]
+
+    def _outputs(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+        """Check a call's arguments, and take from them an output or None for each result."""
+        name, outs, out = self.__name__, arguments[self.nin :], options.pop("out", None)
+        if not self.nin <= len(arguments) <= self.nargs:
+            raise TypeError(f"{name} takes {self.nin} operands, not {len(arguments)}")
+        if unknown := options.keys() - _OPTIONS:
+            raise TypeError(f"{name} got an unexpected keyword argument {min(unknown)!r}")
+        if out is None:
+            return outs + (None,) * (self.nout - len(outs))
+        if outs:
+            raise TypeError(f"{name} was given out both by position and as a keyword")
+        if not isinstance(out, tuple):
+            if self.nout > 1:
+                raise TypeError(f"{name} has {self.nout} results, so out must be a tuple")
+            return (out,)
+        if len(out) != self.nout:
+            raise ValueError(f"out must have an entry for each result of {name}, not {len(out)}")
+        return out
+
+    def _call(
+        self,
+        operands: list[ArrayLike],
+        outs: Sequence[ArrayLike],
+        where: ArrayLike = True,
+        dtype: DTypeLike | None = None,
+        casting: str = "same_kind",
+        order: str | None = "K",
+        subok: bool = True,
+        signature: Any = None,
+    ) -> Any:
+        """Make a call with options. This empties `operands`, so a temporary among them dies."""
+        if signature is not None:
+            raise NotImplementedError(f"{self.__name__} does not take signature=: pass dtype=")
+        order = check_order(order, "CFAK", "K")
+        runtime = runtime_of(map(own, (*operands, *outs, where)))
+        with one_call(runtime), runtime.device:
+            mask, operands[:] = as_mask(where, runtime), normalise(*operands)[1]
+            results = self._results(operands, mask, dtype, casting)
+            answers = list(outs)
+            if any(out is None for out in outs):
+                layout = _new_layout(results[0], [*operands, mask, *map(own, outs)], order)
+                answers = [
+                    copy_as(results[k], layout) if out is None else out
+                    for k, out in enumerate(outs)
+                ]
+            operands.clear()
+            results = [results[k] for k, out in enumerate(outs) if out is not None]
+            if results:
+                targets = [out for out in outs if out is not None]
+                write_outputs(results, targets, self.__name__, mask, casting)
+        return answers[0] if self.nout == 1 else tuple(answers)
+
+    def _results(
+        self, operands: list[Any], mask: ndarray | None, dtype: DTypeLike | None, casting: str
+    ) -> list[ndarray]:
+        if self.nout > 1:
+            runtime, operands, loop = resolve(self._model, operands, dtype, casting)
+            return [
+                elementwise(runtime, operation, operands, loop[: self.nin], result)
+                for operation, result in zip(self._operations, loop[self.nin :], strict=True)
+            ]
+        (operation,), last = self._operations, operands[-1]
+        if operation is ops.POWER and mask is not None and isinstance(last, Tensor):
+            # A negative exponent is no error where it is left out.
+            exponent = as_array(last)
+            types = (BOOL, exponent.dtype, exponent.dtype)
+            kept = elementwise(
+                runtime_of(operands), ops.WHERE, (mask, exponent, 0), types, types[1]
+            )
+            operands = [operands[0], kept]
+        return [apply(operation, *operands, dtype=dtype, casting=casting)]
+
+    def outer(self, a: ArrayLike, b: ArrayLike, /, **options: Any) -> ndarray:
+        """Apply the function to every pair of an element of `a` and an element of `b`."""
+        if self.nin != 2:
+            raise ValueError(f"outer needs a binary function, which {self.__name__} is not")
+        runtime = runtime_of(map(own, (a, b, options.get("out"))))
+        left, right = as_array(a, runtime), as_array(b, runtime)
+        return self(left.reshape(left.shape + (1,) * right.ndim), right, **options)
+
+    def reduce(self, array: ArrayLike, *arguments: Any, **options: Any) -> ndarray:
+        """Combine the elements along `axis`, with NumPy's options."""
+        result: ndarray = _methods().reduce(self._operation("reduce"), array, *arguments, **options)
+        return result
+
+    def accumulate(
+        self, array: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None, out: ArrayLike = None
     ) -> ndarray:
-        if len(operands) != self.nin:
-            if len(operands) != self.nin + 1 or out is not None:
-                raise TypeError(f"{self.__name__} takes {self.nin} operands, not {len(operands)}")
-            operands, out = operands[:-1], operands[-1]
-        if out is not None:
-            given: ndarray = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-            apply_into(output_array(given), self._operation, *operands, dtype=dtype)
-            return given
-        if dtype is None and isinstance(operands[0], Tensor):
-            result = self._as_operator(*operands)
-            if result is not NotImplemented:
-                return result
-        return apply(self._operation, *operands, dtype=dtype)
+        """Return the running results along `axis`."""
+        result: ndarray = _methods().accumulate(
+            self._operation("accumulate"), array, axis, dtype, out
+        )
+        return result
+
+    def reduceat(
+        self,
+        array: ArrayLike,
+        indices: ArrayLike,
+        axis: int = 0,
+        dtype: DTypeLike | None = None,
+        out: ArrayLike = None,
+    ) -> ndarray:
+        """Reduce each run of `axis` that starts at one of `indices` and ends before the next."""
+        operation = self._operation("reduceat")
+        result: ndarray = _methods().reduceat(operation, array, indices, axis, dtype, out)
+        return result
+
+    def at(self, array: ArrayLike, indices: Any, operand: ArrayLike = None, /) -> None:
+        """Update `array[indices]` in place, once for each time that an index occurs."""
+        _methods().at(self._operation("at"), array, indices, operand)
+
+    def _operation(self, method: str) -> Operation:
+        if self.nout > 1:
+            raise NotImplementedError(f"{self.__name__} has two results, and so no {method}")
+        return self._operations[0]
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
     def __repr__(self) -> str:
         return f"<xarrgpu ufunc {self.__name__}>"
+
+
+def _methods() -> ModuleType:
+    # They are built on reductions and indexing, which are built on ufuncs.
+    import xarrgpu._functions.ufunc_methods as methods
+
+    return methods
+
+
+def _new_layout(result: ndarray, participants: Sequence[Any], order: str) -> Layout:
+    """Return the layout of a result that has no output, which the mask and other outputs widen."""
+    layouts = [each._layout for each in participants if isinstance(each, Tensor)]
+    layout = result_layout(*layouts, result._layout)
+    if order == "K" or layout is SCALAR:
+        return layout
+    if order == "A":
+        order = "F" if all(each.is_f_contiguous for each in layouts) else "C"
+    return dense(layout.shape, order)

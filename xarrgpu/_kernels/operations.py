@@ -9,11 +9,12 @@ holds them, and {S} the suffix of the helpers in `source/`. The result is cast t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from xarrgpu._dtypes import HostArray
+from xarrgpu._kernels import host_functions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +27,7 @@ class Operation:
     cost: int = 1
     # Whether the numba text may differ from NumPy in the last bits.
     approximate: bool = False
-    # Without a ufunc: what computes it from NumPy arrays, which may be 0-d.
+    # What computes it from NumPy arrays, which may be 0-d, if no ufunc does or the ufunc is wrong.
     numpy: Callable[..., HostArray] | None = None
     # The texts call functions in the files of this name, `.h` and `.py.txt`, in `source/`.
     source: str = ""
@@ -106,6 +107,12 @@ def _classification(ufunc: np.ufunc, of_integers: int) -> Operation:
     return _exact(ufunc, c, {"biu": str(of_integers), "fc": f"np.{name}({{0}})"})
 
 
+def _angle_conversion(ufunc: np.ufunc, helper: str, numerator: str, denominator: str) -> Operation:
+    # As in NumPy, the ratio is rounded to the operand's type.
+    numba = f"{{0}} * ({{T}}({numerator}) / {{T}}({denominator}))"
+    return _exact(ufunc, {"f": f"{helper}_{{S}}({{0}})"}, {"f": numba})
+
+
 # These have no operands: `args` holds a slot, or the constant's value.
 LOAD = Operation("load", cost=0)
 SCALAR = Operation("scalar", cost=0)
@@ -121,6 +128,15 @@ WHERE = Operation(
     "where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "{1} if {0} else {2}"}, numpy=np.where
 )
 IMAG = Operation("imag", None, {"c": "{0}.im"}, {"c": "{0}.imag"}, cost=0, numpy=np.imag)
+# Its operands are the two parts, each cast to the complex type.
+COMPLEX = Operation(
+    "complex",
+    None,
+    {"c": "make_{S}({0}.re, {1}.re)"},
+    {"c": "complex({0}.real, {1}.real)"},
+    cost=0,
+    numpy=host_functions.from_parts,
+)
 
 ADD = _arithmetic(np.add, "+", "|", "fc")
 SUBTRACT = _arithmetic(np.subtract, "-", "^", "fc")
@@ -154,6 +170,23 @@ POWER = Operation(
     cost=24,
     approximate=True,
 )
+FLOAT_POWER = replace(
+    POWER,
+    name="float_power",
+    ufunc=np.float_power,
+    c={"f": "pow({0}, {1})", "c": "power_{S}({0}, {1})"},
+)
+# A real `x ** 0.5`: the square root, but for the power's values at -0.0 and -inf.
+HALF_POWER = Operation(
+    "power",
+    None,
+    {"f": "fabs({0} == -INFINITE ? {0} : sqrt({0}))"},
+    {"f": "abs({0} if {0} == -np.inf else np.sqrt({0}))"},
+    cost=4,
+    numpy=host_functions.half_power,
+)
+GCD = _exact(np.gcd, {"iu": _helper(np.gcd)}, {}, cost=48)
+LCM = _exact(np.lcm, {"iu": _helper(np.lcm)}, {}, cost=48)
 NEGATIVE = _exact(
     np.negative,
     {"iu": "({U})0 - ({U}){0}", "f": "-{0}", "c": _helper(np.negative)},
@@ -174,6 +207,7 @@ ABSOLUTE = _exact(
         "f": "abs({0})",
     },
 )
+FABS = _exact(np.fabs, {"f": "fabs({0})"}, {"f": "abs({0})"})
 SIGN = _exact(
     np.sign,
     {
@@ -202,6 +236,31 @@ CONJUGATE = _exact(
 )
 COPYSIGN = _exact(np.copysign, {"f": "copysign({0}, {1})"}, {"f": "np.copysign({0}, {1})"})
 SIGNBIT = _exact(np.signbit, {"f": "signbit({0}) != 0"}, {"f": "np.signbit({0})"})
+HEAVISIDE = _exact(
+    np.heaviside,
+    {"f": "{0} != {0} ? {0} : {0} == 0 ? {1} : ({T})({0} > 0)"},
+    {"f": "{0} if {0} != {0} else {1} if {0} == 0 else {T}(1) if {0} > 0 else {T}(0)"},
+)
+DEG2RAD = _angle_conversion(np.deg2rad, "radians", "np.pi", "180")
+RADIANS = _angle_conversion(np.radians, "radians", "np.pi", "180")
+RAD2DEG = _angle_conversion(np.rad2deg, "degrees", "180", "np.pi")
+DEGREES = _angle_conversion(np.degrees, "degrees", "180", "np.pi")
+
+NEXTAFTER = _exact(np.nextafter, {"f": "nextafter({0}, {1})"}, {}, cost=4)
+SPACING = _exact(np.spacing, {"f": _helper(np.spacing)}, {}, cost=4)
+# C holds a float16 in a float, whose neighbours are nearer.
+ON_FLOAT16 = {
+    NEXTAFTER: replace(NEXTAFTER, c={"f": "next_half_{S}({0}, {1})"}),
+    SPACING: replace(SPACING, c={"f": "half_spacing_{S}({0})"}),
+}
+# The exponent is clamped to fit an int; any beyond the clamp gives zero or infinity anyway.
+LDEXP = _exact(
+    np.ldexp, {"i": "ldexp({0}, {1} < -4096 ? -4096 : {1} > 4096 ? 4096 : (int){1})"}, {}, cost=4
+)
+# The results of frexp, and the first of modf.
+MANTISSA = Operation("frexp", None, {"f": "mantissa_{S}({0})"}, numpy=lambda x: np.frexp(x)[0])
+EXPONENT = Operation("frexp", None, {"f": "exponent_{S}({0})"}, numpy=lambda x: np.frexp(x)[1])
+FRACTION = Operation("modf", None, {"f": "fraction_{S}({0})"}, numpy=lambda x: np.modf(x)[0])
 
 EQUAL = _comparison(np.equal, "==")
 NOT_EQUAL = _comparison(np.not_equal, "!=")
@@ -221,6 +280,7 @@ BITWISE_AND = _bitwise(np.bitwise_and, "&")
 BITWISE_OR = _bitwise(np.bitwise_or, "|")
 BITWISE_XOR = _bitwise(np.bitwise_xor, "^")
 INVERT = _exact(np.invert, {"b": "!{0}", "iu": "~{0}"}, {"b": "not {0}", "iu": "~{0}"})
+BITWISE_COUNT = _exact(np.bitwise_count, {"iu": _helper(np.bitwise_count)}, {})
 LEFT_SHIFT = _exact(
     np.left_shift,
     {"iu": _helper(np.left_shift)},
@@ -260,6 +320,7 @@ LOG2 = _library(np.log2)
 LOG10 = _library(np.log10)
 LOG1P = _library(np.log1p)
 LOGADDEXP = _library(np.logaddexp, "logaddexp_{S}")
+LOGADDEXP2 = _library(np.logaddexp2, "logaddexp2_{S}")
 SIN = _library(np.sin)
 COS = _library(np.cos)
 TAN = _library(np.tan)
@@ -274,3 +335,11 @@ TANH = _library(np.tanh)
 ARCSINH = _library(np.arcsinh, "asinh")
 ARCCOSH = _library(np.arccosh, "acosh")
 ARCTANH = _library(np.arctanh, "atanh")
+BESSEL_I0 = Operation(
+    "i0",
+    None,
+    {"f": "bessel_i0_{S}({0})"},
+    cost=64,
+    approximate=True,
+    numpy=host_functions.bessel_i0,
+)

@@ -32,3 +32,22 @@ INLINE T NAME(power)(T base, T exponent) {
 INLINE T NAME(left_shift)(T a, T b) { return (U)b < 8 * sizeof(T) ? (T)((U)a << b) : (T)0; }
 
 INLINE T NAME(right_shift)(T a, T b) { return (U)b < 8 * sizeof(T) ? (T)(a >> b) : (T)(a < 0 ? -1 : 0); }
+
+INLINE U NAME(magnitude)(T a) { return a < 0 ? (U)0 - (U)a : (U)a; }
+
+INLINE int NAME(bitwise_count)(T a) {
+    const u64 bits = NAME(magnitude)(a);
+    return POPCOUNT((u32)bits) + POPCOUNT((u32)(bits >> 32));
+}
+
+INLINE U NAME(gcd)(T a, T b) {
+    U divisor = NAME(magnitude)(a);
+    for (U rest = NAME(magnitude)(b); rest != 0;) {
+        const U next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return divisor;
+}
+
+INLINE U NAME(lcm)(T a, T b) { return a == 0 ? (U)0 : NAME(magnitude)(a) / NAME(gcd)(a, b) * NAME(magnitude)(b); }

@@ -21,3 +21,50 @@ INLINE T NAME(logaddexp)(T a, T b) {
     if (a == b) return a + NUMBER(0.693147180559945309417); /* Also equal infinities. */
     return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
 }
+
+INLINE T NAME(logaddexp2)(T a, T b) {
+    if (a == b) return a + 1;
+    return (a > b ? a : b) + log1p(exp2(-fabs(a - b))) * NUMBER(1.44269504088896340736);
+}
+
+INLINE T NAME(radians)(T a) { return a * (NUMBER(3.14159265358979323846) / 180); }
+INLINE T NAME(degrees)(T a) { return a * (180 / NUMBER(3.14159265358979323846)); }
+
+INLINE T NAME(fraction)(T a) { return copysign(isinf(a) ? (T)0 : a - trunc(a), a); }
+
+INLINE T NAME(mantissa)(T a) {
+    int exponent;
+    return isfinite(a) && a != 0 ? frexp(a, &exponent) : a;
+}
+
+INLINE int NAME(exponent)(T a) {
+    int exponent = 0;
+    if (isfinite(a) && a != 0) frexp(a, &exponent);
+    return exponent;
+}
+
+INLINE T NAME(spacing)(T a) { return nextafter(a, (T)(a < 0 ? -INFINITE : INFINITE)) - a; }
+
+#if !IS_DOUBLE
+INLINE T NAME(next_half)(T from, T towards) {
+    if (from != from || towards != towards) return NOT_A_NUMBER;
+    if (from == towards) return from;
+    if (from == 0) return copysign(0x1p-24f, towards);
+    return half_to_float((u16)(float_to_half(from) + ((from < towards) == (from > 0) ? 1 : -1)));
+}
+
+/* For this type alone, NumPy measures upwards from a negative number too. */
+INLINE T NAME(half_spacing)(T a) { return isinf(a) ? NOT_A_NUMBER : NAME(next_half)(a, INFINITE) - a; }
+#endif
+
+/* The power series, until the asymptotic one can reach full precision. Neither cancels. */
+INLINE T NAME(bessel_i0)(T a) {
+    const T x = fabs(a);
+    T sum = 1;
+    if (x < (IS_DOUBLE ? 20 : 10)) {
+        ROLLED for (int k = IS_DOUBLE ? 36 : 16; k > 0; --k) sum = 1 + sum * x * x / (4 * k * k);
+        return sum;
+    }
+    ROLLED for (int k = IS_DOUBLE ? 26 : 10; k > 0; --k) sum = 1 + sum * ((2 * k - 1) * (2 * k - 1)) / (8 * k * x);
+    return exp(x) * (sum / sqrt(NUMBER(6.28318530717958647693) * x));
+}

@@ -1,0 +1,96 @@
+"""Writes results to `out=`, on the device or the host, under `where=` and `casting=`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, HostArray
+from xarrgpu._functions.application import (
+    check_output_dtype,
+    check_output_shape,
+    output_array,
+    warn_if_imaginary_is_lost,
+)
+from xarrgpu._functions.operands import ArrayLike, as_array, host_array, own, runtime_of
+from xarrgpu._kernels import operations as ops
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.deferral import combine, copy_as, one_call
+from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download
+from xarrgpu._tensor.writing import assign
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def as_mask(where: ArrayLike, runtime: Runtime) -> ndarray | None:
+    """Return a `where=` argument as a boolean array, or None if it is simply true."""
+    if where is True:
+        return None
+    where = own(where)
+    mask = as_array(where if isinstance(where, Tensor) else host_array(where, BOOL), runtime)
+    if mask.dtype != BOOL:
+        raise TypeError(f"where= must be boolean, not {mask.dtype}: compare it, as in mask != 0")
+    return mask
+
+
+def deliver(result: ndarray, out: ArrayLike, name: str, casting: str = "same_kind") -> ndarray:
+    """Return `out` with the result of the function `name` in it, or without one, the result."""
+    if out is None:
+        return result
+    results = [result]
+    del result
+    with one_call(results[0]._value[0].runtime):
+        write_outputs(results, (out,), name, None, casting)
+    return out  # type: ignore[no-any-return]
+
+
+def write_outputs(
+    results: list[ndarray], outs: Sequence[ArrayLike], name: str, mask: ndarray | None, casting: str
+) -> None:
+    """Write each result to its output, unless one of them is refused.
+
+    This empties `results`: one that reads its output would be launched if anything still held it.
+    """
+    targets = [_target(out, name) for out in outs]
+    runtime_of((*results, *targets, mask))
+    for k, target in enumerate(targets):
+        check_output_dtype(results[k].dtype, target.dtype, name, casting)
+        check_output_shape(results[k].shape, target.shape)
+        check_output_shape(() if mask is None else mask.shape, target.shape)
+        warn_if_imaginary_is_lost(results[k].dtype, target.dtype)
+    host_mask: Any = True
+    if mask is not None and not all(isinstance(target, Tensor) for target in targets):
+        host_mask = download(mask)
+    results[:] = [_blended(results[k], target, mask) for k, target in enumerate(targets)]
+    for target in targets:
+        if isinstance(target, Tensor):
+            assign(target, results.pop(0))
+        else:
+            values = download(results.pop(0))
+            with np.errstate(all="ignore"):
+                np.copyto(target, values, "unsafe", host_mask)
+
+
+def _target(out: ArrayLike, name: str) -> ndarray | HostArray:
+    if not isinstance(out, np.ndarray) or isinstance(own(out), Tensor):
+        return output_array(out)
+    host = host_array(out)
+    if not host.flags.writeable:
+        raise ValueError(f"the output array of {name} is read-only")
+    return host
+
+
+def _blended(result: ndarray, target: ndarray | HostArray, mask: ndarray | None) -> ndarray:
+    """Return what the whole of a device target is to hold."""
+    if not isinstance(target, Tensor):
+        return result
+    dtype = target.dtype
+    if mask is None:
+        return result if result.dtype == dtype else copy_as(result, result._layout, dtype)
+    layout = result_layout(target._layout)
+    return combine(ops.WHERE, (mask, result, target), (BOOL, dtype, dtype), dtype, layout)

@@ -1,0 +1,63 @@
+"""Mathematical functions that are not ufuncs in NumPy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._functions import elementwise as ew
+from xarrgpu._functions.application import constant, elementwise
+from xarrgpu._functions.operands import ArrayLike, as_array, host_array, own, runtime_of
+from xarrgpu._kernels import operations as ops
+from xarrgpu._tensor.deferral import one_call
+from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["angle", "i0", "polyval", "sinc"]
+
+
+def angle(z: ArrayLike, deg: bool = False) -> ndarray:
+    """Return the argument of each complex number, in radians or degrees."""
+    array = as_array(z)
+    with one_call(array._value[0].runtime):
+        real, imag = ew.complex_parts(array) if array.dtype.kind == "c" else (array, 0)
+        radians = ew.arctan2(imag, real)
+        return radians * (180 / np.pi) if deg else radians
+
+
+def sinc(x: ArrayLike) -> ndarray:
+    """Return `sin(pi*x) / (pi*x)`, which is one at zero."""
+    array = as_array(x)
+    with one_call(array._value[0].runtime):
+        phase = array * np.pi
+        return ew.positive(ew.where(phase == 0, 1, ew.sin(phase) / phase))
+
+
+def i0(x: ArrayLike) -> ndarray:
+    """Return the modified Bessel function of the first kind and order zero."""
+    array = as_array(x)
+    runtime, kind = array._value[0].runtime, array.dtype.kind
+    if kind == "c":
+        raise TypeError(f"i0 takes real numbers, not {array.dtype}")
+    dtype = array.dtype if kind == "f" else runtime.implicit(np.dtype(float))
+    return elementwise(runtime, ops.BESSEL_I0, (array,), (dtype,), dtype)
+
+
+def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
+    """Evaluate at `x` the polynomial with the coefficients `p`, highest power first."""
+    if isinstance(x, np.poly1d):
+        raise NotImplementedError("polyval does not compose polynomials: x must be an array")
+    p = own(p)
+    runtime = runtime_of((p, own(x)))
+    points = as_array(x, runtime)
+    # Coefficients on the host travel as the kernel's arguments.
+    coefficients: Any = p if isinstance(p, Tensor) else host_array(p)
+    with one_call(runtime):
+        result = constant(runtime, 0, points.dtype, result_layout(points._layout))
+        for coefficient in coefficients:
+            result = result * points + coefficient
+        return result
