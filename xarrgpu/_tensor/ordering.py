@@ -10,7 +10,6 @@ import numpy as np
 from xarrgpu._dtypes import INT32, INT64, DType
 from xarrgpu._kernels import host_sorting
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.c_expressions import storage_type
 from xarrgpu._kernels.c_generators import group_size
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
@@ -121,7 +120,7 @@ class _Sort:
             return _CHUNK
         # Local memory holds an offset for each digit, 11 words for each thread, then keys and tags.
         room = (self.local_bytes - 8 * _DIGITS) // self.threads - 11 * 4
-        items = min(room // (self.width + 4), _THREAD_ITEMS)
+        items = min(room // (max(self.width, 4) + 4), _THREAD_ITEMS)
         return (items - 1 | 1) * self.threads
 
     def _like(self, array: Tensor) -> Tensor:
@@ -153,7 +152,8 @@ class _Sort:
         writes: Mapping[str, Tensor],
         integers: Mapping[str, int],
     ) -> None:
-        macros = {"STEP": step, "TILE": tile, "Key": storage_type(self.keys.dtype)}
+        bits = 8 * self.width
+        macros = {"STEP": step, "TILE": tile, "Key": f"u{bits}", "Staged": f"u{max(bits, 32)}"}
         run_kernel("sort.c", groups, reads, writes, {**self.integers, **integers}, macros)
 
 

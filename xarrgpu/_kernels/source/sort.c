@@ -9,7 +9,7 @@
 
 #define DIGITS 256
 #define LAST_KEY ((Key)~(Key)0)
-#define IN_STEPS(i, end) for (int i = THREAD; i < (end); i += GROUP_SIZE)
+#define IN_STEPS(i, end) ROLLED for (int i = THREAD; i < (end); i += GROUP_SIZE)
 
 /* Return a word that compares as the number with these bits does. A float has a sign and a
    magnitude: negating that makes the two zeros equal. An integer is all magnitude. */
@@ -116,8 +116,10 @@ KERNEL run(PARAMETERS) {
 #define EACH_ITEM UNROLLED for (int k = 0; k < ITEMS; ++k)
 #define STRIPED (k * GROUP_SIZE + THREAD)
 
-/* Past the end of a tile this repeats its last item, so that no load is behind a branch. */
-#define LOAD_STRIPED(items, source) EACH_ITEM items[k] = ((source) + tile.start)[min(STRIPED, tile.size - 1)]
+/* Past the end of a tile, threads move its last item again, so that no access is behind a branch. */
+#define CLAMPED ((u32)min(STRIPED, tile.size - 1))
+#define LOAD_STRIPED(items, source) EACH_ITEM items[k] = ((source) + tile.start)[CLAMPED]
+#define PAST_THE_END(mask) (STRIPED < tile.size ? 0 : (mask))
 
 #if STEP == COUNT
 
@@ -129,13 +131,14 @@ KERNEL run(PARAMETERS) {
 
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
-    SHARED i32 counts[DIGITS];
+    /* The second half takes what lies past the end, and is never read. */
+    SHARED i32 counts[2 * DIGITS];
     const Tile tile = own_tile(c);
     Key keys[ITEMS];
     LOAD_STRIPED(keys, c->keys);
     IN_STEPS(digit, DIGITS) counts[digit] = 0;
     BARRIER();
-    EACH_ITEM if (STRIPED < tile.size) ADD_ONE(&counts[digit_of(c, keys[k])]);
+    EACH_ITEM ADD_ONE(&counts[digit_of(c, keys[k]) | PAST_THE_END(DIGITS)]);
     BARRIER();
     IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
 }
@@ -203,50 +206,61 @@ INLINE void sort_by_nibble(
     BARRIER();
 }
 
+/* Return how many of the first `size` sorted tags have a digit up to `digit`. */
+INLINE int end_of_digit(SHARED_POINTER const u32 *tags, int size, u32 digit) {
+    int end = 0;
+    while (size) {
+        const int lower = size / 2;
+        const bool is_later = DIGIT_IN(tags[end + lower]) <= digit;
+        end += is_later ? lower + 1 : 0;
+        size = is_later ? size - lower - 1 : lower;
+    }
+    return end;
+}
+
+/* Neighbours in the sorted tile are mostly neighbours in the array, so the stores coalesce. */
+#define STORE_SORTED(target, Item)                                                                \
+    EACH_ITEM {                                                                                   \
+        const u32 tag = tags[CLAMPED];                                                            \
+        (target)[offsets[DIGIT_IN(tag)] + CLAMPED] = (Item)staged[POSITION_IN(tag)];              \
+    }
+
 CROWDED_KERNEL(3) run(PARAMETERS) {
     OPEN_CONTEXT;
-    SHARED Key keys[TILE];
+    /* The keys in their old order, and later the indices. */
+    SHARED Staged staged[TILE];
     SHARED i64 offsets[DIGITS];
     SHARED u32 tags[TILE], counters[WORDS * GROUP_SIZE], sums[RUNS * (RUN + 1)];
-    const Tile tile = own_tile(c);
+    SHARED int parked_size;
+    Tile tile = own_tile(c);
+    if (THREAD == 0) parked_size = tile.size;
 
-    Key loaded[ITEMS];
-    LOAD_STRIPED(loaded, c->keys);
+    Key keys[ITEMS];
+    LOAD_STRIPED(keys, c->keys);
     IN_STEPS(digit, DIGITS) offsets[digit] = c->ends[COUNT_OF(digit)];
     EACH_ITEM {
-        keys[STRIPED] = loaded[k];
-        tags[STRIPED] = (STRIPED < tile.size ? digit_of(c, loaded[k]) : DIGITS - 1) << 16 | STRIPED;
+        staged[STRIPED] = keys[k];
+        tags[STRIPED] = (digit_of(c, keys[k]) | PAST_THE_END(DIGITS - 1)) << 16 | STRIPED;
     }
     BARRIER();
     ROLLED for (int shift = 16; shift < 24; shift += 4) sort_by_nibble(tags, counters, sums, shift);
-
-    /* The last tag of each digit turns that digit's end in the array into an offset from the tile. */
-    u32 own[ITEMS];
-    EACH_ITEM {
-        const int next = STRIPED + 1;
-        own[k] = tags[STRIPED];
-        if (next == tile.size || (next < tile.size && DIGIT_IN(tags[next]) != DIGIT_IN(own[k])))
-            offsets[DIGIT_IN(own[k])] -= next;
-    }
+    /* Read afresh, or the compiler keeps every item's offset in a register through the sort. */
+    tile.size = parked_size;
+    IN_STEPS(digit, DIGITS) offsets[digit] -= end_of_digit(tags, tile.size, digit);
     BARRIER();
 
-    /* The tags are in registers now, so their memory can hold the indices. */
-    if (c->arguments.moves_indices && c->arguments.shift) {
-        u32 indices[ITEMS];
+    if (c->arguments.moves_keys) STORE_SORTED(c->sorted_keys, Key);
+    if (!c->arguments.moves_indices) return;
+    u32 indices[ITEMS];
+    if (c->arguments.shift) {
         LOAD_STRIPED(indices, c->indices);
-        EACH_ITEM tags[STRIPED] = indices[k];
-    }
-#define PLACE (offsets[DIGIT_IN(own[k])] + STRIPED)
-    if (c->arguments.moves_keys) {
-        EACH_ITEM if (STRIPED < tile.size) c->sorted_keys[PLACE] = keys[POSITION_IN(own[k])];
+    } else {
+        EACH_ITEM indices[k] = (u32)tile.column + STRIPED;
     }
     BARRIER();
-    if (c->arguments.moves_indices) {
-        EACH_ITEM if (STRIPED < tile.size) {
-            const u32 position = POSITION_IN(own[k]);
-            c->sorted_indices[PLACE] = c->arguments.shift ? tags[position] : (u32)tile.column + position;
-        }
-    }
+    EACH_ITEM staged[STRIPED] = indices[k];
+    BARRIER();
+    STORE_SORTED(c->sorted_indices, u32);
 }
 
 #endif
