@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
+from xarrgpu._backends.libraries import Libraries
 from xarrgpu._dtypes import HostArray
 
 # A backend's own handle on an allocation. Dropping the last reference frees it safely.
@@ -104,6 +105,8 @@ class Driver(ABC):
     traits: Traits
     # The PCI bus number, where known, which shows a card that two backends both list.
     bus: int | None = None
+    # Products, decompositions and Fourier transforms, where the backend has libraries for them.
+    libraries: Libraries | None = None
 
     @abstractmethod
     def open(self) -> Queue:

@@ -12,6 +12,7 @@ import numpy as np
 
 from xarrgpu import _settings
 from xarrgpu._backends import base
+from xarrgpu._backends.cpu_libraries import CpuLibraries
 from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._dtypes import HostArray
 
@@ -28,6 +29,7 @@ class CpuDriver(base.Driver):
     backend = "cpu"
     platform = "NumPy and numba"
     is_gpu = False
+    libraries = CpuLibraries()
 
     def __init__(self) -> None:
         self.name = _system_fact("cpuinfo", "model name") or platform.machine() or "CPU"

@@ -14,6 +14,7 @@ from cupy_backends.cuda.api import driver, runtime
 from cupy_backends.cuda.libs import nvrtc
 
 from xarrgpu._backends import base, disk_cache
+from xarrgpu._backends.cuda_libraries import CudaLibraries
 from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
@@ -137,6 +138,7 @@ class CudaDriver(base.CompilingDriver):
         )
         self._architecture: int = properties["major"] * 10 + properties["minor"]
         self.context = -1
+        self.libraries = CudaLibraries(self)
         self.spare_events: list[int] = []
         # Every launch packs its one struct argument here, under the device's lock.
         self.arguments = ctypes.create_string_buffer(_ARGUMENT_BYTES)

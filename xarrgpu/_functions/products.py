@@ -1,1 +1,312 @@
-__all__: list[str] = []
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import DType
+from xarrgpu._functions.application import output_array, write_result
+from xarrgpu._functions.elementwise import astype, conjugate, multiply
+from xarrgpu._functions.manipulation import as_arrays, expand_dims, moveaxis, reshape, transpose
+from xarrgpu._functions.matrix_product import matrix_product, sum_of_products
+from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._tensor.layout import broadcast_shape, dense
+from xarrgpu._tensor.tensor import allocate
+from xarrgpu._tensor.writing import assign
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = [
+    "cross",
+    "dot",
+    "inner",
+    "kron",
+    "matmul",
+    "matvec",
+    "outer",
+    "tensordot",
+    "vdot",
+    "vecdot",
+    "vecmat",
+]
+
+_UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
+
+
+def with_output(given: Sequence[ArrayLike], out: ArrayLike) -> list[ndarray]:
+    """Return the operands as arrays, on the device of `out` if there is one."""
+    return as_arrays(*given) if out is None else as_arrays(*given, output_array(out))[:-1]
+
+
+def common_dtype(*arrays: ndarray) -> DType:
+    found = np.result_type(*[array.dtype for array in arrays])
+    return arrays[0]._value[0].runtime.implicit(found)
+
+
+def conjugated(array: ndarray) -> ndarray:
+    return conjugate(array) if array.dtype.kind == "c" else array
+
+
+class _Call:
+    """The operands and the output of a generalised ufunc with core axes."""
+
+    def __init__(
+        self,
+        name: str,
+        given: Sequence[ArrayLike],
+        ranks: Sequence[int],
+        out: ArrayLike,
+        dtype: DTypeLike | None,
+        options: Mapping[str, object],
+    ) -> None:
+        for option, value in options.items():
+            if option not in (*_UFUNC_DEFAULTS, "subok"):
+                raise TypeError(f"{name}() got an unexpected keyword argument {option!r}")
+            if value != _UFUNC_DEFAULTS.get(option, value):
+                raise NotImplementedError(f"{name} does not support {option}={value!r}")
+        self.name = name
+        self.out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+        arrays = with_output(given, self.out)
+        for number, (array, rank) in enumerate(zip(arrays, ranks, strict=True)):
+            if array.ndim < rank:
+                raise ValueError(
+                    f"{name}: operand {number} does not have enough dimensions: "
+                    f"it has {array.ndim} and needs {rank}"
+                )
+        self.dtype = common_dtype(*arrays)
+        if dtype is not None:
+            self.dtype = named_dtype(arrays[0]._value[0].runtime, dtype)
+            arrays = [astype(each, self.dtype, casting="same_kind", copy=False) for each in arrays]
+        self.left, self.right = arrays
+
+    def require_match(self, first: int, second: int) -> None:
+        if first != second:
+            raise ValueError(
+                f"{self.name}: mismatch in the core dimension of shapes {self.left.shape} and "
+                f"{self.right.shape}: size {second} is different from {first}"
+            )
+
+    def multiply(self, left: ndarray, right: ndarray, core: Shape) -> ndarray:
+        """Multiply the operands, given as matrices, into results of shape `core`."""
+        self.require_match(left.shape[-1], right.shape[-2])
+        shape = (*broadcast_shape(left.shape[:-2], right.shape[:-2]), *core)
+        return self.deliver(matrix_product(left, right, self.dtype, shape), core)
+
+    def deliver(self, result: ndarray, core: Shape = ()) -> ndarray:
+        if self.out is None:
+            return result
+        target = output_array(self.out)
+        if target.shape[max(target.ndim - len(core), 0) :] != core:
+            raise ValueError(f"{self.name}: out has shape {target.shape}, not {result.shape}")
+        write_result(target, result, self.name)
+        return self.out  # type: ignore[no-any-return]
+
+
+def matmul(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    out: ArrayLike = None,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> ndarray:
+    """Multiply matrices, or stacks of them. A vector on the left is a row, or else a column."""
+    call = _Call("matmul", (x1, x2), (1, 1), out, dtype, options)
+    left, right = call.left, call.right
+    if left.ndim == right.ndim == 1:
+        call.require_match(left.size, right.size)
+        return call.deliver(_vector_product(left, right, call.dtype))
+    core = left.shape[-2:-1] + (right.shape[-1:] if right.ndim > 1 else ())
+    left = left if left.ndim > 1 else expand_dims(left, 0)
+    return call.multiply(left, right if right.ndim > 1 else expand_dims(right, 1), core)
+
+
+def _vector_product(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
+    # On the host BLAS is the faster, unless an operand would have to be stored for it.
+    is_pending = left._value[0].pending or right._value[0].pending
+    if is_pending or not left._value[0].runtime.host_visible:
+        return sum_of_products(left, right, 0, dtype)
+    return matrix_product(expand_dims(left, 0), expand_dims(right, 1), dtype, ())
+
+
+def matvec(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    out: ArrayLike = None,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> ndarray:
+    """Multiply each matrix by its vector."""
+    call = _Call("matvec", (x1, x2), (2, 1), out, dtype, options)
+    return call.multiply(call.left, expand_dims(call.right, -1), call.left.shape[-2:-1])
+
+
+def vecmat(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    out: ArrayLike = None,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> ndarray:
+    """Multiply the conjugate of each vector by its matrix."""
+    call = _Call("vecmat", (x1, x2), (1, 2), out, dtype, options)
+    return call.multiply(expand_dims(conjugated(call.left), -2), call.right, call.right.shape[-1:])
+
+
+def vecdot(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    out: ArrayLike = None,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> ndarray:
+    """Sum the conjugate of `x1` times `x2` along `axis`, broadcasting the other axes."""
+    call = _Call("vecdot", (x1, x2), (1, 1), out, dtype, options)
+    left, right = call.left, call.right
+    first, second = (normalize_axis_index(axis, each.ndim) - each.ndim for each in (left, right))
+    call.require_match(left.shape[first], right.shape[second])
+    if first != second:
+        left, right, first = moveaxis(left, first, -1), moveaxis(right, second, -1), -1
+    result = sum_of_products(conjugated(left), right, first, call.dtype)
+    return call.deliver(expand_dims(result, axis) if keepdims else result)
+
+
+def dot(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:
+    """Sum over the last axis of `a` and the last but one, or only, axis of `b`."""
+    left, right = with_output((a, b), out)
+    if left.ndim == 0 or right.ndim == 0:
+        result = multiply(left, right)
+    else:
+        result = _contract("dot", left, right, (left.ndim - 1,), (max(right.ndim - 2, 0),))
+    if out is None:
+        return result
+    target = output_array(out)
+    if (target.shape, target.dtype) != (result.shape, result.dtype):
+        raise ValueError(
+            f"dot: out must be {result.dtype} with shape {result.shape}, "
+            f"not {target.dtype} with shape {target.shape}"
+        )
+    assign(target, result)
+    return out  # type: ignore[no-any-return]
+
+
+def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
+    """Sum the conjugate of `a` times `b`, each taken in C order."""
+    left, right = as_arrays(a, b)
+    if left.size != right.size:
+        raise ValueError(f"vdot: the sizes {left.size} and {right.size} differ")
+    if left.shape != right.shape:
+        right = reshape(right, left.shape)
+    axes = tuple(range(left.ndim))
+    return sum_of_products(conjugated(left), right, axes, common_dtype(left, right))
+
+
+def inner(a: ArrayLike, b: ArrayLike, /) -> ndarray:
+    """Sum over the last axis of each operand."""
+    left, right = as_arrays(a, b)
+    if left.ndim == 0 or right.ndim == 0:
+        return multiply(left, right)
+    return _contract("inner", left, right, (left.ndim - 1,), (right.ndim - 1,))
+
+
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
+    """Sum over pairs of axes: two sequences of them, or the last and the first `axes`."""
+    left, right = as_arrays(a, b)
+    if isinstance(axes, Sequence | np.ndarray):
+        first, second = axes
+    else:
+        count = operator.index(axes)
+        first, second = range(-count, 0), range(count)
+    first, second = normalize_axis_tuple(first, left.ndim), normalize_axis_tuple(second, right.ndim)
+    result = _contract("tensordot", left, right, first, second)
+    return result if result.ndim else reshape(result, ())
+
+
+def _contract(name: str, left: ndarray, right: ndarray, first: Shape, second: Shape) -> ndarray:
+    summed = [left.shape[axis] for axis in first]
+    if summed != [right.shape[axis] for axis in second]:
+        raise ValueError(
+            f"{name}: shapes {left.shape} and {right.shape} are not aligned "
+            f"on axes {first} and {second}"
+        )
+    dtype, length = common_dtype(left, right), math.prod(summed)
+    if left.ndim == right.ndim == len(first) == 1:
+        return _vector_product(left, right, dtype)
+    rows = [axis for axis in range(left.ndim) if axis not in first]
+    columns = [axis for axis in range(right.ndim) if axis not in second]
+    down, across = [left.shape[axis] for axis in rows], [right.shape[axis] for axis in columns]
+    left = reshape(transpose(left, (*rows, *first)), (math.prod(down), length))
+    right = reshape(transpose(right, (*second, *columns)), (length, math.prod(across)))
+    return matrix_product(left, right, dtype, new_shape((*down, *across)))
+
+
+def outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:
+    """Multiply each element of `a` by each of `b`."""
+    left, right = with_output((a, b), out)
+    return multiply(reshape(left, (left.size, 1)), reshape(right, (1, right.size)), out=out)
+
+
+def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
+    """Return the block array in which each element of `a` scales a copy of `b`."""
+    left, right = as_arrays(a, b)
+    if left.ndim == 0 or right.ndim == 0:
+        return multiply(left, right)
+    rank = max(left.ndim, right.ndim)
+    blocks, within = ((1,) * (rank - each.ndim) + each.shape for each in (left, right))
+    left = reshape(left, [extent for count in blocks for extent in (count, 1)])
+    right = reshape(right, [extent for count in within for extent in (1, count)])
+    product = astype(multiply(left, right), common_dtype(left, right), "C", copy=False)
+    return reshape(product, tuple(map(operator.mul, blocks, within)))
+
+
+def cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> ndarray:
+    """Return cross products. Two components stand for three, of which the last is zero."""
+    arrays = as_arrays(a, b)
+    if not all(array.ndim for array in arrays):
+        raise ValueError("cross: at least one operand has zero dimensions")
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = moveaxis(arrays[0], axisa, 0), moveaxis(arrays[1], axisb, 0)
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError(f"cross: vectors must have 2 or 3 components, not {len(u)} and {len(v)}")
+    shape = broadcast_shape(u.shape[1:], v.shape[1:])
+
+    def component(i: int, j: int) -> ndarray:
+        if i >= len(u) or j >= len(v):
+            return -(u[j, ...] * v[i, ...])
+        if j >= len(u) or i >= len(v):
+            return u[i, ...] * v[j, ...]
+        return u[i, ...] * v[j, ...] - u[j, ...] * v[i, ...]
+
+    if len(u) == len(v) == 2:
+        return component(0, 1)
+    place = normalize_axis_index(axisc, len(shape) + 1)
+    result = allocate(u._value[0].runtime, common_dtype(u, v), dense((*shape, 3)))
+    for k in range(3):
+        result[..., k] = component((k + 1) % 3, (k + 2) % 3)
+    return result if place == len(shape) else moveaxis(result, -1, place)

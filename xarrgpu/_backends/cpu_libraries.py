@@ -1,0 +1,103 @@
+"""NumPy as the CPU backend's library of products, decompositions and Fourier transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xarrgpu._backends.base import Launch, Place
+from xarrgpu._backends.cpu_queue import CpuQueue
+from xarrgpu._backends.libraries import (
+    Borrow,
+    Libraries,
+    Loan,
+    Matrices,
+    Product,
+    Strided,
+    Transform,
+)
+from xarrgpu._dtypes import DType, HostArray
+
+# BLAS does about this many multiplications in the time that moving one byte takes.
+_PRODUCTS_PER_BYTE = 4
+
+
+class CpuLibraries(Libraries):
+    product_dtypes = frozenset(map(np.dtype, ["i4", "i8", "u4", "u8", "f4", "f8", "c8", "c16"]))
+
+    def product(self, product: Product) -> Launch:
+        dtype, batch, rows, inner, columns, left, right = product
+        work = batch * rows * inner * columns // _PRODUCTS_PER_BYTE
+
+        def launch(queue: CpuQueue, places: Sequence[Place], scalars: bytes) -> None:
+            views = (
+                _matrices(places[0], dtype, (batch, rows, inner), left),
+                _matrices(places[1], dtype, (batch, inner, columns), right),
+                _view(places[2], dtype, (batch, rows, columns)),
+            )
+            queue.submit(partial(_quiet_matmul, *views), work + sum(v.nbytes for v in views))
+
+        return launch
+
+    def transform(self, transform: Transform, target: Place) -> tuple[Launch, int]:
+        def launch(queue: CpuQueue, places: Sequence[Place], scalars: bytes) -> None:
+            sides = zip(places, (transform.source, transform.target), strict=False)
+            source, out = (_view(place, dtype, transform.shape(dtype)) for place, dtype in sides)
+            queue.submit(partial(transform_on_host, transform, source, out), out.nbytes)
+
+        return launch, 0
+
+    def decompose(
+        self,
+        queue: CpuQueue,
+        routine: str,
+        operands: Sequence[tuple[Loan, Strided]],
+        options: Mapping[str, object],
+        borrow: Borrow,
+    ) -> list[tuple[object, Strided]]:
+        queue.synchronize()
+        views = [_view(loan, *described[1:]) for loan, described in operands]
+        results: list[tuple[object, Strided]] = []
+        for host in decompose_on_host(routine, views, options):
+            loan = borrow(host.nbytes)
+            kept = _view(loan, host.dtype, host.shape)
+            queue.submit(partial(np.copyto, kept, host), host.nbytes)
+            results.append((loan, Strided(loan.address, kept.dtype, kept.shape, kept.strides)))
+        return results
+
+
+@np.errstate(all="ignore")
+def decompose_on_host(
+    routine: str, operands: Sequence[HostArray], options: Mapping[str, object]
+) -> list[HostArray]:
+    found = getattr(np.linalg, routine)(*operands, **options)
+    return [np.asarray(each) for each in (found if isinstance(found, tuple) else [found])]
+
+
+@np.errstate(all="ignore")
+def transform_on_host(transform: Transform, source: HostArray, out: HostArray) -> None:
+    lengths, axes = transform.lengths, range(1, source.ndim)
+    function: Any
+    if transform.source == transform.target:
+        function = np.fft.ifftn if transform.inverse else np.fft.fftn
+    else:
+        function = np.fft.irfftn if transform.inverse else np.fft.rfftn
+    # Each name is that of the direction which is scaled, so these leave both unscaled.
+    function(source, lengths, axes, "forward" if transform.inverse else "backward", out=out)
+
+
+_quiet_matmul = np.errstate(all="ignore")(np.matmul)
+
+
+def _view(
+    place: Place, dtype: DType, shape: Sequence[int], strides: Sequence[int] | None = None
+) -> HostArray:
+    return np.ndarray(shape, dtype, place.memory, place.offset, strides)
+
+
+def _matrices(place: Place, dtype: DType, shape: Sequence[int], stack: Matrices) -> HostArray:
+    within = (1, stack.leading) if stack.by_columns else (stack.leading, 1)
+    return _view(place, dtype, shape, [step * dtype.itemsize for step in (stack.step, *within)])

@@ -1,0 +1,157 @@
+"""cuBLAS, cuFFT and cuSOLVER, through CuPy. Each is loaded when it is first needed."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import cupy
+import numpy as np
+from cupy_backends.cuda.api import runtime
+
+from xarrgpu._backends.base import Launch, Place
+from xarrgpu._backends.libraries import Borrow, Libraries, Loan, Product, Strided, Transform
+from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, real_part
+
+if TYPE_CHECKING:
+    from xarrgpu._backends.cuda import CudaDriver, CudaQueue
+
+_DATA_TYPES = {
+    FLOAT16: runtime.CUDA_R_16F,
+    FLOAT32: runtime.CUDA_R_32F,
+    FLOAT64: runtime.CUDA_R_64F,
+    COMPLEX64: runtime.CUDA_C_32F,
+    COMPLEX128: runtime.CUDA_C_64F,
+}
+# cuBLAS's math mode without TF32, and with no partial sums in float16.
+_FULL_PRECISION = 16
+# cuFFT's letter for each type, from which it names its transforms.
+_FFT_LETTERS = {FLOAT32: "R", FLOAT64: "D", COMPLEX64: "C", COMPLEX128: "Z"}
+_MAX_PLANS = 32
+# The routines that fail on some finite matrices. Asking CuPy whether one did waits for the stream.
+_FALLIBLE = frozenset(("cholesky", "eig", "eigvals", "inv", "solve"))
+
+
+class CudaLibraries(Libraries):
+    product_dtypes = frozenset(_DATA_TYPES)
+
+    def __init__(self, owner: CudaDriver) -> None:
+        self._driver = owner
+        # CuPy's own cache would keep each plan's work area, and share it between streams.
+        self._plans: dict[Transform, tuple[Any, int]] = {}
+
+    @cached_property
+    def _blas_handle(self) -> int:
+        """A handle whose modes no other code can change, used under the device's lock."""
+        handle: int = self._driver.call(cupy.cuda.cublas.create)
+        cupy.cuda.cublas.setMathMode(handle, _FULL_PRECISION)
+        return handle
+
+    def product(self, product: Product) -> Launch:
+        dtype, batch, rows, inner, columns, left, right = product
+        blas, handle, kind = cupy.cuda.cublas, self._blas_handle, _DATA_TYPES[dtype]
+        one, zero = (np.array(value, np.promote_types(dtype, FLOAT32)) for value in (1, 0))
+        is_double = real_part(dtype) == FLOAT64
+        precision = blas.CUBLAS_COMPUTE_64F if is_double else blas.CUBLAS_COMPUTE_32F
+
+        def multiply(queue: CudaQueue, places: Sequence[Place]) -> None:
+            # cuBLAS stores by columns, so it is asked for the transpose: right.T @ left.T.
+            with queue.handle:
+                blas.gemmStridedBatchedEx(
+                    handle,
+                    blas.CUBLAS_OP_T if right.by_columns else blas.CUBLAS_OP_N,
+                    blas.CUBLAS_OP_T if left.by_columns else blas.CUBLAS_OP_N,
+                    *(columns, rows, inner),
+                    one.ctypes.data,
+                    *(places[1].address, kind, right.leading, right.step),
+                    *(places[0].address, kind, left.leading, left.step),
+                    zero.ctypes.data,
+                    *(places[2].address, kind, columns, rows * columns),
+                    batch,
+                    precision,
+                    blas.CUBLAS_GEMM_DEFAULT,
+                )
+
+        return lambda queue, places, _: self._driver.call(multiply, queue, places)
+
+    def transform(self, transform: Transform, target: Place) -> tuple[Launch, int]:
+        cufft, key = cupy.cuda.cufft, transform._replace(inverse=False)
+        plan, work_bytes = self._plans.get(key) or self._driver.call(self._plan, key, target)
+        direction = cufft.CUFFT_INVERSE if transform.inverse else cufft.CUFFT_FORWARD
+        set_work_area = _work_area_setter()
+
+        def execute(queue: CudaQueue, places: Sequence[Place]) -> None:
+            source, result = (
+                cupy.ndarray((1,), np.uint8, self._pointer(place.address, 1, None))
+                for place in places[:2]
+            )
+            cufft.check_result(set_work_area(plan.handle, places[2].address))
+            with queue.handle:
+                plan.fft(source, result, direction)
+
+        return lambda queue, places, _: self._driver.call(execute, queue, places), work_bytes
+
+    def _plan(self, transform: Transform, placeholder: Place) -> tuple[Any, int]:
+        cufft, sizes = cupy.cuda.cufft, [0]
+        letters = _FFT_LETTERS[transform.source], _FFT_LETTERS[transform.target]
+        kind = getattr(cufft, "CUFFT_{}2{}".format(*letters))
+
+        def measure(nbytes: int) -> Any:
+            # Every execution sets its own work area, so this one is never touched.
+            sizes.append(nbytes)
+            return self._pointer(placeholder.address, nbytes, None)
+
+        contiguous = (None, 1, 0)
+        with cupy.cuda.using_allocator(measure):
+            plan = cufft.PlanNd(
+                transform.lengths, *contiguous, *contiguous, kind, transform.batch, "C", -1, None
+            )
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        made = self._plans[transform] = plan, max(sizes)
+        return made
+
+    def decompose(
+        self,
+        queue: CudaQueue,
+        routine: str,
+        operands: Sequence[tuple[Loan, Strided]],
+        options: Mapping[str, object],
+        borrow: Borrow,
+    ) -> list[tuple[object, Strided]]:
+        errstate = import_module("cupyx").errstate
+
+        def allocate(nbytes: int) -> Any:
+            loan = borrow(nbytes)
+            return self._pointer(loan.address, nbytes, loan)
+
+        def run() -> Any:
+            arrays = [
+                cupy.ndarray(shape, dtype, self._pointer(address, loan.nbytes, loan), strides)
+                for loan, (address, dtype, shape, strides) in operands
+            ]
+            errors = errstate(linalg="raise" if routine in _FALLIBLE else "ignore")
+            with queue.handle, cupy.cuda.using_allocator(allocate), errors:
+                return getattr(cupy.linalg, routine)(*arrays, **options)
+
+        found = self._driver.call(run)
+        return [
+            (each, Strided(each.data.ptr, each.dtype, each.shape, each.strides))
+            for each in (found if isinstance(found, tuple) else [found])
+        ]
+
+    def _pointer(self, address: int, nbytes: int, owner: object) -> Any:
+        memory = cupy.cuda.UnownedMemory(address, nbytes, owner, self._driver.index)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+
+@cache
+def _work_area_setter() -> Callable[[int, int], int]:
+    """Return `cufftSetWorkArea`, which CuPy does not wrap, from the library that CuPy loaded."""
+    path = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cufft").abs_path
+    function = ctypes.CDLL(path).cufftSetWorkArea
+    function.argtypes = (ctypes.c_int, ctypes.c_void_p)
+    return function

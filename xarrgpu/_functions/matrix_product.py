@@ -1,0 +1,162 @@
+"""Multiplies stacks of matrices: by a library, by our tiled kernel, or by a fused sum."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from xarrgpu._backends.libraries import Libraries, Matrices, Product
+from xarrgpu._dtypes import FLOAT32, INT32, DType
+from xarrgpu._functions import reductions
+from xarrgpu._functions.application import constant, elementwise
+from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.manipulation import broadcast_to, expand_dims, reshape
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.matmul import Tiling, tiling
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor import views
+from xarrgpu._tensor.deferral import copy_as, one_call
+from xarrgpu._tensor.layout import SCALAR, Layout, broadcast_shape, dense
+from xarrgpu._tensor.routines import run_kernel, submit
+from xarrgpu._tensor.tensor import allocate
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# A fused sum takes about this many times as long as a tile for each multiplication.
+_FUSED_COST = 24
+# Up to this many multiplications a matrix, a GPU library leaves most of its threads idle.
+_TINY = 256
+# With few tiles the inner axis is split, until each compute unit has this many groups.
+_GROUPS_PER_UNIT = 2
+_SHORTEST_SPAN = 256
+
+
+def summed_as(dtype: DType) -> DType:
+    """Return the type in which products are added up, before they are cast back to `dtype`."""
+    if dtype.itemsize >= 4:
+        return dtype
+    # A count of true pairs never rounds to zero, and floats have the fastest routines.
+    return INT32 if dtype.kind in "iu" else FLOAT32
+
+
+def sum_of_products(left: ndarray, right: ndarray, axis: int | Shape, dtype: DType) -> ndarray:
+    """Return `(left * right).sum(axis)` as `dtype`, without storing the products."""
+    runtime, wide = left._value[0].runtime, summed_as(dtype)
+    with one_call(runtime):
+        products = elementwise(runtime, ops.MULTIPLY, (left, right), (wide, wide), wide)
+        total = reductions.sum(products, axis, wide)
+        del products
+    return astype(total, dtype, copy=False)
+
+
+def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) -> ndarray:
+    """Multiply matching stacks of matrices, and return the result in C order with `shape`."""
+    runtime = left._value[0].runtime
+    if left.size == 0 or right.size == 0:
+        return constant(runtime, 0, dtype, dense(shape) if shape else SCALAR)
+    libraries = runtime.driver.libraries
+    wide = dtype if libraries and dtype in libraries.product_dtypes else summed_as(dtype)
+    if libraries and wide not in libraries.product_dtypes:
+        libraries = None
+    left, right = _fold_stack(left, right)
+    if _is_better_fused(runtime, libraries, left, right, wide):
+        result = sum_of_products(expand_dims(left, -1), expand_dims(right, -3), -2, dtype)
+        return with_shape(result, shape)
+    stack = broadcast_shape(left.shape[:-2], right.shape[:-2])
+    left, right = (_as_stack(astype(each, wide, copy=False), stack) for each in (left, right))
+    if libraries:
+        result = _by_library(runtime, libraries, left, right, shape)
+    else:
+        result = _by_tiles(runtime, left, right, shape)
+    return astype(result, dtype, copy=False) if shape else copy_as(result, SCALAR, dtype)
+
+
+def with_shape(result: ndarray, shape: Shape) -> ndarray:
+    """Reshape a function's result, which stands for a scalar if it has no axes."""
+    if shape:
+        return result if result.shape == shape else reshape(result, shape)
+    return result if result._layout is SCALAR else copy_as(reshape(result, ()), SCALAR)
+
+
+def _fold_stack(left: ndarray, right: ndarray) -> tuple[ndarray, ndarray]:
+    """Turn a stack times one matrix into one tall product, if that needs no copy."""
+    if left.ndim > 2 and math.prod(right.shape[:-2]) == 1:
+        tall = (math.prod(left.shape[:-1]), left.shape[-1])
+        if views.reshaped(left._layout, tall):
+            return reshape(left, tall), reshape(right, right.shape[-2:])
+    return left, right
+
+
+def _is_better_fused(
+    runtime: Runtime, libraries: Libraries | None, left: ndarray, right: ndarray, dtype: DType
+) -> bool:
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    if libraries:
+        is_tiny = rows * inner * columns <= _TINY and max(left.ndim, right.ndim) > 2
+        return not runtime.host_visible and (is_tiny or rows == columns == 1)
+    tile = tiling(runtime.driver, dtype).tile
+    computed = math.ceil(rows / tile) * math.ceil(columns / tile) * tile * tile
+    return min(rows, columns) == 1 or computed > _FUSED_COST * rows * columns
+
+
+def _as_stack(array: ndarray, stack: Shape) -> ndarray:
+    """Broadcast to `stack`, and merge its axes into one."""
+    if array.shape[:-2] != stack:
+        array = broadcast_to(array, (*stack, *array.shape[-2:]))
+    return reshape(array, (math.prod(stack), *array.shape[-2:]))
+
+
+def _as_blas_reads(layout: Layout) -> Matrices | None:
+    (batch, rows, columns), (step, down, across) = layout.shape, layout.strides
+    step = step if batch > 1 else 0
+    choices = (False, rows, columns, down, across), (True, columns, rows, across, down)
+    for by_columns, lines, length, between, within in choices:
+        leading = between if lines > 1 else length
+        if (within == 1 or length == 1) and leading >= length and step >= 0:
+            return Matrices(by_columns, leading, step)
+    return None
+
+
+def _for_blas(stack: ndarray) -> tuple[ndarray, Matrices]:
+    found = _as_blas_reads(stack._layout)
+    if found is not None:
+        return stack, found
+    # A matrix that the whole stack repeats is copied once.
+    distinct = stack if stack._layout.strides[0] else stack[:1]
+    return _for_blas(broadcast_to(copy_as(distinct, dense(distinct.shape)), stack.shape))
+
+
+def _by_library(
+    runtime: Runtime, libraries: Libraries, left: ndarray, right: ndarray, shape: Shape
+) -> ndarray:
+    (left, first), (right, second) = _for_blas(left), _for_blas(right)
+    batch, rows, inner = left.shape
+    work = libraries.product(Product(left.dtype, batch, rows, inner, right.shape[2], first, second))
+    result = allocate(runtime, left.dtype, dense(shape))
+    submit(work, (left, right), (result,))
+    return result
+
+
+def _by_tiles(runtime: Runtime, left: ndarray, right: ndarray, shape: Shape) -> ndarray:
+    (batch, rows, inner), columns = left.shape, right.shape[2]
+    plan = tiling(runtime.driver, left.dtype)
+    tiles = batch * math.ceil(rows / plan.tile) * math.ceil(columns / plan.tile)
+    span = _span(runtime, plan, tiles, inner)
+    parts = math.ceil(inner / span)
+    result = allocate(runtime, left.dtype, dense((parts, math.prod(shape)) if parts > 1 else shape))
+    integers = {"batch": batch, "rows": rows, "inner": inner, "columns": columns, "span": span}
+    integers |= zip(("left_step", "left_line", "left_k"), left._layout.strides, strict=True)
+    integers |= zip(("right_step", "right_k", "right_line"), right._layout.strides, strict=True)
+    operands = {"left": left, "right": right}
+    run_kernel(
+        plan.file, tiles * parts, operands, {"result": result}, integers, plan.macros, plan.threads
+    )
+    return reshape(reductions.sum(result, 0, result.dtype), shape) if parts > 1 else result
+
+
+def _span(runtime: Runtime, plan: Tiling, tiles: int, inner: int) -> int:
+    """Return how much of the inner axis each group takes."""
+    parts = max(_GROUPS_PER_UNIT * runtime.driver.limits.compute_units // tiles, 1)
+    return max(math.ceil(inner / parts / plan.depth) * plan.depth, _SHORTEST_SPAN)

@@ -1,0 +1,59 @@
+"""The shape of our own matrix product's kernel on each device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from xarrgpu._backends.base import Driver
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels.c_expressions import value_type
+from xarrgpu._kernels.c_generators import group_size
+
+# Eight 32-byte vector registers hold a row of sums on a CPU.
+_ROW_BYTES = 256
+
+
+class Tiling(NamedTuple):
+    file: str
+    threads: int
+    # A group computes `tile` rows and columns, and takes `depth` steps of the inner axis at a time.
+    tile: int
+    depth: int
+    macros: Mapping[str, object]
+
+
+def tiling(driver: Driver, dtype: DType) -> Tiling:
+    """Choose the kernel for a type of four bytes or more."""
+    macros = _arithmetic(dtype)
+    if driver.traits.kernel_style == "chunks":
+        tile, depth = _ROW_BYTES // dtype.itemsize, 64
+        return Tiling("matmul_chunks.c", 1, tile, depth, {**macros, "TILE": tile, "DEPTH": depth})
+    side = 1 << (group_size(driver).bit_length() - 1) // 2
+    # A thread's sums must fit its registers, and a panel's rows must fit the group.
+    block = min(8 if dtype.itemsize == 4 else 4, side)
+    depth = 8 if dtype.itemsize == 16 else 16
+    macros |= {
+        "SIDE": side,
+        "BLOCK": block,
+        "DEPTH": depth,
+        "CROWD": 1 if dtype.itemsize == 16 else 2,
+        # A CPU's compiler would take many seconds over the unrolled loop.
+        "OVER_DEPTH": "UNROLLED" if driver.is_gpu else "ROLLED",
+    }
+    return Tiling("matmul_groups.c", side * side, side * block, depth, macros)
+
+
+def _arithmetic(dtype: DType) -> dict[str, object]:
+    value = value_type(dtype)
+    if dtype.kind == "c":
+        nothing = f"make_{value}(0, 0)"
+        real = "fma(a.re, b.re, fma(-a.im, b.im, sum.re))"
+        step = f"make_{value}({real}, fma(a.re, b.im, fma(a.im, b.re, sum.im)))"
+    elif dtype.kind == "f":
+        nothing, step = "0", "fma(a, b, sum)"
+    else:
+        # Signed overflow is undefined in C.
+        unsigned = f"u{8 * dtype.itemsize}"
+        nothing, step = "0", f"({value})(({unsigned})a * ({unsigned})b + ({unsigned})sum)"
+    return {"VALUE": value, "NOTHING": nothing, "MULTIPLY_ADD(a, b, sum)": step}

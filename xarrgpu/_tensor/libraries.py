@@ -1,0 +1,95 @@
+"""Calls a backend's decompositions, which allocate as they go, on our stream and from our pool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+from weakref import ref
+
+from xarrgpu._backends.libraries import Libraries, Loan, Strided
+from xarrgpu._dtypes import UINT8, DType
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import copied, dense, strided
+from xarrgpu._tensor.region import View
+from xarrgpu._tensor.routines import submit
+from xarrgpu._tensor.tensor import allocate, wrap
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def decompose(
+    libraries: Libraries,
+    routine: str,
+    operands: Sequence[ndarray],
+    dtype: DType,
+    options: Mapping[str, object],
+) -> list[ndarray]:
+    """Run a routine on copies of `operands` that have `dtype`.
+
+    The call may wait and compile, so it runs outside the device's lock. That is sound since nobody
+    else can reach its memory; the copies cost little beside a decomposition.
+    """
+    runtime = operands[0]._value[0].runtime
+    lender = _Lender(runtime)
+    try:
+        copies = [copy_as(operand, dense(operand.shape), dtype) for operand in operands]
+        lent = [(lender.lend(copy), _described(copy)) for copy in copies]
+        queue = runtime.scope.get().stream._queue
+        results = libraries.decompose(queue, routine, lent, options, lender.borrow)
+    finally:
+        lender.record_work()
+    return [lender.keep(result) for _, result in results]
+
+
+def _described(array: ndarray) -> Strided:
+    return Strided(launch(array).address, array.dtype, array.shape, array.strides)
+
+
+def _no_work(*_: object) -> None:
+    """Stand in for the library's work, so that the stream orders and marks its blocks."""
+
+
+class _Lender:
+    """Holds each lent array until its block is marked with the library's work on it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._lent: list[tuple[ref[Loan], ndarray]] = []
+
+    def borrow(self, nbytes: int) -> Loan:
+        # A loop over a stack of matrices must not hold the work areas of them all.
+        ended = {id(array): array for loan, array in self._lent if loan() is None}
+        if ended:
+            submit(_no_work, (), list(ended.values()))
+            self._lent = [entry for entry in self._lent if id(entry[1]) not in ended]
+            ended.clear()
+        return self.lend(allocate(self._runtime, UINT8, dense((max(nbytes, 1),))))
+
+    def lend(self, array: ndarray) -> Loan:
+        # The block's last owner may still be at work on another stream.
+        submit(_no_work, (), [array])
+        region = launch(array)
+        loan = Loan(region.memory, region.offset, region.address, array.nbytes)
+        self._lent.append((ref(loan), array))
+        return loan
+
+    def record_work(self) -> None:
+        if self._lent:
+            submit(_no_work, (), [array for _, array in self._lent])
+
+    def keep(self, result: Strided) -> ndarray:
+        """Return a result as our array. Only one that is a part of its loan is copied."""
+        address, dtype, shape, strides = result
+        for _, whole in self._lent:
+            region = launch(whole)
+            if 0 <= address - region.address < whole.nbytes:
+                layout = strided(shape, tuple([stride // dtype.itemsize for stride in strides]))
+                array = wrap(self._runtime, dtype, View(region, layout, address - region.address))
+                if not layout.is_dense or array.nbytes < whole.nbytes:
+                    return copy_as(array, copied(layout, "C"))
+                region.allocation.holder = ref(array)
+                return array
+        raise RuntimeError(f"a library on {self._runtime.device} left a result outside our pool")
