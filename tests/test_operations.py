@@ -4,9 +4,11 @@ import warnings
 
 import numpy as np
 import pytest
+import special_cases
 from support import DTYPES, assert_same, has, random, special_values
 
 import xarrgpu as xg
+from xarrgpu._functions.elementwise import from_parts
 from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
 from xarrgpu._kernels.numba_source import can_compile
 
@@ -14,6 +16,8 @@ from xarrgpu._kernels.numba_source import can_compile
 REAL_ULPS, POWER_ULPS, COMPLEX_ULPS = 8, 16, 16
 # Which of two equal zeros NumPy returns depends on the processor.
 EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+POWERS, LOG_SUMS = (np.power, np.float_power), (np.logaddexp, np.logaddexp2)
+EXPONENTS = [0, 1, -1, 5, 15, -20, -140, 200, -1050, 2**40, -(2**40)]
 INEXACT_FOR_COMPLEX = (
     *(np.multiply, np.divide, np.square, np.reciprocal),
     *(np.absolute, np.sign, np.sqrt),
@@ -34,13 +38,18 @@ def operands(dtype):
     return [np.concatenate([pair, random(501, dtype, seed)]) for seed, pair in enumerate(pairs)]
 
 
-def arguments(ufunc, a, b):
+def arguments(ufunc, a, b, exponents):
     if ufunc is np.power and a.dtype.kind == "i":
         return a, b & 63
     if ufunc is np.reciprocal and a.dtype.kind in "biu":
         # NumPy casts an infinity there, which C leaves undefined.
         return (a | True,)
-    return (a, b)[: ufunc.nin]
+    return (a, exponents if ufunc is np.ldexp else b)[: ufunc.nin]
+
+
+def results_of(ufunc, arrays):
+    results = BY_NUMPY_UFUNC[ufunc](*arguments(ufunc, *arrays))
+    return results if ufunc.nout > 1 else (results,)
 
 
 def in_batches(arrays):
@@ -62,7 +71,8 @@ def assert_within_ulps(got, exact, ulps, message):
     if got.dtype.kind == "c":
         assert not np.isfinite(got[~finite]).any(), message
     else:
-        np.testing.assert_array_equal(got[~finite], rounded[~finite], err_msg=message)
+        special = ~finite | (exact == 0)
+        assert_same(got[special], rounded[special], message)
     size = np.abs(rounded[finite])
     spacing = np.spacing(np.minimum(size, np.finfo(size.dtype).max / 2))
     errors = np.abs(got[finite] - exact[finite]) / spacing
@@ -70,10 +80,21 @@ def assert_within_ulps(got, exact, ulps, message):
     assert errors[worst] <= ulps, f"{message}: {got[finite][worst]} for {exact[finite][worst]}"
 
 
-def compare(ufunc, got, hosts):
-    expected, name = ufunc(*hosts), f"{ufunc.__name__} of {hosts[0].dtype}"
+def compare(ufunc, number, got, hosts):
+    """Check the result of that number."""
+    name = f"{ufunc.__name__} of {hosts[0].dtype}"
+    if hosts[0].dtype.kind == "c":
+        # NumPy is no guide to these, which come last.
+        count = len(special_cases.GRID)
+        special_cases.check(ufunc, hosts[0][-count:], got[-count:])
+        got, hosts = got[:-count], [host[:-count] for host in hosts]
+    expected = ufunc(*hosts)[number] if ufunc.nout > 1 else ufunc(*hosts)
+    if ufunc is np.nextafter:
+        # For float16 zeros, NumPy departs from the standard.
+        expected = np.where(hosts[0] == hosts[1], hosts[1], expected)
     is_complex = hosts[0].dtype.kind == "c"
-    approximate = BY_NUMPY_UFUNC[ufunc]._operation.approximate and expected.dtype.kind in "fc"
+    operation = BY_NUMPY_UFUNC[ufunc]._operations[number]
+    approximate = operation.approximate and expected.dtype.kind in "fc"
     if ufunc in EXTREMES:
         np.testing.assert_array_equal(got, expected, err_msg=name, strict=True)
     elif approximate or (is_complex and ufunc in INEXACT_FOR_COMPLEX):
@@ -81,8 +102,8 @@ def compare(ufunc, got, hosts):
         wide = np.clongdouble if is_complex else np.longdouble
         precise = [h.astype(h.dtype if is_complex else got.dtype).astype(wide) for h in hosts]
         exact = ufunc(*precise)
-        ulps = COMPLEX_ULPS if is_complex else POWER_ULPS if ufunc is np.power else REAL_ULPS
-        if ufunc is np.logaddexp or (is_complex and ufunc in (np.power, np.log1p, np.expm1)):
+        ulps = COMPLEX_ULPS if is_complex else POWER_ULPS if ufunc in POWERS else REAL_ULPS
+        if ufunc in LOG_SUMS or (is_complex and ufunc in (*POWERS, np.log1p, np.expm1)):
             # These cancel, so their error is relative to the operands, as NumPy's is.
             tolerance = 4 * ulps * np.finfo(got.dtype).eps
             finite = np.isfinite(expected)
@@ -98,18 +119,21 @@ def compare(ufunc, got, hosts):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.only("cpu", "cpu-numba", "opencl", "opencl-gpu-shaped", "cuda")
-def test_every_operation(device, dtype):
-    check_every_operation(device, dtype)
+def test_every_operation(device, variant, dtype):
+    check_every_operation(device, variant, dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex64", "uint8"])
 @pytest.mark.only("opencl-weak")
-def test_no_operation_needs_float64(device, dtype):
-    check_every_operation(device, dtype)
+def test_no_operation_needs_float64(device, variant, dtype):
+    check_every_operation(device, variant, dtype)
 
 
-def check_every_operation(device, dtype):
+def check_every_operation(device, variant, dtype):
     hosts = operands(dtype)
+    if np.dtype(dtype).kind == "c":
+        hosts = [np.append(host, special_cases.GRID.astype(dtype)) for host in hosts]
+    hosts.append(np.resize(EXPONENTS, hosts[0].size))
     arrays = [xg.asarray(host) for host in hosts]
     defined = []
     for ufunc, ours in BY_NUMPY_UFUNC.items():
@@ -119,27 +143,32 @@ def check_every_operation(device, dtype):
             with pytest.raises(TypeError):
                 ours(*arguments(ufunc, *arrays))
         else:
-            # Integers reach the maths library as floats; one function shows that they do.
-            repeats = (
-                ours._operation.approximate and result.dtype != dtype and ufunc is not np.arctan
-            )
-            if has(device, result.dtype) and not repeats:
+            first = result[0] if ufunc.nout > 1 else result
+            if has(device, first.dtype) and (variant == "cpu" or not repeats(ufunc, dtype, first)):
                 defined.append(ufunc)
     assert len(defined) > 35
     # What numba cannot compile would take the rest of its kernel to NumPy with it.
     defined.sort(key=lambda ufunc: not compiles_with_numba(ufunc, arrays))
     compiled = sum(compiles_with_numba(ufunc, arrays) for ufunc in defined)
     for group in (defined[:compiled], defined[compiled:]):
-        results = ((u, BY_NUMPY_UFUNC[u](*arguments(u, *arrays))) for u in group)
-        for ufunc, result in in_batches(results):
-            compare(ufunc, result.get(), arguments(ufunc, *hosts))
+        results = (((u, n), each) for u in group for n, each in enumerate(results_of(u, arrays)))
+        for (ufunc, number), result in in_batches(results):
+            compare(ufunc, number, result.get(), arguments(ufunc, *hosts))
+
+
+def repeats(ufunc, dtype, result):
+    """Tell whether this only casts to a float type, whose own test covers the rest."""
+    # Two functions show that the cast is made.
+    return result.dtype.kind in "fc" and (
+        result.dtype != dtype and ufunc not in (np.arctan, np.divide, np.absolute)
+    )
 
 
 def compiles_with_numba(ufunc, arrays):
-    if arrays[0].backend != "cpu":
-        return False
-    program = BY_NUMPY_UFUNC[ufunc](*arguments(ufunc, *arrays))._value[0].program
-    return can_compile(program, approximately=True)
+    return arrays[0].backend == "cpu" and all(
+        can_compile(result._value[0].program, approximately=True)
+        for result in results_of(ufunc, arrays)
+    )
 
 
 @pytest.mark.parametrize("source", DTYPES)
@@ -203,6 +232,36 @@ def test_fused_and_stored_values_have_the_same_bits(device, dtype, size):
     assert_same(compute(lambda array: array), compute(stored).get())
     assert_same(compute(lambda array: array).sum(), compute(stored).sum().get())
     assert_same(compute(lambda array: array).cumsum(), compute(stored).cumsum().get())
+
+
+def test_special_cases_outside_the_ufunc_table(device):
+    bases = np.array([-0.0, -np.inf, np.inf, 0, -2, np.nan, 2, 1e-40], "float32")
+    roots = np.array([0, np.inf, np.inf, 0, np.nan, np.nan, *np.sqrt(bases[-2:])], "float32")
+    x = xg.asarray(bases)
+    root, joined = x**0.5, from_parts(x, -x)
+    signs = [xg.signbit(xg.copysign(x, sign)) for sign in (-0.0, 0.0, -np.nan, np.nan)]
+    xg.evaluate(root, joined, *signs)
+    assert_same(root, roots)
+    assert_same(joined.get().view("float32"), np.stack([bases, -bases], 1).ravel())
+    assert [set(each.tolist()) for each in signs] == [{True}, {False}, {True}, {False}]
+
+
+@pytest.mark.only("cpu")
+def test_a_half_power_keeps_its_special_cases_however_it_is_given(device):
+    for base, root in ((-0.0, 0.0), (-np.inf, np.inf)):
+        for shape in ((), (1,), (9,)):
+            for half in (0.5, np.float64(0.5), xg.asarray(0.5), xg.full(shape, 0.5)):
+                assert_same(xg.full(shape, base) ** half, np.full(shape, root))
+
+
+@pytest.mark.only("cpu", "opencl", "opencl-gpu-shaped", "cuda")
+def test_bessel_function(device):
+    hosts = np.append(np.linspace(-30, 30, 1201), [85, 1e-30, np.nan]).astype("float32")
+    x = xg.asarray(hosts)
+    results = [xg.i0(x.astype(dtype)) for dtype in ("float32", "float64") if has(device, dtype)]
+    xg.evaluate(*results)
+    for result in results:
+        assert_within_ulps(result.get(), np.i0(hosts.astype("float64")), POWER_ULPS, "i0")
 
 
 @pytest.mark.only("cpu")

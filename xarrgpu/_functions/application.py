@@ -175,6 +175,9 @@ def _kind(operand: Normalised) -> Any:
 # The cache must be typed: a dtype equals the Python type that stands for it.
 @lru_cache(4096, typed=True)
 def _loop(ufunc: np.ufunc, wanted: DType | None, casting: Any, *kinds: Any) -> tuple[DType, ...]:
+    if casting == "equiv":
+        # Under this rule Python's scalars do not adapt, and their types crash `resolve_dtypes`.
+        kinds = tuple(map(np.dtype, kinds))
     options: dict[str, Any] = {"casting": casting}
     if wanted is not None:
         options["signature"] = (None,) * ufunc.nin + (wanted,) * ufunc.nout

@@ -93,15 +93,13 @@ def piecewise(
     One more than there are conditions serves where none holds. A function is given the elements
     that its condition selects, so each waits for the device.
     """
-    listed = condlist if isinstance(condlist, (list, tuple)) else [condlist]
-    runtime = runtime_of(map(own, (x, *listed)))
+    is_list = isinstance(condlist, (list, tuple))
+    runtime = runtime_of(map(own, (x, *condlist) if is_list else (x, condlist)))
     array = as_array(x, runtime)
+    rank = as_array(condlist[0] if is_list else condlist, runtime).ndim + is_list
     # A lone condition need not be in a list.
-    is_lone = np.isscalar(condlist) or (array.ndim > 0 and as_array(condlist[0], runtime).ndim == 0)
-    conditions = [
-        ew.astype(as_array(each, runtime), BOOL, copy=False)
-        for each in ([condlist] if is_lone else condlist)
-    ]
+    listed = [condlist] if rank <= min(array.ndim, 1) else condlist
+    conditions = [ew.astype(as_array(each, runtime), BOOL, copy=False) for each in listed]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~reduce(ew.logical_or, conditions))
     if len(funclist) != len(conditions):

@@ -11,8 +11,15 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
 from xarrgpu._functions import operators
-from xarrgpu._functions.application import apply, elementwise, resolve
-from xarrgpu._functions.operands import ArrayLike, as_array, normalise, own, runtime_of
+from xarrgpu._functions.application import apply, elementwise, resolve, write_result
+from xarrgpu._functions.operands import (
+    PYTHON_SCALARS,
+    ArrayLike,
+    as_array,
+    normalise,
+    own,
+    runtime_of,
+)
 from xarrgpu._functions.outputs import as_mask, write_outputs
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -64,6 +71,11 @@ class Ufunc:
             if self.nout == 1:
                 return apply(self._operations[0], *operands)
         outs = self._outputs(operands, options)
+        if not options and self.nout == 1 and _are_plain(operands[: self.nin], outs[0]):
+            # The in-place operators' short path.
+            with one_call(outs[0]._value[0].runtime):
+                write_result(outs[0], self._as_operator(*operands[: self.nin]), self.__name__)
+            return outs[0]  # type: ignore[no-any-return]
         return self._call(list(operands[: self.nin]), outs, **options)  # type: ignore[no-any-return]
 
     def _outputs(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
@@ -187,6 +199,16 @@ class Ufunc:
 
     def __repr__(self) -> str:
         return f"<xarrgpu ufunc {self.__name__}>"
+
+
+def _are_plain(operands: Sequence[ArrayLike], out: ArrayLike) -> bool:
+    """Tell whether the first operand and the output are arrays, and the last one or a number."""
+    last = operands[-1]
+    return (
+        isinstance(out, Tensor)
+        and isinstance(operands[0], Tensor)
+        and (isinstance(last, Tensor) or type(last) in PYTHON_SCALARS)
+    )
 
 
 def _methods() -> ModuleType:

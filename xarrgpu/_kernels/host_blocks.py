@@ -72,7 +72,7 @@ class BlockEvaluator:
 def _apply(operation: Operation, operands: list[HostArray], size: int) -> HostArray:
     """Call the ufunc so that a value is the same whether fused, stored, broadcast or compiled."""
     assert operation.ufunc is not None
-    ufunc: Callable[..., HostArray] = operation.ufunc
+    ufunc: Callable[..., HostArray] = operation.numpy or operation.ufunc
     if not operation.approximate:
         result = ufunc(*operands)
         if operation in ops.EXTREMES and result.dtype.kind == "f":

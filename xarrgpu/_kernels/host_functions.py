@@ -21,3 +21,37 @@ def half_power(x: HostArray) -> HostArray:
 
 def bessel_i0(x: HostArray) -> HostArray:
     return np.i0(x.astype(np.promote_types(x.dtype, FLOAT32))).astype(x.dtype)
+
+
+def next_half(start: HostArray, towards: HostArray) -> HostArray:
+    return np.where(start == towards, towards, np.nextafter(start, towards))
+
+
+def sign(x: HostArray) -> HostArray:
+    result: HostArray = np.sign(x)
+    return np.where(np.isnan(x), complex(np.nan, np.nan), result) if x.dtype.kind == "c" else result
+
+
+def expm1(x: HostArray) -> HostArray:
+    result: HostArray = np.expm1(x)
+    if x.dtype.kind == "c":
+        far, on_axis = np.abs(x.real) > np.log(np.finfo(x.dtype).max), x.imag == 0
+        result[far] = np.exp(x[far]) - 1
+        # Adding zero clears the sign of a zero.
+        result.real[on_axis] = np.expm1(x.real[on_axis]) + 0
+        result.imag[on_axis] = x.imag[on_axis]
+    return result
+
+
+def tanh(x: HostArray) -> HostArray:
+    result: HostArray = np.tanh(x)
+    if x.dtype.kind == "c":
+        np.copysign(0, x.imag, out=result.imag, where=np.isinf(x.real))
+    return result
+
+
+def tan(x: HostArray) -> HostArray:
+    result: HostArray = np.tan(x)
+    if x.dtype.kind == "c":
+        np.copysign(0, x.real, out=result.real, where=np.isinf(x.imag))
+    return result

@@ -41,9 +41,13 @@ def text_for(texts: Mapping[str, str], kind: str) -> str | None:
 
 
 def _exact(
-    ufunc: np.ufunc, c: Mapping[str, str], numba: Mapping[str, str], cost: int = 1
+    ufunc: np.ufunc,
+    c: Mapping[str, str],
+    numba: Mapping[str, str],
+    cost: int = 1,
+    numpy: Callable[..., HostArray] | None = None,
 ) -> Operation:
-    return Operation(ufunc.__name__, ufunc, c, numba, cost)
+    return Operation(ufunc.__name__, ufunc, c, numba, cost, numpy=numpy)
 
 
 def _helper(ufunc: np.ufunc) -> str:
@@ -216,6 +220,7 @@ SIGN = _exact(
         "c": _helper(np.sign),
     },
     {"iuf": "{0} if {0} != {0} else {T}(1) if {0} > 0 else {T}(-1) if {0} < 0 else {T}(0)"},
+    numpy=host_functions.sign,
 )
 SQUARE = _exact(
     np.square,
@@ -250,7 +255,9 @@ NEXTAFTER = _exact(np.nextafter, {"f": "nextafter({0}, {1})"}, {}, cost=4)
 SPACING = _exact(np.spacing, {"f": _helper(np.spacing)}, {}, cost=4)
 # C holds a float16 in a float, whose neighbours are nearer.
 ON_FLOAT16 = {
-    NEXTAFTER: replace(NEXTAFTER, c={"f": "next_half_{S}({0}, {1})"}),
+    NEXTAFTER: replace(
+        NEXTAFTER, c={"f": "next_half_{S}({0}, {1})"}, numpy=host_functions.next_half
+    ),
     SPACING: replace(SPACING, c={"f": "half_spacing_{S}({0})"}),
 }
 # The exponent is clamped to fit an int; any beyond the clamp gives zero or infinity anyway.
@@ -314,7 +321,7 @@ ISFINITE = _classification(np.isfinite, 1)
 CBRT = _library(np.cbrt)
 EXP = _library(np.exp)
 EXP2 = _library(np.exp2)
-EXPM1 = _library(np.expm1)
+EXPM1 = replace(_library(np.expm1), numpy=host_functions.expm1)
 LOG = _library(np.log)
 LOG2 = _library(np.log2)
 LOG10 = _library(np.log10)
@@ -323,7 +330,7 @@ LOGADDEXP = _library(np.logaddexp, "logaddexp_{S}")
 LOGADDEXP2 = _library(np.logaddexp2, "logaddexp2_{S}")
 SIN = _library(np.sin)
 COS = _library(np.cos)
-TAN = _library(np.tan)
+TAN = replace(_library(np.tan), numpy=host_functions.tan)
 ARCSIN = _library(np.arcsin, "asin")
 ARCCOS = _library(np.arccos, "acos")
 ARCTAN = _library(np.arctan, "atan")
@@ -331,7 +338,7 @@ ARCTAN2 = _library(np.arctan2, "atan2")
 HYPOT = _library(np.hypot, "HYPOT")
 SINH = _library(np.sinh)
 COSH = _library(np.cosh)
-TANH = _library(np.tanh)
+TANH = replace(_library(np.tanh), numpy=host_functions.tanh)
 ARCSINH = _library(np.arcsinh, "asinh")
 ARCCOSH = _library(np.arccosh, "acosh")
 ARCTANH = _library(np.arctanh, "atanh")

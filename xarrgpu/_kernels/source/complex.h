@@ -73,7 +73,7 @@ INLINE T NAME(fmax)(T a, T b) { return NAME(isnan)(b) || NAME(less_equal)(b, a) 
 INLINE T NAME(fmin)(T a, T b) { return NAME(isnan)(b) || NAME(less_equal)(a, b) ? a : b; }
 
 INLINE T NAME(sign)(T z) {
-    if (isinf(z.re) && isinf(z.im)) return NAME(make)(NOT_A_NUMBER, NOT_A_NUMBER);
+    if (NAME(isnan)(z) || (isinf(z.re) && isinf(z.im))) return NAME(make)(NOT_A_NUMBER, NOT_A_NUMBER);
     if (isinf(z.re)) return NAME(make)(copysign((R)1, z.re), 0);
     if (isinf(z.im)) return NAME(make)(0, copysign((R)1, z.im));
     const R size = hypot(z.re, z.im);
@@ -101,13 +101,16 @@ INLINE R NAME(exp_times)(R x, R factor) {
 
 INLINE T NAME(exp)(T z) {
     if (z.im == 0) return NAME(make)(exp(z.re), z.im);
-    if (isinf(z.re) && !isfinite(z.im)) return z.re < 0 ? NAME(make)(0, 0) : NAME(make)(z.re, NOT_A_NUMBER);
+    if (isinf(z.re) && !isfinite(z.im))
+        return z.re < 0 ? NAME(make)(0, copysign((R)0, z.im)) : NAME(make)(z.re, NOT_A_NUMBER);
     return NAME(make)(NAME(exp_times)(z.re, cos(z.im)), NAME(exp_times)(z.re, sin(z.im)));
 }
 
 INLINE T NAME(exp2)(T z) { return NAME(exp)(NAME(scale)(z, LN2)); }
 
 INLINE T NAME(expm1)(T z) {
+    if (z.im == 0) return NAME(make)(z.re == 0 ? 0 : expm1(z.re), z.im);
+    if (fabs(z.re) > EXP_LIMIT) return NAME(subtract)(NAME(exp)(z), NAME(make)(1, 0));
     const R half_sine = sin(z.im / 2);
     return NAME(make)(expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine, exp(z.re) * sin(z.im));
 }
@@ -148,6 +151,7 @@ INLINE T NAME(power)(T base, T exponent) {
 
 INLINE T NAME(sinh)(T z) {
     if (z.im == 0) return NAME(make)(sinh(z.re), z.im);
+    if (!isfinite(z.im) && (z.re == 0 || isinf(z.re))) return NAME(make)(z.re, NOT_A_NUMBER);
     if (fabs(z.re) < EXP_LIMIT) return NAME(make)(sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im));
     const T far = NAME(make)(copysign(NUMBER(0.5), z.re) * cos(z.im), sin(z.im) / 2);
     return NAME(make)(NAME(exp_times)(fabs(z.re), far.re), NAME(exp_times)(fabs(z.re), far.im));
@@ -155,6 +159,8 @@ INLINE T NAME(sinh)(T z) {
 
 INLINE T NAME(cosh)(T z) {
     if (z.im == 0) return NAME(make)(cosh(z.re), copysign((R)1, z.re) * z.im);
+    if (!isfinite(z.im) && z.re == 0) return NAME(make)(NOT_A_NUMBER, 0);
+    if (!isfinite(z.im) && isinf(z.re)) return NAME(make)(INFINITE, NOT_A_NUMBER);
     if (fabs(z.re) < EXP_LIMIT) return NAME(make)(cosh(z.re) * cos(z.im), sinh(z.re) * sin(z.im));
     const T far = NAME(make)(cos(z.im) / 2, copysign(NUMBER(0.5), z.re) * sin(z.im));
     return NAME(make)(NAME(exp_times)(fabs(z.re), far.re), NAME(exp_times)(fabs(z.re), far.im));
@@ -162,10 +168,10 @@ INLINE T NAME(cosh)(T z) {
 
 INLINE T NAME(tanh)(T z) {
     if (z.im == 0) return NAME(make)(tanh(z.re), z.im);
-    if (fabs(z.re) > 20) {
-        const R im = isfinite(z.im) ? 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re)) : 0;
-        return NAME(make)(copysign((R)1, z.re), im);
-    }
+    if (isinf(z.re)) return NAME(make)(copysign((R)1, z.re), copysign((R)0, z.im));
+    if (!isfinite(z.im)) return NAME(make)(z.re == 0 ? z.re : NOT_A_NUMBER, NOT_A_NUMBER);
+    if (fabs(z.re) > 20)
+        return NAME(make)(copysign((R)1, z.re), 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re)));
     const R tangent = tan(z.im), secant2 = 1 + tangent * tangent, s = sinh(z.re);
     const R divisor = 1 + secant2 * s * s;
     return NAME(make)(secant2 * sqrt(1 + s * s) * s / divisor, tangent / divisor);
@@ -178,6 +184,7 @@ INLINE T NAME(tan)(T z) { return NAME(over_i)(NAME(tanh)(NAME(times_i)(z))); }
 INLINE bool NAME(is_huge)(T z) { return fabs(z.re) > HUGE_PART || fabs(z.im) > HUGE_PART; }
 
 INLINE T NAME(arcsin)(T z) {
+    if (z.re == 0 && z.im != z.im) return z;
     if (NAME(is_huge)(z))
         return NAME(make)(atan2(z.re, fabs(z.im)), copysign(NAME(log)(z).re + LN2, z.im));
     const T a = NAME(sqrt)(NAME(make)(1 - z.re, -z.im)), b = NAME(sqrt)(NAME(make)(1 + z.re, z.im));
@@ -185,6 +192,7 @@ INLINE T NAME(arcsin)(T z) {
 }
 
 INLINE T NAME(arccos)(T z) {
+    if (z.re == 0 && z.im != z.im) return NAME(make)(HALF_PI, z.im);
     if (NAME(is_huge)(z))
         return NAME(make)(atan2(fabs(z.im), z.re), -copysign(NAME(log)(z).re + LN2, z.im));
     const T a = NAME(sqrt)(NAME(make)(1 - z.re, -z.im)), b = NAME(sqrt)(NAME(make)(1 + z.re, z.im));
@@ -199,11 +207,13 @@ INLINE T NAME(arccosh)(T z) {
 }
 
 INLINE T NAME(arctanh)(T z) {
+    if (z.re == 0 && z.im != z.im) return z;
     const R x = fabs(z.re), y = z.im;
     T w;
     if (NAME(is_huge)(z)) {
         const R size = hypot(x / 2, y / 2);
-        w = NAME(make)(isinf(size) ? 0 : x / 4 / size / size, y == y ? copysign(HALF_PI, y) : y);
+        const bool is_lost = y != y || (x != x && !isinf(y));
+        w = NAME(make)(isinf(size) ? 0 : x / 4 / size / size, is_lost ? NOT_A_NUMBER : copysign(HALF_PI, y));
     } else if (x == 1 && fabs(y) < TINY_PART) {
         w = NAME(make)((LN2 - log(fabs(y))) / 2, y == 0 ? y : copysign(HALF_PI / 2, y));
     } else {
