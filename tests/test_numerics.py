@@ -18,7 +18,8 @@ def values(dtype):
         return np.array([complex(re, im) for re in PARTS for im in PARTS], dtype)
     if np.dtype(dtype).kind == "f":
         return np.append(special_values(dtype), random(200, dtype) * 300)
-    return np.array([0, 1, 5, 15, 25, -35, 49, 50, 104]).astype(dtype)
+    whole = np.array([0, 1, 5, 15, 25, -35, 49, 50, 104])
+    return (abs(whole) if np.dtype(dtype).kind == "u" else whole).astype(dtype)
 
 
 def elementwise_functions(xp, a):

@@ -1,9 +1,13 @@
 """Result types, scalars and the errors of arithmetic."""
 
+import array
+import collections
 import itertools
 import operator
+import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import DTYPES, assert_same, check, check_error, random
 
@@ -112,6 +116,26 @@ def test_functions_take_host_data_dtype_and_out(device):
     total = np.ones(6, "int16")
     total += xg.asarray(host)
     assert_same(total, host + 1)
+
+
+@pytest.mark.only("cpu")
+def test_sequences_and_buffers_as_operands(device):
+    host = np.array([1, 2, 3], "uint8")
+    described = types.SimpleNamespace(__array_interface__=host.__array_interface__)
+    buffers = [bytearray(host), memoryview(host), array.array("B", host)]
+    for other in (*buffers, collections.deque([1, 2, 3]), described):
+        check(lambda xp, a, b=other: (a + b, a == b), host)
+    count = xg.asarray(host).max()
+    assert ([1, 2] * count, count * (1,)) == ([1, 2] * 3, (1, 1, 1))
+    assert_same(xg.multiply(count, [1, 2]), np.array([3, 6]))
+
+
+@pytest.mark.only("cpu")
+def test_updating_in_place_with_a_series(device):
+    x = alias = xg.zeros(2)
+    x += pd.Series([1.0, 2.0])
+    assert x is alias
+    assert x.tolist() == [1, 2]
 
 
 def test_mixed_types_in_kernels(device):

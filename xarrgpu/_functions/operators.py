@@ -7,7 +7,7 @@ operands' inputs and scalars in a row under a new form, the form goes into `step
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -79,7 +79,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         if operation in (ops.EQUAL, ops.NOT_EQUAL) and isinstance(other, _NEVER_EQUAL):
             answer, layout = operation is ops.NOT_EQUAL, result_layout(self._layout)
             return constant(self._value[0].runtime, answer, BOOL, layout)
-        if _yields_to(other):
+        if _yields_to(other) or (operation is ops.MULTIPLY and _repeats(self, other)):
             return NotImplemented  # type: ignore[no-any-return]
         return apply(operation, other, self) if reflected else apply(operation, self, other)
 
@@ -159,8 +159,13 @@ def in_place(operation: Operation) -> Binary:
 
     def method(self: ndarray, other: Any) -> ndarray:
         # NumPy's scalars are immutable: Python then calls the plain operator and rebinds the name.
-        if self._layout is SCALAR or _yields_to(other):
+        if self._layout is SCALAR:
             return NotImplemented  # type: ignore[no-any-return]
+        if _yields_to(other):
+            # Given its turn, pandas would return a new object and leave this array as it was.
+            if not hasattr(other, "__pandas_priority__"):
+                return NotImplemented  # type: ignore[no-any-return]
+            other = np.asarray(other)
         check_writable(self)
         with one_call(self._value[0].runtime):
             write_result(self, plain(self, other), name)
@@ -174,4 +179,15 @@ def _yields_to(other: Any) -> bool:
     if isinstance(other, _OPERANDS) or isinstance(own(other), Tensor):
         return False
     kind = type(other)
-    return hasattr(kind, "__array_ufunc__") or not hasattr(kind, "__array__")
+    if hasattr(kind, "__array_ufunc__") or isinstance(other, (str, bytes)):
+        return True
+    return not (
+        isinstance(other, Sequence)
+        or hasattr(kind, "__array__")
+        or hasattr(other, "__array_interface__")
+    )
+
+
+def _repeats(count: ndarray, other: Any) -> bool:
+    """Tell whether a product is Python's repetition of a sequence, as with NumPy's integers."""
+    return isinstance(other, (list, tuple)) and count._layout is SCALAR and count.dtype.kind in "iu"
