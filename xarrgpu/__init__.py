@@ -1,17 +1,24 @@
 """One NumPy-like array for CUDA, OpenCL and the CPU."""
 
+import sys as _sys
 import typing as _typing
+
+import numpy as _numpy
 
 from xarrgpu import fft, lib, linalg, random, testing
 from xarrgpu._array import natives as _natives
-from xarrgpu._array.ndarray import ndarray
+from xarrgpu._array.dlpack import from_dlpack as from_dlpack
+from xarrgpu._array.flat import flatiter as flatiter
+from xarrgpu._array.ndarray import ndarray as ndarray
 from xarrgpu._errors import (
     BackendUnavailableError,
     CompileError,
     HostFallbackWarning,
     OutOfMemoryError,
 )
+from xarrgpu._functions import fallback as _fallback
 from xarrgpu._functions import namespace_info as _namespace_info
+from xarrgpu._functions import numpy_calls as _numpy_calls
 from xarrgpu._functions.bits import *
 from xarrgpu._functions.compaction import *
 from xarrgpu._functions.conditional import *
@@ -26,12 +33,14 @@ from xarrgpu._functions.files import *
 from xarrgpu._functions.grids import *
 from xarrgpu._functions.histograms import *
 from xarrgpu._functions.inspection import *
+from xarrgpu._functions.iteration import *
 from xarrgpu._functions.joining import *
 from xarrgpu._functions.manipulation import *
 from xarrgpu._functions.matrices import *
 from xarrgpu._functions.nan_reductions import *
 from xarrgpu._functions.numerics import *
 from xarrgpu._functions.padding import *
+from xarrgpu._functions.printing import *
 from xarrgpu._functions.products import *
 from xarrgpu._functions.quantiles import *
 from xarrgpu._functions.reductions import *
@@ -43,6 +52,7 @@ from xarrgpu._functions.sets import *
 from xarrgpu._functions.sorting import *
 from xarrgpu._functions.special import *
 from xarrgpu._functions.statistics import *
+from xarrgpu._functions.ufunc import Ufunc as ufunc
 from xarrgpu._functions.updates import *
 from xarrgpu._runtime.device import Device, devices, set_default_device, synchronize
 from xarrgpu._runtime.pool import Pool, PoolStats
@@ -60,9 +70,11 @@ __array_namespace_info__ = _namespace_info.NamespaceInfo
 # The native subclasses are left out, since `import *` would load every driver.
 __all__ = [name for name in dir() if not name.startswith("_")]
 
+for _namespace in (_sys.modules[__name__], fft, linalg):
+    _numpy_calls.accept_numpy_calls(_namespace)
+
 # Pickles and tracebacks name these by their public homes, which never move.
 for _public in (
-    asarray,
     ndarray,
     Device,
     Event,
@@ -77,8 +89,8 @@ for _public in (
     _public.__module__ = __name__
 
 
-def __getattr__(name: str) -> type:
+def __getattr__(name: str) -> _typing.Any:
     for backend, class_name in _natives.CLASS_NAMES.items():
         if name == class_name:
             return _natives.native_class(backend)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _fallback.missing(_numpy, name)

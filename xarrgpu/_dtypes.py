@@ -30,6 +30,21 @@ DOUBLE_PRECISION: dict[DType, DType] = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}
 
 _CANONICAL = {dtype: dtype for dtype in SUPPORTED}
 
+_ANY_NUMBERS = "use bool, an integer type, float16, float32, float64, complex64 or complex128"
+_STRINGS = (
+    "keep strings in NumPy, and upload numbers parsed from them, or the codes that "
+    "numpy.unique(data, return_inverse=True) gives"
+)
+_ADVICE = {
+    "U": _STRINGS,
+    "T": _STRINGS,
+    "S": f"for raw bytes use frombuffer; otherwise {_STRINGS}",
+    "O": "Python objects must become numbers first, as with numpy.asarray(data, dtype=float)",
+    "M": "upload datetimes as counts of their unit, with data.astype('int64')",
+    "m": "upload time differences as counts of their unit, with data.astype('int64')",
+    "V": "upload each field of a record array by itself, as data['name']",
+}
+
 
 def is_supported(dtype: DType) -> bool:
     return dtype in _CANONICAL
@@ -40,11 +55,13 @@ def canonical(dtype: DTypeLike | None) -> DType:
     given = np.dtype(dtype)
     found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if found is None:
-        raise TypeError(
-            f"dtype {given} is not supported: use bool, an integer type, "
-            "float16, float32, float64, complex64 or complex128"
-        )
+        raise TypeError(refusal(given))
     return found
+
+
+def refusal(dtype: DType) -> str:
+    """Say what to do with data of a type that no array can hold."""
+    return f"dtype {dtype} is not supported: {_ADVICE.get(dtype.kind, _ANY_NUMBERS)}"
 
 
 def real_part(dtype: DType) -> DType:

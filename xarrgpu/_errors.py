@@ -29,6 +29,10 @@ class CompileError(RuntimeError):
         self.log = log
 
 
+class HostOutputError(TypeError):
+    """A function that writes to device arrays was given a NumPy array to write to."""
+
+
 class HostFallbackWarning(UserWarning):
     """Work on a device array was done on the host."""
 

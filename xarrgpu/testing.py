@@ -1,0 +1,48 @@
+"""NumPy's assertions, which here take device arrays, also inside lists, tuples and dicts."""
+
+import importlib as _importlib
+import typing as _typing
+
+from xarrgpu._functions.round_trip import downloaded as _downloaded
+
+__all__ = [
+    "assert_allclose",
+    "assert_almost_equal",
+    "assert_approx_equal",
+    "assert_array_almost_equal",
+    "assert_array_almost_equal_nulp",
+    "assert_array_compare",
+    "assert_array_equal",
+    "assert_array_less",
+    "assert_array_max_ulp",
+    "assert_equal",
+]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # It brings in unittest, which is too slow for `import xarrgpu`.
+    return getattr(_importlib.import_module("numpy.testing"), name)
+
+
+def _on_host_copies(name: str) -> _typing.Callable[..., _typing.Any]:
+    def assertion(*args: _typing.Any, **options: _typing.Any) -> _typing.Any:
+        __tracebackhide__ = True
+        return __getattr__(name)(*_downloaded(args), **_downloaded(options))
+
+    assertion.__name__ = assertion.__qualname__ = name
+    assertion.__doc__ = f"`numpy.testing.{name}`, on host copies of any device arrays."
+    return assertion
+
+
+assert_allclose = _on_host_copies("assert_allclose")
+assert_almost_equal = _on_host_copies("assert_almost_equal")
+assert_approx_equal = _on_host_copies("assert_approx_equal")
+assert_array_almost_equal = _on_host_copies("assert_array_almost_equal")
+assert_array_almost_equal_nulp = _on_host_copies("assert_array_almost_equal_nulp")
+assert_array_compare = _on_host_copies("assert_array_compare")
+assert_array_equal = _on_host_copies("assert_array_equal")
+assert_array_less = _on_host_copies("assert_array_less")
+assert_array_max_ulp = _on_host_copies("assert_array_max_ulp")
+assert_equal = _on_host_copies("assert_equal")

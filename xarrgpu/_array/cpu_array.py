@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._dtypes import HostArray
@@ -58,6 +59,14 @@ class CpuArray(NativeArray, np.ndarray[Any, Any]):
         native = cls(array.shape, array.dtype, memory, region.offset, array.strides)
         native.flags.writeable = region.writable
         return native
+
+    @classmethod
+    def _dlpack_device(cls, device: Device) -> tuple[DeviceType, int]:
+        return DeviceType.CPU, 0
+
+    @classmethod
+    def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
+        return cls._of(array).__dlpack__(max_version=max_version)
 
     @classmethod
     def _can_share(cls, native: HostArray) -> bool:

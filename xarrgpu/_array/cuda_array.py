@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import cupy
 
+from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._runtime.device import backend_devices
+from xarrgpu._runtime.device import Device, backend_devices
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -52,7 +53,35 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         _meet_cupy(allocation, index)
         return view_of(runtime, allocation, native, native.data.ptr - memory.ptr)
 
+    @classmethod
+    def _dlpack_device(cls, device: Device) -> tuple[DeviceType, int]:
+        return DeviceType.CUDA, backend_devices("cuda").index(device)
+
+    @classmethod
+    def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
+        # CuPy's current stream now follows our work, and CuPy makes the consumer's follow that.
+        native = cls._of(array)
+        with cupy.cuda.Device(cls._dlpack_device(array.device)[1]):
+            return native.__dlpack__(stream=stream, max_version=max_version)
+
     _allocation: Allocation
+
+
+def from_producer(producer: Any) -> ndarray:
+    """Import another library's CUDA array through DLPack."""
+    _, index = producer.__dlpack_device__()
+    with cupy.cuda.Device(index):
+        theirs = cupy.from_dlpack(producer)
+        # CuPy's record of this memory does not give its true extent, which overlap depends on.
+        steps = zip(theirs.shape, theirs.strides, strict=True)
+        spans = [(extent - 1) * stride for extent, stride in steps if theirs.size]
+        before = -sum(span for span in spans if span < 0)
+        size = sum(map(abs, spans)) + theirs.itemsize if theirs.size else 0
+        memory = cupy.cuda.UnownedMemory(theirs.data.ptr - before, size, theirs, index)
+        pointer = cupy.cuda.MemoryPointer(memory, before)
+        return CudaArray._portable(
+            cupy.ndarray(theirs.shape, theirs.dtype, pointer, theirs.strides)
+        )
 
 
 def _meet_cupy(allocation: Allocation, index: int) -> None:

@@ -1,17 +1,18 @@
-"""The methods by which an array meets NumPy."""
+"""The methods that move an array's values to and from the host."""
 
 from __future__ import annotations
 
+import pickle
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xarrgpu._array.flat import position_of
 from xarrgpu._dtypes import HostArray
 from xarrgpu._functions.application import check_output_dtype
-from xarrgpu._functions.operands import ArrayLike, host_array, on_stream, own
-from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
+from xarrgpu._functions.operands import ArrayLike, as_shape, host_array, on_stream
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download, overwrite
 
 if TYPE_CHECKING:
@@ -59,14 +60,40 @@ def set(
         overwrite(x, source, blocking)
 
 
-def array_ufunc(x: ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    """Run NumPy's ufuncs on the device, which is also how `host + x` gets there."""
-    ours = BY_NUMPY_UFUNC.get(ufunc)
-    if ours is None or method != "__call__" or not options.keys() <= {"out", "dtype"}:
-        return NotImplemented
-    (out,) = options.pop("out", (None,))
-    if out is None or (not isinstance(out, np.ndarray) and isinstance(own(out), Tensor)):
-        return ours(*inputs, out=out, **options)
-    result = download(ours(*inputs, **options))
-    np.copyto(out, np.broadcast_to(result, out.shape))
-    return out
+def item(x: ndarray, /, *index: Any) -> Any:
+    """Return one element as a Python scalar: the only one, or one by its number or its index."""
+    position = as_shape(index[0] if len(index) == 1 else index)
+    if not position:
+        if x.size != 1:
+            raise ValueError(f"only an array of size 1 is one item, not shape {x.shape}")
+        return download(x).item()
+    if len(position) == 1:
+        position = position_of(x, position[0])
+    elif len(position) != x.ndim:
+        raise ValueError(f"an item of shape {x.shape} takes {x.ndim} indices, not {len(position)}")
+    return download(x[position]).item()
+
+
+def tolist(x: ndarray, /) -> Any:
+    return download(x).tolist()
+
+
+def tobytes(x: ndarray, /, order: Any = "C") -> bytes:
+    # The host's copy may be contiguous where the array is not.
+    return download(x).tobytes("C" if order == "A" and not x.flags.f_contiguous else order)
+
+
+def tofile(x: ndarray, fid: Any, /, sep: str = "", format: str = "%s") -> None:
+    download(x).tofile(fid, sep, format)
+
+
+def dump(x: ndarray, /, file: Any) -> None:
+    """Write the array's pickle to a path, or to an open file."""
+    if hasattr(file, "write"):
+        pickle.dump(x, file)
+    else:
+        Path(file).write_bytes(dumps(x))
+
+
+def dumps(x: ndarray, /) -> bytes:
+    return pickle.dumps(x)

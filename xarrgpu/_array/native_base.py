@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._dtypes import BOOL, DType, canonical, is_supported
 from xarrgpu._functions.creation import empty
 from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, on_stream
+from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -62,6 +64,15 @@ class NativeArray:
     @classmethod
     def _portable(cls, native: Any, runtime: Runtime | None = None) -> ndarray:
         """Import an array of the parent's class."""
+        raise NotImplementedError
+
+    @classmethod
+    def _dlpack_device(cls, device: Device) -> tuple[DeviceType, int]:
+        raise NotImplementedError
+
+    @classmethod
+    def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
+        """Export `array` through DLPack, ready for work on the consumer's `stream`."""
         raise NotImplementedError
 
     @classmethod

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xarrgpu._array.flat import flatiter
 from xarrgpu._backends import REMEDIES
 from xarrgpu._runtime.runtime import Runtime
 
@@ -43,11 +44,19 @@ def to_native(x: ndarray, /) -> Any:
     return native_class(x.backend)._of(x)
 
 
-def from_native(candidate: Any) -> Any:
+def backend_of(kind: type) -> str | None:
+    """Return the backend whose own arrays are of this type, if there is one."""
     for backend, (module, name) in _ARRAY_TYPES.items():
-        if isinstance(candidate, getattr(sys.modules.get(module), name, ())):
-            return native_class(backend)._portable(candidate)
-    return candidate
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return backend
+    return None
+
+
+def from_native(candidate: Any) -> Any:
+    if isinstance(candidate, flatiter):
+        return candidate._as_operand()
+    backend = backend_of(type(candidate))
+    return candidate if backend is None else native_class(backend)._portable(candidate)
 
 
 def from_host_memory(data: Any, runtime: Runtime) -> ndarray:

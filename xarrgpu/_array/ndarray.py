@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Iterator
-from types import ModuleType
-from typing import Any, NamedTuple
+from types import GenericAlias, ModuleType
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._array import host_exchange, natives
-from xarrgpu._dtypes import DType, HostArray
+from xarrgpu._array import dispatch, dlpack, host_exchange, natives, reshaping
+from xarrgpu._array.arithmetic import Arithmetic
+from xarrgpu._array.flags import Flags, setflags
+from xarrgpu._array.flat import flatiter
+from xarrgpu._array.scalars import Convertible
+from xarrgpu._dtypes import UINT8, DType, HostArray, real_part
 from xarrgpu._functions import (
     compaction,
     creation,
     elementwise,
     indexing,
     manipulation,
+    matrices,
+    numerics,
+    printing,
+    products,
     reductions,
+    sorting,
     updates,
 )
 from xarrgpu._functions.namespace_info import API_VERSIONS
-from xarrgpu._functions.operands import ArrayLike, as_shape
-from xarrgpu._functions.operators import binary, in_place, unary
-from xarrgpu._kernels import operations as ops
+from xarrgpu._functions.operands import ArrayLike, on_stream
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.stream import Stream
@@ -34,13 +40,7 @@ from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
 
 
-class Flags(NamedTuple):
-    c_contiguous: bool
-    f_contiguous: bool
-    writeable: bool
-
-
-class ndarray(Tensor):
+class ndarray(Arithmetic, Convertible):
     """An array on a CUDA, OpenCL or CPU device that behaves as NumPy's does.
 
     Elementwise results are computed when they are first needed, fused into as few kernels as
@@ -91,6 +91,10 @@ class ndarray(Tensor):
     def shape(self) -> tuple[int, ...]:
         return self._layout.shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaping.set_shape(self, shape)
+
     @property
     def strides(self) -> tuple[int, ...]:
         return tuple([stride * self.itemsize for stride in self._layout.strides])
@@ -118,10 +122,15 @@ class ndarray(Tensor):
 
     @property
     def flags(self) -> Flags:
-        form, regions, _ = self._value
-        layout = self._layout
-        writeable = form.pending or regions[0].writable
-        return Flags(layout.is_c_contiguous, layout.is_f_contiguous, writeable)
+        return Flags(self)
+
+    @property
+    def flat(self) -> flatiter:
+        return flatiter(self)
+
+    @flat.setter
+    def flat(self, value: ArrayLike) -> None:
+        self.flat[:] = value
 
     @property
     def T(self) -> ndarray:
@@ -151,7 +160,15 @@ class ndarray(Tensor):
 
     get = host_exchange.get
     set = host_exchange.set
+    item = host_exchange.item
+    tolist = host_exchange.tolist
+    tobytes = host_exchange.tobytes
+    tofile = host_exchange.tofile
+    dump = host_exchange.dump
+    dumps = host_exchange.dumps
     native = natives.to_native
+    setflags = setflags
+    resize = reshaping.resize
 
     fill = updates.fill
     axpbz = updates.axpbz
@@ -164,6 +181,15 @@ class ndarray(Tensor):
     ravel = manipulation.ravel
     squeeze = manipulation.squeeze
     swapaxes = manipulation.swapaxes
+    diagonal = matrices.diagonal
+    trace = matrices.trace
+    dot = products.dot
+    round = numerics.round
+
+    sort = sorting.sort_in_place
+    partition = sorting.partition_in_place
+    argsort = sorting.argsort
+    argpartition = sorting.argpartition
 
     sum = reductions.sum
     mean = reductions.mean
@@ -194,28 +220,41 @@ class ndarray(Tensor):
     def transpose(self, *axes: Any) -> ndarray:
         return manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def to_device(self, device: DeviceLike, /) -> ndarray:
-        """Return the array on `device`: itself if it is there, or else a copy made via the host."""
-        return (
-            self if Device(device) is self.device else creation.asarray(self, device=Device(device))
-        )
+    def view(self, dtype: DTypeLike | None = None, type: Any = None) -> ndarray:
+        """Return an array on the same memory, whose bytes are read as `dtype` if that is given."""
+        if dtype is ndarray:
+            dtype, type = None, dtype
+        if type not in (None, ndarray):
+            raise TypeError(f"a view of a device array cannot be a {type}: use asnumpy first")
+        return manipulation.reinterpret(self, self.dtype if dtype is None else dtype)
 
-    def item(self, *index: Any) -> Any:
-        """Return one element as a Python scalar."""
-        if not index:
-            if self.size != 1:
-                raise ValueError(f"only an array of size 1 is one item, not shape {self.shape}")
-            return download(self).item()
-        position = as_shape(index[0] if len(index) == 1 else index)
-        if len(position) == 1 and self.ndim != 1:
-            position = np.unravel_index(range(self.size)[position[0]], self.shape)  # type: ignore[assignment]
-        return self[position].item()
+    def byteswap(self, inplace: bool = False) -> ndarray:
+        """Reverse the bytes of each number, or of each half of a complex one."""
+        halves = self.flatten().view(UINT8).reshape(-1, real_part(self.dtype).itemsize)
+        swapped = halves[:, ::-1].flatten().view(self.dtype).reshape(self.shape)
+        if not inplace:
+            return swapped
+        self[...] = swapped
+        return self
 
-    def tolist(self) -> Any:
-        return download(self).tolist()
+    def to_device(self, device: DeviceLike, /, *, stream: Stream | None = None) -> ndarray:
+        """Return the array on `device`: itself if it is there, or else a copy made via the host.
+
+        `stream`, which may be on either device, receives that device's half of the copy.
+        """
+        target = Device(device)
+        is_there = isinstance(stream, Stream) and stream.device is target
+        with cast(Stream, stream) if is_there else on_stream(stream, self):
+            return self if target is self.device else creation.asarray(self, device=target)
 
     __getitem__ = indexing.get_item
     __setitem__ = indexing.set_item
+
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements: xarrgpu.delete makes a copy without them")
+
+    def __class_getitem__(cls, parameters: Any) -> GenericAlias:
+        return GenericAlias(cls, parameters)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -229,36 +268,6 @@ class ndarray(Tensor):
 
     def __contains__(self, value: ArrayLike) -> bool:
         return bool(reductions.any(self == value))
-
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ValueError(
-                f"The truth value of an array of shape {self.shape} is ambiguous. "
-                "Use a.any() or a.all()"
-            )
-        return bool(download(self))
-
-    def __int__(self) -> int:
-        return int(self._scalar())
-
-    def __float__(self) -> float:
-        return float(self._scalar())
-
-    def __complex__(self) -> complex:
-        return complex(self._scalar())
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
-            raise TypeError(f"only an integer scalar can be an index, not an array of {self.dtype}")
-        return operator.index(self._scalar())
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._scalar(), ndigits)
-
-    def _scalar(self) -> Any:
-        if self.shape:
-            raise TypeError(f"only a 0-d array converts to a Python scalar, not shape {self.shape}")
-        return download(self).item()
 
     def __hash__(self) -> int:
         if self._layout is not SCALAR:
@@ -276,7 +285,10 @@ class ndarray(Tensor):
             raise ValueError(f"the Array API's versions are {known}, not {api_version!r}")
         return sys.modules["xarrgpu"]
 
-    __array_ufunc__ = host_exchange.array_ufunc
+    __array_function__ = dispatch.array_function
+    __array_ufunc__ = dispatch.array_ufunc
+    __dlpack__ = dlpack.to_dlpack
+    __dlpack_device__ = dlpack.dlpack_device
 
     def __copy__(self) -> ndarray:
         return self.copy("K")
@@ -286,73 +298,18 @@ class ndarray(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds only a NumPy array, so it opens on any machine, on the current device.
-        return creation.asarray, (download(self),)
+        return self.__array_namespace__().asarray, (download(self),)
 
     def __repr__(self) -> str:
-        return f"{repr(download(self))[:-1]}, device='{self.device}')"
+        return f"{printing.array_repr(self)[:-1]}, device='{self.device}')"
 
     def __str__(self) -> str:
-        return str(download(self))
+        return printing.array_str(self)
 
     def __format__(self, spec: str) -> str:
-        return format(download(self), spec)
-
-    __neg__ = unary(ops.NEGATIVE)
-    __pos__ = unary(ops.POSITIVE)
-    __abs__ = unary(ops.ABSOLUTE)
-    __invert__ = unary(ops.INVERT)
-
-    __eq__ = binary(ops.EQUAL)  # type: ignore[assignment]
-    __ne__ = binary(ops.NOT_EQUAL)  # type: ignore[assignment]
-    __lt__ = binary(ops.LESS)
-    __le__ = binary(ops.LESS_EQUAL)
-    __gt__ = binary(ops.GREATER)
-    __ge__ = binary(ops.GREATER_EQUAL)
-
-    __add__ = binary(ops.ADD)
-    __sub__ = binary(ops.SUBTRACT)
-    __mul__ = binary(ops.MULTIPLY)
-    __truediv__ = binary(ops.DIVIDE)
-    __floordiv__ = binary(ops.FLOOR_DIVIDE)
-    __mod__ = binary(ops.REMAINDER)
-    __pow__ = binary(ops.POWER)
-    __and__ = binary(ops.BITWISE_AND)
-    __or__ = binary(ops.BITWISE_OR)
-    __xor__ = binary(ops.BITWISE_XOR)
-    __lshift__ = binary(ops.LEFT_SHIFT)
-    __rshift__ = binary(ops.RIGHT_SHIFT)
-
-    __radd__ = binary(ops.ADD, reflected=True)
-    __rsub__ = binary(ops.SUBTRACT, reflected=True)
-    __rmul__ = binary(ops.MULTIPLY, reflected=True)
-    __rtruediv__ = binary(ops.DIVIDE, reflected=True)
-    __rfloordiv__ = binary(ops.FLOOR_DIVIDE, reflected=True)
-    __rmod__ = binary(ops.REMAINDER, reflected=True)
-    __rpow__ = binary(ops.POWER, reflected=True)
-    __rand__ = binary(ops.BITWISE_AND, reflected=True)
-    __ror__ = binary(ops.BITWISE_OR, reflected=True)
-    __rxor__ = binary(ops.BITWISE_XOR, reflected=True)
-    __rlshift__ = binary(ops.LEFT_SHIFT, reflected=True)
-    __rrshift__ = binary(ops.RIGHT_SHIFT, reflected=True)
-
-    __iadd__ = in_place(ops.ADD)
-    __isub__ = in_place(ops.SUBTRACT)
-    __imul__ = in_place(ops.MULTIPLY)
-    __itruediv__ = in_place(ops.DIVIDE)
-    __ifloordiv__ = in_place(ops.FLOOR_DIVIDE)
-    __imod__ = in_place(ops.REMAINDER)
-    __ipow__ = in_place(ops.POWER)
-    __iand__ = in_place(ops.BITWISE_AND)
-    __ior__ = in_place(ops.BITWISE_OR)
-    __ixor__ = in_place(ops.BITWISE_XOR)
-    __ilshift__ = in_place(ops.LEFT_SHIFT)
-    __irshift__ = in_place(ops.RIGHT_SHIFT)
-
-    def __divmod__(self, other: ArrayLike) -> tuple[ndarray, ndarray]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: ArrayLike) -> tuple[ndarray, ndarray]:
-        return other // self, other % self
+        if self.ndim and spec:
+            raise TypeError(f"the format {spec!r} is for one number, not for shape {self.shape}")
+        return str(self) if self.ndim else format(self._scalar(), spec)
 
 
 Tensor._public = ndarray

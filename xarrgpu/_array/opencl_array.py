@@ -12,9 +12,12 @@ import pyopencl as cl
 import pyopencl.array
 import pyopencl.tools
 
+from xarrgpu._array import capsules
+from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._runtime.device import Device, backend_devices
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -65,6 +68,32 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         )
         native._used([native])
         return native
+
+    @classmethod
+    def _dlpack_device(cls, device: Device) -> tuple[DeviceType, int]:
+        # A device in another library's context has the number of the same hardware in our list.
+        drivers: list[Any] = [each._driver for each in (device, *backend_devices("opencl"))]
+        own, *listed = [driver.device for driver in drivers]
+        return DeviceType.OPENCL, listed.index(own) if own in listed else 0
+
+    @classmethod
+    def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
+        queue = None if stream is None or stream == -1 else stream
+        if queue is not None and Stream.adopt(queue).device is not array.device:
+            raise ValueError(f"the queue is not in the context of {array.device}")
+        native = cls._of(array, queue)
+        if stream is None:
+            native.finish()
+        return capsules.describing(
+            native,
+            native.base_data.int_ptr,
+            native.offset,
+            cls._dlpack_device(array.device),
+            array.dtype,
+            array.shape,
+            array._layout.strides,
+            max_version,
+        )
 
     @classmethod
     def _can_share(cls, native: Any) -> bool:

@@ -49,10 +49,16 @@ def call_on_host(
 
 def missing(numpy_module: ModuleType, name: str) -> Any:
     """Return what stands in for a name of NumPy's that we lack, for a module's `__getattr__`."""
-    if name.startswith("_") or name == "test":
-        ours = numpy_module.__name__.replace("numpy", "xarrgpu", 1)
-        raise AttributeError(f"module {ours!r} has no attribute {name!r}")
-    return _stand_in(numpy_module, name)
+    cause = None
+    # NumPy's `test` would run its own suite.
+    if not name.startswith("_") and name != "test":
+        try:
+            return _stand_in(numpy_module, name)
+        except AttributeError as error:
+            # For a name that it has removed, NumPy says what to use.
+            cause = error
+    ours = numpy_module.__name__.replace("numpy", "xarrgpu", 1)
+    raise AttributeError(f"module {ours!r} has no attribute {name!r}") from cause
 
 
 def public_name(module: str, name: str) -> str:

@@ -1,19 +1,105 @@
-"""Questions about types and shapes. None of them needs an array's values."""
+"""Questions about types and shapes, answered without the arrays' values."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType
-from xarrgpu._functions.operands import own, runtime_of
+from xarrgpu._functions.operands import ArrayLike, holds_arrays, own, runtime_of
+from xarrgpu._functions.round_trip import downloaded, mapped
+from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.tensor import Tensor
 
-__all__ = ["can_cast", "finfo", "iinfo", "isdtype", "result_type"]
+__all__ = [
+    "can_cast",
+    "common_type",
+    "finfo",
+    "iinfo",
+    "iscomplexobj",
+    "isfortran",
+    "isrealobj",
+    "isscalar",
+    "min_scalar_type",
+    "ndim",
+    "result_type",
+    "shape",
+    "size",
+]
 
-isdtype = np.isdtype
+
+def _blank(given: Any) -> Any:
+    """Put a host array with the same shape and type, but no memory, in place of a device array."""
+    if holds_arrays(given):
+        return mapped(given, _blank)
+    array = own(given)
+    if not isinstance(array, Tensor._public):
+        return given
+    zero = array.dtype.type(0)
+    return zero if array._layout is SCALAR else np.broadcast_to(zero, array.shape)
+
+
+def _outline(given: Any) -> tuple[int, ...]:
+    """Return the shape of anything, without building an array from a list of them."""
+    if not holds_arrays(given):
+        return tuple(np.shape(_blank(given)))
+    shapes = set(map(_outline, given))
+    if len(shapes) > 1:
+        raise ValueError(f"the list is inhomogeneous: its items have the shapes {sorted(shapes)}")
+    return (len(given), *shapes.pop())
+
+
+def shape(a: ArrayLike) -> tuple[int, ...]:
+    return a._layout.shape if isinstance(a, Tensor) else _outline(a)
+
+
+def ndim(a: ArrayLike) -> int:
+    return len(shape(a))
+
+
+def size(a: ArrayLike, axis: Any = None) -> int:
+    """Return the number of elements, in all or along the given axes."""
+    extents = shape(a)
+    axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
+    return math.prod(extents[k] for k in axes)
+
+
+def isscalar(element: Any) -> bool:
+    """Tell whether this is a scalar, as the results are that NumPy gives as scalars."""
+    return element._layout is SCALAR if isinstance(element, Tensor) else np.isscalar(element)
+
+
+def iscomplexobj(x: ArrayLike) -> bool:
+    return any(map(iscomplexobj, x)) if holds_arrays(x) else np.iscomplexobj(_blank(x))
+
+
+def isrealobj(x: ArrayLike) -> bool:
+    return not iscomplexobj(x)
+
+
+def isfortran(a: ArrayLike) -> bool:
+    """Tell whether the array is contiguous in Fortran's order, and not in C's."""
+    return bool(a.flags.f_contiguous and not a.flags.c_contiguous)
+
+
+def common_type(*arrays: ArrayLike) -> Any:
+    """Return the floating-point scalar type that holds the values of all the arrays."""
+    return _on_their_device(np.dtype(np.common_type(*map(_blank, arrays))), arrays).type
+
+
+def min_scalar_type(a: ArrayLike, /) -> DType:
+    """Return the type of an array, or the smallest that holds a 0-d one, which waits for it."""
+    return np.min_scalar_type(_blank(a) if ndim(a) else downloaded(a))
+
+
+def _on_their_device(dtype: DType, operands: Sequence[Any]) -> DType:
+    arrays = [array for array in map(own, operands) if isinstance(array, Tensor)]
+    return runtime_of(arrays[:1]).implicit(dtype) if arrays else dtype
 
 
 def _type_of(given: Any) -> Any:
@@ -62,6 +148,4 @@ def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> bool:
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """Return the type that promotion gives; for arrays, the one that it gives on their device."""
-    found: DType = np.result_type(*map(_type_of, arrays_and_dtypes))
-    arrays = [array for array in map(own, arrays_and_dtypes) if isinstance(array, Tensor)]
-    return runtime_of(arrays[:1]).implicit(found) if arrays else found
+    return _on_their_device(np.result_type(*map(_type_of, arrays_and_dtypes)), arrays_and_dtypes)

@@ -41,4 +41,4 @@ class NamespaceInfo:
         """Return the standard's types that `device` has, by name. float16 is not one of them."""
         runtime = Device(device)._runtime
         present = [each for each in SUPPORTED if each == runtime.implicit(each) != FLOAT16]
-        return {each.name: each for each in present if kind is None or np.isdtype(each, kind)}  # type: ignore[arg-type]
+        return {each.name: each for each in present if kind is None or np.isdtype(each, kind)}

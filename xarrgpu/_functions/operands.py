@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import struct
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import MAX_RANK as MAX_RANK
-from xarrgpu._dtypes import DType, HostArray, canonical
+from xarrgpu._dtypes import DType, HostArray, canonical, refusal
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._runtime.device import Device
@@ -74,6 +75,9 @@ def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:
     """Return the device of the arrays among `operands`, or the current one if there are none."""
     found = None
     for operand in operands:
+        if isinstance(operand, _SEQUENCES):
+            # That a list's other arrays are on this device is checked when it is assembled.
+            operand = next(_nested(operand, Tensor), None)
         if isinstance(operand, Tensor):
             runtime = operand._value[0].runtime
             runtime.check_open()
@@ -96,6 +100,8 @@ def normalise(*given: ArrayLike) -> tuple[Runtime, list[Normalised]]:
 def _normalised(runtime: Runtime, operand: ArrayLike) -> Normalised:
     if isinstance(operand, Tensor) or type(operand) in PYTHON_SCALARS:
         return cast("ndarray", operand)
+    if holds_arrays(operand):
+        return _assembled(operand)
     host = host_array(operand)
     dtype = canonical(host.dtype)
     return (
@@ -103,13 +109,39 @@ def _normalised(runtime: Runtime, operand: ArrayLike) -> Normalised:
     )
 
 
+def _assembled(nested: Sequence[Any]) -> ndarray:
+    # Joining is built on this module.
+    from xarrgpu._functions.joining import assemble
+
+    return assemble(nested)
+
+
+class _NotNumbersError(TypeError, ValueError):
+    """Strings or objects do not convert. For that NumPy raises now one type, now the other."""
+
+
 def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
-    """Convert host data as NumPy would, but never drop a mask."""
-    if isinstance(data, np.ndarray):
-        if type(data) is not np.ndarray and hasattr(data, "mask"):
-            raise TypeError("masked arrays are not supported: pass data.filled(value)")
+    """Convert host data as NumPy would, but never drop a mask. An array of numbers is not cast."""
+    if type(data) is not np.ndarray:
+        _refuse_masks(data)
+    if isinstance(data, np.ndarray) and (dtype is None or data.dtype.kind not in "OSTUV"):
         return np.asarray(data)
-    return np.asarray(data, dtype)
+    try:
+        return np.asarray(data, dtype)
+    except (TypeError, ValueError) as error:
+        if dtype is None or (found := np.asarray(data).dtype).kind in "biufc":
+            raise
+        raise _NotNumbersError(f"{error}; {refusal(found)}") from error
+
+
+def _refuse_masks(data: ArrayLike) -> None:
+    # Until somebody has imported that module, there are no masked arrays.
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    if masked is not None and (
+        isinstance(data, masked)
+        or (isinstance(data, _SEQUENCES) and next(_nested(data, masked), None) is not None)
+    ):
+        raise TypeError("masked arrays are not supported: pass data.filled(value)")
 
 
 def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
@@ -117,6 +149,8 @@ def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
     if isinstance(operand, Tensor) or isinstance(operand := own(operand), Tensor):
         operand._value[0].runtime.check_open()
         return operand  # type: ignore[return-value]
+    if holds_arrays(operand):
+        return _assembled(operand)
     host, runtime = host_array(operand), runtime or Device()._runtime
     return upload(runtime, host, runtime.implicit(canonical(host.dtype)))
 

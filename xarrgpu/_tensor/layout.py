@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
+from xarrgpu._dtypes import MAX_RANK
 from xarrgpu._kernels.geometry import Shape, Strides, dense_strides
 
 _CACHED = 4096
@@ -20,6 +21,8 @@ class Layout:
     __slots__ = ("axes", "high", "is_dense", "is_quick", "low", "shape", "size", "strides")
 
     def __init__(self, shape: Shape, strides: Strides) -> None:
+        if len(shape) > MAX_RANK:
+            raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
         self.shape = shape
         self.strides = strides
         self.size = math.prod(shape)

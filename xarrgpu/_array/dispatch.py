@@ -1,0 +1,89 @@
+"""The protocols by which NumPy's functions hand a call on a device array over to ours."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._array import natives
+from xarrgpu._errors import HostOutputError
+from xarrgpu._functions import products
+from xarrgpu._functions.fallback import ABSENT, call_on_host, public_name
+from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+_HOST_OUTPUT = "its destination is a host array"
+_PRODUCTS = {
+    getattr(np, name): name
+    for name in ("matmul", "vecdot", "matvec", "vecmat")
+    if hasattr(np, name)
+}
+
+
+def array_function(
+    x: ndarray,
+    function: Callable[..., Any],
+    types: Collection[type],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Any:
+    """Run our function of the same name, or else NumPy's on host copies."""
+    if any(_is_foreign(kind, "__array_function__") for kind in types):
+        return NotImplemented
+    module, name = function.__module__, function.__name__
+    ours, reason = _namesake(module, name), ABSENT
+    # Given as `like=`, the array is in neither `args` nor `options`.
+    with x.device:
+        if ours is not None and ours is not function:
+            try:
+                return ours(*args, **options)
+            except HostOutputError:
+                reason = _HOST_OUTPUT
+        return call_on_host(public_name(module, name), function, args, options, reason)
+
+
+def _namesake(module: str, name: str) -> Any:
+    package, dot, path = module.partition(".")
+    namespace = sys.modules.get(f"xarrgpu{dot}{path}") if package == "numpy" else None
+    return None if namespace is None else vars(namespace).get(name)
+
+
+def array_ufunc(x: ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """Run NumPy's ufuncs on the device, which is also how `host + x` gets there."""
+    operands = (*inputs, *options.get("out", ()), options.get("where"))
+    if any(_is_foreign(type(each), "__array_ufunc__") for each in operands):
+        return NotImplemented
+    ours, reason = _our_method(ufunc, method), ABSENT
+    if ours is not None:
+        if len(options.get("out", ())) == 1:
+            (options["out"],) = options["out"]
+        try:
+            return ours(*inputs, **options)
+        except HostOutputError:
+            reason = _HOST_OUTPUT
+        except NotImplementedError as error:
+            reason = str(error).rstrip(".")
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    return call_on_host(name, getattr(ufunc, method), inputs, options, reason)
+
+
+def _our_method(ufunc: np.ufunc, method: str) -> Any:
+    if ufunc in _PRODUCTS:
+        return getattr(products, _PRODUCTS[ufunc]) if method == "__call__" else None
+    ours = BY_NUMPY_UFUNC.get(ufunc)
+    return None if ours is None else getattr(ours, method)
+
+
+def _is_foreign(kind: type, protocol: str) -> bool:
+    """Tell whether another library's array, such as xarray's or Dask's, should have its turn."""
+    hook = getattr(kind, protocol, None)
+    if hook is None or hook is getattr(np.ndarray, protocol) or issubclass(kind, Tensor):
+        return False
+    # pandas gives way to every array that it does not know, so its objects count as host data.
+    return not (hasattr(kind, "__pandas_priority__") or natives.backend_of(kind))

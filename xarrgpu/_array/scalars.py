@@ -1,0 +1,64 @@
+"""How an array of one element acts as a Python number. Each of these waits for the device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download
+
+
+class Convertible(Tensor):
+    __slots__ = ()
+
+    def _scalar(self) -> Any:
+        if shape := self._layout.shape:
+            raise TypeError(f"only a 0-d array converts to a Python scalar, not shape {shape}")
+        return download(self)[()]
+
+    def __bool__(self) -> bool:
+        if self._layout.size != 1:
+            raise ValueError(
+                f"The truth value of an array of shape {self._layout.shape} is ambiguous. "
+                "Use a.any() or a.all()"
+            )
+        return bool(download(self))
+
+    def __int__(self) -> int:
+        return int(self._scalar().item())
+
+    def __float__(self) -> float:
+        return float(self._scalar().item())
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar().item())
+
+    def __index__(self) -> int:
+        dtype = self._value[0].dtype
+        if dtype.kind not in "iu":
+            raise TypeError(f"only an integer scalar can be an index, not an array of {dtype}")
+        return operator.index(self._scalar())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        """Return a Python integer, or with `ndigits` a NumPy scalar."""
+        return round(self._scalar(), ndigits)
+
+    def __floor__(self) -> Any:
+        return math.floor(self._scalar().item())
+
+    def __ceil__(self) -> Any:
+        return math.ceil(self._scalar().item())
+
+    def __trunc__(self) -> Any:
+        return math.trunc(self._scalar().item())
+
+    def is_integer(self) -> bool:
+        return bool(self._scalar().is_integer())
+
+    def as_integer_ratio(self) -> Any:
+        return self._scalar().item().as_integer_ratio()
+
+    def bit_count(self) -> Any:
+        return self._scalar().bit_count()

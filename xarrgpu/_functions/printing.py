@@ -1,0 +1,113 @@
+"""Arrays as text. Of a long array, only the edges that are printed come to the host."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._dtypes import HostArray
+from xarrgpu._functions.manipulation import view
+from xarrgpu._functions.operands import ArrayLike, own
+from xarrgpu._functions.round_trip import downloaded
+from xarrgpu._tensor.layout import strided
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = [
+    "array2string",
+    "array_repr",
+    "array_str",
+    "base_repr",
+    "binary_repr",
+    "format_float_positional",
+    "format_float_scientific",
+]
+
+
+def array2string(a: ArrayLike, *args: Any, **options: Any) -> str:
+    """Format the values, with the arguments of `numpy.array2string`."""
+    # The seventh and later arguments may be the two below, under no name.
+    if len(args) > 6:
+        return np.array2string(np.asarray(a), *args, **options)
+    host, threshold = _printed(a, options.pop("threshold", None), options.get("edgeitems"))
+    return np.array2string(host, *args, threshold=threshold, **options)
+
+
+def array_str(
+    a: ArrayLike,
+    max_line_width: int | None = None,
+    precision: int | None = None,
+    suppress_small: bool | None = None,
+) -> str:
+    host, threshold = _printed(a)
+    with np.printoptions(threshold=threshold):
+        return np.array_str(host, max_line_width, precision, suppress_small)
+
+
+def array_repr(
+    arr: ArrayLike,
+    max_line_width: int | None = None,
+    precision: int | None = None,
+    suppress_small: bool | None = None,
+) -> str:
+    """Return NumPy's text for an array with these values. Unlike `repr`, it names no device."""
+    host, threshold = _printed(arr)
+    with np.printoptions(threshold=threshold):
+        text = np.array_repr(host, max_line_width, precision, suppress_small)
+    values, found, rest = text.rpartition(f"shape={host.shape}")
+    if not found or host.shape == arr.shape:
+        return text
+    values, notes = values.rstrip(), f"shape={arr.shape}{rest}"
+    width = max_line_width or np.get_printoptions()["linewidth"]
+    fits = len(f"{values.splitlines()[-1]} {notes}") <= width
+    return values + (" " if fits else "\n" + " " * len("array(")) + notes
+
+
+def _printed(
+    given: ArrayLike, threshold: int | None = None, edge: int | None = None
+) -> tuple[HostArray, int]:
+    """Return a host array, and the threshold under which it prints as `given` should."""
+    array, settings = own(given), np.get_printoptions()
+    threshold = settings["threshold"] if threshold is None else threshold
+    if not isinstance(array, Tensor._public):
+        return given, threshold
+    edge = settings["edgeitems"] if edge is None else edge
+    if array.size <= max(threshold, 1) or edge < 1:
+        return download(array), threshold
+    return _edges(array, edge), 0
+
+
+def _edges(array: ndarray, edge: int) -> HostArray:
+    """Shorten each long axis to its two ends, with one place between them that is never shown."""
+    axes: list[tuple[int, int]] = []
+    for extent, stride in zip(array.shape, array._layout.strides, strict=True):
+        if extent > 2 * edge:
+            axes += [(2, (extent - edge) * stride), (edge, stride)]
+        elif extent > 1:
+            axes.append((extent, stride))
+    ends = download(view(array, strided(*zip(*axes, strict=True))))
+    ends = ends.reshape([min(extent, 2 * edge) for extent in array.shape])
+    for axis, extent in enumerate(array.shape):
+        if extent > 2 * edge:
+            ends = np.insert(ends, edge, 0, axis)
+    return ends
+
+
+def format_float_positional(x: Any, *args: Any, **options: Any) -> str:
+    return np.format_float_positional(downloaded(x), *args, **options)
+
+
+def format_float_scientific(x: Any, *args: Any, **options: Any) -> str:
+    return np.format_float_scientific(downloaded(x), *args, **options)
+
+
+def binary_repr(num: Any, width: int | None = None) -> str:
+    return np.binary_repr(downloaded(num), width)
+
+
+def base_repr(number: Any, base: int = 2, padding: int = 0) -> str:
+    return np.base_repr(downloaded(number), base, padding)
