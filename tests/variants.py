@@ -62,7 +62,7 @@ def device(name):
 
 def _weaken(driver):
     """Leave only what the OpenCL standard promises."""
-    driver.traits = dataclasses.replace(driver.traits, argument_bytes=1024)
+    driver.traits = dataclasses.replace(driver.traits, argument_bytes=1024, wide_atomics=False)
     driver.limits = dataclasses.replace(
         driver.limits, float64=False, max_group_size=64, local_memory_bytes=32 << 10
     )

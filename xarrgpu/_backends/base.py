@@ -40,6 +40,8 @@ class Traits:
     # Whether a started work-group keeps running while another spins, so that one may wait.
     groups_progress: bool = False
     always_compile: bool = False
+    # Whether a 64-bit word can be replaced atomically.
+    wide_atomics: bool = True
 
 
 class Place(Protocol):

@@ -18,7 +18,11 @@ typedef unsigned long long u64;
 #define THREAD ((int)threadIdx.x)
 #define GROUP ((i64)blockIdx.x)
 #define BARRIER() __syncthreads()
-#define TAKE_TICKET(counter) atomicAdd((u32 *)(counter), 1u)
+#define ATOMIC_ADD(word, value) atomicAdd((u32 *)(word), value)
+#define ATOMIC_MAX(word, value) atomicMax((u32 *)(word), value)
+#define ATOMIC_ADD_FLOAT(target, value) atomicAdd(target, value)
+#define SWAP_IF_32(word, expected, next) atomicCAS((u32 *)(word), expected, next)
+#define SWAP_IF_64(word, expected, next) atomicCAS((u64 *)(word), expected, next)
 #define POPCOUNT(bits) __popc(bits)
 #define ZERO(Type) Type{}
 #define FLOAT_FROM_BITS(bits) __uint_as_float(bits)

@@ -148,6 +148,7 @@ class OpenCLDriver(base.CompilingDriver):
             device.max_parameter_size,
             # OpenCL promises no progress between work-groups; NVIDIA's hardware gives it.
             groups_progress=nvidia,
+            wide_atomics="cl_khr_int64_base_atomics" in extensions,
         )
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

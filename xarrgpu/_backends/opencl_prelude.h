@@ -1,5 +1,8 @@
 /* The portable kernel vocabulary, in OpenCL C 1.2. */
 #pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
 
 typedef char i8;
 typedef short i16;
@@ -19,7 +22,10 @@ typedef ulong u64;
 #define THREAD ((int)get_local_id(0))
 #define GROUP ((i64)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
-#define TAKE_TICKET(counter) atomic_inc((volatile __global u32 *)(counter))
+#define ATOMIC_ADD(word, value) atomic_add((volatile __global u32 *)(word), value)
+#define ATOMIC_MAX(word, value) atomic_max((volatile __global u32 *)(word), value)
+#define SWAP_IF_32(word, expected, next) atomic_cmpxchg((volatile __global u32 *)(word), expected, next)
+#define SWAP_IF_64(word, expected, next) atom_cmpxchg((volatile __global u64 *)(word), expected, next)
 #define POPCOUNT(bits) popcount((u32)(bits))
 #define ZERO(Type) ((Type)(0))
 #define FLOAT_FROM_BITS(bits) as_float(bits)

@@ -46,6 +46,8 @@ def literal(value: HostArray) -> str:
     if dtype.kind != "f":
         return f"({value_type(dtype)}){int(value) % 2**64:#x}UL"
     number = float(value)
+    if math.isnan(number):
+        return f"({value_type(dtype)})NOT_A_NUMBER"
     magnitude = "INFINITE" if math.isinf(number) else f"{abs(number)!r}f"
     return f"({value_type(dtype)}){'-' if math.copysign(1, number) < 0 else ''}{magnitude}"
 
@@ -75,14 +77,22 @@ class Renderer:
             parts += [f"#undef {macro.partition('(')[0]}" for macro in macros]
         return "\n".join(parts)
 
-    def statements(self, program: Program) -> list[str]:
-        """Define `v0`, `v1`, ... from `in`, `lane` and `c`."""
+    def statements(self, program: Program, inputs: Sequence[str] = ()) -> list[str]:
+        """Define `v0`, `v1`, ... from the values `inputs`, or else from `in`, `lane` and `c`."""
         lines = []
         for number, (operation, dtype, args) in enumerate(program.nodes):
             if dtype.kind == "c":
                 self._helper_dtypes[dtype] = None
-            if operation is ops.LOAD:
+            if operation is ops.TABLE:
+                continue
+            if operation is ops.LOAD and inputs:
+                text = inputs[args[0]]
+            elif operation in (ops.LOAD, ops.OFFSET):
                 text = from_storage(f"in->operand{args[0]}.lane[lane]", dtype)
+            elif operation is ops.GATHER:
+                # Past the end, the offset is computed from zeros and may lie anywhere.
+                table, offset = program.nodes[args[0]].args[0], f"lane < in->count ? v{args[1]} : 0"
+                text = from_storage(f"c->operand{table}[{offset}]", dtype)
             elif operation is ops.SCALAR:
                 text = from_storage(f"c->arguments.scalar{args[0]}", dtype)
             elif operation is ops.INDEX:

@@ -1,39 +1,38 @@
-"""The map, reduce and scan generators for devices that run C: kernel text, and launch shapes."""
+"""The generators for devices that run C: kernel text, and launch shapes."""
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xarrgpu._backends.base import CompilingDriver, Driver, Kernel, Launch, Place
-from xarrgpu._dtypes import INT32, INT64, DType
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from xarrgpu._errors import CompileError
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_expressions import (
     Renderer,
+    from_storage,
     literal,
     storage_type,
     to_storage,
     value_type,
 )
-from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_operands
+from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_fold, render_operands
+from xarrgpu._kernels.folds import Fold, neutral
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.plan import Plan, initial, neutral
+from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.source import source_file
+from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, Tiling, ceil_divide, tile
 
 GROUP_SIZE = 256
 # Packs that a thread holds at once. Large scan tiles hide the wait for earlier tiles.
 SCAN_PACKS = 8
 COMPACT_PACKS = 16
 STAGED_PACKS = 4
-REDUCE_PACKS = 4
-# A thread adds at most this many packs in sequence, which bounds the rounding error.
-REDUCE_SPAN = 64
-REDUCE_GROUPS_PER_UNIT = 16
-CHUNK_PACKS = 4096
 MAX_CHUNKS = 1024
 
 # The last tile may run past the end, and must still fit a 32-bit index.
@@ -64,44 +63,87 @@ class CGenerators:
         width = _width(program.input_dtypes + program.output_dtypes)
         if geometry.strided or program.cost * width > _THREAD_COST // 8:
             width = min(width, _MAX_SCAN_WIDTH)
-        packs = _ceil(geometry.size, width)
+        packs = ceil_divide(geometry.size, width)
         groups, span = (
-            _chunks(packs) if self._style == "chunks" else (_ceil(packs, self._group_size), 1)
+            _chunks(packs) if self._style == "chunks" else (ceil_divide(packs, self._group_size), 1)
         )
         signature = _signature(program, geometry, width, (), ("span",))
-        return Plan(self._bind("map", signature, geometry, groups, (span,)))
+        files = ("chunk.h", "map_chunks.c") if self._style == "chunks" else ("map_groups.c",)
+        return Plan(self._bind(files, signature, geometry, groups, (span,)))
 
-    def reduce(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
-        (dtype,) = program.output_dtypes
+    def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
+        dtype = program.output_dtypes[0]
+        span = CHUNK_PACKS if self._style == "chunks" else 1
+        groups = ceil_divide(geometry.size, span * self._group_size)
+        signature = _signature(program, geometry, 1, ("target",), ("span",))
+        macros = (
+            ("VALUE", value_type(dtype)),
+            ("STORED", storage_type(dtype)),
+            ("STORED_BYTES", dtype.itemsize),
+            ("TO_STORED(value)", to_storage("value", dtype)),
+            ("FROM_STORED(value)", from_storage("value", dtype)),
+            ("COMBINES", int(operator is not None)),
+            ("ADDS_INTEGERS", int(operator is ops.ADD and dtype.kind in "iu")),
+            ("ADDS_FLOATS", int(operator is ops.ADD and dtype in (FLOAT32, FLOAT64))),
+        )
+        files = ("scatter.c",)
+        return Plan(
+            self._bind(files, signature, geometry, groups, (span,), operator, dtype, macros)
+        )
+
+    def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
+        dtype = program.output_dtypes[0]
         # The order of a floating-point sum must not depend on what was fused into it.
         width = _width((dtype,) if dtype.kind in "fc" else program.input_dtypes or (dtype,))
-        packs = _ceil(geometry.size, width)
-        if self._style == "chunks":
-            groups, span = _chunks(packs)
-        else:
-            threads = self._driver.limits.compute_units * REDUCE_GROUPS_PER_UNIT * self._group_size
-            span = min(_ceil(packs, threads * REDUCE_PACKS) * REDUCE_PACKS, REDUCE_SPAN)
-            groups = _ceil(packs, span * self._group_size)
+        if lines.inner > 1 or fold.operator is None:
+            width = min(width, _width((dtype,)), _MAX_SCAN_WIDTH)
+        buffers = (*(f"kept{k}" for k in fold.kept), "scratch")
         signature = _signature(
-            program, geometry, width, ("total", "scratch"), ("span", "parts", "stage")
+            program, geometry, width, buffers, (*Tiling._fields, "source", "target")
         )
-        macros = (("PACKS", _packs_that_fit(program, width, REDUCE_PACKS)),)
-        stages = [(groups, 0), (1, 1)] if groups > 1 else [(1, 0)]
-        launches = [
-            self._bind(
-                "reduce", signature, geometry, count, (span, groups, stage), operator, dtype, macros
+        files = ("lines.h", "reduce_lines.c")
+        macros = (
+            ("COLUMNS", int(lines.inner > 1)),
+            ("PACKS", _packs_that_fit(program, width, LINE_PACKS)),
+        )
+        launches, source, target = [], -1, 0
+        while True:
+            tiling = self._tile(lines, width, is_scan=False)
+            integers = (*tiling, source, target)
+            launches.append(
+                self._bind(files, signature, geometry, tiling.groups, integers, fold, dtype, macros)
             )
-            for count, stage in stages
-        ]
-        return Plan(_in_turn(launches), groups * max(dtype.itemsize, 4))
+            if tiling.parts == 1:
+                item_bytes = len(fold.dtypes) * max(field.itemsize for field in fold.dtypes)
+                return Plan(_in_turn(launches), max(target, 1) * item_bytes)
+            lines = lines._replace(length=tiling.parts)
+            source, target = target, target + math.prod(lines)
 
-    def scan(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
+    def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         (dtype,) = program.output_dtypes
         width = min(_width((dtype,)), _MAX_SCAN_WIDTH)
-        signature = _signature(program, geometry, width, ("scratch",), _SCAN_INTEGERS)
-        return self._scan(
-            signature, geometry, operator, dtype, SCAN_PACKS, 0, (0, 0), (("COMPACT", 0),)
+        if lines.is_single:
+            signature = _signature(program, geometry, width, ("scratch",), _SCAN_INTEGERS)
+            return self._scan(
+                signature, geometry, operator, dtype, SCAN_PACKS, 0, (0, 0), (("COMPACT", 0),)
+            )
+        signature = _signature(program, geometry, width, ("scratch",), (*Tiling._fields, "stage"))
+        tiling = self._tile(lines, width, is_scan=True)
+        files, macros = (
+            ("lines.h", "scan_lines.c"),
+            (("COLUMNS", int(lines.inner > 1)), ("PACKS", LINE_PACKS)),
         )
+        launches = [
+            self._bind(
+                files, signature, geometry, tiling.groups, (*tiling, stage), operator, dtype, macros
+            )
+            for stage in ((0, 1) if tiling.parts > 1 else (1,))
+        ]
+        totals = lines.outer * tiling.parts * lines.inner if tiling.parts > 1 else 1
+        return Plan(_in_turn(launches), totals * dtype.itemsize)
+
+    def _tile(self, lines: Lines, width: int, is_scan: bool) -> Tiling:
+        return tile(lines, width, self._group_size, self._driver.limits.compute_units, is_scan)
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         kept = program.output_dtypes[0]
@@ -133,13 +175,14 @@ class CGenerators:
         macros: Macros,
     ) -> Plan:
         """Plan a scan whose output step keeps `staged_bytes` of local memory for each pack."""
-        packs = _ceil(geometry.size, signature.width)
+        packs = ceil_divide(geometry.size, signature.width)
         item_bytes = max(dtype.itemsize, 4)
+        files = ("chunk.h" if self._style == "chunks" else "group.h", f"scan_{self._style}.c")
 
         def bind(groups: int, span: int, parts: int, stage: int, more: Macros) -> Launch:
             integers = (span, parts, stage, *target)
             return self._bind(
-                "scan", signature, geometry, groups, integers, operator, dtype, macros + more
+                files, signature, geometry, groups, integers, operator, dtype, macros + more
             )
 
         if self._style == "chunks":
@@ -157,7 +200,7 @@ class CGenerators:
         budget -= staged_packs * staged_bytes + (_FLAG_BYTES if staged_bytes else 0)
         while thread_packs > staged_packs and thread_packs * 1.125 * item_bytes > budget:
             thread_packs //= 2
-        tiles = _ceil(packs, thread_packs * self._group_size)
+        tiles = ceil_divide(packs, thread_packs * self._group_size)
 
         def bind_pass(groups: int, name: str) -> Launch:
             shape = (("PACKS", thread_packs), ("STAGED_PACKS", staged_packs))
@@ -182,12 +225,12 @@ class CGenerators:
 
     def _bind(
         self,
-        generator: str,
+        files: tuple[str, ...],
         signature: Signature,
         geometry: Geometry,
         groups: int,
         integers: Sequence[int],
-        operator: Operation | None = None,
+        operator: Operation | Fold | None = None,
         dtype: DType = INT32,
         macros: Macros = (),
     ) -> Launch:
@@ -202,38 +245,35 @@ class CGenerators:
                 f"{self._driver.name} has no room for the strides of {geometry.rank} axes in the "
                 f"arguments of {program.describe()}. Make the operands contiguous."
             )
-        key = (generator, signature, operator, dtype, macros)
+        key = (files, signature, operator, dtype, macros)
         kernel: Kernel | None = self._kernels.get(key)
         if kernel is None:
-            body = self._render(generator, signature, operator, dtype, macros)
+            body = self._render(files, signature, operator, dtype, macros)
             kernel = self._kernels[key] = self._driver.build(body, self._group_size)
         return kernel.bind(groups, signature.places, fixed, program.scalar_bytes)
 
     def _render(
         self,
-        generator: str,
+        files: tuple[str, ...],
         signature: Signature,
-        operator: Operation | None,
+        operator: Operation | Fold | None,
         dtype: DType,
         macros: Macros,
     ) -> str:
         renderer = Renderer()
         parts = [render_operands(signature, renderer)]
         parts += [f"#define {name} {value}" for name, value in macros]
-        if operator is not None:
-            start = (initial if generator == "reduce" else neutral)(operator, dtype)
+        if isinstance(operator, Fold):
+            parts.append(render_fold(operator, renderer))
+        elif operator is not None:
             combined = renderer.apply(operator, ("a", "b"), dtype, dtype)
             parts += [
                 f"typedef {value_type(dtype)} Item;",
-                f"#define NEUTRAL {literal(start)}",
+                f"#define NEUTRAL {literal(neutral(operator, dtype))}",
                 f"#define ITEM(results) ((results).value{len(signature.program.outputs) - 1})",
                 f"INLINE Item combine(Item a, Item b) {{ return {combined}; }}",
             ]
-        if self._style == "chunks":
-            parts.append(source_file("chunk.h"))
-        elif operator is not None:
-            parts.append(source_file("group.h"))
-        parts.append(source_file(f"{generator}_{self._style}.c"))
+        parts += map(source_file, files)
         return "\n".join([f"#define GROUP_SIZE {self._group_size}", renderer.helpers(), *parts])
 
 
@@ -269,12 +309,8 @@ def _packs_that_fit(program: Program, width: int, packs: int) -> int:
 
 def _chunks(packs: int) -> tuple[int, int]:
     """Return how many contiguous runs to make, and the packs in each."""
-    span = max(CHUNK_PACKS, _ceil(packs, MAX_CHUNKS))
-    return _ceil(packs, span), span
-
-
-def _ceil(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+    span = max(CHUNK_PACKS, ceil_divide(packs, MAX_CHUNKS))
+    return ceil_divide(packs, span), span
 
 
 def _in_turn(launches: Sequence[Launch]) -> Launch:

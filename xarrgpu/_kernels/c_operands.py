@@ -2,7 +2,7 @@
 
 A pack is WIDTH consecutive positions. The templates in `source/` build on what is defined here:
 `Context`, `OPEN_CONTEXT`, `Inputs`, `Results`, `Outputs`, `is_aligned`, `load`, `evaluate`,
-`put` and `store`.
+`put` and `store`, and `load_lanes` and `store_lanes` for a pack that ends early.
 """
 
 from __future__ import annotations
@@ -11,12 +11,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xarrgpu._dtypes import DType
-from xarrgpu._kernels.c_expressions import Renderer, storage_type, tag, to_storage, value_type
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.c_expressions import (
+    Renderer,
+    literal,
+    storage_type,
+    tag,
+    to_storage,
+    value_type,
+)
+from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.program import Program, slot_bytes
 
 VECTOR_BYTES = 16
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
+_PACK_PARAMETERS = "const Context *c, index_t position, bool whole, int count"
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,9 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
         return [f"Pack_{tag(dtypes[k])} operand{k};" for k in operands]
 
     aligned = [
-        f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})" for k in signature.having(Access.DENSE)
+        f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})"
+        for k in signature.having(Access.DENSE)
+        if program.use_of(k) is ops.LOAD
     ]
     return "\n".join(
         [
@@ -73,9 +85,8 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
                 "bool is_aligned(const Context *c)", [f"return {' && '.join(['1', *aligned])};"]
             ),
             _function(
-                "void load(const Context *c, index_t position, bool whole, Inputs *in)",
+                f"void load_lanes({_PACK_PARAMETERS}, Inputs *in)",
                 [
-                    "const int count = whole ? WIDTH : lanes_at(c, position);",
                     "in->position = position;",
                     "in->count = count;",
                     *_moves(signature, inputs, "LOAD", "in"),
@@ -98,12 +109,48 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
                 ],
             ),
             _function(
-                "void store(const Context *c, index_t position, bool whole, const Outputs *out)",
-                [
-                    "const int count = whole ? WIDTH : lanes_at(c, position);",
-                    *_moves(signature, outputs, "STORE", "out"),
-                ],
+                f"void store_lanes({_PACK_PARAMETERS}, const Outputs *out)",
+                _moves(signature, outputs, "STORE", "out"),
             ),
+            *(
+                f"#define {move}(c, position, whole, pack) "
+                f"{move}_lanes(c, position, whole, (whole) ? WIDTH : lanes_at(c, position), pack)"
+                for move in ("load", "store")
+            ),
+        ]
+    )
+
+
+def render_fold(fold: Fold, renderer: Renderer) -> str:
+    """Render `Item`, and `start`, `lift`, `combine` and `keep`, which stores its kept fields."""
+    fields = range(len(fold.dtypes))
+
+    def item_of(values: Iterable[str]) -> list[str]:
+        return [
+            "Item item;",
+            *(f"item.field{k} = {v};" for k, v in enumerate(values)),
+            "return item;",
+        ]
+
+    def computed(program: Program, inputs: Sequence[str]) -> list[str]:
+        return [*renderer.statements(program, inputs), *item_of(f"v{n}" for n in program.outputs)]
+
+    results = [f"results.value{n}" for n in range(len(fold.lift.input_dtypes) - 1)]
+    pair = [f"{side}.field{k}" for side in "ab" for k in fields]
+    stores = [
+        f"((GLOBAL {storage_type(fold.dtypes[k])} *)c->kept{k})[place] = "
+        f"{to_storage(f'item.field{k}', fold.dtypes[k])};"
+        for k in fold.kept
+    ]
+    return "\n".join(
+        [
+            _struct("Item", [f"{value_type(fold.dtypes[k])} field{k};" for k in fields]),
+            _function("Item start()", item_of(map(literal, fold.start))),
+            _function(
+                "Item lift(Results results, i64 place)", computed(fold.lift, [*results, "place"])
+            ),
+            _function("Item combine(Item a, Item b)", computed(fold.combine, pair)),
+            _function("void keep(const Context *c, index_t place, Item item)", stores),
         ]
     )
 
@@ -210,15 +257,22 @@ def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list
         dtype, access = signature.dtypes[k], signature.accesses[k]
         pack, pointer = f"{packs}->operand{k}", f"c->operand{k}"
         word = _WORDS[min(dtype.itemsize * signature.width, VECTOR_BYTES)]
+        use = signature.program.use_of(k)
+        if use is ops.TABLE:
+            continue
         if verb == "LOAD":
             lines.append(f"CLEAR_PACK({pack}, {word});")
-        if access is Access.DENSE:
-            lines.append(f"{verb}_DENSE({pack}, {pointer} + position, {word});")
-        elif access is Access.REPEATED:
-            lines.append(f"{verb}_REPEATED({pack}, {pointer});")
-        else:
-            lane, element = f"{pack}.lane[lane]", f"{pointer}[at.offset{k}]"
+        if access is Access.STRIDED:
+            lane = f"{pack}.lane[lane]"
+            element = f"at.offset{k}" if use is ops.OFFSET else f"{pointer}[at.offset{k}]"
             by_lane.append(f"{lane} = {element};" if verb == "LOAD" else f"{element} = {lane};")
+        elif use is ops.OFFSET:
+            offset = "position + lane" if access is Access.DENSE else "0"
+            lines.append(f"EACH_LANE {pack}.lane[lane] = {offset};")
+        elif access is Access.DENSE:
+            lines.append(f"{verb}_DENSE({pack}, {pointer} + position, {word});")
+        else:
+            lines.append(f"{verb}_REPEATED({pack}, {pointer});")
     if by_lane:
         lines += [
             "Cursor at = locate(c, count ? position : 0);",

@@ -17,14 +17,26 @@ BLOCK_SIZE = 1 << 16
 
 
 def operand_view(
-    memory: HostArray, offset: int, dtype: DType, geometry: Geometry, k: int
+    memory: HostArray, offset: int, program: Program, geometry: Geometry, k: int
 ) -> HostArray:
-    """Return operand `k`: flat if it is dense, one element if it is repeated."""
-    access = geometry.accesses[k]
+    """Return operand `k`: flat if it is dense or a table, one element if it is repeated.
+
+    For offsets, return the geometry's shape and the operand's strides.
+    """
+    access, use = geometry.accesses[k], program.use_of(k)
+    dtype = (program.input_dtypes + program.output_dtypes)[k]
+    if use is ops.OFFSET:
+        return np.array([geometry.shape, geometry.strides[k]])
+    if use is ops.TABLE:
+        return rest_of(memory, offset, dtype)
     if access is Access.STRIDED:
         strides = [stride * dtype.itemsize for stride in geometry.strides[k]]
         return np.ndarray(geometry.shape, dtype, memory, offset, strides)
     return np.ndarray(geometry.size if access is Access.DENSE else (), dtype, memory, offset)
+
+
+def rest_of(memory: HostArray, offset: int, dtype: DType) -> HostArray:
+    return np.ndarray((memory.size - offset) // dtype.itemsize, dtype, memory, offset)
 
 
 class BlockEvaluator:
@@ -59,6 +71,12 @@ class BlockEvaluator:
                 value = _cast(values[args[0]], dtype)
             elif operation.numpy is not None:
                 value = operation.numpy(*[values[arg] for arg in args])
+            elif operation is ops.TABLE:
+                value = inputs[args[0]]
+            elif operation is ops.GATHER:
+                value = values[args[0]].take(values[args[1]])
+            elif operation is ops.OFFSET:
+                value = _offsets(inputs[args[0]], start, stop)
             elif operation is ops.INDEX:
                 value = np.arange(start, stop, dtype=dtype)
             else:
@@ -83,6 +101,16 @@ def _apply(operation: Operation, operands: list[HostArray], size: int) -> HostAr
     varies = any(operand.ndim for operand in operands)
     result = ufunc(*[contiguous(operand, size if varies else 1) for operand in operands])
     return result if varies else result.reshape(())
+
+
+def _offsets(axes: HostArray, start: int, stop: int) -> HostArray:
+    rest, offsets = np.arange(start, stop), np.zeros(stop - start, np.int64)
+    for extent, stride in axes.T[::-1].tolist():
+        outer = rest // extent
+        if stride:
+            offsets += (rest - outer * extent) * stride
+        rest = outer
+    return offsets
 
 
 def _cast(value: HostArray, dtype: DType) -> HostArray:

@@ -1,4 +1,4 @@
-"""The map, reduce and scan generators for the CPU backend."""
+"""The generators for the CPU backend."""
 
 from __future__ import annotations
 
@@ -11,28 +11,33 @@ import numpy as np
 from xarrgpu._backends.base import Driver, Place
 from xarrgpu._dtypes import INT64, HostArray
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.folds import Fold, neutral
+from xarrgpu._kernels.geometry import Access, Geometry
+from xarrgpu._kernels.host_blocks import blocks, rest_of
+from xarrgpu._kernels.host_lines import LineReducer, Reader, box_reader, scan_lines
 from xarrgpu._kernels.host_passes import (
+    NO_STATE,
+    Evaluation,
     Pass,
     Runner,
     Span,
     Step,
+    compiled_evaluation,
     compiled_pass,
     mixed_pass,
+    numpy_evaluation,
     numpy_pass,
 )
 from xarrgpu._kernels.host_threads import run_parts
 from xarrgpu._kernels.numba_source import can_compile, carry_dtype
 from xarrgpu._kernels.operations import Operation, text_for
-from xarrgpu._kernels.plan import Plan, initial, neutral
-from xarrgpu._kernels.program import Builder, Program
+from xarrgpu._kernels.plan import Lines, Plan
+from xarrgpu._kernels.program import Builder, Program, identity
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
 COMPILE_SIZE = 1 << 17
 # Parts do not depend on the number of threads, so neither do a sum's bits.
 PART_SIZE = 1 << 19
-
-_NO_STATE = np.zeros(1)
 
 
 class HostGenerators:
@@ -49,22 +54,60 @@ class HostGenerators:
 
         return _plan(job, geometry)
 
-    def reduce(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
+    def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
+        evaluation = self._evaluation(program, geometry)
+
+        def job(spans: Sequence[Span], scalars: bytes) -> None:
+            evaluate, target = (
+                evaluation(spans, scalars),
+                rest_of(*spans[-1], program.output_dtypes[0]),
+            )
+            # On one thread and in order, so the last of equal offsets wins.
+            for start, stop in blocks(0, geometry.size):
+                values, offsets, flags = evaluate(start, stop)
+                if not flags.all():
+                    values, offsets = values[flags], offsets[flags]
+                if operator is None:
+                    target[offsets] = values
+                else:
+                    _ufunc(operator).at(target, offsets, values)
+
+        return _plan(job, geometry)
+
+    def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
+        if lines.is_single and fold.operator is not None:
+            return self._total(program, geometry, fold.operator, fold.start[0])
+        reader, reducer = (
+            self._reader(program, geometry, lines),
+            LineReducer(fold, lines, self._threads),
+        )
+
+        def job(spans: Sequence[Span], scalars: bytes) -> None:
+            outputs = [
+                np.ndarray((lines.outer, lines.inner), fold.dtypes[k], *span)
+                for k, span in zip(fold.kept, spans[len(program.input_dtypes) :], strict=True)
+            ]
+            reducer.run(reader(spans, scalars), outputs)
+
+        return _plan(job, geometry)
+
+    def _total(
+        self, program: Program, geometry: Geometry, operator: Operation, start: HostArray
+    ) -> Plan:
         totals_of = self._totals(program, geometry, operator)
-        (dtype,) = program.output_dtypes
-        start = initial(operator, dtype)
 
         def job(spans: Sequence[Span], scalars: bytes) -> None:
             totals = totals_of(spans, scalars)
             totals[0] = start
-            np.ndarray((), dtype, *spans[-1])[...] = _accumulate(operator, totals)[-1]
+            np.ndarray((), start.dtype, *spans[-1])[...] = _accumulate(operator, totals)[-1]
 
         return _plan(job, geometry)
 
-    def scan(self, program: Program, geometry: Geometry, operator: Operation) -> Plan:
-        carries_of = self._carries(
-            program, geometry.of_operands(range(len(program.input_dtypes))), operator
-        )
+    def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
+        inputs = geometry.of_operands(range(len(program.input_dtypes)))
+        if not lines.is_single:
+            return self._scan_lines(program, inputs, operator, lines)
+        carries_of = self._carries(program, inputs, operator)
         finish = self._pass(program, geometry, Step("scan", operator))
 
         def job(spans: Sequence[Span], scalars: bytes) -> None:
@@ -72,10 +115,19 @@ class HostGenerators:
 
         return _plan(job, geometry)
 
+    def _scan_lines(
+        self, program: Program, geometry: Geometry, operator: Operation, lines: Lines
+    ) -> Plan:
+        reader = self._reader(program, geometry, lines)
+
+        def job(spans: Sequence[Span], scalars: bytes) -> None:
+            output = np.ndarray(lines, program.output_dtypes[0], *spans[-1])
+            scan_lines(reader(spans, scalars), _ufunc(operator), output, self._threads)
+
+        return _plan(job, geometry)
+
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
-        builder = Builder()
-        for node in program.nodes:
-            builder.add(node.operation, node.dtype, *node.args)
+        builder = Builder(program)
         flags = builder.finish(builder.cast(program.outputs[1], INT64))
         carries_of = self._carries(flags, geometry, ops.ADD)
         finish = self._pass(program, geometry, Step("compact", None, room, stride))
@@ -98,6 +150,21 @@ class HostGenerators:
         if step.name == "map":
             return numpy_pass(program, geometry, step)
         return mixed_pass(program, geometry, step, self._kernels)
+
+    def _evaluation(self, program: Program, geometry: Geometry) -> Evaluation:
+        is_worthwhile = self._always_compile or geometry.size >= COMPILE_SIZE
+        if is_worthwhile and can_compile(program, approximately=self._always_compile):
+            return compiled_evaluation(program, geometry, self._kernels)
+        return numpy_evaluation(program, geometry)
+
+    def _reader(
+        self, program: Program, geometry: Geometry, lines: Lines
+    ) -> Callable[[Sequence[Span], bytes], Reader]:
+        dtype = program.output_dtypes[0]
+        if program == identity(dtype) and geometry.accesses == (Access.DENSE,):
+            return lambda spans, scalars: lambda box: [np.ndarray(lines, dtype, *spans[0])[box]]
+        evaluation = self._evaluation(program, geometry)
+        return lambda spans, scalars: box_reader(evaluation(spans, scalars), lines)
 
     def _totals(
         self, program: Program, geometry: Geometry, operator: Operation
@@ -127,7 +194,7 @@ class HostGenerators:
     def _run(self, runner: Runner, geometry: Geometry, states: HostArray | None) -> None:
         def work(part: int) -> None:
             start = part * PART_SIZE
-            state = _NO_STATE if states is None else states[part : part + 1]
+            state = NO_STATE if states is None else states[part : part + 1]
             runner(start, min(start + PART_SIZE, geometry.size), state)
 
         run_parts(work, _parts(geometry), self._threads)
@@ -137,9 +204,13 @@ def _parts(geometry: Geometry) -> int:
     return -(-geometry.size // PART_SIZE)
 
 
-def _accumulate(operator: Operation, totals: HostArray) -> HostArray:
+def _ufunc(operator: Operation) -> np.ufunc:
     assert operator.ufunc is not None
-    return operator.ufunc.accumulate(totals, dtype=totals.dtype)
+    return operator.ufunc
+
+
+def _accumulate(operator: Operation, totals: HostArray) -> HostArray:
+    return _ufunc(operator).accumulate(totals, dtype=totals.dtype)
 
 
 def _plan(job: Callable[[Sequence[Span], bytes], None], geometry: Geometry) -> Plan:

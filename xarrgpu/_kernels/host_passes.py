@@ -9,7 +9,7 @@ import numpy as np
 
 from xarrgpu._dtypes import FLOAT16, DType, HostArray
 from xarrgpu._kernels import numba_source
-from xarrgpu._kernels.geometry import Access, Geometry
+from xarrgpu._kernels.geometry import Access, Geometry, dense_strides
 from xarrgpu._kernels.host_blocks import (
     BlockEvaluator,
     blocks,
@@ -25,6 +25,11 @@ Span: TypeAlias = tuple[HostArray, int]
 # Runs positions `start` to `stop`, and updates the one-element state that the step carries.
 Runner: TypeAlias = Callable[[int, int, HostArray], None]
 Pass: TypeAlias = Callable[[Sequence[Span], bytes], Runner]
+# Returns each result at positions `start` to `stop`, in an array that must not be written to.
+Evaluator: TypeAlias = Callable[[int, int], list[HostArray]]
+Evaluation: TypeAlias = Callable[[Sequence[Span], bytes], Evaluator]
+
+NO_STATE = np.zeros(1)
 
 
 class Step(NamedTuple):
@@ -109,6 +114,39 @@ def mixed_pass(program: Program, geometry: Geometry, step: Step, kernels: dict[A
     return prepare
 
 
+def numpy_evaluation(program: Program, geometry: Geometry) -> Evaluation:
+    evaluator = BlockEvaluator(program)
+
+    def prepare(spans: Sequence[Span], scalars: bytes) -> Evaluator:
+        views = _views(program, geometry, spans)
+        return lambda start, stop: _filled(
+            evaluator.evaluate(views, scalars, start, stop), stop - start
+        )
+
+    return prepare
+
+
+def compiled_evaluation(
+    program: Program, geometry: Geometry, kernels: dict[Any, Any]
+) -> Evaluation:
+    dtypes, inputs = program.output_dtypes, len(program.input_dtypes)
+    strides = [*geometry.strides, *[dense_strides(geometry.shape)] * len(dtypes)]
+    with_outputs = Geometry(geometry.shape, strides, range(len(geometry.shape)))
+    store = compiled_pass(program, with_outputs, Step("map"), kernels)
+
+    def prepare(spans: Sequence[Span], scalars: bytes) -> Evaluator:
+        def evaluate(start: int, stop: int) -> list[HostArray]:
+            results = [np.empty(stop - start, dtype) for dtype in dtypes]
+            # Placed so that position `start` falls on each one's first element.
+            outputs = [(result, -start * result.itemsize) for result in results]
+            store([*spans[:inputs], *outputs], scalars)(start, stop, NO_STATE)
+            return results
+
+        return evaluate
+
+    return prepare
+
+
 def _movable(dtype: DType) -> DType:
     """Return a type of the same size that numba has."""
     return np.dtype(np.uint16) if dtype == FLOAT16 else dtype
@@ -127,8 +165,7 @@ def _kernel(
 
 
 def _views(program: Program, geometry: Geometry, spans: Sequence[Span]) -> list[HostArray]:
-    dtypes = program.input_dtypes + program.output_dtypes
-    return [operand_view(*spans[k], dtypes[k], geometry, k) for k in range(len(geometry.accesses))]
+    return [operand_view(*spans[k], program, geometry, k) for k in range(len(geometry.accesses))]
 
 
 def _filled(results: Sequence[HostArray], size: int) -> list[HostArray]:

@@ -28,7 +28,7 @@ def can_compile(program: Program, approximately: bool) -> bool:
     for operation, dtype, args in program.nodes:
         if dtype == FLOAT16:
             return False
-        if operation not in LEAVES and operation is not ops.CAST:
+        if operation not in LEAVES and operation not in (ops.CAST, ops.GATHER):
             kind = program.nodes[args[-1]].dtype.kind
             if text_for(operation.numba, kind) is None or (
                 operation.approximate and not approximately
@@ -49,9 +49,12 @@ def render(
     strided = [k for k, access in enumerate(accesses) if access is Access.STRIDED]
 
     def element(k: int) -> str:
+        use, offset = program.use_of(k), "here + i" if accesses[k] is Access.DENSE else "0"
         if accesses[k] is Access.STRIDED:
-            return f"operand{k}[offset{k} + i * stride{k}_{rank - 1}]"
-        return f"operand{k}[here + i]" if accesses[k] is Access.DENSE else f"repeated{k}"
+            offset = f"offset{k} + i * stride{k}_{rank - 1}"
+        if use is not ops.LOAD:
+            return offset if use is ops.OFFSET else f"operand{k}"
+        return f"repeated{k}" if accesses[k] is Access.REPEATED else f"operand{k}[{offset}]"
 
     body = _statements(program, [element(k) for k in range(inputs)])
     body += [f"block{n}[filled + i] = v{node}" for n, node in enumerate(program.outputs)]
@@ -74,7 +77,7 @@ def _setup(
     lines = [f"integers = arguments[{operands + 1} :]"]
     for k, access in enumerate(accesses):
         lines.append(f"operand{k} = pointer(arguments[{k}], {_stored(dtypes[k])})")
-        if access is Access.REPEATED:
+        if access is Access.REPEATED and program.use_of(k) is ops.LOAD:
             lines.append(f"repeated{k} = operand{k}[0]")
     for slot, dtype in enumerate(program.scalar_dtypes):
         address = f"arguments[{operands}] + {program.scalar_offset(slot)}"
@@ -131,8 +134,12 @@ def _statements(program: Program, elements: Sequence[str]) -> list[str]:
     # numba's promotion is not NumPy's, so every step is cast.
     lines = []
     for number, (operation, dtype, args) in enumerate(program.nodes):
-        if operation is ops.LOAD:
+        if operation in (ops.LOAD, ops.OFFSET):
             text = f"{_type(dtype)}({elements[args[0]]})"
+        elif operation is ops.TABLE:
+            text = elements[args[0]]
+        elif operation is ops.GATHER:
+            text = f"{_type(dtype)}(v{args[0]}[v{args[1]}])"
         elif operation is ops.SCALAR:
             text = f"{_type(dtype)}(scalar{args[0]})"
         elif operation is ops.INDEX:

@@ -122,11 +122,13 @@ LOAD = Operation("load", cost=0)
 SCALAR = Operation("scalar", cost=0)
 CONSTANT = Operation("constant", cost=0)
 INDEX = Operation("index", cost=0)
+# An input that `GATHER` reads anywhere in.
+TABLE = Operation("table", cost=0)
 # Where `LOAD` would read the input in that slot, in elements from its first.
 OFFSET = Operation("offset", cost=0)
 
 CAST = Operation("astype", cost=0)
-# Reads the input that its first operand loads, at the offset that is its second.
+# Reads the table that is its first operand, at the offset that is its second.
 GATHER = Operation("take", cost=16)
 WHERE = Operation(
     "where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "{1} if {0} else {2}"}, numpy=np.where

@@ -9,7 +9,8 @@ from xarrgpu._dtypes import DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 
-LEAVES = (ops.LOAD, ops.SCALAR, ops.CONSTANT, ops.INDEX)
+INPUTS = (ops.LOAD, ops.TABLE, ops.OFFSET)
+LEAVES = (*INPUTS, ops.SCALAR, ops.CONSTANT, ops.INDEX)
 
 
 class Node(NamedTuple):
@@ -25,16 +26,23 @@ class Program:
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
         self.output_dtypes = tuple(self.nodes[output].dtype for output in outputs)
-        self.input_dtypes = self._slot_dtypes(ops.LOAD)
-        self.scalar_dtypes = self._slot_dtypes(ops.SCALAR)
+        inputs = self._slots(INPUTS)
+        self.input_dtypes = tuple(node.dtype for node in inputs)
+        # Which of `INPUTS` takes each input.
+        self.input_uses = tuple(node.operation for node in inputs)
+        self.scalar_dtypes = tuple(node.dtype for node in self._slots((ops.SCALAR,)))
         self.input_bytes = sum(dtype.itemsize for dtype in self.input_dtypes)
         self.scalar_bytes = sum(map(slot_bytes, self.scalar_dtypes))
         self.cost = sum(node.operation.cost for node in self.nodes)
         self._hash = hash((self.nodes, self.outputs))
 
-    def _slot_dtypes(self, operation: Operation) -> tuple[DType, ...]:
-        slots = {node.args[0]: node.dtype for node in self.nodes if node.operation is operation}
-        return tuple(slots[slot] for slot in range(len(slots)))
+    def _slots(self, operations: Sequence[Operation]) -> list[Node]:
+        slots = {node.args[0]: node for node in self.nodes if node.operation in operations}
+        return [slots[slot] for slot in range(len(slots))]
+
+    def use_of(self, operand: int) -> Operation:
+        """Return how a kernel's operand is taken. Outputs, which come last, count as loaded."""
+        return self.input_uses[operand] if operand < len(self.input_uses) else ops.LOAD
 
     def scalar_offset(self, slot: int) -> int:
         return sum(map(slot_bytes, self.scalar_dtypes[:slot]))
@@ -62,9 +70,9 @@ def slot_bytes(dtype: DType) -> int:
 class Builder:
     """Makes a program in which each distinct computation appears once."""
 
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._numbers: dict[Node, int] = {}
+    def __init__(self, start: Program | None = None) -> None:
+        self.nodes: list[Node] = list(start.nodes) if start else []
+        self._numbers = {node: number for number, node in enumerate(self.nodes)}
 
     def add(self, operation: Operation, dtype: DType, *args: int) -> int:
         node = Node(operation, dtype, args)
@@ -80,7 +88,7 @@ class Builder:
         """Add a program with one result, its input and scalar slots renumbered as given."""
         numbers: list[int] = []
         for operation, dtype, args in program.nodes:
-            if operation is ops.LOAD:
+            if operation in INPUTS:
                 args = (inputs[args[0]],)
             elif operation is ops.SCALAR:
                 args = (scalars[args[0]],)

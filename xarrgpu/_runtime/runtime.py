@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from xarrgpu._backends.base import Driver
 from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
 from xarrgpu._runtime.block import Mark
+from xarrgpu._runtime.checks import Checks
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.device import Device
@@ -57,6 +58,7 @@ class Runtime:
         self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
         # The last error of a launch or an allocation, whose traceback may hold pending arrays.
         self.failure: weakref.ref[Exception] | None = None
+        self.checks = Checks(self)
         self.staging_buffers: list[HostArray] = []
         # Anyone may append to `pending`; removing from it needs the lock.
         self.pending: list[weakref.ref[Any]] = []
@@ -128,6 +130,7 @@ class Runtime:
         self.check_open()
         Runtime.launch_pending(self, None)
         self.wait_for_streams()
+        self.checks.report(None)
 
     def release_caches(self) -> None:
         with self.lock:

@@ -70,6 +70,7 @@ class Stream:
         self._launch_pending()
         self._queue.synchronize()
         self._runtime.drop_finished_copies()
+        self._runtime.checks.report(self)
 
     def record(self) -> Event:
         """Return an event that happens when all work given so far is finished."""
@@ -186,6 +187,7 @@ class Event:
     def synchronize(self) -> None:
         self.stream._runtime.check_open()
         self._mark.synchronize()
+        self.stream._runtime.checks.report(self.stream)
 
     def __repr__(self) -> str:
         return f"<Event on {self.stream!r}>"

@@ -30,6 +30,7 @@ def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -
     if blocking and not runtime.host_visible:
         if host.nbytes <= _STAGING_BYTES:
             _download_staged(stream, source, host)
+            runtime.checks.report(stream)
             return
         # A copy to pageable memory can block its caller, who holds the lock: wait first.
         if runtime.concurrent and (written := source.block.written):
@@ -38,6 +39,15 @@ def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -
     mark = _start(stream, stream._queue.download, source, 1, host)
     if blocking:
         finish(mark)
+        runtime.checks.report(stream)
+
+
+def check_later(stream: Stream, source: Operand, judge: Callable[[int], None]) -> None:
+    """Fetch a uint64 without waiting. `judge` gets it, and may raise, at a later wait."""
+    checks = stream._runtime.checks
+    slot = checks.free_slot(stream)
+    # Counted as a write, so that whatever reads the source, on any stream, comes after the copy.
+    checks.add(_start(stream, stream._queue.download, source, 0, slot), slot, judge)
 
 
 def _download_staged(stream: Stream, source: Operand, host: HostArray) -> None:

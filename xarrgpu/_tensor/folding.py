@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from xarrgpu._dtypes import BOOL, INT64, DType
 from xarrgpu._kernels import generators
-from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.folds import Fold, plain
+from xarrgpu._kernels.geometry import Geometry, dense_strides
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.plan import Generators, Plan
+from xarrgpu._kernels.plan import Generators, Lines, Plan
 from xarrgpu._kernels.program import Program
 from xarrgpu._runtime.pool import block_size
-from xarrgpu._tensor.deferral import are_current, cast_value, fuse
+from xarrgpu._tensor.deferral import Operand, are_current, cast_value, fuse
 from xarrgpu._tensor.launching import finish_if_host_sees, geometry_of, launch, remember_plan
-from xarrgpu._tensor.layout import SCALAR, Layout, dense
+from xarrgpu._tensor.layout import SCALAR, Layout, dense, result_layout, strided
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.views import transposed
 from xarrgpu._tensor.writing import launch_readers, overlapping, set_apart
 
 if TYPE_CHECKING:
@@ -26,30 +30,78 @@ if TYPE_CHECKING:
 _SCAN_INPUT_BYTES = 16
 _SCAN_COST = 48
 
+# None stands for all.
+Axes: TypeAlias = tuple[int, ...] | None
 
-def reduce(operator: Operation, array: Tensor, dtype: DType) -> ndarray:
-    """Combine all elements of a non-empty array, cast to `dtype`."""
-    layout = array._layout
-    total = allocate(array._value[0].runtime, dtype, SCALAR)
+
+class _Arrangement(NamedTuple):
+    """How the lines of a reduction are visited, and the layout of their totals."""
+
+    order: tuple[int, ...]
+    lines: Lines
+    result: Layout
+
+
+@lru_cache(4096)
+def _arrange(layout: Layout, axes: Axes, keepdims: bool, in_c_order: bool) -> _Arrangement:
+    """Follow memory, but bring the reduced axes together, where the innermost of them is."""
+    shape, order = layout.shape, result_layout(layout).axes
+    reduced = [axis for axis in order if axes is None or axis in axes]
+    last = max((order.index(axis) for axis in reduced if shape[axis] != 1), default=len(order))
+    outer, inner = ([a for a in side if a not in reduced] for side in (order[:last], order[last:]))
+    if in_c_order:
+        reduced.sort()
+    lines = Lines(*(math.prod(shape[axis] for axis in side) for side in (outer, reduced, inner)))
+    extents = tuple([1 if axis in reduced else extent for axis, extent in enumerate(shape)])
+    result = strided(extents, dense_strides(extents, order))
+    if not keepdims:
+        result = transposed(result, sorted(outer + inner))
+    return _Arrangement((*outer, *reduced, *inner), lines, result if result.shape else SCALAR)
+
+
+def reduced_layout(layout: Layout, axes: Axes, keepdims: bool) -> Layout:
+    return _arrange(layout, axes, keepdims, False).result
+
+
+def reduce(
+    operator: Operation, array: Tensor, dtype: DType, axes: Axes = None, keepdims: bool = False
+) -> ndarray:
+    """Combine the elements of a non-empty array, cast to `dtype`, along `axes` or along all."""
+    return reduce_items(plain(operator, dtype), (array,), axes, keepdims)[0]
+
+
+def reduce_items(fold: Fold, arrays: Sequence[Tensor], axes: Axes, keepdims: bool) -> list[ndarray]:
+    """Fold a non-empty array, and any that broadcast to it. Return each kept field."""
+    layout, runtime = arrays[0]._layout, arrays[0]._value[0].runtime
+    # Places along a line are counted in C order.
+    order, lines, result = _arrange(layout, axes, keepdims, fold.counts_places)
+    totals = [allocate(runtime, fold.dtypes[k], result) for k in fold.kept]
 
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
-        return make.reduce(program, geometry_of(layout, layout.axes, inputs), operator)
+        return make.reduce(program, geometry_of(layout, order, inputs), fold, lines)
 
-    _run(("reduce", operator), plan, (array,), (dtype,), (launch(total),))
-    return total
+    dtypes = fold.lift.input_dtypes[:-1]
+    generate((fold, axes), plan, layout, arrays, dtypes, list(map(launch, totals)))
+    return totals
 
 
-def scan(operator: Operation, array: Tensor, dtype: DType) -> ndarray:
-    """Return the running totals of a non-empty array in C order, as one axis."""
+def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = None) -> ndarray:
+    """Return the running totals of a non-empty array along `axis`, or flat and in C order."""
     layout, form = array._layout, array._value[0]
     if form.program.input_bytes > _SCAN_INPUT_BYTES or form.program.cost > _SCAN_COST:
         launch(array)
-    totals = allocate(form.runtime, dtype, dense((layout.size,)))
+    if axis is None:
+        order, lines = tuple(range(len(layout.shape))), Lines(1, layout.size, 1)
+        stored, result = dense(layout.shape), dense((layout.size,))
+    else:
+        order, lines, _ = _arrange(layout, (axis,), False, False)
+        stored = result = result_layout(layout)
+    totals = allocate(form.runtime, dtype, result)
 
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
-        return make.scan(program, _in_c_order(layout, [*inputs, dense(layout.shape)]), operator)
+        return make.scan(program, geometry_of(layout, order, [*inputs, stored]), operator, lines)
 
-    _run(("scan", operator), plan, (array,), (dtype,), (launch(totals),))
+    generate(("scan", operator, axis), plan, layout, (array,), (dtype,), (launch(totals),))
     return totals
 
 
@@ -67,11 +119,12 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
     room, (stride,) = target.layout.size, target.layout.strides
 
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
-        return make.compact(program, _in_c_order(layout, inputs), room, stride)
+        return make.compact(program, in_c_order(layout, inputs), room, stride)
 
-    _run(
+    generate(
         ("compact", room, stride),
         plan,
+        layout,
         (values, flags),
         (dtype, BOOL),
         (target, launch(count)),
@@ -80,28 +133,30 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
     return count
 
 
-def _in_c_order(space: Layout, operands: Sequence[Layout]) -> Geometry:
+def in_c_order(space: Layout, operands: Sequence[Layout]) -> Geometry:
     return geometry_of(space, range(len(space.shape)), operands)
 
 
-def _run(
+def generate(
     kind: tuple[object, ...],
     make_plan: Callable[[Generators, Program, list[Layout]], Plan],
-    arrays: Sequence[Tensor],
+    layout: Layout,
+    operands: Sequence[Operand],
     dtypes: tuple[DType, ...],
     targets: Sequence[Region],
     overwritten: Region | None = None,
 ) -> None:
-    """Enqueue a generator on `arrays`, cast to `dtypes`."""
-    layout, runtime = arrays[0]._layout, arrays[0]._value[0].runtime
+    """Enqueue a generator on `operands`, cast to `dtypes` and broadcast to `layout`."""
+    first = operands[0]
+    runtime = (first._value if isinstance(first, Tensor) else first)[0].runtime
     stream, pool, _ = runtime.scope.get()
     if overwritten is not None:
         launch_readers(runtime, overwritten)
     while True:
         (form, regions, scalars), used = (
-            cast_value(arrays[0], dtypes[0], layout)
-            if len(arrays) == 1
-            else fuse(None, arrays, dtypes, dtypes[0], layout)
+            cast_value(first, dtypes[0], layout)
+            if len(operands) == 1
+            else fuse(None, operands, dtypes, dtypes[0], layout)
         )
         inputs = [region.layout for region in regions]
         key = (kind, form, layout, *inputs)

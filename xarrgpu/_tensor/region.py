@@ -77,3 +77,17 @@ class View(Region):
     @property
     def allocation(self) -> Allocation:
         return self._allocation
+
+
+class Table(View):
+    """An input that a kernel may read anywhere in, whatever its position."""
+
+    __slots__ = ("_bounds",)
+
+    def __init__(self, parent: Region, itemsize: int, layout: Layout) -> None:
+        """Start at the lowest address of `parent`. `layout` is for `OFFSET` to follow."""
+        super().__init__(parent, layout, parent.layout.low * itemsize)
+        self._bounds = parent.bounds(itemsize)
+
+    def bounds(self, itemsize: int) -> tuple[int, int]:
+        return self._bounds

@@ -24,7 +24,7 @@ from xarrgpu._tensor.launching import (
     pending_arrays,
 )
 from xarrgpu._tensor.layout import SCALAR, result_layout
-from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.region import Region, Table
 from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -165,6 +165,7 @@ def _conflicts(value: Value, region: Region, dtype: DType) -> bool:
 def _same_mapping(source: Region, target: Region) -> bool:
     shape = target.layout.shape
     return source is target or (
-        source.address == target.address
+        type(source) is not Table
+        and source.address == target.address
         and source.layout.strides_in(shape) == target.layout.strides_in(shape)
     )

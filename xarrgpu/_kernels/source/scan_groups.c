@@ -100,7 +100,7 @@ run(PARAMETERS) {
     /* Groups may start in any order. With tickets, every tile that one waits for has started. */
     SHARED Item look_back_rake[RAKE_ITEMS + 1];
     SHARED u32 ticket;
-    if (THREAD == 0) ticket = tiles > 1 ? TAKE_TICKET(c->scratch) : 0;
+    if (THREAD == 0) ticket = tiles > 1 ? ATOMIC_ADD(c->scratch, 1u) : 0;
     BARRIER();
     const index_t tile = (index_t)ticket;
 #else

@@ -1,0 +1,138 @@
+"""Reduces and scans along an axis on the CPU backend, a cache-sized box of lines at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xarrgpu._dtypes import HostArray
+from xarrgpu._kernels.folds import Fold
+from xarrgpu._kernels.host_blocks import BlockEvaluator
+from xarrgpu._kernels.host_threads import run_parts
+from xarrgpu._kernels.numba_source import carry_dtype
+from xarrgpu._kernels.plan import Lines
+
+_BOX_SIZE = 1 << 17
+_BOX_WIDTH = 1 << 13
+# The boxes of one line that a thread takes at once.
+_PART_BOXES = 16
+# NumPy pays for each row, so many rows up to this length are turned into columns.
+_SHORT_ROW = 16
+# From this many columns, a scan goes row by row.
+_WIDE = 256
+
+
+class Box(NamedTuple):
+    outer: slice
+    along: slice
+    inner: slice
+
+
+# Gives each result of the program in a box.
+Reader = Callable[[Box], Sequence[HostArray]]
+
+
+def box_reader(evaluate: Callable[[int, int], Sequence[HostArray]], lines: Lines) -> Reader:
+    """Read boxes through a function that gives the results in a run of positions."""
+
+    def read(box: Box) -> Sequence[HostArray]:
+        shape = [side.stop - side.start for side in box]
+        first = (box.outer.start * lines.length + box.along.start) * lines.inner + box.inner.start
+        if shape[2] == lines.inner:
+            results = evaluate(first, first + shape[0] * shape[1] * shape[2])
+            return [result.reshape(shape) for result in results]
+        starts = range(first, first + shape[1] * lines.inner, lines.inner)
+        rows = [evaluate(start, start + shape[2]) for start in starts]
+        return [np.stack(result)[None] for result in zip(*rows, strict=True)]
+
+    return read
+
+
+def _cut(lines: Lines) -> list[list[slice]]:
+    """Return the sides of the boxes. One that is not whole inside is a single step outside."""
+    inner = min(lines.inner, _BOX_WIDTH)
+    along = min(lines.length, _BOX_SIZE // inner)
+    is_whole = (along, inner) == lines[1:]
+    outer = _BOX_SIZE // (along * inner) if is_whole else 1
+    return [
+        [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
+        for extent, step in zip(lines, (outer, along, inner), strict=True)
+    ]
+
+
+class LineReducer:
+    def __init__(self, fold: Fold, lines: Lines, threads: int) -> None:
+        self._fold, self._lines, self._threads = fold, lines, threads
+        self._combine = BlockEvaluator(fold.combine)
+        outers, alongs, inners = _cut(lines)
+        self._parts = [alongs[k : k + _PART_BOXES] for k in range(0, len(alongs), _PART_BOXES)]
+        self._tasks = list(itertools.product(outers, range(len(self._parts)), inners))
+
+    def run(self, read: Reader, outputs: Sequence[HostArray]) -> None:
+        """Write each kept field to an output of shape (outer, inner)."""
+        fold, (outer, _, inner), parts = self._fold, self._lines, len(self._parts)
+        totals = [np.empty((parts, outer, inner), dtype) for dtype in fold.dtypes if parts > 1]
+
+        def work(task: int) -> None:
+            outer, part, inner = self._tasks[task]
+            items = [self._items(read, Box(outer, along, inner)) for along in self._parts[part]]
+            item = items[0]
+            if len(items) > 1:
+                item = self._merged([np.stack(field) for field in zip(*items, strict=True)])
+            for total, field in zip(totals, item, strict=False):
+                total[part, outer, inner] = field
+            if parts == 1:
+                for output, k in zip(outputs, fold.kept, strict=True):
+                    output[outer, inner] = item[k]
+
+        run_parts(work, len(self._tasks), self._threads)
+        if parts > 1:
+            item = self._merged(totals)
+            for output, k in zip(outputs, fold.kept, strict=True):
+                output[...] = item[k]
+
+    def _items(self, read: Reader, box: Box) -> Sequence[HostArray]:
+        results = read(box)
+        rows, length, inner = results[0].shape
+        if inner > 1 or length > _SHORT_ROW or rows <= _SHORT_ROW:
+            return self._fold.of_boxes(results, box.along.start)
+        turned = [np.ascontiguousarray(result.T) for result in results]
+        return [field.T for field in self._fold.of_boxes(turned, box.along.start)]
+
+    def _merged(self, fields: Sequence[HostArray]) -> Sequence[HostArray]:
+        """Combine items pairwise along their first axis."""
+        while (count := len(fields[0])) > 1:
+            half = count // 2
+            halves = [field[k : k + half].ravel() for k in (0, half) for field in fields]
+            merged = self._combine.evaluate(halves, b"", 0, halves[0].size)
+            fields = [
+                np.concatenate([new.reshape(half, *old.shape[1:]), old[2 * half :]])
+                for new, old in zip(merged, fields, strict=True)
+            ]
+        return [field[0] for field in fields]
+
+
+def scan_lines(read: Reader, ufunc: np.ufunc, output: HostArray, threads: int) -> None:
+    """Write the running totals to an output that has the shape of the lines."""
+    outers, alongs, inners = _cut(Lines(*output.shape))
+    tasks, dtype = list(itertools.product(outers, inners)), carry_dtype(output.dtype)
+
+    def work(task: int) -> None:
+        outer, inner = tasks[task]
+        carry = None
+        for along in alongs:
+            box = Box(outer, along, inner)
+            totals = read(box)[0].astype(dtype)
+            if carry is not None:
+                ufunc(carry, totals[:, 0], out=totals[:, 0])
+            if totals.shape[2] < _WIDE:
+                ufunc.accumulate(totals, 1, dtype, totals)
+            else:
+                for before, row in itertools.pairwise(totals.swapaxes(0, 1)):
+                    ufunc(before, row, out=row)
+            output[box], carry = totals, totals[:, -1]
+
+    run_parts(work, len(tasks), threads)

@@ -1,0 +1,150 @@
+"""Reads and writes elements at offsets that the device computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, INT64, DType, HostArray
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.plan import Generators, Plan
+from xarrgpu._kernels.program import Builder, Program
+from xarrgpu._kernels.tiling import CHUNK_PACKS, ceil_divide
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.deferral import Operand, combine, copy_as
+from xarrgpu._tensor.folding import generate, in_c_order
+from xarrgpu._tensor.form import Value, pending_form, scalar_form
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import Layout, dense
+from xarrgpu._tensor.region import Region, Table
+from xarrgpu._tensor.routines import run_kernel, run_on_host
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.writing import overlapping, set_apart
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+_UINT32 = np.dtype(np.uint32)
+_MAX_RANKED = 2**32 - 1
+
+
+class Places(NamedTuple):
+    """Elements of `array`. Each lies as far from its first as `sliced` and `offsets` add up to."""
+
+    array: ndarray
+    # The shape of the selection, with the strides of the axes that no index chooses along.
+    sliced: Layout
+    # int64. They broadcast to that shape, and lie inside the array wherever they are used.
+    offsets: ndarray
+
+
+def _input(runtime: Runtime, use: Operation, dtype: DType, region: Region) -> Value:
+    form = runtime.forms.get((use, dtype))
+    if form is None:
+        builder = Builder()
+        program = builder.finish(builder.add(use, dtype, 0))
+        form = runtime.forms[use, dtype] = pending_form(runtime, program)
+    return form, (region,), ()
+
+
+def _from_lowest(places: Places, region: Region) -> ndarray:
+    """Return the whole offsets, counted from the array's lowest address."""
+    array, sliced, offsets = places
+    if region.layout.low:
+        offsets = offsets - region.layout.low
+    if not any(sliced.strides_in(sliced.shape)):
+        return offsets
+    own = _input(array._value[0].runtime, ops.OFFSET, INT64, Table(region, array.itemsize, sliced))
+    return combine(ops.ADD, (offsets, own), (INT64, INT64), INT64, dense(sliced.shape))
+
+
+def gather(places: Places, layout: Layout | None = None) -> ndarray:
+    """Return the pending values at some places, of which there is at least one."""
+    array, region = places.array, launch(places.array)
+    runtime, dtype = array._value[0].runtime, array.dtype
+    table = _input(runtime, ops.TABLE, dtype, Table(region, dtype.itemsize, dense(())))
+    operands = (table, _from_lowest(places, region))
+    return combine(
+        ops.GATHER, operands, (dtype, INT64), dtype, layout or dense(places.sliced.shape)
+    )
+
+
+def scatter(places: Places, values: Operand, flags: Operand, operator: Operation | None) -> None:
+    """Write `values` to the flagged places, or combine them with what is there.
+
+    Without an operator, the flagged places must differ, unless their values are equal or the
+    device runs in order.
+    """
+    array, region = places.array, launch(places.array)
+    dtype, layout = array.dtype, dense(places.sliced.shape)
+    offsets: Operand = places.offsets - region.layout.low if region.layout.low else places.offsets
+    offsets, values, flags = (
+        set_apart(each)
+        if isinstance(each, Tensor) and overlapping(each._value, region, dtype)
+        else each
+        for each in (offsets, values, flags)
+    )
+    target = Table(region, dtype.itemsize, places.sliced)
+    # Added by the kernel itself: as a pending array, it would count as a reader of the target.
+    own = _input(array._value[0].runtime, ops.OFFSET, INT64, target)
+
+    def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
+        builder = Builder(program)
+        value, chosen, sliced, flag = program.outputs
+        whole = builder.finish(value, builder.add(ops.ADD, INT64, chosen, sliced), flag)
+        return make.scatter(whole, in_c_order(layout, inputs), operator)
+
+    operands, dtypes = (values, offsets, own, flags), (dtype, INT64, INT64, BOOL)
+    generate(("scatter", operator), plan, layout, operands, dtypes, (target,), region)
+
+
+def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
+    """Flag the last, or the first, of the candidates with each int64 key.
+
+    `candidates` is one flag for all, or has the shape of `keys`.
+    """
+    runtime, layout, size = keys._value[0].runtime, dense(keys.shape), keys.size
+    keys, candidates = (_in_c_order(each) for each in (keys, candidates))
+    chosen = allocate(runtime, BOOL, layout)
+    if runtime.host_visible:
+        run_on_host(_choose_on_host(first), (keys, candidates), (chosen,))
+        return chosen
+    if size > _MAX_RANKED:
+        raise ValueError(f"an assignment takes at most {_MAX_RANKED} indices at once, not {size}")
+    bits, threads = size.bit_length() + 1, group_size(runtime.driver)
+    zero = (scalar_form(runtime, _UINT32), (), (bytes(8),))
+    table = combine(None, (zero,), (_UINT32,), _UINT32, dense((1 << bits,)))
+    span = CHUNK_PACKS if threads == 1 else 1
+    for stage in (0, 1):
+        run_kernel(
+            "duplicates.c",
+            ceil_divide(size, span * threads),
+            {"keys": keys, "candidates": candidates},
+            {"table": table, "chosen": chosen},
+            {
+                "size": size,
+                "span": span,
+                "bits": bits,
+                "candidate_stride": int(candidates.size > 1),
+                "prefer_first": int(first),
+                "stage": stage,
+            },
+        )
+    return chosen
+
+
+def _in_c_order(array: ndarray) -> ndarray:
+    return array if array._layout.is_c_contiguous else copy_as(array, dense(array.shape))
+
+
+def _choose_on_host(first: bool) -> Callable[[HostArray, HostArray, HostArray], None]:
+    def choose(keys: HostArray, candidates: HostArray, chosen: HostArray) -> None:
+        places = np.flatnonzero(np.broadcast_to(candidates, keys.shape))[:: 1 if first else -1]
+        chosen[...] = False
+        chosen.flat[places[np.unique(keys.ravel()[places], return_index=True)[1]]] = True
+
+    return choose
