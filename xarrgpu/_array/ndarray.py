@@ -27,6 +27,7 @@ from xarrgpu._functions import (
     printing,
     products,
     reductions,
+    scans,
     sorting,
     updates,
 )
@@ -199,7 +200,7 @@ class ndarray(Arithmetic, Convertible):
     max = reductions.max
     any = reductions.any
     all = reductions.all
-    cumsum = reductions.cumsum
+    cumsum = scans.cumsum
 
     def conjugate(self) -> ndarray:
         return elementwise.conjugate(self) if self.dtype.kind == "c" else self

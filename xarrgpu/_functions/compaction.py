@@ -12,9 +12,10 @@ from xarrgpu._functions.application import check_output_dtype, constant, output_
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_of
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import copy_as, forget_uses, one_call
+from xarrgpu._tensor.deferral import copy_as, counting, forget_uses, one_call
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import allocate, bytes_for
@@ -69,22 +70,32 @@ def copy_if_into(
 def masked(array: ndarray, mask: ndarray) -> ndarray:
     """Return `array[mask]`, where the mask covers the leading axes."""
     inner = array.shape[mask.ndim :]
-    kept = _selected(array, leading_mask(array, mask))
     if not inner:
-        return kept
+        return _selected(array, mask)
+    kept = _selected(array, reshape(mask, mask.shape + (1,) * len(inner)))
     rows = kept.size // math.prod(inner) if array.size else _count(mask)
     return reshape(kept, (rows, *inner))
 
 
-def leading_mask(array: ndarray, mask: ndarray) -> ndarray:
-    """Return a mask over the leading axes of `array`, shaped to broadcast along the others."""
-    runtime_of((array, mask))
-    if mask.shape != array.shape[: mask.ndim]:
-        raise IndexError(
-            f"a boolean index of shape {mask.shape} does not match an array of shape {array.shape}"
-        )
-    missing = array.ndim - mask.ndim
-    return reshape(mask, mask.shape + (1,) * missing) if missing else mask
+def flat_places(mask: ndarray) -> ndarray:
+    """Return the places of the non-zero elements in C order. This waits, to count them."""
+    runtime = mask._value[0].runtime
+    with one_call(runtime):
+        # Counting first is cheaper than reserving eight bytes for every flag.
+        places = allocate(runtime, INT64, dense((_count(mask),)))
+        if places.size:
+            folding.compact(counting(runtime, dense(mask.shape), INT64), mask, places)
+    return places
+
+
+def coordinates(places: ndarray, shape: Shape) -> list[ndarray]:
+    """Split places in C order into a pending index for each axis."""
+    found = []
+    for extent in shape[:0:-1]:
+        outer = places // max(extent, 1)
+        found.append(places - outer * extent)
+        places = outer
+    return [places, *found[::-1]]
 
 
 def _flags(array: ndarray, predicate: Predicate) -> ndarray:
@@ -116,7 +127,7 @@ def _selected(array: ndarray, flags: ndarray) -> ndarray:
     # Going over the operands again must not make them look worth storing.
     if count is None:
         forget_uses(flags)
-        count = _count(flags if flags.dtype == BOOL else flags != 0) * (array.size // flags.size)
+        count = _count(flags) * (array.size // flags.size)
     forget_uses(array)
     forget_uses(flags)
     result = allocate(runtime, dtype, dense((count,)))
@@ -141,4 +152,5 @@ def _selected_in_one_pass(array: ndarray, flags: ndarray) -> tuple[int, ndarray 
 
 
 def _count(mask: ndarray) -> int:
-    return int(download(folding.reduce(ops.ADD, mask, INT64))) if mask.size else 0
+    flags = mask if mask.dtype == BOOL else mask != 0
+    return int(download(folding.reduce(ops.ADD, flags, INT64))) if mask.size else 0

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, DType
-from xarrgpu._functions.compaction import leading_mask, masked
-from xarrgpu._functions.elementwise import warn_if_imaginary_is_lost
+from xarrgpu._dtypes import BOOL, DType, HostArray
+from xarrgpu._functions.application import warn_if_imaginary_is_lost
+from xarrgpu._functions.compaction import masked
 from xarrgpu._functions.manipulation import reshape, view
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
     converted_scalar,
+    holds_arrays,
     host_array,
     own,
     runtime_of,
     scalar_value,
 )
+from xarrgpu._functions.subscripts import Subscript, parsed
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
-from xarrgpu._tensor.layout import SCALAR, broadcasts_to, result_layout
+from xarrgpu._tensor.form import Value
+from xarrgpu._tensor.layout import SCALAR, broadcasts_to, copied, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.views import indexed
@@ -31,17 +36,30 @@ from xarrgpu._tensor.writing import assign, check_writable
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_BASIC = (int, slice, type(None), type(Ellipsis))
-
 
 def get_item(array: ndarray, key: Any) -> ndarray:
-    items = key if isinstance(key, tuple) else (key,)
-    if (mask := _mask_in(array, items)) is not None:
-        return masked(array, mask)
+    given = key if isinstance(key, tuple) else (key,)
+    items, has_arrays = parsed(given)
+    if has_arrays:
+        return _chosen(Subscript(array, items))
     result = _basic_view(array, items)
-    if result.ndim == 0 and not any(item is Ellipsis for item in items):
+    if result.ndim == 0 and Ellipsis not in items:
         return copy_as(result, SCALAR)
+    # A 0-d array is an integer too, but one that gives a copy.
+    if items is not given and any(_is_array(item) for item in given):
+        return copy_as(result, copied(result._layout, "K"))
     return result
+
+
+def _is_array(item: Any) -> bool:
+    return item._layout is not SCALAR if isinstance(item, Tensor) else isinstance(item, np.ndarray)
+
+
+def _chosen(subscript: Subscript) -> ndarray:
+    (index, axis, _), *others = subscript.choosers
+    if others or axis or not index.ndim or index.dtype != BOOL:
+        return subscript.selection("indexing").read()
+    return masked(subscript.view, as_array(index, subscript.view._value[0].runtime))
 
 
 def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
@@ -49,90 +67,94 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
     if key is Ellipsis:
         assign(array, _source(array, value, array.shape))
         return
-    items = key if isinstance(key, tuple) else (key,)
-    if (mask := _mask_in(array, items)) is not None:
-        _assign_masked(array, mask, value)
+    items, has_arrays = parsed(key if isinstance(key, tuple) else (key,))
+    if has_arrays:
+        with one_call(array._value[0].runtime):
+            _assign_chosen(Subscript(array, items), value, is_alone=len(items) == 1)
         return
     # Taking a view would launch a pending array, only to overwrite it.
     whole = type(key) is slice and key == slice(None) and array.ndim > 0
     target = array if whole else _basic_view(array, items)
+    if (
+        not target.shape
+        and type(value) not in (int, float)
+        and Ellipsis not in items
+        and np.ndim(value)
+    ):
+        raise ValueError(f"setting an array element with a sequence of shape {np.shape(value)}")
     assign(target, _source(target, value, target.shape))
 
 
-def _basic_view(array: ndarray, items: tuple[Any, ...]) -> ndarray:
+def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:
     layout, offset = indexed(array._layout, items)
     return view(array, layout, offset * array.dtype.itemsize)
 
 
-def _mask_in(array: ndarray, items: tuple[Any, ...]) -> ndarray | None:
-    """Return the key's boolean mask, or None if the key is basic."""
-    for item in items:
-        if type(item) in _BASIC:
-            continue
-        item = own(item)
-        if not isinstance(item, (Tensor, np.ndarray, list, tuple, range, bool, np.bool_)):
-            continue
-        index: Any = item if isinstance(item, Tensor) else host_array(item)
-        if index.dtype == BOOL and len(items) == 1:
-            return as_array(index, array._value[0].runtime)
-        if index.dtype.kind not in "biu" and index.size:
-            raise IndexError(
-                f"arrays used as indices must be integer or boolean, not {index.dtype}"
-            )
-        if index.ndim or index.dtype == BOOL:
-            raise NotImplementedError(
-                "an index must be made of integers, slices, None and ..., or be one boolean "
-                f"mask; an array of {index.dtype} with shape {index.shape} is not supported here"
-            )
-    return None
+def _assign_chosen(subscript: Subscript, value: ArrayLike, is_alone: bool) -> None:
+    target, source = subscript.view, _converted(subscript.view, value)
+    given = () if isinstance(source, tuple) else source.shape
+    if (trailing := subscript.axes_after_only_mask()) is not None:
+        if (
+            is_alone
+            and not trailing
+            and len(given) > 1
+            and target.shape == subscript.choosers[0].array.shape
+        ):
+            raise TypeError(f"a masked assignment takes at most one axis of values, not {given}")
+        if math.prod(given[: max(len(given) - trailing, 0)]) == 1:
+            _assign_where(target, subscript.choosers[0].array, trailing, source)
+            return
+    selection = subscript.selection("an indexed assignment")
+    selection.write(_fitted(target, source, selection.shape))
+
+
+def _assign_where(target: ndarray, index: Any, trailing: int, source: Any) -> None:
+    """Give every selected place the same values, in one kernel and without counting them."""
+    dtype, layout = target.dtype, result_layout(target._layout)
+    values = _fitted(target, source, target.shape[target.ndim - trailing :])
+    mask = as_array(index, target._value[0].runtime)
+    if trailing and mask.ndim:
+        mask = reshape(mask, mask.shape + (1,) * trailing)
+    assign(target, combine(ops.WHERE, (mask, values, target), (BOOL, dtype, dtype), dtype, layout))
 
 
 def _source(target: ndarray, value: ArrayLike, shape: Shape) -> Operand:
     """Convert what is assigned to `shape` elements of `target`, by NumPy's rules."""
+    return _fitted(target, _converted(target, value), shape)
+
+
+def _converted(target: ndarray, value: ArrayLike) -> ndarray | Value | HostArray:
     if type(value) in (int, float):
         return converted_scalar(target._value[0].runtime, value, target.dtype)
     value = own(value)
-    runtime, dtype = runtime_of((target, value)), target.dtype
-    if isinstance(value, Tensor):
-        source = as_array(value)
-        warn_if_imaginary_is_lost(source.dtype, dtype)
-        fitted = _fitted(source.shape, shape)
-        return source if fitted == source.shape else reshape(source, fitted)
-    host = _on_host(value, dtype)
-    host = host.reshape(_fitted(host.shape, shape))
-    return scalar_value(runtime, host) if host.size == 1 else upload(runtime, host, dtype)
+    runtime_of((target, value))
+    if not (isinstance(value, Tensor) or holds_arrays(value)):
+        return _on_host(value, target.dtype)
+    source = as_array(value)
+    warn_if_imaginary_is_lost(source.dtype, target.dtype)
+    return source
 
 
-def _on_host(value: ArrayLike, dtype: DType) -> Any:
+def _on_host(value: ArrayLike, dtype: DType) -> HostArray:
     with np.errstate(all="ignore"):
         if isinstance(value, np.generic):
             # Assignment checks a scalar's range, where a cast would not.
             element = np.empty(1, dtype)
             element[0] = value
-            return element
+            return element.reshape(())
         return host_array(value, dtype).astype(dtype, copy=False)
 
 
-def _fitted(given: Shape, shape: Shape) -> Shape:
-    """Drop the leading axes of length one that `shape` has no room for."""
-    fitted = given
+def _fitted(target: ndarray, source: Any, shape: Shape) -> Operand:
+    """Drop the leading axes of length one that `shape` has no room for, and go to the device."""
+    if type(source) is tuple:
+        return source
+    fitted = given = source.shape
     while len(fitted) > len(shape) and fitted[0] == 1:
         fitted = fitted[1:]
     if not broadcasts_to(fitted, shape):
         raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
-    return fitted
-
-
-def _assign_masked(array: ndarray, mask: ndarray, value: ArrayLike) -> None:
-    flags, row = leading_mask(array, mask), (1, *array.shape[mask.ndim :])
-    given = np.shape(value)
-    if len(given) >= len(row) and given[-len(row)] != 1:
-        raise NotImplementedError(
-            f"a masked assignment takes one value for all selected places, not shape {given}"
-        )
-    source = _source(array, value, row[1:])
-    dtype, layout = array.dtype, result_layout(array._layout)
-    with one_call(array._value[0].runtime):
-        assign(
-            array, combine(ops.WHERE, (flags, source, array), (BOOL, dtype, dtype), dtype, layout)
-        )
+    if isinstance(source, Tensor):
+        return source if fitted == given else reshape(source, fitted)
+    runtime, host = target._value[0].runtime, source.reshape(fitted)
+    return scalar_value(runtime, host) if host.size == 1 else upload(runtime, host, target.dtype)

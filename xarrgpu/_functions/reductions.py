@@ -1,36 +1,46 @@
-"""Reductions and scans of whole arrays."""
+"""Reductions over any axes. Each absorbs a pending input, and gives the same bits on every run."""
 
 from __future__ import annotations
 
-import builtins
-from collections.abc import Callable
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType, real_part
-from xarrgpu._functions.application import apply, constant, output_array
+from xarrgpu._dtypes import BOOL, FLOAT64, INT64, DType, canonical, real_part
+from xarrgpu._functions.application import apply, constant
+from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, widened
 from xarrgpu._functions.elementwise import astype, squared_magnitude
-from xarrgpu._functions.manipulation import reshape
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, runtime_of
+from xarrgpu._functions.elementwise import where as choose
+from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.folds import moments, place_of_extreme
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.deferral import one_call
-from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.tensor import allocate
-from xarrgpu._tensor.writing import assign
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-__all__ = ["all", "any", "cumsum", "cumulative_sum", "max", "mean", "min", "std", "sum", "var"]
-
-Axis = int | tuple[int, ...] | None
-
-_SUM_DTYPES = {"b": INT64, "i": INT64, "u": UINT64}
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "ptp",
+    "std",
+    "sum",
+    "var",
+]
 
 
 def sum(
@@ -40,9 +50,121 @@ def sum(
     dtype: DTypeLike | None = None,
     out: ArrayLike = None,
     keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
 ) -> ndarray:
-    """Add all elements. The order of a floating-point sum is the same on every run."""
-    return _whole("sum", x, axis, out, keepdims, lambda a: _total(a, _sum_dtype(a, dtype, out)))
+    with (call := Reduction("sum", x, axis, out, keepdims, where)):
+        return call.deliver(call.total(ops.ADD, sum_dtype(call.array, dtype, out), initial))
+
+
+def prod(
+    x: ArrayLike,
+    /,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> ndarray:
+    with (call := Reduction("prod", x, axis, out, keepdims, where)):
+        return call.deliver(call.total(ops.MULTIPLY, sum_dtype(call.array, dtype, out), initial))
+
+
+def min(
+    x: ArrayLike,
+    /,
+    axis: Axis = None,
+    out: ArrayLike = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> ndarray:
+    with (call := Reduction("min", x, axis, out, keepdims, where)):
+        return call.deliver(call.total(ops.MINIMUM, call.array.dtype, initial))
+
+
+def max(
+    x: ArrayLike,
+    /,
+    axis: Axis = None,
+    out: ArrayLike = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> ndarray:
+    with (call := Reduction("max", x, axis, out, keepdims, where)):
+        return call.deliver(call.total(ops.MAXIMUM, call.array.dtype, initial))
+
+
+amin, amax = min, max
+
+
+def ptp(a: ArrayLike, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False) -> ndarray:
+    """Return the maximum less the minimum."""
+    with (call := Reduction("ptp", a, axis, out, keepdims)):
+        dtype = call.array.dtype
+        return call.deliver(call.total(ops.MAXIMUM, dtype) - call.total(ops.MINIMUM, dtype))
+
+
+def any(
+    x: ArrayLike,
+    /,
+    axis: Axis = None,
+    out: ArrayLike = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> ndarray:
+    with (call := Reduction("any", x, axis, out, keepdims, where)):
+        return call.deliver(call.total(ops.LOGICAL_OR, BOOL))
+
+
+def all(
+    x: ArrayLike,
+    /,
+    axis: Axis = None,
+    out: ArrayLike = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> ndarray:
+    with (call := Reduction("all", x, axis, out, keepdims, where)):
+        return call.deliver(call.total(ops.LOGICAL_AND, BOOL))
+
+
+def count_nonzero(x: ArrayLike, /, axis: Axis = None, *, keepdims: bool = False) -> ndarray:
+    with (call := Reduction("count_nonzero", x, axis, None, keepdims)):
+        return call.total(ops.ADD, INT64, of=astype(call.array, BOOL, copy=False))
+
+
+def argmin(
+    x: ArrayLike, /, axis: int | None = None, out: ArrayLike = None, *, keepdims: bool = False
+) -> ndarray:
+    """Return the place of the first minimum, or of the first NaN."""
+    with (call := Reduction("argmin", x, axis, out, keepdims)):
+        return place_of(call, ops.MINIMUM, axis, call.array)
+
+
+def argmax(
+    x: ArrayLike, /, axis: int | None = None, out: ArrayLike = None, *, keepdims: bool = False
+) -> ndarray:
+    """Return the place of the first maximum, or of the first NaN."""
+    with (call := Reduction("argmax", x, axis, out, keepdims)):
+        return place_of(call, ops.MAXIMUM, axis, call.array)
+
+
+def place_of(call: Reduction, extreme: Operation, axis: object, values: ndarray) -> ndarray:
+    if isinstance(axis, (tuple, list)):
+        raise TypeError(f"{call.name} takes one axis, not {axis}")
+    if call.out is not None and not np.can_cast(call.out.dtype, INT64):
+        raise TypeError(f"the output of {call.name} must hold indices, not {call.out.dtype}")
+    if call.length == 0:
+        raise ValueError(f"attempt to get {call.name} of an empty sequence")
+    if values.size == 0:
+        return call.deliver(allocate(values._value[0].runtime, INT64, call.layout))
+    fold = place_of_extreme(extreme, widened(values.dtype))
+    return call.deliver(folding.reduce_items(fold, (values,), call.axes, call.keepdims)[0])
 
 
 def mean(
@@ -52,12 +174,25 @@ def mean(
     dtype: DTypeLike | None = None,
     out: ArrayLike = None,
     keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
 ) -> ndarray:
-    def compute(array: ndarray) -> ndarray:
-        wanted = _mean_dtype(array, dtype, out)
-        return astype(_mean(array, _widened(wanted)), wanted, copy=False)
+    with (call := Reduction("mean", x, axis, out, keepdims, where)):
+        return mean_of(call, dtype)
 
-    return _whole("mean", x, axis, out, keepdims, compute)
+
+def mean_of(call: Reduction, dtype: DTypeLike | None) -> ndarray:
+    wanted = _mean_dtype(call, dtype)
+    total, count = call.total(ops.ADD, widened(wanted)), call.count()
+    if not isinstance(count, int) and total.dtype.kind in "fc":
+        count = astype(count, real_part(total.dtype))
+    return call.deliver(astype(total / count, wanted, copy=False))
+
+
+def _mean_dtype(call: Reduction, dtype: DTypeLike | None) -> DType:
+    if dtype is None and call.array.dtype.kind not in "fc":
+        return call.array._value[0].runtime.implicit(FLOAT64)
+    return sum_dtype(call.array, dtype, call.out)
 
 
 def var(
@@ -69,13 +204,13 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
     *,
+    where: ArrayLike = True,
+    mean: ArrayLike = None,
     correction: float | None = None,
 ) -> ndarray:
-    """Return the variance, from the deviations about the mean, so a large mean does no harm."""
-    lost = _degrees_lost(ddof, correction)
-    return _whole(
-        "var", x, axis, out, keepdims, lambda a: _spread(a, dtype, out, lost, ops.POSITIVE)
-    )
+    """Return the variance, from one pass in which a large mean does no harm."""
+    with (call := Reduction("var", x, axis, out, keepdims, where)):
+        return spread_of(call, ops.POSITIVE, dtype, degrees_lost(ddof, correction), mean)
 
 
 def std(
@@ -87,175 +222,45 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
     *,
+    where: ArrayLike = True,
+    mean: ArrayLike = None,
     correction: float | None = None,
 ) -> ndarray:
-    lost = _degrees_lost(ddof, correction)
-    return _whole("std", x, axis, out, keepdims, lambda a: _spread(a, dtype, out, lost, ops.SQRT))
+    with (call := Reduction("std", x, axis, out, keepdims, where)):
+        return spread_of(call, ops.SQRT, dtype, degrees_lost(ddof, correction), mean)
 
 
-def min(
-    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
-) -> ndarray:
-    return _whole("min", x, axis, out, keepdims, lambda array: _extreme(ops.MINIMUM, array))
-
-
-def max(
-    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
-) -> ndarray:
-    return _whole("max", x, axis, out, keepdims, lambda array: _extreme(ops.MAXIMUM, array))
-
-
-def any(
-    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
-) -> ndarray:
-    return _whole("any", x, axis, out, keepdims, lambda array: _total(array, BOOL))
-
-
-def all(
-    x: ArrayLike, /, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False
-) -> ndarray:
-    return _whole("all", x, axis, out, keepdims, lambda a: ~_total(apply(ops.LOGICAL_NOT, a), BOOL))
-
-
-def cumsum(
-    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike | None = None, out: ArrayLike = None
-) -> ndarray:
-    """Return the running sum of all elements in C order. Every run gives the same bits."""
-    array = as_array(x)
-    runtime, wanted = array._value[0].runtime, _sum_dtype(array, dtype, out)
-    shape: tuple[int, ...] = (array.size,)
-    if axis is not None:
-        along = normalize_axis_index(axis, array.ndim or 1)
-        shape = array.shape or shape
-        _require_whole("cumsum", shape, (along,))
-    target = _checked_output(out, array, shape)
-    if array.size == 0:
-        result = allocate(runtime, wanted, dense(shape))
-    else:
-        with one_call(runtime):
-            result = folding.scan(ops.ADD, _for_adding(array, wanted), _widened(wanted))
-        result = astype(result, wanted, copy=False)
-    return _deliver(result, shape, target)
-
-
-def cumulative_sum(
-    x: ArrayLike,
-    /,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    out: ArrayLike = None,
-) -> ndarray:
-    """The standard's `cumsum`, which does not flatten."""
-    array = as_array(x)
-    if axis is None and array.ndim > 1:
-        raise ValueError(f"an axis is required for an array of shape {array.shape}")
-    return cumsum(array, axis, dtype, out)
-
-
-def _whole(
-    name: str,
-    x: ArrayLike,
-    axis: Axis,
-    out: ArrayLike,
-    keepdims: bool,
-    compute: Callable[[ndarray], ndarray],
-) -> ndarray:
-    array = as_array(x)
-    if axis is None and out is None and not keepdims:
-        with one_call(array._value[0].runtime):
-            return compute(array)
-    if array.ndim == 0 and axis in (0, -1):
-        axis = None
-    axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
-    _require_whole(name, array.shape, axes)
-    shape = (1,) * (array.ndim if keepdims else array.ndim - len(axes))
-    target = _checked_output(out, array, shape)
-    with one_call(array._value[0].runtime):
-        result = compute(array)
-    return _deliver(result, shape, target)
-
-
-def _require_whole(name: str, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
-    if builtins.any(extent != 1 for axis, extent in enumerate(shape) if axis not in axes):
-        raise NotImplementedError(
-            f"{name} works on whole arrays only, not along axes {axes} of shape {shape}"
-        )
-
-
-def _checked_output(out: ArrayLike, array: ndarray, shape: tuple[int, ...]) -> ndarray | None:
-    if out is None:
-        return None
-    target = output_array(out)
-    runtime_of((array, target))
-    if target.shape != shape:
-        raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
-    return target
-
-
-def _deliver(result: ndarray, shape: tuple[int, ...], target: ndarray | None) -> ndarray:
-    if result.shape != shape:
-        result = reshape(result, shape)
-    if target is None:
-        return result
-    assign(target, result)
-    return target
-
-
-def _sum_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
-    if dtype is not None:
-        return named_dtype(array._value[0].runtime, dtype)
-    if out is None:
-        return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
-    return array._value[0].runtime.implicit(np.result_type(array.dtype, output_array(out).dtype))
-
-
-def _mean_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
-    if dtype is None and array.dtype.kind not in "fc":
-        return array._value[0].runtime.implicit(FLOAT64)
-    return _sum_dtype(array, dtype, out)
-
-
-def _widened(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype
-
-
-def _for_adding(array: ndarray, dtype: DType) -> ndarray:
-    """Round to float16 where that is asked for, since the additions are in float32."""
-    return astype(array, dtype, copy=False) if dtype == FLOAT16 else array
-
-
-def _total(array: ndarray, dtype: DType) -> ndarray:
-    if array.size == 0:
-        return constant(array._value[0].runtime, 0, dtype)
-    total = folding.reduce(ops.ADD, _for_adding(array, dtype), _widened(dtype))
-    return astype(total, dtype) if dtype == FLOAT16 else total
-
-
-def _mean(array: ndarray, dtype: DType) -> ndarray:
-    return _total(array, dtype) / array.size
-
-
-def _degrees_lost(ddof: float, correction: float | None) -> float:
+def degrees_lost(ddof: float, correction: float | None) -> float:
     if correction is not None and ddof != 0:
         raise ValueError(f"give ddof ({ddof}) or correction ({correction}), not both")
     return float(ddof if correction is None else correction)
 
 
-def _spread(
-    array: ndarray, dtype: DTypeLike | None, out: ArrayLike, lost: float, finish: Operation
+def spread_of(
+    call: Reduction, finish: Operation, dtype: DTypeLike | None, lost: float, mean: ArrayLike
 ) -> ndarray:
-    wanted = _mean_dtype(array, dtype, out)
-    working = _widened(wanted)
-    squares = squared_magnitude(array - _mean(array, working))
-    variance = _total(squares, real_part(working)) / builtins.max(array.size - lost, 0.0)
-    return astype(apply(finish, variance), wanted if dtype is not None else real_part(wanted))
-
-
-def _extreme(operator: Operation, array: ndarray) -> ndarray:
-    if array.size == 0:
-        raise ValueError(
-            f"zero-size array of shape {array.shape} to reduction operation {operator.name}, "
-            "which has no identity"
-        )
-    return astype(folding.reduce(operator, array, _widened(array.dtype)), array.dtype, copy=False)
+    """Return `finish` of the variance, which is NaN where no degree of freedom is left."""
+    array, wanted = call.array, _mean_dtype(call, dtype)
+    runtime, exact = (
+        array._value[0].runtime,
+        np.result_type(wanted, 1j if array.dtype.kind == "c" else 1.0),
+    )
+    working = widened(runtime.implicit(canonical(exact)))
+    real = real_part(working)
+    if mean is not None:
+        squares = call.total(ops.ADD, real, of=squared_magnitude(array - mean))
+        counts = call.count()
+    elif array.size:
+        masks = () if call.mask is None else (call.mask,)
+        fold, values = moments(working, bool(masks)), call.masked(array, 0, working)
+        *counted, squares = folding.reduce_items(fold, (values, *masks), call.axes, call.keepdims)
+        counts = counted[0] if masks else call.length
+    else:
+        squares, counts = constant(runtime, math.nan, real, call.layout), 0
+    if isinstance(counts, int):
+        variance = squares / (counts - lost if counts > lost else math.nan)
+    else:
+        degrees = astype(counts, real) - lost
+        variance = squares / choose(degrees > 0, degrees, math.nan)
+    result = real_part(wanted) if dtype is None else wanted
+    return call.deliver(copy_as(apply(finish, variance), call.layout, result))

@@ -1,1 +1,108 @@
-__all__: list[str] = []
+"""Running totals along any axis. Every run gives the same bits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import DType
+from xarrgpu._functions.application import constant, warn_if_imaginary_is_lost
+from xarrgpu._functions.axes import check_output, input_array, sum_dtype, widened
+from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.joining import concatenate
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.outputs import deliver
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._tensor import folding
+from xarrgpu._tensor.deferral import one_call
+from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.tensor import allocate
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+
+def cumsum(
+    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike | None = None, out: ArrayLike = None
+) -> ndarray:
+    """Return the running sums along `axis`; without one, of all elements in C order."""
+    array = input_array(x, out)
+    return running(ops.ADD, array, axis, sum_dtype(array, dtype, out), out)
+
+
+def cumprod(
+    x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike | None = None, out: ArrayLike = None
+) -> ndarray:
+    array = input_array(x, out)
+    return running(ops.MULTIPLY, array, axis, sum_dtype(array, dtype, out), out)
+
+
+def cumulative_sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+    include_initial: bool = False,
+) -> ndarray:
+    """The standard's `cumsum`, which does not flatten."""
+    return _cumulative(ops.ADD, input_array(x, out), axis, dtype, out, include_initial)
+
+
+def cumulative_prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+    include_initial: bool = False,
+) -> ndarray:
+    return _cumulative(ops.MULTIPLY, input_array(x, out), axis, dtype, out, include_initial)
+
+
+def _cumulative(
+    operator: Operation,
+    array: ndarray,
+    axis: int | None,
+    dtype: DTypeLike | None,
+    out: ArrayLike,
+    include_initial: bool,
+) -> ndarray:
+    assert operator.ufunc is not None
+    if axis is None and array.ndim > 1:
+        raise ValueError(f"an axis is required for an array of shape {array.shape}")
+    wanted = sum_dtype(array, dtype, out)
+    if not include_initial:
+        return running(operator, array, axis, wanted, out)
+    totals = running(operator, array, axis, wanted, None)
+    along = normalize_axis_index(axis or 0, totals.ndim)
+    edge = dense((*totals.shape[:along], 1, *totals.shape[along + 1 :]))
+    first = constant(array._value[0].runtime, operator.ufunc.identity, wanted, edge)
+    return concatenate((first, totals), along, out, casting="unsafe")
+
+
+def running(
+    operator: Operation, array: ndarray, axis: int | None, dtype: DType, out: ArrayLike
+) -> ndarray:
+    """Scan by an associative and commutative operator."""
+    runtime, working = array._value[0].runtime, widened(dtype)
+    if axis is not None:
+        axis = normalize_axis_index(axis, array.ndim or 1)
+    along = axis if array.ndim > 1 else None
+    shape = (array.size,) if along is None else array.shape
+    if out is not None:
+        check_output(out, shape)
+    warn_if_imaginary_is_lost(array.dtype, dtype)
+    if array.size == 0:
+        return deliver(allocate(runtime, dtype, dense(shape)), out, operator.name, "unsafe")
+    with one_call(runtime):
+        values = array if working is dtype else astype(array, dtype, copy=False)
+        totals = astype(folding.scan(operator, values, working, along), dtype, copy=False)
+        return deliver(totals, out, operator.name, "unsafe")

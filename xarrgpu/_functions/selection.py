@@ -1,1 +1,278 @@
-__all__: list[str] = []
+"""The functions that read and write elements by indices and masks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._functions.application import elementwise, output_array, positions, promoted
+from xarrgpu._functions.axes import check_output, input_array
+from xarrgpu._functions.compaction import coordinates, flat_places
+from xarrgpu._functions.elementwise import astype, clip, where
+from xarrgpu._functions.indexing import get_item, set_item
+from xarrgpu._functions.joining import stack
+from xarrgpu._functions.lookup import Selection, in_range, look_up, look_up_along
+from xarrgpu._functions.manipulation import as_arrays, ravel, reshape, section
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    holds_arrays,
+    host_array,
+    normalise,
+    own,
+    runtime_of,
+)
+from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.subscripts import index_array
+from xarrgpu._kernels import operations as ops
+from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense
+from xarrgpu._tensor.tensor import Tensor, allocate
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = [
+    "argwhere",
+    "choose",
+    "compress",
+    "extract",
+    "flatnonzero",
+    "nonzero",
+    "place",
+    "put",
+    "put_along_axis",
+    "putmask",
+    "take",
+    "take_along_axis",
+]
+
+
+def nonzero(x: ArrayLike, /) -> tuple[ndarray, ...]:
+    """Return the indices of the non-zero elements, for each axis. This waits, to count them."""
+    array = as_array(x)
+    if array.ndim == 0:
+        raise ValueError("nonzero needs at least one axis: use atleast_1d first")
+    return tuple(coordinates(flat_places(array), array.shape))
+
+
+def flatnonzero(a: ArrayLike) -> ndarray:
+    return flat_places(as_array(a))
+
+
+def argwhere(a: ArrayLike) -> ndarray:
+    array = as_array(a)
+    if array.ndim:
+        return stack(nonzero(array), 1)
+    return allocate(array._value[0].runtime, INT64, dense((int(bool(array)), 0)))
+
+
+def take(
+    x: ArrayLike,
+    /,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: ArrayLike = None,
+    mode: str = "raise",
+) -> ndarray:
+    """Return the elements at `indices` along `axis`; without one, of the flattened array."""
+    array = input_array(x, indices, out)
+    if axis is None or array.ndim == 0:
+        array = array if array.ndim == 1 else ravel(array)
+    along = normalize_axis_index(axis or 0, array.ndim)
+    index, valid = _in_mode(array, indices, array.shape[along], along, mode, "take")
+    return _delivered(Selection(array, (along,), (index,), along, valid).read(), out, "take")
+
+
+def _delivered(result: ndarray, out: ArrayLike, name: str) -> ndarray:
+    if out is not None:
+        check_output(out, result.shape)
+    return deliver(result, out, name, "unsafe")
+
+
+def _in_mode(
+    array: ndarray, indices: ArrayLike, extent: int, axis: int, mode: str, name: str
+) -> tuple[ndarray, ndarray | None]:
+    """Bring indices into range by wrapping or clipping, or else check that they are."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    index = own(indices)
+    if holds_arrays(index):
+        index = as_array(index)
+    elif not isinstance(index, Tensor):
+        index = host_array(index, INT64)
+    if index.dtype.kind not in "biu":
+        raise TypeError(f"the indices of {name} must be integers, not {index.dtype}")
+    runtime, index = (
+        runtime_of((array, index)),
+        index.astype(INT64) if index.dtype == BOOL else index,
+    )
+    if mode == "raise" or extent == 0:
+        return in_range(runtime, index, extent, axis, name)
+    wide = astype(as_array(index, runtime), INT64, copy=False)
+    return wide % extent if mode == "wrap" else clip(wide, 0, extent - 1), None
+
+
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> ndarray:
+    """Return, from each line along `axis`, the elements at the matching line of `indices`."""
+    array = input_array(x, indices)
+    array = ravel(array) if axis is None else array
+    index, along = _lines_of(array, indices, axis)
+    runtime = runtime_of((array, index))
+    wide, valid = in_range(runtime, index, array.shape[along], along, "take_along_axis")
+    return look_up_along(array, wide, along, valid)
+
+
+def put_along_axis(arr: ndarray, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
+    array = output_array(arr, "the array to put into")
+    if axis is None:
+        index = _lines_of(ravel(array), indices, None)[0]
+        _put_flat(
+            array,
+            *_in_mode(array, index, array.size, 0, "raise", "put_along_axis"),
+            _flat_values(array, values, index.shape),
+        )
+        return
+    index, along = _lines_of(array, indices, axis)
+    key = [
+        index
+        if k == along
+        else reshape(
+            positions(array._value[0].runtime, extent), (extent, *[1] * (array.ndim - 1 - k))
+        )
+        for k, extent in enumerate(array.shape)
+    ]
+    set_item(array, tuple(key), values)
+
+
+def _flat_values(array: ndarray, values: ArrayLike, shape: tuple[int, ...]) -> ndarray:
+    flat = allocate(array._value[0].runtime, array.dtype, dense(shape))
+    set_item(flat, Ellipsis, values)
+    return flat
+
+
+def _lines_of(array: ndarray, indices: ArrayLike, axis: int | None) -> tuple[Any, int]:
+    index, along = index_array(indices), normalize_axis_index(axis or 0, array.ndim)
+    if index.dtype == BOOL:
+        raise IndexError("indices must be integers, not booleans")
+    if index.ndim != array.ndim:
+        raise ValueError(
+            f"indices of shape {index.shape} and an array of shape {array.shape} "
+            "must have the same number of dimensions"
+        )
+    try:
+        broadcast_shape((*array.shape[:along], 1, *array.shape[along + 1 :]), index.shape)
+    except ValueError:
+        raise IndexError(
+            f"shape mismatch: indices of shape {index.shape} do not fit shape {array.shape}"
+        ) from None
+    return index, along
+
+
+def put(a: ndarray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
+    """Write `v`, repeated as needed, to the places `ind` of the flattened array."""
+    array = output_array(a, "the array to put into")
+    values = _values_for(array, v)
+    index, valid = _in_mode(array, ind, array.size, 0, mode, "put")
+    if values.size:
+        _put_flat(array, ravel(index), valid, _cycled(values, index.size))
+
+
+def _put_flat(array: ndarray, index: ndarray, valid: ndarray | None, values: ndarray) -> None:
+    target = array if array.ndim else reshape(array, 1)
+    if index.size:
+        indices = coordinates(index, target.shape)
+        Selection(target, range(target.ndim), indices, valid=valid).write(values)
+
+
+def _values_for(array: ndarray, values: ArrayLike) -> ndarray:
+    """Return values flat, converted as an assignment to `array` converts them."""
+    return ravel(_flat_values(array, values, np.shape(own(values))))
+
+
+def _cycled(values: ndarray, count: int) -> ndarray:
+    if values.size >= count:
+        return section(values, 0, 0, count)
+    return look_up(values, positions(values._value[0].runtime, count) % values.size)
+
+
+def _mask_for(array: ndarray, mask: ArrayLike, name: str) -> ndarray:
+    flags = astype(as_arrays(array, mask)[1], BOOL, copy=False)
+    if flags.size != array.size:
+        raise ValueError(f"{name}: the mask has {flags.size} elements, but the array {array.size}")
+    return flags if flags.shape == array.shape else reshape(flags, array.shape)
+
+
+def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
+    """Where `mask` is true, take the value at the same flat place, repeating them as needed."""
+    array = output_array(a, "the array to put into")
+    flags, flat = _mask_for(array, mask, "putmask"), _values_for(array, values)
+    if flat.size and array.size:
+        _blend(array, flags, flat if flat.size == 1 else _cycled(flat, array.size))
+
+
+def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
+    """Give the places where `mask` is true the values in turn, repeating them as needed."""
+    array = output_array(arr, "the array to put into")
+    flags, flat = _mask_for(array, mask, "place"), _values_for(array, vals)
+    if flat.size and array.size:
+        _blend(array, flags, look_up(flat, (cumsum(flags) - 1) % flat.size))
+    elif flags.any():
+        raise ValueError("Cannot insert from an empty array")
+
+
+def _blend(array: ndarray, flags: ndarray, flat: ndarray) -> None:
+    values = reshape(flat, array.shape if flat.size > 1 else ())
+    set_item(array, Ellipsis, where(flags, values, array))
+
+
+def compress(
+    condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: ArrayLike = None
+) -> ndarray:
+    """Keep the slices along `axis` for which `condition`, which may be shorter, is true."""
+    flags, array = as_arrays(condition, a)
+    if flags.ndim != 1:
+        raise ValueError(f"condition must have one axis, not shape {flags.shape}")
+    array = ravel(array) if axis is None or array.ndim == 0 else array
+    along = normalize_axis_index(axis or 0, array.ndim)
+    extent = array.shape[along]
+    if flags.size > extent:
+        if section(flags, 0, extent).any():
+            raise IndexError(f"condition chooses beyond axis {along} with size {extent}")
+        flags = section(flags, 0, 0, extent)
+    key = (*[slice(None)] * along, astype(flags, BOOL, copy=False))
+    return _delivered(get_item(section(array, along, 0, flags.size), key), out, "compress")
+
+
+def extract(condition: ArrayLike, arr: ArrayLike) -> ndarray:
+    flags, array = as_arrays(condition, arr)
+    return compress(ravel(flags), array)
+
+
+def choose(
+    a: ArrayLike, choices: Sequence[ArrayLike], out: ArrayLike = None, mode: str = "raise"
+) -> ndarray:
+    """Take each element from the choice that `a` names. To refuse a bad one, "raise" waits."""
+    if len(choices) == 0:
+        raise ValueError("choose needs at least one choice")
+    index, *options = normalise(a, *choices)[1]
+    runtime = runtime_of((index, *options))
+    dtype, index = promoted(runtime, options), as_array(index, runtime)
+    if index.dtype.kind not in "biu":
+        raise TypeError(f"the indices of choose must be integers, not {index.dtype}")
+    shape = broadcast_shape(index.shape, *(np.shape(option) for option in options))
+    if mode == "raise":
+        if math.prod(shape) and ((index < 0) | (index >= len(options))).any():
+            raise ValueError(f"invalid entry in choice array: there are {len(options)} choices")
+    else:
+        index = _in_mode(index, index, len(options), 0, mode, "choose")[0]
+    layout, types = dense(shape) if shape else SCALAR, (BOOL, dtype, dtype)
+    result = options[0]
+    for k, option in enumerate(options):
+        result = elementwise(runtime, ops.WHERE, (index == k, option, result), types, dtype, layout)
+    return _delivered(as_array(result), out, "choose")

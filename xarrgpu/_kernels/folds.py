@@ -147,7 +147,13 @@ def moments(dtype: DType, is_masked: bool) -> Fold:
         squares = lifting.add(ops.ADD, real, squares, lifting.add(ops.SUBTRACT, real, part, part))
     item = [count, squares, *(field for part in parts for field in (part, zero))]
     start = (np.zeros((), real),) * len(item)
-    return Fold(lifting.finish(*item), _merge_moments(real, len(item)), start, _moments_of, (0, 1))
+    return Fold(
+        lifting.finish(*item),
+        _merge_moments(real, len(item)),
+        start,
+        _moments_of,
+        (0, 1) if is_masked else (1,),
+    )
 
 
 def _merge_moments(real: DType, fields: int) -> Program:

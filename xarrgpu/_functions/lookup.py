@@ -1,0 +1,234 @@
+"""Chooses elements by arrays of indices, to read them, write them or add to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, HostArray
+from xarrgpu._functions.application import apply, constant, elementwise
+from xarrgpu._functions.axes import widened
+from xarrgpu._functions.elementwise import astype, complex_parts
+from xarrgpu._functions.manipulation import imag, real, reshape
+from xarrgpu._functions.operands import runtime_of
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.folds import neutral
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._runtime import transfer
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor import folding
+from xarrgpu._tensor.addressing import Places, gather, one_of_each, scatter
+from xarrgpu._tensor.deferral import Operand, counting
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense, strided
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.transfer import upload
+from xarrgpu._tensor.writing import assign
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# Atomics on few elements would queue up, so they are spread over copies of this size in all.
+_COPIES_SIZE = 1 << 18
+_UPDATES_TO_A_COPY = 16
+
+
+def in_range(
+    runtime: Runtime, index: ndarray | HostArray, extent: int, axis: int, name: str
+) -> tuple[ndarray, ndarray | None]:
+    """Return integer indices as int64 from 0, with a flag for whether they may be used at all.
+
+    Host indices out of range raise here. Those on the device raise when the host next waits.
+    """
+
+    def refuse(value: object) -> IndexError:
+        return IndexError(
+            f"index {value} is out of bounds for axis {axis} with size {extent}, in {name}"
+        )
+
+    if not isinstance(index, Tensor):
+        host = index.astype(INT64, copy=False)
+        low, high = (host.min(), host.max()) if host.size else (0, -1)
+        if low < -extent or high >= extent:
+            raise refuse(low if low < -extent else high)
+        return upload(
+            runtime, np.where(host < 0, host + extent, host) if low < 0 else host, INT64
+        ), None
+    wide, limits = astype(index, INT64, copy=False), np.iinfo(index.dtype)
+    if index.size == 0 or (limits.min == 0 and limits.max < extent):
+        return wide, None
+    if extent == 0:
+        raise refuse(int(folding.reduce(ops.MAXIMUM, wide, INT64)))
+
+    def judge(farthest: int) -> None:
+        if farthest >= 2 * extent:
+            error = refuse(~(farthest >> 1) if farthest % 2 else farthest >> 1)
+            error.add_note("The index was on the device, so this is raised after that call.")
+            raise error
+
+    # This numbers the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side.
+    sign = wide >> 63
+    farthest = folding.reduce(ops.MAXIMUM, (wide << 1) ^ sign, UINT64)
+    transfer.check_later(runtime.scope.get().stream, launch(farthest), judge)
+    return wide + (sign & extent), farthest < 2 * extent
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The elements of `array` that int64 `indices`, none negative, choose along `axes`."""
+
+    array: ndarray
+    axes: Sequence[int]
+    indices: Sequence[ndarray]
+    # How many of the other axes come before those of the indices in the result.
+    at: int = 0
+    # Where false, the indices are out of range, and nothing is written.
+    valid: ndarray | None = None
+    is_distinct: bool = False
+
+    @cached_property
+    def index_shape(self) -> Shape:
+        return broadcast_shape(*(index.shape for index in self.indices))
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self._around(self.array.shape, self.index_shape)
+
+    def _around(self, of_array: Sequence[int], of_indices: Shape) -> Shape:
+        others = [each for axis, each in enumerate(of_array) if axis not in self.axes]
+        return (*others[: self.at], *of_indices, *others[self.at :])
+
+    @property
+    def _trailing(self) -> int:
+        """How many axes of the result follow those of the indices."""
+        return self.array.ndim - len(self.axes) - self.at
+
+    @cached_property
+    def _places(self) -> Places:
+        strides = self.array._layout.strides
+        first, *others = (
+            i * strides[axis] for axis, i in zip(self.axes, self.indices, strict=True)
+        )
+        offsets = _or_zero(sum(others, first), self.valid)
+        if self._trailing and offsets.ndim:
+            offsets = reshape(offsets, offsets.shape + (1,) * self._trailing)
+        sliced = strided(self.shape, self._around(strides, (0,) * len(self.index_shape)))
+        return Places(self.array, sliced, offsets)
+
+    @property
+    def _flags(self) -> ndarray:
+        return (
+            constant(self.array._value[0].runtime, True, BOOL) if self.valid is None else self.valid
+        )
+
+    def read(self) -> ndarray:
+        """Return the chosen elements, pending."""
+        if 0 in self.shape:
+            return allocate(self.array._value[0].runtime, self.array.dtype, dense(self.shape))
+        return gather(self._places, None if self.shape else SCALAR)
+
+    def write(self, values: Operand) -> None:
+        """Assign values that broadcast to the result. Of equal indices, the last wins."""
+        if 0 in self.shape:
+            return
+        runtime, flags = self.array._value[0].runtime, self._flags
+        is_uniform = not isinstance(values, Tensor) or len(values._layout.shape) <= self._trailing
+        if not (self.is_distinct or is_uniform or runtime.host_visible):
+            flags = one_of_each(self._places.offsets, flags, first=False)
+        scatter(self._places, values, flags, None)
+
+    def update_in_turn(self, function: Callable[[ndarray], ndarray]) -> None:
+        """Apply `function` to an element once for each time it is chosen, in their order.
+
+        Each round takes one of the equal indices, and waits to learn whether any is left.
+        """
+        left = self._flags
+        while 0 not in self.shape and left.any():
+            chosen = one_of_each(self._places.offsets, left, first=True)
+            scatter(self._places, function(self.read()), chosen, None)
+            left = left & ~chosen
+
+    def can_combine(self, operator: Operation) -> bool:
+        """Tell whether the device has the atomics for `combine`."""
+        dtype, runtime = self.array.dtype, self.array._value[0].runtime
+        if runtime.host_visible or (operator is ops.ADD and dtype.kind in "iu"):
+            return True
+        if dtype.kind == "c" and operator is not ops.ADD:
+            return False
+        return runtime.driver.traits.wide_atomics or real(self.array).itemsize < 8
+
+    def combine(self, operator: Operation, values: ndarray) -> None:
+        """Combine values into their elements, in any order."""
+        array, runtime = self.array, self.array._value[0].runtime
+        if 0 in self.shape:
+            return
+        updates = math.prod(self.shape) // _UPDATES_TO_A_COPY
+        copies = 1 << max(min(updates, _COPIES_SIZE) // array.size, 1).bit_length() - 1
+        if copies == 1 or runtime.host_visible:
+            self._combine_directly(operator, values)
+            return
+        start = neutral(operator, array.dtype).item()
+        spread = constant(runtime, start, array.dtype, dense((copies, *array.shape)))
+        copy = counting(runtime, dense(self.index_shape), INT64) & (copies - 1)
+        axes = [0, *(axis + 1 for axis in self.axes)]
+        replace(self, array=spread, axes=axes, indices=[copy, *self.indices])._combine_directly(
+            operator, values
+        )
+        working = widened(array.dtype)
+        assign(array, apply(operator, array, folding.reduce(operator, spread, working, (0,))))
+
+    def _combine_directly(self, operator: Operation, values: ndarray) -> None:
+        array = self.array
+        if array.dtype.kind != "c" or array._value[0].runtime.host_visible:
+            scatter(self._places, values, self._flags, operator)
+            return
+        parts = complex_parts(astype(values, array.dtype, copy=False))
+        for part, of_values in zip((real(array), imag(array)), parts, strict=True):
+            replace(self, array=part)._combine_directly(operator, of_values)
+
+
+def _or_zero(offsets: ndarray, valid: ndarray | None) -> ndarray:
+    if valid is None:
+        return offsets
+    runtime, operands = offsets._value[0].runtime, (valid, offsets, 0)
+    return elementwise(runtime, ops.WHERE, operands, (BOOL, INT64, INT64), INT64)
+
+
+def look_up(array: ndarray, indices: ndarray, axis: int = 0) -> ndarray:
+    """Return the pending `take` of indices that are known to lie from 0 up to the extent."""
+    axis %= array.ndim
+    return Selection(array, (axis,), (astype(indices, INT64, copy=False),), axis).read()
+
+
+def look_up_along(
+    array: ndarray, indices: ndarray, axis: int, valid: ndarray | None = None
+) -> ndarray:
+    """The same for `take_along_axis`."""
+    layout, axis = array._layout, axis % array.ndim
+    others = strided((*layout.shape[:axis], 1, *layout.shape[axis + 1 :]), layout.strides)
+    shape = broadcast_shape(others.shape, indices.shape)
+    if 0 in shape:
+        return allocate(array._value[0].runtime, array.dtype, dense(shape))
+    offsets = _or_zero(astype(indices, INT64, copy=False) * layout.strides[axis], valid)
+    return gather(Places(array, strided(shape, others.strides_in(shape)), offsets))
+
+
+def binned_sums(indices: ndarray, weights: ndarray | None, count: int, dtype: DType) -> ndarray:
+    """Add each weight, or 1, to its one of `count` bins. Indices outside them are skipped."""
+    runtime = runtime_of((indices, weights))
+    bins = constant(runtime, 0, dtype, dense((count,)))
+    if count:
+        wide = astype(indices, INT64, copy=False)
+        selection = Selection(bins, (0,), (wide,), valid=astype(wide, UINT64) < count)
+        values = constant(runtime, 1, dtype) if weights is None else weights
+        if selection.can_combine(ops.ADD):
+            selection.combine(ops.ADD, values)
+        else:
+            selection.update_in_turn(lambda held: held + values)
+    return bins

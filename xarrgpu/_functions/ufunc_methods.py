@@ -1,0 +1,155 @@
+"""A ufunc's `reduce`, `accumulate`, `reduceat` and `at`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from xarrgpu._dtypes import BOOL, DType, canonical
+from xarrgpu._functions.application import apply, constant, output_array, resolve
+from xarrgpu._functions.axes import Axis, Reduction, check_output, input_array, sum_dtype
+from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.indexing import get_item, set_item
+from xarrgpu._functions.joining import stack
+from xarrgpu._functions.manipulation import reshape, unstack
+from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, normalise
+from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.scans import running
+from xarrgpu._functions.subscripts import Subscript, parsed
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._tensor.deferral import copy_as, one_call
+from xarrgpu._tensor.layout import broadcasts_to, result_layout
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# These may combine in any order, and have a value that they ignore.
+_UNORDERED = (
+    *(ops.ADD, ops.MULTIPLY, ops.LOGADDEXP, ops.LOGADDEXP2, *ops.EXTREMES),
+    *(ops.BITWISE_AND, ops.BITWISE_OR, ops.BITWISE_XOR),
+    *(ops.LOGICAL_AND, ops.LOGICAL_OR, ops.LOGICAL_XOR),
+)
+# So may these, but their identity drops a sign.
+_REDUCIBLE = (*_UNORDERED, ops.HYPOT, ops.GCD)
+# The others take a step on the device for each slice, up to this many.
+_MOST_SLICES = 1024
+# The kinds of wider result whose sums and products may be taken in the narrow type instead.
+_FAMILIES = {"b": "", "i": "iu", "u": "iu", "f": "f", "c": "c"}
+
+
+def _loop_dtype(
+    operation: Operation, method: str, array: ndarray, dtype: DTypeLike | None, out: ArrayLike
+) -> DType:
+    ufunc, runtime = operation.ufunc, array._value[0].runtime
+    if ufunc is None or ufunc.nin != 2:
+        raise ValueError(f"{method} needs a binary function, which {operation.name} is not")
+    if operation in (ops.ADD, ops.MULTIPLY):
+        return sum_dtype(array, dtype, out)
+    if operation in ops.LOGICAL:
+        return BOOL
+    given = array.dtype if dtype is None else named_dtype(runtime, dtype)
+    loop = ufunc.resolve_dtypes((None, given, None), reduction=True, casting="unsafe")
+    return runtime.implicit(canonical(loop[0]))
+
+
+def reduce(
+    operation: Operation,
+    array: ArrayLike,
+    axis: Axis = 0,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+    keepdims: bool = False,
+    initial: ArrayLike = None,
+    where: ArrayLike = True,
+) -> ndarray:
+    out = out[0] if isinstance(out, tuple) else out
+    with (call := Reduction(f"{operation.name}.reduce", array, axis, out, keepdims, where)):
+        wanted = _loop_dtype(operation, "reduce", call.array, dtype, out)
+        if operation in _REDUCIBLE:
+            return call.deliver(call.total(operation, wanted, initial))
+        axes = range(call.array.ndim) if call.axes is None else call.axes
+        if len(axes) > 1:
+            raise ValueError(f"{operation.name} depends on the order, so it reduces one axis only")
+        if call.mask is not None:
+            raise NotImplementedError(f"{call.name} does not take where=")
+        values = astype(call.array, wanted)
+        slices = _slices(call.name, values, axes[0]) if axes else [values]
+        if initial is not None:
+            slices.insert(0, constant(values._value[0].runtime, initial, wanted))
+        if not slices:
+            raise ValueError(f"zero-size array to {call.name}, which has no identity")
+        result = functools.reduce(functools.partial(apply, operation), slices)
+        if keepdims and result.ndim:
+            result = reshape(result, call.layout.shape)
+        return call.deliver(copy_as(result, call.layout))
+
+
+def _slices(name: str, array: ndarray, axis: int) -> list[ndarray]:
+    if array.shape[axis] > _MOST_SLICES:
+        raise NotImplementedError(f"{name} has no parallel form for over {_MOST_SLICES} steps")
+    return list(unstack(array, axis=axis))
+
+
+def accumulate(
+    operation: Operation,
+    array: ArrayLike,
+    axis: int = 0,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    out = out[0] if isinstance(out, tuple) else out
+    values, name = input_array(array, out), f"{operation.name}.accumulate"
+    wanted = _loop_dtype(operation, "accumulate", values, dtype, out)
+    if values.ndim == 0:
+        raise TypeError("cannot accumulate on a scalar")
+    if axis is None and values.ndim > 1:
+        raise ValueError("accumulate does not allow multiple axes")
+    along = normalize_axis_index(axis or 0, values.ndim)
+    if operation in _UNORDERED or values.size == 0:
+        return running(operation, values, along, wanted, out)
+    if out is not None:
+        check_output(out, values.shape)
+    slices = _slices(name, astype(values, wanted), along)
+    totals = itertools.accumulate(slices, functools.partial(apply, operation))
+    return deliver(stack(list(totals), along), out, name, "unsafe")
+
+
+def reduceat(operation: Operation, *arguments: Any) -> ndarray:
+    raise NotImplementedError(f"{operation.name}.reduceat has no device form")
+
+
+def at(operation: Operation, array: ArrayLike, indices: Any, operand: ArrayLike = None) -> None:
+    assert operation.ufunc is not None
+    target, name = output_array(array, "the array to update"), f"{operation.name}.at"
+    if (operand is None) != (operation.ufunc.nin == 1):
+        raise ValueError(f"{name} takes {'a' if operand is None else 'no'} second operand")
+    runtime = normalise(target)[0]
+    # As in NumPy, a Python scalar takes its default type here.
+    operands = [] if operand is None else [as_array(operand, runtime)]
+    result = resolve(operation.ufunc, [target, *operands], None, "unsafe")[2][-1]
+    items, has_arrays = parsed(indices if isinstance(indices, tuple) else (indices,))
+    with one_call(runtime):
+        if not has_arrays:
+            set_item(target, indices, apply(operation, get_item(target, indices), *operands))
+            return
+        selection = Subscript(target, items).selection(name)
+        if not all(broadcasts_to(each.shape, selection.shape) for each in operands):
+            raise ValueError(
+                f"{name} cannot broadcast shape {operands[0].shape} to {selection.shape}"
+            )
+        # Pending copies keep their values, should they overlap the target.
+        operands = [copy_as(each, result_layout(each._layout)) for each in operands]
+        operator = ops.ADD if operation is ops.SUBTRACT else operation
+        is_alike = result == target.dtype or (
+            operator in (ops.ADD, ops.MULTIPLY) and result.kind in _FAMILIES[target.dtype.kind]
+        )
+        if operator in _UNORDERED and is_alike and selection.can_combine(operator):
+            values = astype(operands.pop(), target.dtype, copy=False)
+            selection.combine(operator, values if operator is operation else -values)
+        else:
+            selection.update_in_turn(lambda held: apply(operation, held, *operands))
