@@ -228,7 +228,7 @@ def test_unread_checks_do_not_pile_up(device):
         lambda xp, a: a.__setitem__([0, 1], [1, 2]),
         lambda xp, a: a.__setitem__(a > 4, [1, 2]),
         lambda xp, a: a.__setitem__(a > 4, [[1]]),
-        lambda xp, a: a.__setitem__((0, 0), [1, 2]),
+        lambda xp, a: (a * 1.0).__setitem__((0, 0), [1, 2]),
         lambda xp, a: a.__setitem__([0], 2**70),
         lambda xp, a: xp.take(a, [12]),
         lambda xp, a: xp.take(a, xp.ones(1)),

@@ -187,7 +187,7 @@ def test_elements_are_scalars(device):
         (lambda xp, a: a[xp.ones(1)], "float64"),
         (lambda xp, a: a[::0], "zero"),
         (lambda xp, a: a[0.5:], "integers"),
-        (lambda xp, a: a[a[0] > 0], r"\(3, 4\).*\(2, 3, 4\)"),
+        (lambda xp, a: a[a[0] > 0], r"\(3, 4\).*\(2, 3\)"),
         (lambda xp, a: a.reshape(5, -1), r"24 .*\(5, -1\)"),
         (lambda xp, a: a.reshape(-1, -1), "unknown"),
         (lambda xp, a: a.T.reshape(24, copy=False), "copy"),
@@ -203,7 +203,7 @@ def test_elements_are_scalars(device):
         (lambda xp, a: operator.setitem(a, (0, 0, 0), np.float64("nan")), "NaN"),
         (lambda xp, a: operator.setitem(a.sum(), ..., 0), "scalar"),
         (lambda xp, a: xp.add(1, 2, out=a.sum()), "scalar"),
-        (lambda xp, a: operator.iadd(np.zeros(4), a[0, :1]), "dimensions"),
+        (lambda xp, a: operator.iadd(np.zeros(4), a[0, :1]), r"\(4,\).*\(1, 4\)"),
         (lambda xp, a: operator.setitem(a, 0, 1j), "complex"),
         (lambda xp, a: operator.setitem(a, 0, float("nan")), "NaN"),
         (lambda xp, a: operator.setitem(a, 0, "text"), "text"),
@@ -214,18 +214,3 @@ def test_elements_are_scalars(device):
 )
 def test_errors(device, function, message):
     check_error(function, CUBE, match=message)
-
-
-@pytest.mark.only("cpu")
-def test_what_is_not_supported_says_so(device):
-    x = xg.asarray(CUBE)
-    for unsupported in (
-        lambda: x[[0, 1]],
-        lambda: x[0, x[0] > 1],
-        lambda: operator.setitem(x, x > 1, xg.arange(22)),
-        lambda: x.sum(axis=0),
-        lambda: x.cumsum(axis=1),
-    ):
-        with pytest.raises(NotImplementedError):
-            unsupported()
-    assert_same(x, CUBE)

@@ -27,6 +27,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
 from xarrgpu._tensor.form import Value
+from xarrgpu._tensor.grouping import assign_and_launch
 from xarrgpu._tensor.layout import SCALAR, broadcasts_to, copied, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
@@ -56,8 +57,8 @@ def _is_array(item: Any) -> bool:
 
 
 def _chosen(subscript: Subscript) -> ndarray:
-    (index, axis, _), *others = subscript.choosers
-    if others or axis or not index.ndim or index.dtype != BOOL:
+    index, axis, _ = subscript.choosers[0]
+    if not subscript.is_one_mask or axis or not index.ndim:
         return subscript.selection("indexing").read()
     return masked(subscript.view, as_array(index, subscript.view._value[0].runtime))
 
@@ -93,16 +94,13 @@ def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:
 def _assign_chosen(subscript: Subscript, value: ArrayLike, is_alone: bool) -> None:
     target, source = subscript.view, _converted(subscript.view, value)
     given = () if isinstance(source, tuple) else source.shape
-    if (trailing := subscript.axes_after_only_mask()) is not None:
-        if (
-            is_alone
-            and not trailing
-            and len(given) > 1
-            and target.shape == subscript.choosers[0].array.shape
-        ):
+    if subscript.is_one_mask:
+        mask, axis, _ = subscript.choosers[0]
+        trailing = target.ndim - axis - max(mask.ndim, 1)
+        if is_alone and len(given) > 1 and target.shape == mask.shape:
             raise TypeError(f"a masked assignment takes at most one axis of values, not {given}")
         if math.prod(given[: max(len(given) - trailing, 0)]) == 1:
-            _assign_where(target, subscript.choosers[0].array, trailing, source)
+            _assign_where(target, mask, trailing, source)
             return
     selection = subscript.selection("an indexed assignment")
     selection.write(_fitted(target, source, selection.shape))
@@ -115,7 +113,10 @@ def _assign_where(target: ndarray, index: Any, trailing: int, source: Any) -> No
     mask = as_array(index, target._value[0].runtime)
     if trailing and mask.ndim:
         mask = reshape(mask, mask.shape + (1,) * trailing)
-    assign(target, combine(ops.WHERE, (mask, values, target), (BOOL, dtype, dtype), dtype, layout))
+    operands, dtypes = (mask, values, target), (BOOL, dtype, dtype)
+    # In `x[x < 0] = 0` the caller still holds the mask, which must keep its values.
+    if not assign_and_launch(target, ops.WHERE, operands, dtypes, mask):
+        assign(target, combine(ops.WHERE, operands, dtypes, dtype, layout))
 
 
 def _source(target: ndarray, value: ArrayLike, shape: Shape) -> Operand:

@@ -48,7 +48,7 @@ def index_array(item: Any) -> ndarray | HostArray:
     if index.dtype.kind not in "biu":
         raise IndexError(
             "only integers, slices (`:`), ellipsis (`...`), None and arrays of integers or "
-            f"booleans are valid indices, not {index.dtype} as in {type(item).__name__}"
+            f"booleans are valid indices, not {index.dtype if index.ndim else repr(item)}"
         )
     return index  # type: ignore[no-any-return]
 
@@ -106,20 +106,12 @@ class Subscript:
         self.view = array if is_whole else view(array, layout, offset * array.itemsize)
         are_adjacent = advanced[-1][0] - advanced[0][0] == len(advanced) - 1
         self._at = advanced[0][1] if are_adjacent else 0
-        for chooser in self.choosers:
-            if chooser.is_mask:
-                _check_mask(chooser, layout)
-
-    def axes_after_only_mask(self) -> int | None:
-        """If the one array is a mask, return how many of the view's axes follow its own."""
-        (mask, axis, _), *others = self.choosers
-        return (
-            None if others or mask.dtype != BOOL else self.view.ndim - axis - int(max(mask.ndim, 1))
-        )
+        fitting = [_fits(chooser, layout) for chooser in self.choosers if chooser.is_mask]
+        self.is_one_mask = len(self.choosers) == 1 and fitting == [True]
 
     def selection(self, name: str) -> Selection:
         """Check the indices. This waits for the device to count each mask."""
-        if self.axes_after_only_mask() is not None and (merged := self._on_merged_axes()):
+        if self.is_one_mask and (merged := self._on_merged_axes()):
             return merged
         expanded = [each for chooser in self.choosers for each in self._as_integers(chooser)]
         try:
@@ -169,11 +161,13 @@ class Subscript:
         ]
 
 
-def _check_mask(chooser: _Chooser, layout: Layout) -> None:
-    for k, own_extent in enumerate(chooser.array.shape):
-        extent = layout.shape[chooser.axis + k]
-        if own_extent != extent:
-            raise IndexError(
-                f"boolean index did not match indexed array along axis {chooser.named_axis + k}; "
-                f"size of axis is {extent} but size of corresponding boolean axis is {own_extent}"
-            )
+def _fits(mask: _Chooser, layout: Layout) -> bool:
+    """Tell whether a mask has the shape of its axes. An extent may also be zero, but no other."""
+    shape = mask.array.shape
+    extents = layout.shape[mask.axis : mask.axis + len(shape)]
+    if any(own not in (0, extent) for own, extent in zip(shape, extents, strict=True)):
+        raise IndexError(
+            f"a boolean index of shape {shape} does not match the extents {extents} "
+            f"from axis {mask.named_axis} of the array"
+        )
+    return bool(shape == extents)

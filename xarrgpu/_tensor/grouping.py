@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from weakref import ref
 
-from xarrgpu._tensor.deferral import MAX_INPUTS, MAX_NODES
+from xarrgpu._backends.base import Launch
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._tensor.deferral import MAX_INPUTS, MAX_NODES, Operand, are_current, fuse
 from xarrgpu._tensor.form import Value, combined_form, merge
 from xarrgpu._tensor.launching import (
     LAUNCHING,
@@ -13,8 +16,10 @@ from xarrgpu._tensor.launching import (
     launch,
     map_kernel,
 )
-from xarrgpu._tensor.region import Allocation
+from xarrgpu._tensor.layout import Layout
+from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
+from xarrgpu._tensor.writing import conflicts, launch_readers
 
 _MAX_OUTPUTS = 16
 
@@ -59,21 +64,69 @@ def _launch_group(group: Sequence[Tensor]) -> None:
 def _launch_together(group: Sequence[Tensor], values: Sequence[Value]) -> bool:
     """Launch the group, unless another thread gets to one of its members first."""
     runtime, layout = values[0][0].runtime, group[0]._layout
-    stream, pool, _ = group[0]._scope
+    stream = group[0]._scope.stream
+    regions, scalars, kernel = _joint_kernel(values, layout)
+    for array in group:
+        array._used_at = LAUNCHING
+    targets = [_room_for(array) for array in group]
+    with runtime.lock:
+        if not all(a._value is v and v[0].pending for a, v in zip(group, values, strict=True)):
+            return False
+        stream._submit(kernel, (*regions, *targets), len(regions), scalars)
+        for array, value, target in zip(group, values, targets, strict=True):
+            array._value = (value[0].stored, (target,), ())
+    finish_if_host_sees(stream, regions)
+    return True
+
+
+def assign_and_launch(
+    target: Tensor,
+    operation: Operation,
+    operands: Sequence[Operand],
+    dtypes: tuple[DType, ...],
+    reader: Tensor,
+) -> bool:
+    """Write a result to `target`, and store an operand that reads it, from one kernel.
+
+    Return whether the two could share it. If not, nothing has been written.
+    """
+    stored, layout = target._value[0], target._layout
+    if stored.pending or reader._layout is not layout or not layout.size:
+        return False
+    runtime, region = stored.runtime, launch(target)
+    value, used = fuse(operation, operands, dtypes, stored.dtype, layout)
+    own, stream = reader._value, runtime.scope.get().stream
+    if not own[0].pending or region.block not in [each.block for each in own[1]]:
+        return False
+    if reader._scope.stream is not stream or conflicts(value, region, stored.dtype):
+        return False
+    regions, scalars, kernel = _joint_kernel((own, value), layout)
+    launch_readers(runtime, region, reader)
+    kept = _room_for(reader)
+    with runtime.lock:
+        launch_readers(runtime, region, reader)
+        if reader._value is not own or not are_current(used):
+            return False
+        stream._submit(kernel, (*regions, kept, region), len(regions), scalars)
+        reader._value = (own[0].stored, (kept,), ())
+    finish_if_host_sees(stream, (*regions, region))
+    return True
+
+
+def _joint_kernel(
+    values: Sequence[Value], layout: Layout
+) -> tuple[Sequence[Region], bytes, Launch]:
     regions, scalars, slots = merge(values)
     forms = tuple([value[0] for value in values])
     dtypes = tuple([form.dtype for form in forms])
     joint = combined_form(None, forms, slots, dtypes, dtypes[0])
-    kernel = map_kernel(joint, layout, regions)
-    for array in group:
-        array._used_at = LAUNCHING
-    targets = [Allocation(pool._take(bytes_for(layout, d), stream), pool, layout) for d in dtypes]
-    with runtime.lock:
-        if not all(a._value is v and v[0].pending for a, v in zip(group, values, strict=True)):
-            return False
-        stream._submit(kernel, (*regions, *targets), len(regions), b"".join(scalars))
-        for array, form, target in zip(group, forms, targets, strict=True):
-            target.holder = ref(array)
-            array._value = (form.stored, (target,), ())
-    finish_if_host_sees(stream, regions)
-    return True
+    return regions, b"".join(scalars), map_kernel(joint, layout, regions)
+
+
+def _room_for(array: Tensor) -> Allocation:
+    stream, pool, _ = array._scope
+    array._used_at = LAUNCHING
+    size = bytes_for(array._layout, array._value[0].dtype)
+    room = Allocation(pool._take(size, stream), pool, array._layout)
+    room.holder = ref(array)
+    return room

@@ -50,7 +50,7 @@ def assign(target: ndarray, source: Operand) -> None:
     region = launch(target)
     while True:
         value, used = cast_value(source, dtype, layout)
-        if _conflicts(value, region, dtype):
+        if conflicts(value, region, dtype):
             assert isinstance(source, Tensor), "a scalar overlaps nothing"
             source = set_apart(source)
             continue
@@ -150,7 +150,7 @@ def overlapping(value: Value, region: Region, dtype: DType) -> list[tuple[Region
     return found
 
 
-def _conflicts(value: Value, region: Region, dtype: DType) -> bool:
+def conflicts(value: Value, region: Region, dtype: DType) -> bool:
     """Tell whether one position would write an element that another reads."""
     block = region.block
     for each in value[1]:
