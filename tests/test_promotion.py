@@ -131,11 +131,11 @@ def test_sequences_and_buffers_as_operands(device):
 
 
 @pytest.mark.only("cpu")
-def test_updating_in_place_with_a_series(device):
+def test_pandas_objects_as_operands(device):
     x = alias = xg.zeros(2)
     x += pd.Series([1.0, 2.0])
     assert x is alias
-    assert x.tolist() == [1, 2]
+    assert (x + pd.DataFrame([[1, 2]])).tolist() == [[2, 4]]
 
 
 def test_mixed_types_in_kernels(device):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT16, INT64, UINT64, DType, canonical
-from xarrgpu._errors import user_stack_level
+from xarrgpu._errors import HostOutputError, user_stack_level
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -51,7 +51,8 @@ _EXACT_POWERS = {
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
     portable = own(out)
     if not isinstance(portable, Tensor):
-        raise TypeError(f"{role} must be an xarrgpu array, not {type(out).__name__}")
+        error = HostOutputError if isinstance(out, np.ndarray) else TypeError
+        raise error(f"{role} must be an xarrgpu array, not {type(out).__name__}")
     array = as_array(portable)
     check_writable(array)
     return array

@@ -159,13 +159,8 @@ def in_place(operation: Operation) -> Binary:
 
     def method(self: ndarray, other: Any) -> ndarray:
         # NumPy's scalars are immutable: Python then calls the plain operator and rebinds the name.
-        if self._layout is SCALAR:
+        if self._layout is SCALAR or _yields_to(other):
             return NotImplemented  # type: ignore[no-any-return]
-        if _yields_to(other):
-            # Given its turn, pandas would return a new object and leave this array as it was.
-            if not hasattr(other, "__pandas_priority__"):
-                return NotImplemented  # type: ignore[no-any-return]
-            other = np.asarray(other)
         check_writable(self)
         with one_call(self._value[0].runtime):
             write_result(self, plain(self, other), name)
@@ -179,6 +174,9 @@ def _yields_to(other: Any) -> bool:
     if isinstance(other, _OPERANDS) or isinstance(own(other), Tensor):
         return False
     kind = type(other)
+    if hasattr(kind, "__pandas_priority__"):
+        # pandas cannot use a device array, and `x += series` would leave `x` as it was.
+        return False
     if hasattr(kind, "__array_ufunc__") or isinstance(other, (str, bytes)):
         return True
     return not (
