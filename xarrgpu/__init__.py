@@ -30,6 +30,7 @@ from xarrgpu._functions.einsum import *
 from xarrgpu._functions.elementwise import *
 from xarrgpu._functions.error_state import *
 from xarrgpu._functions.files import *
+from xarrgpu._functions.fitting import *
 from xarrgpu._functions.grids import *
 from xarrgpu._functions.histograms import *
 from xarrgpu._functions.inspection import *

@@ -12,15 +12,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType
-from xarrgpu._functions.application import output_array, write_result
+from xarrgpu._functions.application import output_array
 from xarrgpu._functions.elementwise import astype, conjugate, multiply
 from xarrgpu._functions.manipulation import as_arrays, expand_dims, moveaxis, reshape, transpose
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products
-from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
+from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape, own
+from xarrgpu._functions.outputs import deliver
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcast_shape, dense
 from xarrgpu._tensor.tensor import allocate
-from xarrgpu._tensor.writing import assign
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -43,8 +43,10 @@ _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signatur
 
 
 def with_output(given: Sequence[ArrayLike], out: ArrayLike) -> list[ndarray]:
-    """Return the operands as arrays, on the device of `out` if there is one."""
-    return as_arrays(*given) if out is None else as_arrays(*given, output_array(out))[:-1]
+    """Return the operands as arrays, on the device of `out` if it has one."""
+    if out is None or isinstance(own(out), np.ndarray):
+        return as_arrays(*given)
+    return as_arrays(*given, output_array(out))[:-1]
 
 
 def common_dtype(*arrays: ndarray) -> DType:
@@ -102,13 +104,10 @@ class _Call:
         return self.deliver(matrix_product(left, right, self.dtype, shape), core)
 
     def deliver(self, result: ndarray, core: Shape = ()) -> ndarray:
-        if self.out is None:
-            return result
-        target = output_array(self.out)
-        if target.shape[max(target.ndim - len(core), 0) :] != core:
-            raise ValueError(f"{self.name}: out has shape {target.shape}, not {result.shape}")
-        write_result(target, result, self.name)
-        return self.out  # type: ignore[no-any-return]
+        out = self.out
+        if out is not None and out.shape[max(out.ndim - len(core), 0) :] != core:
+            raise ValueError(f"{self.name}: out has shape {out.shape}, not {result.shape}")
+        return deliver(result, out, self.name)
 
 
 def matmul(
@@ -196,16 +195,12 @@ def dot(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:
         result = multiply(left, right)
     else:
         result = _contract("dot", left, right, (left.ndim - 1,), (max(right.ndim - 2, 0),))
-    if out is None:
-        return result
-    target = output_array(out)
-    if (target.shape, target.dtype) != (result.shape, result.dtype):
+    if out is not None and (out.shape, out.dtype) != (result.shape, result.dtype):
         raise ValueError(
             f"dot: out must be {result.dtype} with shape {result.shape}, "
-            f"not {target.dtype} with shape {target.shape}"
+            f"not {out.dtype} with shape {out.shape}"
         )
-    assign(target, result)
-    return out  # type: ignore[no-any-return]
+    return deliver(result, out, "dot")
 
 
 def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:

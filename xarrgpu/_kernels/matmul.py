@@ -25,14 +25,16 @@ class Tiling(NamedTuple):
 
 def tiling(driver: Driver, dtype: DType) -> Tiling:
     """Choose the kernel for a type of four bytes or more."""
-    macros = _arithmetic(dtype)
+    # Built for any CPU, `fma` can be a library call, which no loop is vectorised around.
+    fused = "fma(a, b, sum)" if driver.is_gpu else "((a) * (b) + (sum))"
+    macros = {"FUSED(a, b, sum)": fused, **_arithmetic(dtype)}
     if driver.traits.kernel_style == "chunks":
         tile, depth = _ROW_BYTES // dtype.itemsize, 64
         return Tiling("matmul_chunks.c", 1, tile, depth, {**macros, "TILE": tile, "DEPTH": depth})
     side = 1 << (group_size(driver).bit_length() - 1) // 2
     # A thread's sums must fit its registers, and a panel's rows must fit the group.
     block = min(8 if dtype.itemsize == 4 else 4, side)
-    depth = 8 if dtype.itemsize == 16 else 16
+    depth = 16 if dtype.itemsize == 8 else 8
     macros |= {
         "SIDE": side,
         "BLOCK": block,
@@ -48,10 +50,10 @@ def _arithmetic(dtype: DType) -> dict[str, object]:
     value = value_type(dtype)
     if dtype.kind == "c":
         nothing = f"make_{value}(0, 0)"
-        real = "fma(a.re, b.re, fma(-a.im, b.im, sum.re))"
-        step = f"make_{value}({real}, fma(a.re, b.im, fma(a.im, b.re, sum.im)))"
+        real = "FUSED(a.re, b.re, FUSED(-a.im, b.im, sum.re))"
+        step = f"make_{value}({real}, FUSED(a.re, b.im, FUSED(a.im, b.re, sum.im)))"
     elif dtype.kind == "f":
-        nothing, step = "0", "fma(a, b, sum)"
+        nothing, step = "0", "FUSED(a, b, sum)"
     else:
         # Signed overflow is undefined in C.
         unsigned = f"u{8 * dtype.itemsize}"

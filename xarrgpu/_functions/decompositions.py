@@ -1,0 +1,220 @@
+"""Matrix decompositions and determinants, by the device's library or through the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from xarrgpu._backends.cpu_libraries import decompose_on_host
+from xarrgpu._dtypes import COMPLEX64, FLOAT16, FLOAT64, DType, canonical
+from xarrgpu._functions import fallback, reductions
+from xarrgpu._functions.elementwise import astype, isfinite, isnan, where
+from xarrgpu._functions.lookup import look_up_along
+from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape
+from xarrgpu._functions.matrix_product import with_shape
+from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.products import conjugated
+from xarrgpu._functions.sorting import argsort
+from xarrgpu._tensor import libraries
+from xarrgpu._tensor.transfer import download, upload
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+NO_LIBRARY = "this device has no library for it"
+_FAILURES = {
+    "cholesky": "Matrix is not positive definite",
+    "eig": "Eigenvalues did not converge",
+    "eigvals": "Eigenvalues did not converge",
+    "inv": "Singular matrix",
+    "solve": "Singular matrix",
+}
+
+
+class EigResult(NamedTuple):
+    eigenvalues: ndarray
+    eigenvectors: ndarray
+
+
+class EighResult(NamedTuple):
+    eigenvalues: ndarray
+    eigenvectors: ndarray
+
+
+class QRResult(NamedTuple):
+    Q: ndarray
+    R: ndarray
+
+
+class SlogdetResult(NamedTuple):
+    sign: ndarray
+    logabsdet: ndarray
+
+
+class SVDResult(NamedTuple):
+    U: ndarray
+    S: ndarray
+    Vh: ndarray
+
+
+def matrices(x: ArrayLike, square: bool = False) -> ndarray:
+    """Return `x` as a stack of matrices."""
+    array = as_array(x)
+    if array.ndim < 2:
+        raise LinAlgError(f"Array must be at least two-dimensional, but has shape {array.shape}")
+    if square and array.shape[-1] != array.shape[-2]:
+        raise LinAlgError(f"Last 2 dimensions of the array must be square, not {array.shape[-2:]}")
+    return array
+
+
+def inexact_dtype(*arrays: ndarray) -> DType:
+    """Return the type of a decomposition of `arrays`."""
+    dtypes = [array.dtype if array.dtype.kind in "fc" else FLOAT64 for array in arrays]
+    if FLOAT16 in dtypes:
+        raise TypeError("array type float16 is unsupported in linalg: convert it to float32")
+    return arrays[0]._value[0].runtime.implicit(np.result_type(*dtypes))
+
+
+def run_routine(
+    caller: str, routine: str, operands: Sequence[ndarray], **options: object
+) -> list[ndarray]:
+    """Run a routine of `numpy.linalg` on equal stacks, for the public function `caller`."""
+    runtime, dtype = operands[0]._value[0].runtime, inexact_dtype(*operands)
+    if operands[0].size == 0:
+        # The results follow from the shapes alone.
+        hosts = [np.empty(operand.shape, dtype) for operand in operands]
+        results = [upload(runtime, h, h.dtype) for h in decompose_on_host(routine, hosts, options)]
+        return [with_shape(result, result.shape) for result in results]
+    # Libraries take one matrix, or a stack with one axis.
+    stack = operands[0].shape[:-2]
+    flat = () if math.prod(stack) == 1 else (math.prod(stack),)
+    if stack != flat:
+        operands = [reshape(operand, (*flat, *operand.shape[-2:])) for operand in operands]
+    try:
+        results = _decompose(caller, routine, operands, dtype, options)
+    except LinAlgError as error:
+        raise LinAlgError(_FAILURES.get(routine, str(error))) from None
+    return [with_shape(result, (*stack, *result.shape[len(flat) :])) for result in results]
+
+
+def _decompose(
+    caller: str, routine: str, operands: Sequence[ndarray], dtype: DType, options: dict[str, object]
+) -> list[ndarray]:
+    runtime = operands[0]._value[0].runtime
+    if runtime.driver.libraries:
+        return libraries.decompose(runtime.driver.libraries, routine, operands, dtype, options)
+    fallback.announce(caller, NO_LIBRARY)
+    hosts = [download(operand).astype(dtype, copy=False) for operand in operands]
+    found = decompose_on_host(routine, hosts, options)
+    return [upload(runtime, host, canonical(host.dtype)) for host in found]
+
+
+def adjoint(array: ndarray) -> ndarray:
+    return conjugated(matrix_transpose(array))
+
+
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ndarray:
+    """Return the triangular factor of a positive-definite matrix, reading only that triangle."""
+    array = matrices(a, square=True)
+    (lower,) = run_routine(
+        "linalg.cholesky", "cholesky", [matrix_transpose(array) if upper else array]
+    )
+    return matrix_transpose(lower) if upper else lower
+
+
+def qr(a: ArrayLike, mode: str = "reduced") -> QRResult | tuple[ndarray, ...] | ndarray:
+    """Factor into orthonormal columns and an upper triangle."""
+    if mode not in ("reduced", "complete", "r", "raw"):
+        raise ValueError(f"Unrecognized mode {mode!r}: use 'reduced', 'complete', 'r' or 'raw'")
+    results = run_routine("linalg.qr", "qr", [matrices(a)], mode=mode)
+    if mode == "r":
+        return results[0]
+    return tuple(results) if mode == "raw" else QRResult(*results)
+
+
+def svd(
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> SVDResult | ndarray:
+    """Factor into `U * S @ Vh`, with the singular values `S` in descending order."""
+    if compute_uv:
+        return singular_factors("linalg.svd", matrices(a), full_matrices, hermitian)
+    return singular_values("linalg.svd", matrices(a), hermitian)
+
+
+def svdvals(x: ArrayLike, /) -> ndarray:
+    return singular_values("linalg.svdvals", matrices(x))
+
+
+def singular_values(caller: str, array: ndarray, hermitian: bool = False) -> ndarray:
+    if hermitian:
+        (values,) = run_routine(caller, "eigvalsh", [matrices(array, square=True)])
+        return look_up_along(abs(values), argsort(-abs(values)), values.ndim - 1)
+    return run_routine(caller, "svd", [_without_nan(array)], compute_uv=False)[0]
+
+
+def singular_factors(
+    caller: str, array: ndarray, full_matrices: bool = False, hermitian: bool = False
+) -> SVDResult:
+    if not hermitian:
+        full = bool(full_matrices)
+        return SVDResult(*run_routine(caller, "svd", [_without_nan(array)], full_matrices=full))
+    values, vectors = run_routine(caller, "eigh", [matrices(array, square=True)])
+    order = argsort(-abs(values))
+    values = look_up_along(values, order, values.ndim - 1)
+    vectors = look_up_along(vectors, expand_dims(order, -2), vectors.ndim - 1)
+    signed = where(expand_dims(values, -2) < 0, -vectors, vectors)
+    return SVDResult(vectors, abs(values), adjoint(signed))
+
+
+def _without_nan(array: ndarray) -> ndarray:
+    # LAPACK refuses a NaN, and other libraries iterate on it to no end.
+    if array.dtype.kind in "fc" and array.dtype != FLOAT16 and reductions.any(isnan(array)):
+        raise LinAlgError("SVD did not converge: the matrix holds a NaN")
+    return array
+
+
+def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
+    """Return the ascending eigenvalues and the eigenvectors of a Hermitian matrix."""
+    return EighResult(*_hermitian("eigh", a, UPLO))
+
+
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> ndarray:
+    return _hermitian("eigvalsh", a, UPLO)[0]
+
+
+def _hermitian(routine: str, a: ArrayLike, triangle: str) -> list[ndarray]:
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {triangle!r}")
+    array = matrices(a, square=True)
+    return run_routine(f"linalg.{routine}", routine, [array], UPLO=triangle.upper())
+
+
+def eig(a: ArrayLike) -> EigResult:
+    """Return the eigenvalues and the right eigenvectors. Both are always complex."""
+    return EigResult(*_general("eig", a))
+
+
+def eigvals(a: ArrayLike) -> ndarray:
+    return _general("eigvals", a)[0]
+
+
+def _general(routine: str, a: ArrayLike) -> list[ndarray]:
+    array = matrices(a, square=True)
+    dtype = np.promote_types(inexact_dtype(array), COMPLEX64)
+    if not reductions.all(isfinite(array)):
+        raise LinAlgError("Array must not contain infs or NaNs")
+    results = run_routine(f"linalg.{routine}", routine, [array])
+    return [astype(result, dtype, copy=False) for result in results]
+
+
+def det(a: ArrayLike) -> ndarray:
+    return run_routine("linalg.det", "det", [matrices(a, square=True)])[0]
+
+
+def slogdet(a: ArrayLike) -> SlogdetResult:
+    """Return the sign of the determinant, and the logarithm of its magnitude."""
+    return SlogdetResult(*run_routine("linalg.slogdet", "slogdet", [matrices(a, square=True)]))
