@@ -1,1 +1,257 @@
-__all__: list[str] = []
+"""Medians and quantiles over any axes, from a sort. Only checking weights waits for the device."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from xarrgpu._dtypes import FLOAT64, INT64, DType, HostArray
+from xarrgpu._functions import reductions
+from xarrgpu._functions.application import constant
+from xarrgpu._functions.axes import check_output, input_array, widened
+from xarrgpu._functions.creation import asnumpy
+from xarrgpu._functions.elementwise import astype, clip, isfinite, isnan, where
+from xarrgpu._functions.lookup import look_up_along
+from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose
+from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.quantile_methods import METHODS, Method
+from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.sorting import sort, sort_with_order
+from xarrgpu._functions.statistics import aligned_weights
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.layout import SCALAR, dense
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
+
+
+def median(
+    a: ArrayLike,
+    axis: Any = None,
+    out: ArrayLike = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> ndarray:
+    """Return the middle value, or the mean of the middle two. Any NaN gives NaN."""
+    return _median(_Samples(input_array(a, out), axis, keepdims, skips_nan=False), out)
+
+
+def nanmedian(
+    a: ArrayLike,
+    axis: Any = None,
+    out: ArrayLike = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> ndarray:
+    """Return the median of the values that are not NaN."""
+    return _median(_Samples(input_array(a, out), axis, keepdims, skips_nan=True), out)
+
+
+def quantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Any = None,
+    out: ArrayLike = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike = None,
+) -> ndarray:
+    """Return the quantiles `q`, from 0 to 1, along new leading axes. Any NaN gives NaN."""
+    samples = _Samples(input_array(a, q, weights, out), axis, keepdims, skips_nan=False)
+    return _quantiles(samples, q, 1, method, weights, out)
+
+
+def percentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Any = None,
+    out: ArrayLike = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike = None,
+) -> ndarray:
+    """Like `quantile`, with `q` from 0 to 100."""
+    samples = _Samples(input_array(a, q, weights, out), axis, keepdims, skips_nan=False)
+    return _quantiles(samples, q, 100, method, weights, out)
+
+
+def nanquantile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Any = None,
+    out: ArrayLike = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike = None,
+) -> ndarray:
+    """Return the quantiles of the values that are not NaN."""
+    samples = _Samples(input_array(a, q, weights, out), axis, keepdims, skips_nan=True)
+    return _quantiles(samples, q, 1, method, weights, out)
+
+
+def nanpercentile(
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Any = None,
+    out: ArrayLike = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike = None,
+) -> ndarray:
+    """Return the percentiles of the values that are not NaN."""
+    samples = _Samples(input_array(a, q, weights, out), axis, keepdims, skips_nan=True)
+    return _quantiles(samples, q, 100, method, weights, out)
+
+
+class _Samples:
+    """An array seen as a matrix, with one row for each result."""
+
+    def __init__(self, array: ndarray, axis: Any, keepdims: bool, skips_nan: bool) -> None:
+        self.array, self.runtime = array, array._value[0].runtime
+        every = tuple(range(array.ndim))
+        self.axes = every if axis is None else normalize_axis_tuple(axis, array.ndim)
+        self.kept = tuple(k for k in every if k not in self.axes)
+        extents = [array.shape[k] if k in self.kept else 1 for k in every]
+        self.shape: Shape = tuple(extents if keepdims else [extents[k] for k in self.kept])
+        self.length = math.prod(array.shape[k] for k in self.axes)
+        self.skips_nan = skips_nan
+
+    def rows(self, array: ndarray) -> ndarray:
+        moved = transpose(array, (*self.kept, *self.axes))
+        return reshape(moved, (math.prod(self.shape), self.length))
+
+    def count(self, rows: ndarray) -> Any:
+        """Return how many values of each row count: a number, or a vector of them."""
+        if self.skips_nan and rows.dtype.kind in "fc":
+            return reductions.sum(~isnan(rows), 1)
+        return self.length
+
+    def spoiled(self, ascending: ndarray, result: ndarray) -> ndarray:
+        """Give a row that holds a NaN that result, unless NaNs are skipped."""
+        if self.skips_nan or ascending.dtype.kind not in "fc":
+            return result
+        last = ascending[:, -1]
+        return where(isnan(last), last, result)
+
+    def mean_dtype(self) -> DType:
+        return self.array.dtype if self.array.dtype.kind in "fc" else self.runtime.implicit(FLOAT64)
+
+    def nothing(self) -> ndarray:
+        return constant(self.runtime, np.nan, self.mean_dtype(), dense(self.shape))
+
+
+def _median(samples: _Samples, out: ArrayLike) -> ndarray:
+    if samples.array.size == 0:
+        return _delivered(samples.nothing(), samples.shape, out)
+    ascending, dtype = sort(samples.rows(samples.array)), samples.mean_dtype()
+    count, working = samples.count(ascending), widened(dtype)
+    lower, upper = (astype(_at(ascending, k), working) for k in ((count - 1) // 2, count // 2))
+    middle = astype(where(count % 2 == 1, upper, (lower + upper) / 2), dtype)
+    return _delivered(samples.spoiled(ascending, middle), samples.shape, out)
+
+
+def _quantiles(
+    samples: _Samples, q: ArrayLike, whole: int, name: str, weights: ArrayLike, out: ArrayLike
+) -> ndarray:
+    """Return the quantiles at `q` parts in `whole`."""
+    array, given = samples.array, asnumpy(q)
+    if array.dtype.kind == "c":
+        raise TypeError(f"quantiles need real numbers, not {array.dtype}")
+    if not ((given >= 0) & (given <= whole)).all():
+        raise ValueError(f"q must be in the range [0, {whole}], not {q}")
+    if given.ndim > 2:
+        raise ValueError(f"q must be a scalar or have one or two axes, not shape {given.shape}")
+    if name not in METHODS:
+        raise ValueError(f"{name!r} is not a valid method: use one of {', '.join(METHODS)}")
+    if weights is not None and name != "inverted_cdf":
+        raise ValueError(f"only the method 'inverted_cdf' takes weights, not {name!r}")
+    if samples.skips_nan and array.size == 0:
+        return _delivered(samples.nothing(), samples.shape, out)
+    if samples.length == 0:
+        raise IndexError(f"an array of shape {array.shape} has no values to take quantiles of")
+    fractions = (given if whole == 1 else given / whole).reshape(-1, 1)
+    if weights is not None:
+        result = _weighted(samples, fractions, input_array(weights, array))
+    else:
+        is_exact = name == "linear" and fractions.dtype.kind != "f"
+        method = METHODS["lower" if is_exact else name]
+        result = _estimated(samples, fractions, method, is_weak=type(q) in (int, float))
+    return _delivered(result, (*given.shape, *samples.shape), out)
+
+
+def _estimated(samples: _Samples, fractions: HostArray, method: Method, is_weak: bool) -> ndarray:
+    runtime, ascending = samples.runtime, sort(samples.rows(samples.array))
+    count = samples.count(ascending)
+    if isinstance(count, int):
+        position = method.position(count, fractions)
+    else:
+        wanted = runtime.implicit(fractions.dtype if fractions.dtype.kind == "f" else FLOAT64)
+        position = method.position(
+            astype(count, wanted), astype(as_array(fractions, runtime), wanted)
+        )
+    below = position // 1
+    index = below.astype(INT64)
+    lower = _at(ascending, index.clip(0, count - 1))
+    if method.share is None:
+        return samples.spoiled(ascending, lower)
+    upper, share = _at(ascending, (index + 1).clip(0, count - 1)), method.share(position - below)
+    # A Python scalar adapts to the array's type, as it does in arithmetic.
+    dtype = runtime.implicit(np.result_type(lower.dtype, 0.0 if is_weak else share.dtype))
+    ahead, behind = (astype(as_array(each, runtime), dtype) for each in (share, 1 - share))
+    # Measured from the nearer value, the result is exact at both ends.
+    gap = upper - lower
+    result = where(share < 0.5, lower + gap * ahead, upper - gap * behind)
+    return samples.spoiled(ascending, result)
+
+
+def _weighted(samples: _Samples, fractions: HostArray, weights: ndarray) -> ndarray:
+    """Return the first value at which each row's share of the weight reaches each fraction."""
+    array, precise = samples.array, samples.runtime.implicit(FLOAT64)
+    spread = broadcast_to(aligned_weights(weights, array, samples.axes), array.shape)
+    ascending, order = sort_with_order(samples.rows(array))
+    amounts = astype(look_up_along(samples.rows(spread), order, 1), precise)
+    running = cumsum(where(isnan(ascending), 0, amounts) if samples.skips_nan else amounts, 1)
+    totals, count = running[:, -1], samples.count(ascending)
+    is_usable = (isfinite(totals) & (totals > 0)) | (count == 0)
+    if reductions.any(weights < 0) | ~reductions.all(is_usable):
+        raise ValueError("weights must be finite and non-negative, and not all zero")
+    shares = running / totals[:, None]
+    if fractions.dtype.kind == "f":
+        shares = astype(shares, samples.runtime.implicit(fractions.dtype))
+    before = reductions.sum((shares < fractions[..., None]) | (shares == 0), 2)
+    return samples.spoiled(ascending, _at(ascending, clip(before, None, count - 1)))
+
+
+def _at(ascending: ndarray, index: Any) -> ndarray:
+    """Return the values at `index`, whose last axis runs over the rows, or broadcasts to them.
+
+    A row of nothing but NaNs has the index -1, and any of its values will do.
+    """
+    if isinstance(index, int):
+        return ascending[:, index]
+    places = clip(as_array(index, ascending._value[0].runtime), 0, None)
+    places = broadcast_to(places, (len(places) if places.ndim == 2 else 1, len(ascending)))
+    return look_up_along(ascending.T, places, 0)
+
+
+def _delivered(result: ndarray, shape: Shape, out: ArrayLike) -> ndarray:
+    result = reshape(result, shape)
+    if out is None:
+        return result if shape else copy_as(result, SCALAR)
+    check_output(out, shape)
+    return deliver(result, out, "a quantile", "unsafe")

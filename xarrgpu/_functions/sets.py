@@ -1,1 +1,224 @@
-__all__: list[str] = []
+"""The distinct elements of arrays, and operations on them as sets. All come from sorting."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from xarrgpu._dtypes import BOOL, INT64, UINT64
+from xarrgpu._functions import reductions
+from xarrgpu._functions.application import constant, positions
+from xarrgpu._functions.compaction import copy_if
+from xarrgpu._functions.elementwise import astype, isnan, minimum
+from xarrgpu._functions.joining import concatenate
+from xarrgpu._functions.lookup import Selection, look_up
+from xarrgpu._functions.manipulation import as_arrays, moveaxis, ravel, reshape
+from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.searching import searchsorted
+from xarrgpu._functions.sorting import argsort, sort, sort_with_order
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.tensor import allocate
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = [
+    "intersect1d",
+    "isin",
+    "setdiff1d",
+    "setxor1d",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+
+class UniqueAllResult(NamedTuple):
+    values: ndarray
+    indices: ndarray
+    inverse_indices: ndarray
+    counts: ndarray
+
+
+class UniqueCountsResult(NamedTuple):
+    values: ndarray
+    counts: ndarray
+
+
+class UniqueInverseResult(NamedTuple):
+    values: ndarray
+    inverse_indices: ndarray
+
+
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """Return the distinct elements, or slices along `axis`, always sorted. This waits once."""
+    array = as_array(ar)
+    along = 0 if axis is None else normalize_axis_index(axis, array.ndim)
+    is_flat = axis is None or array.ndim == 1
+    if not is_flat:
+        items, order, is_first = _sorted_slices(moveaxis(array, along, 0))
+    else:
+        if return_index or return_inverse:
+            items, order = sort_with_order(ravel(array))
+        else:
+            items = sort(array, None)
+        is_first = _run_starts(items, equal_nan)
+        if not (return_index or return_inverse or return_counts):
+            return copy_if(items, is_first)
+    count = len(items)
+    starts = copy_if(positions(array._value[0].runtime, count), is_first)
+    values = look_up(items, starts)
+    results = [moveaxis(values, 0, along) if along else values]
+    if return_index:
+        results.append(look_up(order, starts))
+    if return_inverse:
+        ranks = _ranks(order, is_first)
+        results.append(reshape(ranks, array.shape) if is_flat and array.ndim != 1 else ranks)
+    if return_counts:
+        results.append(concatenate((starts, [count]))[1:] - starts)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def unique_all(x: ArrayLike, /) -> UniqueAllResult:
+    """Return the distinct elements, their first places, the inverse and the counts. NaNs differ."""
+    return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))
+
+
+def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
+    """Return the distinct elements and how often each occurs. NaNs all differ."""
+    return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False))
+
+
+def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
+    """Return the distinct elements, and the indices into them that give `x`. NaNs all differ."""
+    return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False))
+
+
+def unique_values(x: ArrayLike, /) -> ndarray:
+    """Return the distinct elements. NaNs all differ."""
+    return as_array(unique(x, equal_nan=False))
+
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
+) -> ndarray:
+    """Tell whether each element is among `test_elements`. Every `kind` sorts those and searches."""
+    values, members = as_arrays(element, test_elements)
+    runtime = values._value[0].runtime
+    are_integers = values.dtype.kind in "biu" and members.dtype.kind in "biu"
+    if kind not in (None, "sort", "table"):
+        raise ValueError(f"kind must be None, 'sort' or 'table', not {kind!r}")
+    if kind == "table" and not are_integers:
+        raise ValueError(f"the kind 'table' needs integers, not {values.dtype} and {members.dtype}")
+    if members.size == 0:
+        return constant(runtime, bool(invert), BOOL, dense(values.shape))
+    dtype = np.result_type(values.dtype, members.dtype)
+    # Where no integer holds both types, the search is in wrapped words and the comparison exact.
+    dtype = UINT64 if are_integers and dtype.kind == "f" else runtime.implicit(dtype)
+    table = sort(astype(members, dtype, copy=False), None)
+    places = searchsorted(table, astype(values, dtype, copy=False))
+    nearest = look_up(table, minimum(places, table.size - 1))
+    nearest = astype(nearest, members.dtype, copy=False) if are_integers else nearest
+    return copy_as(nearest != values if invert else nearest == values, dense(values.shape))
+
+
+def intersect1d(
+    ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    """Return the sorted values that are in both arrays, and optionally their first places."""
+    sets = [ravel(array) for array in as_arrays(ar1, ar2)]
+    if not return_indices:
+        merged = sort(concatenate(sets if assume_unique else [unique(each) for each in sets]))
+        return copy_if(merged[:-1], merged[:-1] == merged[1:])
+    if not assume_unique:
+        sets, origins = map(list, zip(*(unique(each, True) for each in sets), strict=True))
+    merged, order = sort_with_order(concatenate(sets))
+    pairs = copy_if(positions(merged._value[0].runtime, len(merged[1:])), merged[:-1] == merged[1:])
+    first, second = look_up(order, pairs), look_up(order[1:], pairs) - sets[0].size
+    if not assume_unique:
+        first, second = look_up(origins[0], first), look_up(origins[1], second)
+    return look_up(merged, pairs), first, second
+
+
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> ndarray:
+    """Return the sorted values that are in either array."""
+    return as_array(unique(concatenate(as_arrays(ar1, ar2), None)))
+
+
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> ndarray:
+    """Return the distinct values of `ar1` that are not in `ar2`."""
+    kept, removed = as_arrays(ar1, ar2)
+    kept = kept if assume_unique else unique(kept)
+    return copy_if(kept, isin(kept, removed, invert=True))
+
+
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> ndarray:
+    """Return the sorted values that are in just one of the arrays."""
+    sets = [each if assume_unique else unique(each) for each in as_arrays(ar1, ar2)]
+    merged = sort(concatenate(sets, None))
+    is_first = _run_starts(merged, equal_nan=False)
+    # The last element ends a run, as surely as the first starts one.
+    return copy_if(merged, is_first & concatenate((is_first[1:], is_first[:1])))
+
+
+def _run_starts(ascending: ndarray, equal_nan: bool) -> ndarray:
+    """Mark the elements that differ from the one before them along the last axis."""
+    earlier = ascending[..., :-1]
+    differs = ascending[..., 1:] != earlier
+    if equal_nan and ascending.dtype.kind in "fc":
+        differs = differs & ~isnan(earlier)
+    return _after_true(differs, ascending.shape)
+
+
+def _after_true(flags: ndarray, shape: tuple[int, ...]) -> ndarray:
+    result = allocate(flags._value[0].runtime, BOOL, dense(shape))
+    result[..., :1] = True
+    result[..., 1:] = flags
+    return result
+
+
+def _ranks(order: ndarray, is_first: ndarray) -> ndarray:
+    """Number the runs in a vector, or in each row, and return the numbers in the old order."""
+    ranks = allocate(order._value[0].runtime, INT64, dense(order.shape))
+    rows = [positions(order._value[0].runtime, len(order))[:, None]] if order.ndim == 2 else []
+    selection = Selection(ranks, range(order.ndim), (*rows, order), is_distinct=True)
+    selection.write(cumsum(is_first, -1) - 1)
+    return ranks
+
+
+def _sorted_slices(slices: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+    """Sort along the first axis. Return the slices, their order, and which ones start a run."""
+    count, width = len(slices), math.prod(slices.shape[1:])
+    keys = reshape(slices, (count, width)).T
+    # Two columns' ranks make one key, so that a round of batched sorts halves the columns.
+    while len(keys) > 1:
+        ascending, order = sort_with_order(keys)
+        ranks = _ranks(order, _run_starts(ascending, equal_nan=True))
+        keys = ranks[::2] * count
+        keys[: len(ranks) // 2] += ranks[1::2]
+    order = argsort(keys[0]) if width else positions(slices._value[0].runtime, count)
+    items = look_up(slices, order)
+    differs = reductions.any(items[1:] != items[:-1], tuple(range(1, items.ndim)))
+    return items, order, _after_true(differs, (count,))

@@ -13,8 +13,9 @@ from xarrgpu._dtypes import COMPLEX64, COMPLEX128, INT64, UINT8
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import astype, isnan
-from xarrgpu._functions.manipulation import moveaxis, ravel
-from xarrgpu._functions.operands import ArrayLike, as_array, own, runtime_of
+from xarrgpu._functions.lookup import look_up_along
+from xarrgpu._functions.manipulation import as_arrays, moveaxis, ravel
+from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._tensor import ordering
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import Layout, copied, dense
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "sort_complex"]
-
-
-def look_up_along(array: ndarray, indices: ndarray, axis: int) -> ndarray:
-    raise NotImplementedError("complex sorts and lexsort need look-ups")
 
 
 def sort(
@@ -75,18 +72,16 @@ def argsort(
 
 def lexsort(keys: ArrayLike, axis: int = -1) -> ndarray:
     """Return the indices that sort by the last key, with ties settled by the keys before it."""
-    given = [own(key) for key in keys]
-    if not given:
+    arrays = as_arrays(*keys)
+    if not arrays:
         raise TypeError("lexsort needs a sequence of at least one key")
-    runtime = runtime_of(given)
-    arrays = [as_array(key, runtime) for key in given]
-    shape = arrays[0].shape
+    runtime, shape = arrays[0]._value[0].runtime, arrays[0].shape
     if any(array.shape != shape for array in arrays):
         raise ValueError(f"all keys need to be the same shape, not {[a.shape for a in arrays]}")
     along = normalize_axis_index(axis, len(shape) or 1)
     if arrays[0].size <= 1:
         return constant(runtime, 0, INT64, dense(shape))
-    return _restored(lexical_order([_rows(key, along) for key in arrays]), along, dense(shape))
+    return _restored(_lexical_order([_rows(key, along) for key in arrays]), along, dense(shape))
 
 
 def sort_complex(a: ArrayLike) -> ndarray:
@@ -140,16 +135,19 @@ def partition_in_place(
     assign(array, partition(array, kth, operator.index(axis), kind, order))
 
 
-def sort_with_order(flat: ndarray) -> tuple[ndarray, ndarray]:
-    """Return the sorted values of a non-empty, contiguous vector, and their indices."""
-    if _needs_keys(flat):
-        indices = _order(flat)
-        return look_up_along(flat, indices, 0), indices
-    values = allocate(flat._value[0].runtime, flat.dtype, dense(flat.shape))
-    return values, ordering.row_order(flat, values)
+def sort_with_order(array: ndarray) -> tuple[ndarray, ndarray]:
+    """Return both `sort` and `argsort` of an array, along its last axis."""
+    if array.size == 0:
+        return sort(array), argsort(array)
+    rows = _rows(array, array.ndim - 1)
+    if _needs_keys(rows):
+        indices = _order(rows)
+        return look_up_along(rows, indices, rows.ndim - 1), indices
+    values = allocate(rows._value[0].runtime, rows.dtype, dense(rows.shape))
+    return values, ordering.row_order(rows, values)
 
 
-def lexical_order(keys: Sequence[ndarray]) -> ndarray:
+def _lexical_order(keys: Sequence[ndarray]) -> ndarray:
     """Sort non-empty keys along their last axis, from the least significant one up."""
     last = keys[0].ndim - 1
     indices = _order(_rows(keys[0], last))
@@ -164,7 +162,7 @@ def _order(rows: ndarray) -> ndarray:
         return ordering.row_order(rows)
     real, imag = rows.real, rows.imag
     # Numbers come first, then those with a NaN in the imaginary part, in the real part, in both.
-    return lexical_order([imag, real, astype(isnan(real), UINT8) * 2 + isnan(imag)])
+    return _lexical_order([imag, real, astype(isnan(real), UINT8) * 2 + isnan(imag)])
 
 
 def _needs_keys(array: ndarray) -> bool:

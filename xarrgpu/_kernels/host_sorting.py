@@ -1,4 +1,4 @@
-"""Stable sorts along the last axis of host memory.
+"""Stable sorts along the last axis, and searches, in host memory.
 
 NumPy's vectorised sorts are several times faster than its stable ones, so they run first, and the
 order of equal elements is put right afterwards.
@@ -6,9 +6,13 @@ order of equal elements is put right afterwards.
 
 from __future__ import annotations
 
+from typing import Literal, TypeAlias
+
 import numpy as np
 
 from xarrgpu._dtypes import HostArray
+
+Side: TypeAlias = Literal["left", "right"]
 
 # Below this many elements, the repair costs more than the faster sort saves.
 _WORTH_REPAIRING = 512
@@ -43,6 +47,10 @@ def argsort(source: HostArray, order: HostArray, values: HostArray | None = None
             _sort_by_high_half(order)
     if values is not None:
         values[...] = np.take_along_axis(source, order, -1)
+
+
+def search(side: Side, table: HostArray, values: HostArray, places: HostArray) -> None:
+    places[...] = table.searchsorted(values, side)
 
 
 def _is_best_sorted_stably(source: HostArray) -> bool:

@@ -1,8 +1,9 @@
-"""Stable sorts along the last axis of a C-contiguous array, in NumPy's order."""
+"""Stable sorts along the last axis, and searches, of C-contiguous arrays in NumPy's order."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from xarrgpu._dtypes import INT32, INT64, DType
 from xarrgpu._kernels import host_sorting
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.c_expressions import storage_type
 from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
@@ -31,6 +34,7 @@ _THREAD_ITEMS = 17
 # A lone thread merges only rows that are too short to be worth a table of digits.
 _CHUNK_MERGE_LENGTH = 64
 _CHUNK = 1 << 16
+_SEARCH_CHUNK = 1 << 12
 # Local memory that a driver may keep for itself.
 _RESERVED_BYTES = 256
 
@@ -61,6 +65,24 @@ def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
     order = allocate(runtime, _INDEX, layout)
     _Sort(array).run(values, order)
     return copy_as(order, layout, INT64)
+
+
+def search(table: Tensor, values: Tensor, places: Tensor, side: Side) -> None:
+    """Write where `values` belong in `table`. Neither is empty; their one type is not float16."""
+    runtime, dtype = table._value[0].runtime, table._value[0].dtype
+    if runtime.host_visible:
+        run_on_host(partial(host_sorting.search, side), [table, values], [places])
+        return
+    size, threads = values._layout.size, group_size(runtime.driver)
+    span = 1 if threads > 1 else _SEARCH_CHUNK
+    run_kernel(
+        "search.c",
+        -(-size // (span * threads)),
+        {"table": table, "values": values},
+        {"places": places},
+        {"length": table._layout.size, "size": size, "span": span, "after_equals": side == "right"},
+        {"Value": storage_type(dtype), "IS_COMPLEX": int(dtype.kind == "c")},
+    )
 
 
 class _Sort:

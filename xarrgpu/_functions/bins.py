@@ -1,0 +1,200 @@
+"""The bins of a histogram along one variable: their edges, and which one a value falls in."""
+
+from __future__ import annotations
+
+import math
+import operator
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, HostArray
+from xarrgpu._functions import reductions
+from xarrgpu._functions.application import constant
+from xarrgpu._functions.axes import input_array
+from xarrgpu._functions.compaction import copy_if
+from xarrgpu._functions.creation import asnumpy
+from xarrgpu._functions.elementwise import astype, minimum, where
+from xarrgpu._functions.joining import stack
+from xarrgpu._functions.lookup import binned_sums, look_up
+from xarrgpu._functions.operands import ArrayLike, host_array, own
+from xarrgpu._functions.quantiles import percentile
+from xarrgpu._functions.searching import directions, searchsorted
+from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+Range = tuple[Any, Any]
+
+
+class Bins(NamedTuple):
+    """A bin holds its lower edge, and the last one its upper edge too."""
+
+    edges: ndarray
+    # The same numbers, where the host knows them.
+    host_edges: HostArray | None
+
+    @property
+    def number(self) -> int:
+        return max(self.edges.size - 1, 0)
+
+    def locate(self, values: ndarray) -> ndarray:
+        """Return the bin of each value, and -1 for a value that is in none."""
+        runtime, last = values._value[0].runtime, self.number - 1
+        if last < 0:
+            return constant(runtime, -1, INT64, dense(values.shape))
+        dtype = runtime.implicit(np.result_type(values.dtype, self.edges.dtype))
+        values, edges = (astype(each, dtype, copy=False) for each in (values, self.edges))
+        is_inside = (values >= edges[0]) & (values <= edges[-1])
+        line = self._line(runtime.implicit(np.result_type(dtype, FLOAT32)))
+        if line is None:
+            return where(is_inside, minimum(searchsorted(edges, values, "right") - 1, last), -1)
+        origin, scale = line
+        offsets = (astype(values, origin.dtype, copy=False) - origin) * scale
+        guess = minimum(astype(where(is_inside, offsets, 0), INT64), last)
+        found = guess + (values >= look_up(edges[1:], guess)) - (values < look_up(edges, guess))
+        return where(is_inside, minimum(found, last), -1)
+
+    def widths(self) -> ndarray:
+        runtime = self.edges._value[0].runtime
+        return astype(self.edges[1:] - self.edges[:-1], runtime.implicit(FLOAT64), copy=False)
+
+    def _line(self, dtype: np.dtype[Any]) -> tuple[np.generic, np.generic] | None:
+        """Return an origin and a scale that miss no value's bin by more than one, if any do."""
+        if self.host_edges is None or dtype.kind != "f":
+            return None
+        with np.errstate(all="ignore"):
+            edges = self.host_edges.astype(self.edges.dtype).astype(dtype)
+            scale = dtype.type(self.number) / (edges[-1] - edges[0])
+            errors = (edges - edges[0]) * scale - np.arange(edges.size)
+        return (edges[0], scale) if (np.abs(errors) < 0.5).all() else None
+
+
+def given_bins(edges: ArrayLike, values: ndarray) -> Bins:
+    """Return the bins with these edges, on the device of `values`."""
+    edges = own(edges)
+    array = input_array(edges, values)
+    if array.ndim != 1:
+        raise ValueError(f"the edges of bins must have one axis, not shape {array.shape}")
+    if directions(edges)[1]:
+        raise ValueError("the edges of bins must increase monotonically")
+    return Bins(array, None if isinstance(edges, Tensor) else host_array(edges))
+
+
+def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
+    """Return the bins that `histogram` takes `bins` and `range` to mean for the vector `values`."""
+    if not isinstance(bins, str) and np.ndim(bins):
+        return given_bins(bins, values)
+    if isinstance(bins, str) and bins not in _WIDTHS:
+        raise ValueError(f"{bins!r} is not a valid estimator for bins: use {', '.join(_WIDTHS)}")
+    limits = on_host(limits)
+    ends = extremes(values) if limits is None else np.empty(0, values.dtype)
+
+    def equal_bins(count: int) -> Bins:
+        # The edges depend on the data only through its type and its extremes.
+        return given_bins(np.histogram_bin_edges(ends, count, limits), values)
+
+    if not isinstance(bins, str):
+        return equal_bins(operator.index(bins))
+    whole = equal_bins(1)
+    assert whole.host_edges is not None
+    low, high = limits if limits and limits[0] < limits[1] else whole.host_edges
+    inside = values if limits is None else copy_if(values, (values >= low) & (values <= high))
+    if inside.size == 0:
+        return whole
+    least, most = ends if limits is None else extremes(inside)
+    spread = most - least if values.dtype.kind == "f" else int(most) - int(least)
+    width = _WIDTHS[bins](_Sample(inside, spread, equal_bins)) if spread else 0
+    if width and values.dtype.kind != "f":
+        width = max(width, 1)
+    return equal_bins(math.ceil((high - low) / width)) if width else whole
+
+
+def extremes(values: ndarray) -> HostArray:
+    """Wait for the least and the greatest of a vector's values; for none if it is empty."""
+    if values.size == 0:
+        return np.empty(0, values.dtype)
+    return asnumpy(stack((reductions.min(values), reductions.max(values))))
+
+
+def on_host(limits: Any) -> Range | None:
+    if limits is None:
+        return None
+    low, high = (asnumpy(end)[()] if isinstance(end, Tensor) else end for end in limits)
+    return low, high
+
+
+class _Sample(NamedTuple):
+    values: ndarray
+    spread: Any
+    equal_bins: Callable[[int], Bins]
+
+
+def _by_square_root(sample: _Sample) -> Any:
+    return sample.spread / np.sqrt(sample.values.size)
+
+
+def _sturges(sample: _Sample) -> Any:
+    return sample.spread / (np.log2(sample.values.size) + 1)
+
+
+def _rice(sample: _Sample) -> Any:
+    return sample.spread / (2 * sample.values.size ** (1 / 3))
+
+
+def _scott(sample: _Sample) -> Any:
+    factor = (24 * math.sqrt(math.pi) / sample.values.size) ** (1 / 3)
+    return factor * asnumpy(reductions.std(sample.values))[()]
+
+
+def _freedman_diaconis(sample: _Sample) -> Any:
+    lower, upper = asnumpy(percentile(sample.values, [25, 75]))
+    return 2 * (upper - lower) * sample.values.size ** (-1 / 3)
+
+
+def _automatic(sample: _Sample) -> Any:
+    return min(max(_freedman_diaconis(sample), _by_square_root(sample) / 2), _sturges(sample))
+
+
+def _doane(sample: _Sample) -> Any:
+    values, count = sample.values, sample.values.size
+    if count <= 2:
+        return 0
+    scores = (values - reductions.mean(values)) / reductions.std(values)
+    skewness = float(reductions.mean(scores * scores * scores))
+    if not math.isfinite(skewness):
+        return 0
+    its_error = math.sqrt(6 * (count - 2) / ((count + 1) * (count + 3)))
+    return sample.spread / (1 + np.log2(count) + np.log2(1 + abs(skewness) / its_error))
+
+
+def _stone(sample: _Sample) -> Any:
+    """Try each number of bins, and take the one with the least cross-validated squared error."""
+    values, count = sample.values, sample.values.size
+    numbers = np.arange(1, max(100, math.isqrt(count)) + 1)
+    squares = []
+    for number in numbers.tolist():
+        shares = binned_sums(sample.equal_bins(number).locate(values), None, number, INT64) / count
+        squares.append(reductions.sum(shares * shares))
+    risks = (2 - (count + 1) * asnumpy(stack(squares))) * numbers
+    best = int(numbers[risks.argmin()])
+    if best == numbers[-1]:
+        warnings.warn(f"The best number of bins may be above {best}.", RuntimeWarning, stacklevel=4)
+    return sample.spread / best
+
+
+# Each estimator's width of a bin, for values that are not all equal.
+_WIDTHS: dict[str, Callable[[_Sample], Any]] = {
+    "auto": _automatic,
+    "doane": _doane,
+    "fd": _freedman_diaconis,
+    "rice": _rice,
+    "scott": _scott,
+    "sqrt": _by_square_root,
+    "stone": _stone,
+    "sturges": _sturges,
+}
