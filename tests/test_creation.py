@@ -1,12 +1,13 @@
 """Making arrays, and moving them to and from the host."""
 
+import array
 import copy
 import pickle
 
 import numpy as np
 import pytest
 import variants
-from support import DTYPES, assert_same, check, check_error, random
+from support import DTYPES, assert_same, check, check_error, launches, random
 
 import xarrgpu as xg
 
@@ -142,3 +143,124 @@ def test_errors(device):
     check_error(lambda xp: xp.asarray([[1], [1, 2]]), match="inhomogeneous")
     check_error(lambda xp: xp.arange(0, 5, 0), match="zero")
     check_error(lambda xp: xp.linspace(0, 1, -1), match="-1")
+
+
+@pytest.mark.composed
+def test_lists_of_arrays_are_assembled(device):
+    def made(xp, x, n):
+        return [
+            xp.array([x.min(), x.max()]),
+            xp.asarray(((x[0, 0], 1), [2.5, n[1]])),
+            xp.array([x[0], [1, 2, 3], np.ones(3, "f4"), x[1] * 2]),
+            xp.array([[n], [n]], "f4", order="F"),
+            xp.full((2, 2), [n[0], 5]),
+            xp.array([x[:0], x[:0]]),
+        ]
+
+    check(made, random((2, 3)), np.arange(3, dtype="i2"))
+    check_error(lambda xp, x: xp.array([x, x[1:]]), random(3), match="inhomogeneous")
+    check_error(lambda xp, x: xp.array([[x], 1]), random(3), match="inhomogeneous")
+    check_error(lambda xp, x: xp.array([x[0], 300], "u1"), random(3), match="300")
+
+
+@pytest.mark.only("cpu")
+def test_assembling_stays_on_the_device_of_the_arrays(device):
+    other = variants.device("cpu-numba")
+    x = xg.asarray([1.0, 2.0], device=other)
+    before = launches(other)
+    result = xg.array([x, *[[3, 4]] * 100])
+    assert (result.device, launches(other) - before) == (other, 2)
+    assert xg.asarray([x], device=device).device is device
+    with pytest.raises(ValueError, match="two devices"):
+        xg.array([x, xg.ones(2)])
+    with pytest.raises(ValueError, match="copy"):
+        xg.asarray([x], copy=False)
+
+
+@pytest.mark.only("cpu")
+def test_numpys_keywords(device):
+    def made(xp, x):
+        return [
+            *(xp.arange(stop=4), xp.arange(start=1, stop=9, step=3), xp.arange(x.size, dtype="f4")),
+            *(
+                xp.array(object=[1], ndmin=3),
+                xp.array(x, ndmin=4, subok=True),
+                xp.copy(x, subok=True),
+            ),
+            *(xp.ones_like(x, shape=5), xp.zeros_like([[1]], subok=False), xp.full_like(x, x[0])),
+            *(xp.asanyarray([1]), xp.asfortranarray(3), xp.ascontiguousarray(x[0, 0, 0])),
+            *(xp.asarray_chkfinite(x), xp.require(x, "f8", ["C", "W", "owndata"])),
+            *(xp.fromiter((n * n for n in range(9)), float, 4), xp.fromiter(x[0, 0], "f8")),
+            *(xp.fromiter([(1, 2)], (int, 2)), xp.frombuffer(b"abcdef", "u2", 2, 2)),
+            xp.fromfunction(lambda i, j, scale: i * scale + j, (2, 3), scale=10),
+        ]
+
+    check(made, random((2, 3, 4)))
+    check_error(lambda xp: xp.asarray_chkfinite([1, np.inf]), match="infs")
+    check_error(lambda xp: xp.require([1], requirements="CF"), match="both")
+    check_error(lambda xp: xp.require([1], requirements=["X"]), match="X")
+    check_error(lambda xp: xp.fromiter(range(2), int, 3), match="3")
+    check_error(lambda xp, x: xp.fromiter(x, float, 3), random(2), match="3")
+    check_error(lambda xp: xp.arange(), match="stop")
+    assert xg.require(xg.broadcast_to(1, 3), requirements="W").flags.writeable
+    assert xg.asfortranarray(xg.ones((2, 3))).strides == (8, 16)
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("order", "CFAK")
+def test_likenesses_have_numpys_strides(device, order):
+    host = random((2, 3, 4))
+    for axes in [(0, 1, 2), (2, 1, 0), (1, 2, 0)]:
+        for shape in (None, (5, 6, 7), (5, 6)):
+            expected = np.empty_like(host.transpose(axes), order=order, shape=shape).strides
+            for model in (host.transpose(axes), xg.asarray(host).transpose(axes)):
+                assert xg.empty_like(model, order=order, shape=shape).strides == expected
+
+
+@pytest.mark.only("cpu")
+def test_a_buffer_is_shared_on_request(device):
+    buffer = array.array("i", [1, 2])
+    xg.asarray(buffer, copy=False)[0] = 7
+    assert buffer[0] == 7
+
+
+@pytest.mark.composed
+def test_spacing_between_arrays(device):
+    def spaced(xp, x):
+        return [
+            xp.linspace(x.min(), x.max(), 7),
+            xp.linspace(x, [[2], [3]], 4, False, axis=-1),
+            *xp.linspace(start=0, stop=x, num=5, retstep=True),
+            xp.linspace(x, x[1], 7),
+        ]
+
+    check(spaced, random(3))
+    check(lambda xp, x: xp.logspace(x, 2, 5), random(3), ulps=16)
+    check(lambda xp, x: xp.geomspace(abs(x), 9, 5, axis=1), random(3), ulps=32)
+
+
+@pytest.mark.only("cpu")
+def test_spacing_options(device):
+    for count in (0, 1, 2, 9):
+        for endpoint in (True, False):
+            given = (count, endpoint)
+            check(lambda xp, given=given: [*map(xp.asarray, xp.linspace(-1, 2j, *given, True))])
+            check(lambda xp, given=given: xp.linspace([0, 5], 5, *given, False, "i2", 1))
+            check(lambda xp, given=given: xp.linspace(np.float32(1), 3, *given))
+            check(lambda xp, given=given: xp.logspace(0, 3, *given, 2, "f4"), ulps=4)
+            check(lambda xp, given=given: xp.logspace(0, 3, *given, [2, 3], axis=-1), ulps=4)
+            check(lambda xp, given=given: xp.geomspace(-1, -1000, *given), ulps=4)
+            check(lambda xp, given=given: xp.geomspace(1j, [-9, 4], *given), ulps=8)
+    assert xg.geomspace(3, 7, 4)[::3].tolist() == [3, 7]
+    check_error(lambda xp: xp.geomspace(0, 1), match="zero")
+    check_error(lambda xp, x: xp.geomspace(1, x), np.arange(2), match="zero")
+    check_error(lambda xp: xp.linspace(0, 1, 2.5), match="float")
+    check_error(lambda xp: xp.linspace(0, 1, axis=1), match="axis")
+
+
+@pytest.mark.composed
+@pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hanning", "kaiser"])
+def test_windows(device, name):
+    extra = (8.6,) if name == "kaiser" else ()
+    for length in (0, 1, 8, 51):
+        check(lambda xp, length=length: getattr(xp, name)(length, *extra), ulps=32)

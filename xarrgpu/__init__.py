@@ -19,13 +19,17 @@ from xarrgpu._errors import (
 from xarrgpu._functions import fallback as _fallback
 from xarrgpu._functions import namespace_info as _namespace_info
 from xarrgpu._functions import numpy_calls as _numpy_calls
+from xarrgpu._functions.aliasing import *
 from xarrgpu._functions.bits import *
+from xarrgpu._functions.blocks import *
 from xarrgpu._functions.compaction import *
 from xarrgpu._functions.conditional import *
+from xarrgpu._functions.conversion import *
 from xarrgpu._functions.convolution import *
 from xarrgpu._functions.creation import *
 from xarrgpu._functions.data_types import *
 from xarrgpu._functions.differences import *
+from xarrgpu._functions.editing import *
 from xarrgpu._functions.einsum import *
 from xarrgpu._functions.elementwise import *
 from xarrgpu._functions.error_state import *
@@ -50,11 +54,15 @@ from xarrgpu._functions.scans import *
 from xarrgpu._functions.searching import *
 from xarrgpu._functions.selection import *
 from xarrgpu._functions.sets import *
+from xarrgpu._functions.slicewise import *
 from xarrgpu._functions.sorting import *
 from xarrgpu._functions.special import *
+from xarrgpu._functions.splitting import *
 from xarrgpu._functions.statistics import *
+from xarrgpu._functions.turning import *
 from xarrgpu._functions.ufunc import Ufunc as ufunc
 from xarrgpu._functions.updates import *
+from xarrgpu._functions.windows import *
 from xarrgpu._runtime.device import Device, devices, set_default_device, synchronize
 from xarrgpu._runtime.pool import Pool, PoolStats
 from xarrgpu._runtime.stream import Event, Stream

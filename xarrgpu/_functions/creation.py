@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
-import math
-import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import FLOAT16, FLOAT32, INT64, HostArray, canonical
-from xarrgpu._functions.application import elementwise, positions
+from xarrgpu._dtypes import HostArray, canonical
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.indexing import set_item
-from xarrgpu._functions.operands import ArrayLike, as_array, host_array, named_dtype, new_shape, own
-from xarrgpu._kernels import operations as ops
+from xarrgpu._functions.manipulation import is_fortran, reshape
+from xarrgpu._functions.operands import (
+    PYTHON_SCALARS,
+    ArrayLike,
+    as_array,
+    holds_arrays,
+    host_array,
+    named_dtype,
+    new_shape,
+    own,
+    runtime_of,
+)
+from xarrgpu._functions.placement import as_piece, assemble, common_dtype, piece_layout, runtime_for
+from xarrgpu._functions.ranges import arange, geomspace, linspace, logspace
+from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR, check_order, copied, dense
+from xarrgpu._tensor.layout import SCALAR, Layout, check_order, copied, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.transfer import download, upload
 
@@ -38,7 +49,9 @@ __all__ = [
     "evaluate",
     "full",
     "full_like",
+    "geomspace",
     "linspace",
+    "logspace",
     "ones",
     "ones_like",
     "zeros",
@@ -58,9 +71,11 @@ def asarray(
     """Return `obj` as an array. An array stays on its device unless `device` names another.
 
     Host data is copied before the call returns. `copy=False` raises if a copy is needed; the
-    CPU backend then shares a NumPy array's memory.
+    CPU backend then shares the memory of a NumPy array or a buffer.
     """
     obj = own(obj)
+    if copy is not False and holds_arrays(obj):
+        obj, copy = assemble(obj, dtype), None
     if isinstance(obj, Tensor):
         array = as_array(obj)
         if device is None or Device(device) is array.device:
@@ -70,6 +85,8 @@ def asarray(
         obj = download(array)
     runtime = Device(device)._runtime
     if copy is False:
+        if not isinstance(obj, (np.ndarray, np.generic, list, tuple, *PYTHON_SCALARS)):
+            obj = np.asarray(obj, copy=False)
         return _converted(Tensor._public._from_host_memory(obj, runtime), dtype, order, copy)
     wanted = None if dtype is None else named_dtype(runtime, dtype)
     host = host_array(obj, wanted)
@@ -89,24 +106,26 @@ def _converted(
 
 
 def array(
-    obj: ArrayLike,
-    /,
+    object: ArrayLike,
     dtype: DTypeLike | None = None,
     *,
-    order: str | None = "K",
-    device: DeviceLike = None,
     copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    device: DeviceLike = None,
 ) -> ndarray:
-    """Like `asarray`, but a copy by default."""
-    return asarray(obj, dtype, order, device=device, copy=copy)
+    """Like `asarray`, but a copy by default, with leading axes added to make at least `ndmin`."""
+    result = asarray(object, dtype, order, device=device, copy=copy)
+    added = ndmin - result.ndim
+    return reshape(result, (1,) * added + result.shape) if added > 0 else result
 
 
-def ascontiguousarray(x: ArrayLike, /, dtype: DTypeLike | None = None) -> ndarray:
-    result = asarray(x, dtype, "C")
-    return result if result.ndim else result.reshape(1)
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
-def copy(x: ArrayLike, /, order: str = "K") -> ndarray:
+def copy(x: ArrayLike, /, order: str | None = "K", subok: bool = False) -> ndarray:
     return asarray(x, order=order, copy=True)
 
 
@@ -147,7 +166,7 @@ def full(
     device: DeviceLike = None,
 ) -> ndarray:
     fill_value = own(fill_value)
-    if isinstance(fill_value, Tensor):
+    if isinstance(fill_value, Tensor) or holds_arrays(fill_value):
         fill_value = asarray(fill_value, device=device)
         device, dtype = fill_value.device, fill_value.dtype if dtype is None else dtype
     elif dtype is None:
@@ -175,13 +194,33 @@ def ones(
 
 
 def empty_like(
-    x: ArrayLike, /, dtype: DTypeLike | None = None, order: str = "K", *, device: DeviceLike = None
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: DeviceLike = None,
 ) -> ndarray:
-    x = own(x)
-    model = as_array(x, None if isinstance(x, Tensor) else Device(device)._runtime)
-    runtime = (model.device if device is None else Device(device))._runtime
-    wanted = runtime.implicit(model.dtype) if dtype is None else named_dtype(runtime, dtype)
-    return allocate(runtime, wanted, copied(model._layout, order))
+    """Return an unwritten array with the shape, type, order and device of `x`, or those given."""
+    model = as_piece(x)
+    runtime = runtime_for(device, model)
+    wanted = common_dtype(runtime, [model]) if dtype is None else named_dtype(runtime, dtype)
+    layout = piece_layout(model)
+    if shape is None:
+        return allocate(runtime, wanted, copied(layout, order))
+    extents = new_shape(shape)
+    axes = _axes_like(layout, len(extents), check_order(order, "CFAK", "K"))
+    return allocate(runtime, wanted, strided(extents, dense_strides(extents, axes)))
+
+
+def _axes_like(model: Layout, ndim: int, order: str) -> Sequence[int]:
+    """Return `ndim` axes from outermost to innermost, in `order` as it applies to `model`."""
+    keeps = order == "K" and ndim == len(model.shape)
+    if order == "F" or ((keeps or order == "A") and is_fortran(model)):
+        return range(ndim)[::-1]
+    return model.axes if keeps and not model.is_c_contiguous else range(ndim)
 
 
 def full_like(
@@ -189,101 +228,38 @@ def full_like(
     /,
     fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
-    order: str = "K",
+    order: str | None = "K",
+    subok: bool = True,
+    shape: Any = None,
     *,
     device: DeviceLike = None,
 ) -> ndarray:
-    return _filled(empty_like(x, dtype, order, device=device), fill_value)
+    if device is None and isinstance(own(fill_value), Tensor):
+        device = runtime_of((own(x), own(fill_value))).device
+    return _filled(empty_like(x, dtype, order, subok, shape, device=device), fill_value)
 
 
 def zeros_like(
-    x: ArrayLike, /, dtype: DTypeLike | None = None, order: str = "K", *, device: DeviceLike = None
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: DeviceLike = None,
 ) -> ndarray:
-    return full_like(x, 0, dtype, order, device=device)
+    return _filled(empty_like(x, dtype, order, subok, shape, device=device), 0)
 
 
 def ones_like(
-    x: ArrayLike, /, dtype: DTypeLike | None = None, order: str = "K", *, device: DeviceLike = None
-) -> ndarray:
-    return full_like(x, 1, dtype, order, device=device)
-
-
-def arange(
-    start: Any,
+    x: ArrayLike,
     /,
-    stop: Any = None,
-    step: Any = 1,
     dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    subok: bool = True,
+    shape: Any = None,
     *,
     device: DeviceLike = None,
 ) -> ndarray:
-    """Return the values from `start`, `step` apart, up to but not including `stop`."""
-    runtime = Device(device)._runtime
-    step = 1 if step is None else step
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = bounds = tuple(_on_host(bound) for bound in bounds)
-    if dtype is None:
-        found = np.result_type(INT64, *(np.asarray(bound).dtype for bound in bounds))
-        wanted = runtime.implicit(canonical(found))
-    else:
-        wanted = named_dtype(runtime, dtype)
-    if step == 0:
-        raise ZeroDivisionError("arange cannot take a step of zero")
-    start, stop, step = (np.asarray(bound).item() for bound in bounds)
-    steps = (stop - start) / step
-    if not math.isfinite(steps):
-        raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
-    count = max(math.ceil(steps), int(steps == 0 and (stop - start) * step > 0))
-    # NumPy converts the first two values, and steps by their difference.
-    with np.errstate(all="ignore"):
-        first = np.array([start, start + step][: min(count, 2)], wanted)
-        if count <= 2:
-            return upload(runtime, first, wanted)
-        if wanted.kind == "b":
-            raise TypeError(f"a boolean arange has at most 2 elements, not {count}")
-        first = first.astype(FLOAT32 if wanted == FLOAT16 else wanted)
-        delta = np.diff(first)[0]
-    result = astype(positions(runtime, count, first.dtype) * delta + first[0], wanted)
-    launch(result)
-    if wanted.kind in "fc" and (first[0] + delta != first[1] or np.signbit(first[0].real)):
-        result[:2] = first
-    return result
-
-
-def linspace(
-    start: Any,
-    stop: Any,
-    /,
-    num: int = 50,
-    endpoint: bool = True,
-    *,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike = None,
-) -> ndarray:
-    """Return `num` evenly spaced values between the scalars `start` and `stop`."""
-    runtime, count = Device(device)._runtime, operator.index(num)
-    if count < 0:
-        raise ValueError(f"Number of samples, {count}, must be non-negative.")
-    start, stop = _on_host(start), _on_host(stop)
-    precise = canonical(np.result_type(start, stop, 1.0))
-    working = runtime.implicit(precise)
-    wanted = working if dtype is None else named_dtype(runtime, dtype)
-    intervals = max(count - bool(endpoint), 1)
-    with np.errstate(all="ignore"):
-        span = np.subtract(stop, start, dtype=precise)
-        step = span / intervals
-    result = positions(runtime, count, working)
-    result = result * working.type(step) if step else result / intervals * working.type(span)
-    result = result + working.type(start)
-    launch(result)
-    if endpoint and count > 1:
-        result[-1] = stop
-    if wanted.kind in "iu":
-        result = elementwise(runtime, ops.FLOOR, (result,), (working,), working)
-    return astype(result, wanted, copy=False)
-
-
-def _on_host(bound: ArrayLike) -> Any:
-    if np.ndim(bound) != 0:
-        raise TypeError(f"expected a scalar, not an array of shape {np.shape(bound)}")
-    return asnumpy(bound)[()] if isinstance(bound, (Tensor, np.ndarray)) else bound
+    return _filled(empty_like(x, dtype, order, subok, shape, device=device), 1)

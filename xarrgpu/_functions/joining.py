@@ -54,7 +54,7 @@ def concatenate(
     """Join arrays along an axis that they have, or flattened if `axis` is None."""
     pieces = _pieces(arrays)
     if axis is None and isinstance(arrays, (list, tuple)):
-        pieces = _with_weak_scalars(arrays, pieces)
+        pieces = with_weak_scalars(arrays, pieces)
     return join(pieces, [_seat(piece) for piece in pieces], axis, out, dtype, casting)
 
 
@@ -122,7 +122,7 @@ def _pieces(arrays: Sequence[ArrayLike]) -> list[Piece]:
     return pieces
 
 
-def _with_weak_scalars(given: Sequence[ArrayLike], pieces: list[Piece]) -> list[Piece]:
+def with_weak_scalars(given: Sequence[ArrayLike], pieces: list[Piece]) -> list[Piece]:
     """Let Python's scalars adapt to the arrays' type, as they do in arithmetic."""
     pairs = list(zip(given, pieces, strict=True))
     kinds = [each if type(each) in PYTHON_SCALARS else canonical(p.dtype) for each, p in pairs]

@@ -51,8 +51,6 @@ __all__ = [
     "broadcast_to",
     "expand_dims",
     "flip",
-    "fliplr",
-    "flipud",
     "imag",
     "matrix_transpose",
     "moveaxis",
@@ -60,8 +58,6 @@ __all__ = [
     "ravel",
     "real",
     "reshape",
-    "rollaxis",
-    "rot90",
     "squeeze",
     "swapaxes",
     "transpose",
@@ -93,17 +89,26 @@ def as_arrays(*given: ArrayLike) -> list[ndarray]:
     return [as_array(operand, runtime) for operand in operands]
 
 
-def section(array: ndarray, axis: int, start: Any, stop: Any = None, step: Any = None) -> ndarray:
+def is_fortran(layout: Layout) -> bool:
+    """Tell whether a layout is contiguous in Fortran's order, and not also in C's."""
+    return layout.is_f_contiguous and not layout.is_c_contiguous
+
+
+def resized(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def section(array: ndarray, axis: int, start: int | None, stop: int | None = None) -> ndarray:
     """Return the view of a slice along `axis`, which must not be negative."""
-    chosen = range(array._layout.shape[axis])[start:stop:step]
+    chosen = range(array._layout.shape[axis])[start:stop]
     layout, offset = _section_layout(array._layout, axis, chosen)
     return view(array, layout, offset * array.dtype.itemsize)
 
 
 @lru_cache(4096)
 def _section_layout(layout: Layout, axis: int, chosen: range) -> tuple[Layout, int]:
-    key = slice(chosen.start, None if chosen.stop < 0 else chosen.stop, chosen.step)
-    return views.indexed(layout, (*[slice(None)] * axis, key if chosen else slice(0)))
+    result = strided(resized(layout.shape, axis, len(chosen)), layout.strides)
+    return result, chosen.start * layout.strides[axis] if result.size else 0
 
 
 def reinterpret(x: ArrayLike, dtype: DTypeLike) -> ndarray:
@@ -144,17 +149,21 @@ def reshape(
 ) -> ndarray:
     """Give the elements a new shape. `copy=False` raises if that needs a copy."""
     array = as_array(x)
-    extents = views.completed_shape(array.size, as_shape(shape))
-    order = check_order(order, "CFA", "C")
-    source = array._layout
-    if order == "F" or (order == "A" and source.is_f_contiguous and not source.is_c_contiguous):
+    extents, layout = _reshaped(array._layout, as_shape(shape))
+    order = order if order == "C" else check_order(order, "CFA", "C")
+    if order == "F" or (order == "A" and is_fortran(array._layout)):
         return transpose(reshape(transpose(array), extents[::-1], copy=copy))
-    layout = None if copy else views.reshaped(source, extents)
-    if layout is not None:
+    if layout is not None and not copy:
         return view(array, layout)
     if copy is False:
         raise ValueError(f"reshaping this view of shape {array.shape} to {extents} needs a copy")
     return view(copy_as(array, dense(array.shape)), dense(extents))
+
+
+@lru_cache(4096)
+def _reshaped(layout: Layout, shape: Shape) -> tuple[Shape, Layout | None]:
+    extents = views.completed_shape(layout.size, shape)
+    return extents, views.reshaped(layout, extents)
 
 
 def ravel(x: ArrayLike, /, order: str | None = "C") -> ndarray:
@@ -171,10 +180,16 @@ def ravel(x: ArrayLike, /, order: str | None = "C") -> ndarray:
 def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> ndarray:
     """Reorder the axes; by default, reverse them."""
     array = as_array(x)
-    order = range(array.ndim)[::-1] if axes is None else as_shape(axes)
-    if len(order) != array.ndim:
-        raise ValueError(f"axes {tuple(order)} don't match an array of shape {array.shape}")
-    return view(array, views.transposed(array._layout, normalize_axis_tuple(order, array.ndim)))
+    return view(array, _transposed(array._layout, None if axes is None else as_shape(axes)))
+
+
+@lru_cache(4096)
+def _transposed(layout: Layout, axes: Shape | None) -> Layout:
+    ndim = len(layout.shape)
+    order = range(ndim)[::-1] if axes is None else axes
+    if len(order) != ndim:
+        raise ValueError(f"axes {axes} don't match an array of shape {layout.shape}")
+    return views.transposed(layout, normalize_axis_tuple(order, ndim))
 
 
 permute_dims = transpose
@@ -197,23 +212,19 @@ def matrix_transpose(x: ArrayLike, /) -> ndarray:
 
 def moveaxis(x: ArrayLike, /, source: Any, destination: Any) -> ndarray:
     array = as_array(x)
-    sources = normalize_axis_tuple(source, array.ndim, "source")
-    places = normalize_axis_tuple(destination, array.ndim, "destination")
+    return view(array, _moved(array._layout, as_shape(source), as_shape(destination)))
+
+
+@lru_cache(4096)
+def _moved(layout: Layout, source: Shape, destination: Shape) -> Layout:
+    ndim = len(layout.shape)
+    sources = normalize_axis_tuple(source, ndim, "source")
+    places = normalize_axis_tuple(destination, ndim, "destination")
     if len(sources) != len(places):
         raise ValueError(f"source {source} and destination {destination} differ in length")
     moved = dict(zip(places, sources, strict=True))
-    others = (axis for axis in range(array.ndim) if axis not in sources)
-    return transpose(array, [moved[k] if k in moved else next(others) for k in range(array.ndim)])
-
-
-def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ndarray:
-    """Move `axis` to lie just before the one that is now at `start`."""
-    array = as_array(a)
-    axis = normalize_axis_index(axis, array.ndim)
-    if not -array.ndim <= start <= array.ndim:
-        raise np.exceptions.AxisError(start, array.ndim, "start")
-    place = start + array.ndim if start < 0 else start
-    return moveaxis(array, axis, place - (axis < place))
+    others = (axis for axis in range(ndim) if axis not in sources)
+    return views.transposed(layout, [moved[k] if k in moved else next(others) for k in range(ndim)])
 
 
 def flip(x: ArrayLike, /, axis: Any = None) -> ndarray:
@@ -221,25 +232,6 @@ def flip(x: ArrayLike, /, axis: Any = None) -> ndarray:
     array = as_array(x)
     axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
     return array[tuple([slice(None, None, -1 if k in axes else 1) for k in range(array.ndim)])]
-
-
-def flipud(m: ArrayLike) -> ndarray:
-    return flip(m, 0)
-
-
-def fliplr(m: ArrayLike) -> ndarray:
-    return flip(m, 1)
-
-
-def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> ndarray:
-    """Turn by `k` right angles, from the first of `axes` towards the second."""
-    array = as_array(m)
-    if len(axes) != 2:
-        raise ValueError(f"a rotation needs two axes, not {axes}")
-    first, second = normalize_axis_tuple(axes, array.ndim)
-    turns = k % 4
-    flipped = flip(array, [(), second, (first, second), first][int(turns)])
-    return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[ndarray, ...]:

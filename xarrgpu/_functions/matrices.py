@@ -11,11 +11,14 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import INT64
 from xarrgpu._functions import reductions
-from xarrgpu._functions.application import positions
-from xarrgpu._functions.creation import zeros
+from xarrgpu._functions.application import output_array, positions
+from xarrgpu._functions.creation import asarray, empty, zeros
 from xarrgpu._functions.elementwise import astype, where
-from xarrgpu._functions.manipulation import ravel, view
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, new_shape
+from xarrgpu._functions.manipulation import broadcast_to, flip, ravel, view
+from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, new_shape, runtime_of
+from xarrgpu._functions.placement import as_piece
+from xarrgpu._functions.repeating import resize
+from xarrgpu._functions.scans import cumprod
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import counting
@@ -24,7 +27,19 @@ from xarrgpu._tensor.layout import dense, strided
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-__all__ = ["diag", "diagflat", "diagonal", "eye", "identity", "trace", "tri", "tril", "triu"]
+__all__ = [
+    "diag",
+    "diagflat",
+    "diagonal",
+    "eye",
+    "fill_diagonal",
+    "identity",
+    "trace",
+    "tri",
+    "tril",
+    "triu",
+    "vander",
+]
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
@@ -72,7 +87,6 @@ def eye(
     order: str = "C",
     *,
     device: DeviceLike = None,
-    like: ArrayLike = None,
 ) -> ndarray:
     """Return a matrix of zeros, with ones on the diagonal `k` places above the main one."""
     result = zeros((N, N if M is None else M), dtype, order, device=device)
@@ -80,10 +94,8 @@ def eye(
     return result
 
 
-def identity(
-    n: int, dtype: DTypeLike | None = None, *, device: DeviceLike = None, like: ArrayLike = None
-) -> ndarray:
-    return eye(n, dtype=dtype, device=device, like=like)
+def identity(n: int, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> ndarray:
+    return eye(n, dtype=dtype, device=device)
 
 
 def diag(v: ArrayLike, k: int = 0) -> ndarray:
@@ -103,7 +115,48 @@ def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
     return diag(ravel(v), k)
 
 
-def lower_triangle(runtime: Runtime, rows: int, columns: int, k: int) -> ndarray:
+def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
+    """Write `val`, repeated as needed, where all indices are equal.
+
+    With `wrap`, the diagonal of a tall matrix skips a row at the right edge and starts again.
+    """
+    array, values = output_array(a, "the array to fill"), as_piece(val)
+    shape, strides = array.shape, array._layout.strides
+    runtime_of((array, values))
+    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+        raise ValueError(f"only a matrix or equal dimensions have a diagonal, not shape {shape}")
+    length = min(shape)
+    wraps = wrap and shape[0] > length
+    rounds, rest = divmod(shape[0], length + 1) if wraps else (1, 0)
+    if not (values.size and length):
+        return
+    step, period = sum(strides), (length + 1) * strides[0]
+    whole = view(array, strided((rounds, length), (period, step)))
+    last = view(array, strided((rest,), (step,)), rounds * period * array.itemsize if rest else 0)
+    if values.ndim == 0:
+        whole[...] = last[...] = val
+        return
+    cycled = resize(asarray(val, array.dtype, device=array.device), whole.size + rest)
+    whole[...] = cycled[: whole.size].reshape(whole.shape)
+    last[...] = cycled[whole.size :]
+
+
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndarray:
+    """Return the matrix whose `N` columns are the powers of `x`."""
+    array = as_array(x)
+    if array.ndim != 1:
+        raise ValueError(f"vander takes a vector, not shape {array.shape}")
+    runtime = array._value[0].runtime
+    dtype = runtime.implicit(np.promote_types(array.dtype, INT64))
+    result = empty((array.size, array.size if N is None else N), dtype, device=array.device)
+    powers = result if increasing else flip(result, 1)
+    powers[:, :1] = 1
+    factors = broadcast_to(array[:, None], powers[:, 1:].shape)
+    cumprod(factors, axis=1, dtype=dtype, out=powers[:, 1:])
+    return result
+
+
+def _lower_triangle(runtime: Runtime, rows: int, columns: int, k: int) -> ndarray:
     """Return the pending mask of the places on and below diagonal `k`."""
     limit = min(max(operator.index(k), -rows), columns)
     return counting(runtime, dense((rows, 1)), INT64) + limit >= positions(runtime, columns)
@@ -116,12 +169,11 @@ def tri(
     dtype: DTypeLike | None = None,
     *,
     device: DeviceLike = None,
-    like: ArrayLike = None,
 ) -> ndarray:
     """Return a matrix with ones on and below diagonal `k`, and zeros above."""
     runtime = Device(device)._runtime
     rows, columns = new_shape((max(N, 0), max(N if M is None else M, 0)))
-    return astype(lower_triangle(runtime, rows, columns, k), named_dtype(runtime, dtype))
+    return astype(_lower_triangle(runtime, rows, columns, k), named_dtype(runtime, dtype))
 
 
 def tril(x: ArrayLike, /, k: int = 0) -> ndarray:
@@ -139,4 +191,4 @@ def triu(x: ArrayLike, /, k: int = 0) -> ndarray:
 def _lower_part(array: ndarray, k: int) -> ndarray:
     if not array.ndim:
         raise TypeError("a 0-d array has no triangles")
-    return lower_triangle(array._value[0].runtime, array.shape[-2:][0], array.shape[-1], k)
+    return _lower_triangle(array._value[0].runtime, array.shape[-2:][0], array.shape[-1], k)

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType, HostArray, canonical
 from xarrgpu._functions.elementwise import warn_if_imaginary_is_lost
-from xarrgpu._functions.manipulation import view
+from xarrgpu._functions.manipulation import is_fortran, view
 from xarrgpu._functions.operands import (
     MAX_RANK,
     ArrayLike,
+    holds_arrays,
     host_array,
     named_dtype,
     own,
@@ -23,6 +24,7 @@ from xarrgpu._functions.operands import (
     scalar_value,
 )
 from xarrgpu._kernels.geometry import Shape
+from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.layout import Layout, dense
 from xarrgpu._tensor.tensor import Tensor, allocate
@@ -36,17 +38,16 @@ if TYPE_CHECKING:
 Piece: TypeAlias = "ndarray | HostArray"
 
 
-def holds_arrays(obj: Any) -> bool:
-    return isinstance(obj, (list, tuple)) and any(
-        isinstance(each, Tensor) or holds_arrays(each) for each in obj
-    )
-
-
 def as_piece(operand: ArrayLike) -> Piece:
     operand = own(operand)
     if isinstance(operand, Tensor):
         return operand  # type: ignore[return-value]
     return assemble(operand) if holds_arrays(operand) else host_array(operand)
+
+
+def runtime_for(device: DeviceLike, *operands: ArrayLike) -> Runtime:
+    """Return the device that is named, or else that of the operands, or else the current one."""
+    return runtime_of(operands) if device is None else Device(device)._runtime
 
 
 def piece_layout(piece: Piece) -> Layout:
@@ -60,6 +61,12 @@ def common_dtype(runtime: Runtime, pieces: Sequence[Piece]) -> DType:
 @lru_cache(256)
 def _promoted(*dtypes: DType) -> DType:
     return np.result_type(*map(canonical, dtypes))
+
+
+def allocate_like(array: ndarray, shape: Shape) -> ndarray:
+    """Return an unwritten array in C order, or in Fortran's if `array` has only that."""
+    form, order = array._value[0], "F" if is_fortran(array._layout) else "C"
+    return allocate(form.runtime, form.dtype, dense(shape, order))
 
 
 def place(whole: ndarray, layout: Layout, offset: int, piece: Piece) -> None:

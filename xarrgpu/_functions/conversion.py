@@ -1,0 +1,124 @@
+"""NumPy's other ways to get an array: with requirements, and from functions and host data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xarrgpu._functions import reductions
+from xarrgpu._functions.creation import array, asarray
+from xarrgpu._functions.elementwise import isfinite
+from xarrgpu._functions.grids import indices
+from xarrgpu._functions.operands import ArrayLike, holds_arrays, named_dtype
+from xarrgpu._runtime.device import Device, DeviceLike
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = [
+    "asanyarray",
+    "asarray_chkfinite",
+    "asfortranarray",
+    "frombuffer",
+    "fromfunction",
+    "fromiter",
+    "require",
+]
+
+_REQUIREMENTS = {
+    "C_CONTIGUOUS": "C",
+    "CONTIGUOUS": "C",
+    "F_CONTIGUOUS": "F",
+    "FORTRAN": "F",
+    "ALIGNED": "A",
+    "WRITEABLE": "W",
+    "OWNDATA": "O",
+    "ENSUREARRAY": "E",
+}
+
+
+def asanyarray(
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+) -> ndarray:
+    """The same as `asarray`, since there are no subclasses to keep."""
+    return asarray(a, dtype, order, device=device, copy=copy)
+
+
+def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def asarray_chkfinite(
+    a: ArrayLike, dtype: DTypeLike | None = None, order: str | None = None
+) -> ndarray:
+    """Like `asarray`, but wait for the device and refuse infinities and NaN."""
+    result = asarray(a, dtype, order)
+    if result.dtype.kind in "fc" and not reductions.all(isfinite(result)):
+        raise ValueError("array must not contain infs or NaNs")
+    return result
+
+
+def require(
+    a: ArrayLike, dtype: DTypeLike | None = None, requirements: Iterable[str] | None = None
+) -> ndarray:
+    """Return `a` if it has the type and the flags, and otherwise a copy that has."""
+    flags = {_REQUIREMENTS.get(name.upper(), name.upper()) for name in requirements or ()}
+    if unknown := flags - set(_REQUIREMENTS.values()):
+        raise KeyError(f"{unknown.pop()} is none of the requirements {', '.join(_REQUIREMENTS)}")
+    if flags >= {"C", "F"}:
+        raise ValueError("an array cannot be required to have both C and Fortran order")
+    order = "C" if "C" in flags else "F" if "F" in flags else "K"
+    result = asarray(a, dtype, order)
+    if ("W" in flags and not result.flags.writeable) or ("O" in flags and result.base is not None):
+        return array(result, order="A" if order == "K" else order)
+    return result
+
+
+def fromfunction(
+    function: Callable[..., Any],
+    shape: Any,
+    *,
+    dtype: DTypeLike | None = float,
+    device: DeviceLike = None,
+    **kwargs: Any,
+) -> Any:
+    """Call `function` once, with an array of the coordinates along each axis."""
+    return function(*indices(shape, dtype, device=device), **kwargs)
+
+
+def fromiter(
+    iter: Iterable[Any], dtype: DTypeLike, count: int = -1, *, device: DeviceLike = None
+) -> ndarray:
+    """Return the first `count` items, or all of them."""
+    # A type with a shape, such as `(int, 2)`, describes rows.
+    element = dtype if dtype is float or dtype is complex else np.dtype(dtype).base
+    wanted = named_dtype(Device(device)._runtime, element)
+    items = list(iter if count < 0 else islice(iter, count))
+    if not holds_arrays(items):
+        return asarray(np.fromiter(items, dtype, count), wanted, device=device)
+    result = asarray(items, wanted, device=device)
+    expected = (max(count, len(items)), *np.dtype(dtype).shape)
+    if result.shape != expected:
+        raise ValueError(f"the items make an array of shape {result.shape}, not {expected}")
+    return result
+
+
+def frombuffer(
+    buffer: Any,
+    dtype: DTypeLike | None = float,
+    count: int = -1,
+    offset: int = 0,
+    *,
+    device: DeviceLike = None,
+) -> ndarray:
+    """Return a copy of the elements in a host buffer, from `offset` bytes on."""
+    return asarray(np.frombuffer(buffer, dtype, count, offset), dtype, device=device)
