@@ -67,13 +67,15 @@ def test_numpys_ufuncs_write_to_outputs_on_either_side(device):
     assert_same(x, np.where(HOST > 0, HOST + 1, HOST))
     host -= x
     assert_same(host, HOST - x.get())
-    with warns("copyto"):
-        np.copyto(host, x)
+    np.copyto(host, x)
     assert_same(x, host)
     counts = np.zeros(2)
     with warns(r"add\.at"):
         np.add.at(counts, xg.asarray([1, 1]), 1)
     assert counts.tolist() == [0, 2]
+    with warns("put"):
+        np.put(counts, xg.asarray([0]), 5)
+    assert counts.tolist() == [5, 2]
 
 
 def test_foreign_arrays_get_their_turn(device):
@@ -101,11 +103,11 @@ def test_our_functions_take_numpys_names_and_like(device):
 def test_a_missing_function_warns_once_at_the_callers_line(device, xp):
     x = xg.asarray(HOST[0])
     with variants.device("cpu-numba"):
-        with warns("polyfit") as caught:
-            line = xp.polyfit(x, y=x * 2, deg=1)
-        assert xp.polyfit(x, x, 1).device is device
+        with warns("polyder") as caught:
+            slope = xp.polyder(p=x, m=2)
+        assert xp.polyder(x).device is device
     assert [each.filename for each in caught] == [__file__]
-    assert_same(line, np.polyfit(HOST[0], HOST[0] * 2, 1))
+    assert_same(slope, np.polyder(HOST[0], 2))
 
 
 @either_spelling
@@ -168,7 +170,7 @@ def test_no_write_is_lost(device):
 def test_a_function_of_no_arrays_just_uploads(device):
     assert xg.fromstring("1 2", "int32", sep=" ").device is device
     assert xg.fromstring("1 2", "int32", sep=" ", device="cpu").backend == "cpu"
-    assert pickle.loads(pickle.dumps(xg.polyfit))([0, 1], [0, 1], 1).device is device
+    assert pickle.loads(pickle.dumps(xg.polyder))([1, 2, 3]).device is device
 
 
 def test_numpys_host_objects(device):

@@ -79,7 +79,7 @@ __array_namespace_info__ = _namespace_info.NamespaceInfo
 # The native subclasses are left out, since `import *` would load every driver.
 __all__ = [name for name in dir() if not name.startswith("_")]
 
-for _namespace in (_sys.modules[__name__], fft, linalg):
+for _namespace in (_sys.modules[__name__], fft, linalg, lib.stride_tricks):
     _numpy_calls.accept_numpy_calls(_namespace)
 
 # Pickles and tracebacks name these by their public homes, which never move.

@@ -27,7 +27,10 @@ from xarrgpu._functions import (
     printing,
     products,
     reductions,
+    repeating,
     scans,
+    searching,
+    selection,
     sorting,
     updates,
 )
@@ -182,6 +185,7 @@ class ndarray(Arithmetic, Convertible):
     ravel = manipulation.ravel
     squeeze = manipulation.squeeze
     swapaxes = manipulation.swapaxes
+    repeat = repeating.repeat
     diagonal = matrices.diagonal
     trace = matrices.trace
     dot = products.dot
@@ -191,6 +195,7 @@ class ndarray(Arithmetic, Convertible):
     partition = sorting.partition_in_place
     argsort = sorting.argsort
     argpartition = sorting.argpartition
+    searchsorted = searching.searchsorted
 
     sum = reductions.sum
     mean = reductions.mean
@@ -200,7 +205,23 @@ class ndarray(Arithmetic, Convertible):
     max = reductions.max
     any = reductions.any
     all = reductions.all
+    prod = reductions.prod
+    argmin = reductions.argmin
+    argmax = reductions.argmax
     cumsum = scans.cumsum
+    cumprod = scans.cumprod
+
+    take = selection.take
+    put = selection.put
+    nonzero = selection.nonzero
+
+    def choose(self, *choices: ArrayLike, out: ArrayLike = None, mode: str = "raise") -> ndarray:
+        return selection.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
+
+    def compress(
+        self, condition: ArrayLike, axis: int | None = None, out: ArrayLike = None
+    ) -> ndarray:
+        return selection.compress(condition, self, axis, out)
 
     def conjugate(self) -> ndarray:
         return elementwise.conjugate(self) if self.dtype.kind == "c" else self

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import MAX_RANK as MAX_RANK
-from xarrgpu._dtypes import DType, HostArray, canonical, refusal
+from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical, refusal
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._runtime.device import Device
@@ -110,8 +109,8 @@ def _normalised(runtime: Runtime, operand: ArrayLike) -> Normalised:
 
 
 def _assembled(nested: Sequence[Any]) -> ndarray:
-    # Joining is built on this module.
-    from xarrgpu._functions.joining import assemble
+    # That module is built on this one.
+    from xarrgpu._functions.placement import assemble
 
     return assemble(nested)
 
