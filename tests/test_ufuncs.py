@@ -19,7 +19,8 @@ WHOLE = np.array([7, -3, 0, 12], "int32")
 
 
 def test_every_elementwise_ufunc_of_numpy_is_there():
-    for name, theirs in vars(np).items():
+    for name in np.__all__:
+        theirs = vars(np).get(name)
         if isinstance(theirs, np.ufunc) and theirs.signature is None and name != "isnat":
             ours = getattr(xg, name)
             assert ours is BY_NUMPY_UFUNC[theirs]
@@ -68,12 +69,23 @@ def test_methods(device):
             xp.add.reduce(a, 0, keepdims=True),
             xp.maximum.reduce(a, initial=20),
             xp.add.accumulate(a),
-            xp.add.reduceat(a, [0, 2]),
         )
 
     check(methods, WHOLE)
     with pytest.raises(NotImplementedError, match="two results"):
         xg.divmod.reduce(xg.asarray(WHOLE))
+
+
+@pytest.mark.only("cpu")
+def test_methods_without_a_device_form_go_through_the_host(device):
+    with pytest.warns(xg.HostFallbackWarning, match=r"add\.reduceat"):
+        check(lambda xp, a, out: xp.add.reduceat(a, [0, 2], out=(out,)), WHOLE, WHOLE[:2])
+    with pytest.warns(xg.HostFallbackWarning, match=r"subtract\.reduce"):
+        check(lambda xp, a: xp.subtract.reduce(a), random(2000))
+    counts = np.zeros(2)
+    with pytest.warns(xg.HostFallbackWarning, match=r"add\.at"):
+        xg.add.at(counts, xg.asarray([1, 1]), 1)
+    assert counts.tolist() == [0, 2]
 
 
 def test_a_masked_update_is_one_kernel(device):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
+from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import operators
 from xarrgpu._functions.application import apply, elementwise, resolve, write_result
+from xarrgpu._functions.fallback import call_on_host
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -160,17 +161,13 @@ class Ufunc:
 
     def reduce(self, array: ArrayLike, *arguments: Any, **options: Any) -> ndarray:
         """Combine the elements along `axis`, with NumPy's options."""
-        result: ndarray = _methods().reduce(self._operation("reduce"), array, *arguments, **options)
-        return result
+        return self._method("reduce", array, *arguments, **options)
 
     def accumulate(
         self, array: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None, out: ArrayLike = None
     ) -> ndarray:
         """Return the running results along `axis`."""
-        result: ndarray = _methods().accumulate(
-            self._operation("accumulate"), array, axis, dtype, out
-        )
-        return result
+        return self._method("accumulate", array, axis, dtype, _only(out))
 
     def reduceat(
         self,
@@ -181,18 +178,25 @@ class Ufunc:
         out: ArrayLike = None,
     ) -> ndarray:
         """Reduce each run of `axis` that starts at one of `indices` and ends before the next."""
-        operation = self._operation("reduceat")
-        result: ndarray = _methods().reduceat(operation, array, indices, axis, dtype, out)
-        return result
+        return self._method("reduceat", array, indices, axis, dtype, _only(out))
 
     def at(self, array: ArrayLike, indices: Any, operand: ArrayLike = None, /) -> None:
         """Update `array[indices]` in place, once for each time that an index occurs."""
-        _methods().at(self._operation("at"), array, indices, operand)
+        self._method("at", array, indices, *(() if operand is None else (operand,)))
 
-    def _operation(self, method: str) -> Operation:
+    def _method(self, name: str, *arguments: Any, **options: Any) -> ndarray:
+        """Run a method on the device, or through the host where it has no form there."""
+        # The methods are built on reductions and indexing, which are built on ufuncs.
+        from xarrgpu._functions import ufunc_methods
+
         if self.nout > 1:
-            raise NotImplementedError(f"{self.__name__} has two results, and so no {method}")
-        return self._operations[0]
+            raise NotImplementedError(f"{self.__name__} has two results, and so no {name}")
+        try:
+            result: ndarray = getattr(ufunc_methods, name)(*self._operations, *arguments, **options)
+        except (NotImplementedError, HostOutputError) as error:
+            theirs, reason = getattr(self._model, name), str(error).rstrip(".")
+            result = call_on_host(f"{self.__name__}.{name}", theirs, arguments, options, reason)
+        return result
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -211,11 +215,9 @@ def _are_plain(operands: Sequence[ArrayLike], out: ArrayLike) -> bool:
     )
 
 
-def _methods() -> ModuleType:
-    # They are built on reductions and indexing, which are built on ufuncs.
-    import xarrgpu._functions.ufunc_methods as methods
-
-    return methods
+def _only(out: ArrayLike) -> ArrayLike:
+    """Return an output as NumPy takes it by position: without the tuple that a keyword may have."""
+    return out[0] if isinstance(out, tuple) and len(out) == 1 else out
 
 
 def _new_layout(result: ndarray, participants: Sequence[Any], order: str) -> Layout:
