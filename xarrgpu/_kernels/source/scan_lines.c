@@ -1,8 +1,9 @@
 /* Scan many lines at once. Where a line has several parts, stage 0 totals each, and stage 1
    scans it from the totals before it. No group waits for another. */
 
-/* A running total is folded into the carry this often, so that rounding errors grow slowly. */
-#define ROUNDS_TO_A_BLOCK 32
+/* The running total is kept at three scales, `recent`, `earlier` and `carry`. Each is folded into
+   the next after this many additions, so that rounding errors grow slowly. */
+#define RUN 32
 
 #if GROUP_SIZE > 1
 #define WINDOW_PARAMETER , SHARED_POINTER Item *window
@@ -49,8 +50,8 @@ KERNEL run(PARAMETERS) {
     const bool stores = c->arguments.stage == 1;
     EACH_TEAM {
         const Share s = share_of(c, team);
-        Item carry[LINES], recent[LINES], own[LINES], all[LINES];
-        EACH_LINE own[line] = recent[line] = NEUTRAL;
+        Item carry[LINES], earlier[LINES], recent[LINES], own[LINES], all[LINES];
+        EACH_LINE own[line] = earlier[line] = recent[line] = NEUTRAL;
         if (stores) ROLLED for (index_t part = s.rank; part < s.part; part += DEPTH)
             EACH_LINE if (line < s.lines) own[line] = combine(own[line], totals[PART_TOTAL(s, part, line)]);
         scan_team(c, s.rank, own, carry WINDOW);
@@ -78,7 +79,7 @@ KERNEL run(PARAMETERS) {
 
             if (stores) {
                 Outputs out[PACKS];
-                EACH_LINE own[line] = combine(recent[line], own[line]);
+                EACH_LINE own[line] = combine(earlier[line], combine(recent[line], own[line]));
                 EACH_PACK EACH_LANE {
                     Results results;
                     results.value0 = combine(carry[LINE_OF(lane)], combine(own[LINE_OF(lane)], running[k][lane]));
@@ -91,12 +92,15 @@ KERNEL run(PARAMETERS) {
                 }
             }
             EACH_LINE recent[line] = combine(recent[line], all[line]);
-            if (round % ROUNDS_TO_A_BLOCK == ROUNDS_TO_A_BLOCK - 1) EACH_LINE {
-                carry[line] = combine(carry[line], recent[line]);
-                recent[line] = NEUTRAL;
-            }
+#define FOLD(every, into, from)                       \
+    if ((round + 1) % (every) == 0) EACH_LINE {       \
+        into[line] = combine(into[line], from[line]); \
+        from[line] = NEUTRAL;                         \
+    }
+            FOLD(RUN, earlier, recent)
+            FOLD(RUN * RUN, carry, earlier)
         }
-        if (!stores && s.rank == 0)
-            EACH_LINE if (line < s.lines) totals[PART_TOTAL(s, s.part, line)] = combine(carry[line], recent[line]);
+        if (!stores && s.rank == 0) EACH_LINE if (line < s.lines)
+            totals[PART_TOTAL(s, s.part, line)] = combine(carry[line], combine(earlier[line], recent[line]));
     }
 }
