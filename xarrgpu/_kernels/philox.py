@@ -1,0 +1,77 @@
+"""Philox4x32-10, and the integers made from it, for the CPU backend. `source/random.h` is its twin.
+
+The generator is from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
+Its 128-bit counter is an element's `index` in the low half and the number of the `call` in the
+high half. Every value here is a uint64, even where it holds only 32 bits.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xarrgpu._kernels.lanes import Lanes, anywhere, select
+
+_ONE = np.uint64(1)
+_HALF = np.uint64(32)
+_LOW = np.uint64(0xFFFFFFFF)
+_MULTIPLIER_0, _MULTIPLIER_1 = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_KEY_STEP_0, _KEY_STEP_1 = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
+_FEISTEL_ROUNDS = 8
+
+
+def block(index: Lanes, call: Lanes, key: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the low and the high 64 bits of the output for one counter."""
+    a, b, c, d = index & _LOW, index >> _HALF, call & _LOW, call >> _HALF
+    key0, key1 = key & _LOW, key >> _HALF
+    for _ in range(10):
+        product0, product1 = a * _MULTIPLIER_0, c * _MULTIPLIER_1
+        a, b = (product1 >> _HALF) ^ b ^ key0, product1 & _LOW
+        c, d = (product0 >> _HALF) ^ d ^ key1, product0 & _LOW
+        key0, key1 = (key0 + _KEY_STEP_0) & _LOW, (key1 + _KEY_STEP_1) & _LOW
+    return a | (b << _HALF), c | (d << _HALF)
+
+
+def low_word(index: Lanes, call: Lanes, key: Lanes) -> Lanes:
+    return block(index, call, key)[0]
+
+
+def high_word(index: Lanes, call: Lanes, key: Lanes) -> Lanes:
+    return block(index, call, key)[1]
+
+
+def word(index: Lanes, call: Lanes, key: Lanes) -> Lanes:
+    """Return 64 bits: two neighbours take the two halves of one block."""
+    low, high = block(index >> _ONE, call, key)
+    return select((index & _ONE) == _ONE, high, low)
+
+
+def _high_product(a: Lanes, b: Lanes) -> Lanes:
+    a0, a1, b0, b1 = a & _LOW, a >> _HALF, b & _LOW, b >> _HALF
+    middle = a1 * b0 + ((a0 * b0) >> _HALF)
+    return a1 * b1 + (middle >> _HALF) + ((a0 * b1 + (middle & _LOW)) >> _HALF)
+
+
+def bounded(low: Lanes, high: Lanes, largest: Lanes) -> Lanes:
+    """Scale 128 bits to an integer up to `largest`. No value is likelier by more than 2**-64."""
+    count = largest + _ONE
+    fraction = high * count
+    carry = np.uint64(fraction + _high_product(low, count) < fraction)
+    return select(count < _ONE, high, _high_product(high, count) + carry)
+
+
+def _feistel(value: Lanes, call: Lanes, key: Lanes, bits: Lanes) -> Lanes:
+    narrow = bits >> _ONE
+    wide = bits - narrow
+    for step in range(_FEISTEL_ROUNDS):
+        kept = value & ((_ONE << narrow) - _ONE)
+        noise = low_word(kept | (np.uint64(step) << _HALF), call, key)
+        value = (kept << wide) | (((value >> narrow) ^ noise) & ((_ONE << wide) - _ONE))
+    return value
+
+
+def scrambled(index: Lanes, call: Lanes, key: Lanes, bits: Lanes, largest: Lanes) -> Lanes:
+    """Map the integers up to `largest`, which has that many `bits`, one to one onto themselves."""
+    value = _feistel(index, call, key, bits)
+    while anywhere(value > largest):
+        value = select(value > largest, _feistel(value, call, key, bits), value)
+    return value

@@ -1,0 +1,95 @@
+"""The operations that draw random numbers. Each is a pure function of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, HostArray
+from xarrgpu._kernels import philox, variates
+from xarrgpu._kernels.c_expressions import tag
+from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.host_blocks import BLOCK_SIZE
+from xarrgpu._kernels.host_passes import Step, compiled_pass
+from xarrgpu._kernels.lanes import Lanes
+from xarrgpu._kernels.operations import LOAD, Operation
+from xarrgpu._kernels.program import Builder
+
+_kernels: dict[Any, Any] = {}
+
+
+def _operation(
+    function: Callable[..., Lanes], result: DType, cost: int, real: DType | None = None
+) -> Operation:
+    """Describe a function of `philox`, or one of `variates` that computes in the type `real`.
+
+    The text of the latter needs `random.h` before it, so its random operand must be made in the
+    same expression.
+    """
+    code, name = function.__code__, function.__name__
+    takes_type = code.co_varnames[code.co_argcount - 1] == "real"
+    types = (result.type,) if takes_type else ()
+    operands = [f"{{{position}}}" for position in range(code.co_argcount - len(types))]
+    arguments = ", ".join([*operands, *(f"np.{each.__name__}" for each in types)])
+    module, suffix = ("philox", "") if real is None else ("variates", f"_{tag(real)}")
+
+    def evaluate(*values: HostArray) -> HostArray:
+        if values[0].size == BLOCK_SIZE:
+            return _compiled_block(operation, values, result)
+        return np.asarray(function(*values, *types), result)
+
+    operation = Operation(
+        f"random {name}",
+        c={"uf": f"random_{name}{suffix}({', '.join(operands)})"},
+        numba={"uf": f"{module}.{name}({arguments})"},
+        cost=cost,
+        numpy=evaluate,
+        source=f"random{suffix}",
+    )
+    return operation
+
+
+def _compiled_block(operation: Operation, values: tuple[HostArray, ...], dtype: DType) -> HostArray:
+    """Run one step with numba where NumPy evaluates the rest, which for this step is far slower."""
+    builder = Builder()
+    loads = [builder.add(LOAD, value.dtype, slot) for slot, value in enumerate(values)]
+    program = builder.finish(builder.add(operation, dtype, *loads))
+    arrays = [*(np.asarray(value, order="C") for value in values), np.empty(BLOCK_SIZE, dtype)]
+    geometry = Geometry((BLOCK_SIZE,), [(array.ndim,) for array in arrays], (0,))
+    prepare = compiled_pass(program, geometry, Step("map"), _kernels)
+    prepare([(array, 0) for array in arrays], b"")(0, BLOCK_SIZE, np.empty(1))
+    return arrays[-1]
+
+
+WORD = _operation(philox.word, UINT64, 40)
+# The compilers compute the block of these two once.
+LOW_WORD = _operation(philox.low_word, UINT64, 32)
+HIGH_WORD = _operation(philox.high_word, UINT64, 32)
+BOUNDED = _operation(philox.bounded, UINT64, 12)
+SCRAMBLED = _operation(philox.scrambled, UINT64, 512)
+
+
+class Samplers(NamedTuple):
+    """The operations that compute in one floating-point type."""
+
+    uniform: Operation
+    exponential: Operation
+    normal: Operation
+    gamma: Operation
+    poisson: Operation
+    binomial: Operation
+
+
+SAMPLERS = {
+    real: Samplers(
+        _operation(variates.uniform, real, 2, real),
+        _operation(variates.exponential, real, 16, real),
+        _operation(variates.normal, real, 32, real),
+        _operation(variates.gamma, real, 256, real),
+        _operation(variates.poisson, INT64, 256, real),
+        _operation(variates.binomial, INT64, 384, real),
+    )
+    for real in (FLOAT32, FLOAT64)
+}
