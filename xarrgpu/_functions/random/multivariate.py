@@ -1,0 +1,122 @@
+"""The distributions of vectors."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._errors import user_stack_level
+from xarrgpu._functions import decompositions, reductions
+from xarrgpu._functions.creation import zeros
+from xarrgpu._functions.elementwise import exp, log, maximum, where
+from xarrgpu._functions.joining import stack
+from xarrgpu._functions.manipulation import broadcast_to, reshape
+from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, runtime_of
+from xarrgpu._functions.products import matmul
+from xarrgpu._functions.random.draws import Draw, result_shape
+from xarrgpu._functions.random.parameters import (
+    PROBABILITY,
+    Parameter,
+    holds_anywhere,
+    real,
+    refuse,
+    trials,
+)
+from xarrgpu._functions.random.state import Philox4x32
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def _leading(size: Any) -> Shape:
+    return () if size is None else new_shape(size)
+
+
+def dirichlet(bits: Philox4x32, alpha: ArrayLike, size: Any, may_be_zero: bool) -> ndarray:
+    alpha = real(alpha)
+    if alpha.ndim != 1:
+        error = ValueError if alpha.ndim else TypeError
+        raise error(f"alpha must be one-dimensional, not of shape {alpha.shape}")
+    refuse(*((alpha < 0, "alpha < 0") if may_be_zero else (alpha <= 0, "alpha <= 0")))
+    draw = Draw(bits, (*_leading(size), alpha.size), alpha)
+    factor, exponent = draw.gamma_parts(*draw.parameters)
+    if alpha.size == 0:
+        return factor
+    # Relative to the largest, since small alphas give gamma variates that all underflow.
+    limits, logs = np.finfo(draw.real), log(factor) + exponent
+    shares = exp(logs - maximum(reductions.max(logs, -1, keepdims=True), limits.min))
+    return draw.finish(shares / maximum(reductions.sum(shares, -1, keepdims=True), limits.tiny))
+
+
+def multinomial(bits: Philox4x32, n: ArrayLike, pvals: ArrayLike, size: Any) -> ndarray:
+    """Split the trials between the halves of the outcomes, then their halves, and so on."""
+    n, pvals = trials(n), real(pvals, "pvals", PROBABILITY)
+    if pvals.ndim == 0 or pvals.shape[-1] == 0:
+        raise ValueError(f"pvals must have a last axis with outcomes, not shape {pvals.shape}")
+    *batch, outcomes = pvals.shape
+    # The last outcome gets whatever probability the others leave.
+    last = 1 - pvals[..., :-1].sum(-1)
+    refuse(last < -max(1e-12, 4 * float(np.finfo(pvals.dtype).eps)), "sum(pvals[:-1]) > 1.0")
+    shape = result_shape(size, [n.shape, tuple(batch)])
+    runtime = runtime_of((n, pvals))
+    masses = zeros((*batch, 1 << (outcomes - 1).bit_length()), device=runtime.device)
+    masses[..., :outcomes] = pvals
+    masses[..., outcomes - 1] = maximum(as_array(last, runtime), 0)
+    chances = []
+    while masses.shape[-1] > 1:
+        first = masses[..., ::2]
+        masses = first + masses[..., 1::2]
+        chances.append(where(first > 0, first / masses, 0))
+    counts = broadcast_to(as_array(n, runtime), shape)[..., None]
+    for chance in reversed(chances):
+        first = Draw(bits, counts.shape, counts, chance).binomial(counts, chance)
+        counts = reshape(stack((first, counts - first), -1), (*shape, 2 * chance.shape[-1]))
+    return counts[..., :outcomes].copy()
+
+
+def multivariate_normal(
+    bits: Philox4x32,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    size: Any,
+    check_valid: str,
+    tol: float,
+    method: str,
+) -> ndarray:
+    if method not in ("svd", "eigh", "cholesky"):
+        raise ValueError(f"method must be 'svd', 'eigh' or 'cholesky', not {method!r}")
+    if check_valid not in ("warn", "raise", "ignore"):
+        raise ValueError(f"check_valid must be 'warn', 'raise' or 'ignore', not {check_valid!r}")
+    mean, cov = real(mean), real(cov)
+    if mean.ndim != 1 or mean.size == 0 or cov.shape != mean.shape * 2:
+        raise ValueError(
+            "mean must be one-dimensional and not empty, and cov square with the same length, "
+            f"but their shapes are {mean.shape} and {cov.shape}"
+        )
+    runtime = runtime_of((mean, cov))
+    root = _square_root(cov, check_valid, tol, method)
+    with runtime.device:
+        draw = Draw(bits, (*_leading(size), mean.size))
+    return matmul(draw.finish(draw.normal()), root) + as_array(mean, runtime)
+
+
+def _square_root(cov: Parameter, check_valid: str, tol: float, method: str) -> Parameter:
+    """Return `root` with `root.T @ root == cov`, factorising `cov` where it is."""
+    linalg: Any = decompositions if isinstance(cov, Tensor) else np.linalg
+    if method == "cholesky":
+        return linalg.cholesky(cov).T
+    # The symmetric root is unique, so it does not depend on the signs that a library picks.
+    values, vectors = linalg.eigh(cov)
+    root = (vectors * abs(values) ** 0.5) @ vectors.T
+    if check_valid != "ignore":
+        rounding = 8 * len(cov) * float(np.finfo(cov.dtype).eps) * abs(values).max()
+        if holds_anywhere(~(abs(root @ root - cov) <= tol * (1 + abs(cov)) + rounding)):
+            message = "covariance is not symmetric positive-semidefinite."
+            if check_valid == "raise":
+                raise ValueError(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
+    return root

@@ -1,0 +1,177 @@
+"""Permutations, and choices from a population. A seed gives the same on every device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import MutableSequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64
+from xarrgpu._functions.application import output_array
+from xarrgpu._functions.creation import asnumpy, empty
+from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.lookup import look_up, look_up_along
+from xarrgpu._functions.manipulation import reshape
+from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, own, runtime_of
+from xarrgpu._functions.random.discrete import integers
+from xarrgpu._functions.random.draws import Draw
+from xarrgpu._functions.random.parameters import Parameter, in_place, real, refuse
+from xarrgpu._functions.random.state import Philox4x32
+from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.searching import searchsorted
+from xarrgpu._functions.sorting import argsort
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.layout import SCALAR, dense
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.writing import assign, set_apart
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# From this population, a small share of it is chosen by a cipher, with no sort. On fewer bits the
+# cipher's permutations would be measurably uneven.
+_CIPHER_POPULATION = 1 << 16
+_CIPHER_SHARE = 1 / 16
+# Weights are integers, whose running sum is the same in any order.
+_TOTAL_WEIGHT = 2.0**62
+# Keeps the finishing time of every runner that has a weight finite in float32.
+_LEAST_SPEED = 2.0**-120
+
+
+def _ordering(bits: Philox4x32, shape: Shape, axis: int = 0) -> ndarray:
+    """Return a random permutation of the positions along `axis`, in each line of `shape`."""
+    draw = Draw(bits, shape)
+    return argsort(draw.finish(draw.words()), axis, stable=True)
+
+
+def _is_count(value: Parameter) -> bool:
+    return bool(value.ndim == 0 and value.dtype.kind in "biu")
+
+
+def permutation(bits: Philox4x32, x: ArrayLike, axis: int) -> ndarray:
+    given = in_place(x)
+    with runtime_of((given,)).device:
+        if _is_count(given):
+            return _ordering(bits, (max(int(given), 0),))
+        array = as_array(given)
+        axis = normalize_axis_index(axis, array.ndim)
+        return look_up(array, _ordering(bits, (array.shape[axis],)), axis)
+
+
+def permuted(bits: Philox4x32, x: ArrayLike, axis: int | None, out: ArrayLike) -> ndarray:
+    given, target = in_place(x), None if out is None else output_array(out)
+    array = as_array(given, runtime_of((given, target)))
+    if array.ndim == 0:
+        raise TypeError("permuted needs an array with at least one axis")
+    if target is not None and target.shape != array.shape:
+        raise ValueError(f"out must have the shape of x, {array.shape}, not {target.shape}")
+    if target is not None and not np.can_cast(array.dtype, target.dtype):
+        raise TypeError(f"Cannot cast {array.dtype} to {target.dtype} according to the rule 'safe'")
+    if axis is None:
+        result = reshape(permutation(bits, reshape(array, array.size), 0), array.shape)
+    else:
+        axis = normalize_axis_index(axis, array.ndim)
+        with array.device:
+            result = look_up_along(array, _ordering(bits, array.shape, axis), axis)
+    if target is None:
+        return result
+    assign(target, set_apart(result))
+    return target
+
+
+def shuffle(bits: Philox4x32, x: ArrayLike, axis: int) -> None:
+    x = own(x)
+    if not isinstance(x, (Tensor, np.ndarray)):
+        _shuffle_sequence(bits, x, axis)
+    elif x.ndim == 0:  # type: ignore[union-attr]
+        raise TypeError("shuffle needs an array with at least one axis")
+    elif isinstance(x, Tensor):
+        assign(output_array(x), set_apart(permutation(bits, x, axis)))
+    else:
+        axis = normalize_axis_index(axis, x.ndim)
+        x[...] = x.take(asnumpy(_ordering(bits, (x.shape[axis],))), axis)
+
+
+def _shuffle_sequence(bits: Philox4x32, items: MutableSequence[Any], axis: int) -> None:
+    count = len(items)
+    if axis != 0:
+        raise NotImplementedError("Axis argument is only supported on ndarray objects")
+    reordered = [items[index] for index in asnumpy(_ordering(bits, (count,))).tolist()]
+    for index, item in enumerate(reordered):
+        items[index] = item
+
+
+def choice(
+    bits: Philox4x32, a: ArrayLike, size: Any, replace: bool, p: ArrayLike, axis: int
+) -> ndarray:
+    population, shape = in_place(a), () if size is None else new_shape(size)
+    if population.ndim:
+        axis = normalize_axis_index(axis, population.ndim)
+        count = population.shape[axis]
+    elif _is_count(population):
+        count = int(population)
+    else:
+        raise ValueError(f"a must be a sequence or an integer, not {a!r}")
+    wanted = math.prod(shape)
+    if wanted and count <= 0:
+        raise ValueError("a must be a positive integer or not empty, unless no samples are taken")
+    if wanted > max(count, 0) and not replace:
+        raise ValueError(f"Cannot take a larger sample, {wanted}, than population, {count}")
+    chances = None if p is None else _probabilities(p, count)
+    runtime = runtime_of((population, chances))
+    with runtime.device:
+        if wanted == 0:
+            indices = empty(0, INT64)
+        elif chances is not None:
+            indices = (_weighted if replace else _weighted_distinct)(bits, chances, wanted)
+        elif replace:
+            indices = integers(bits, 0, count, wanted, INT64, False)
+        else:
+            indices = _distinct(bits, count, wanted)
+    result = indices if indices.shape == shape else reshape(indices, shape)
+    if population.ndim:
+        result = look_up(as_array(population, runtime), result, axis)
+    return result if result.ndim else copy_as(result, SCALAR if size is None else dense(()))
+
+
+def _probabilities(p: ArrayLike, count: int) -> Parameter:
+    given = in_place(p)
+    if given.shape != (count,):
+        error = ValueError if given.ndim else TypeError
+        raise error(f"p must be 1-dimensional and the same size as a, {count}, not {given.shape}")
+    chances = real(given)
+    total = float(chances.sum())
+    if math.isnan(total):
+        raise ValueError("Probabilities contain NaN")
+    refuse(chances < 0, "Probabilities are not non-negative")
+    precision = given.dtype if given.dtype.kind == "f" else FLOAT64
+    if abs(total - 1) > math.sqrt(np.finfo(precision).eps):
+        raise ValueError(f"Probabilities do not sum to 1, but to {total}")
+    return chances
+
+
+def _distinct(bits: Philox4x32, count: int, wanted: int) -> ndarray:
+    if count >= _CIPHER_POPULATION and wanted <= count * _CIPHER_SHARE:
+        return astype(Draw(bits, wanted).distinct(count), INT64)
+    return _ordering(bits, (count,))[:wanted].copy()
+
+
+def _weighted(bits: Philox4x32, chances: Parameter, wanted: int) -> ndarray:
+    limits = cumsum(as_array((chances * _TOTAL_WEIGHT).astype(INT64)))
+    darts = Draw(bits, wanted).bounded(astype(limits[-1] - 1, UINT64))
+    return searchsorted(limits, astype(darts, INT64), side="right")
+
+
+def _weighted_distinct(bits: Philox4x32, chances: Parameter, wanted: int) -> ndarray:
+    """Race exponential clocks that run at these speeds. They finish in the order of the draws."""
+    is_possible = chances > 0
+    if int(is_possible.sum()) < wanted:
+        raise ValueError(f"Fewer non-zero entries in p than the size, {wanted}")
+    # In float32, which every device has.
+    speeds = as_array(chances.astype(FLOAT32) + is_possible * np.float32(_LEAST_SPEED))
+    times = Draw(bits, speeds.size, dtype=FLOAT32).exponential() / abs(speeds)
+    return argsort(times, stable=True)[:wanted].copy()

@@ -1,0 +1,99 @@
+"""The state of a generator: a key, and the number of its next call."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from xarrgpu._functions.creation import asnumpy
+from xarrgpu._tensor.tensor import Tensor
+
+_WORD_VALUES = 1 << 64
+
+
+class Philox4x32:
+    """The bit generator Philox4x32-10. Its state lives on the host, and belongs to no device.
+
+    The seed is None, an integer, a sequence of them or a `SeedSequence`. Another generator, ours
+    or NumPy's, gives a seed by advancing.
+    """
+
+    def __init__(self, seed: Any = None) -> None:
+        self._lock = threading.Lock()
+        self.reseed(seed)
+
+    def reseed(self, seed: Any) -> None:
+        sequence = _seed_sequence(seed)
+        # The count starts anywhere, so two streams meet only if some 128 bits agree.
+        key, call = sequence.generate_state(2, np.uint64).tolist()
+        with self._lock:
+            self.seed_seq, self._key, self._call = sequence, key, call
+
+    def reserve(self) -> tuple[int, int]:
+        """Return the number of a call, whose counters nobody else gets, and the key."""
+        with self._lock:
+            call = self._call
+            self._call = (call + 1) % _WORD_VALUES
+            return call, self._key
+
+    def spawn(self, n_children: int) -> list[Philox4x32]:
+        with self._lock:
+            children = self.seed_seq.spawn(n_children)
+        return [Philox4x32(child) for child in children]
+
+    @property
+    def state(self) -> dict[str, Any]:
+        with self._lock:
+            return {"bit_generator": "Philox4x32", "state": {"key": self._key, "call": self._call}}
+
+    @state.setter
+    def state(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be a dict, not {type(state).__name__}")
+        if (name := state.get("bit_generator")) != "Philox4x32":
+            raise ValueError(f"state must be for a Philox4x32 generator, not for {name}")
+        key, call = (operator.index(state["state"][part]) for part in ("key", "call"))
+        if not (0 <= key < _WORD_VALUES and 0 <= call < _WORD_VALUES):
+            raise ValueError(f"the key and the call must be unsigned 64-bit, not {key} and {call}")
+        with self._lock:
+            self._key, self._call = key, call
+
+    def __getstate__(self) -> tuple[np.random.SeedSequence, dict[str, Any]]:
+        return self.seed_seq, self.state
+
+    def __setstate__(self, saved: tuple[np.random.SeedSequence, dict[str, Any]]) -> None:
+        self._lock = threading.Lock()
+        self.seed_seq, self.state = saved
+
+
+class Source:
+    """The base of everything that draws."""
+
+    def __init__(self, bit_generator: Philox4x32) -> None:
+        self._bits = bit_generator
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(Philox4x32)"
+
+
+def host_seed(seed: Any) -> Any:
+    """Download a seed that was itself drawn, or otherwise computed, on a device."""
+    if isinstance(seed, (list, tuple)):
+        return [host_seed(each) for each in seed]
+    return asnumpy(seed).tolist() if isinstance(seed, Tensor) else seed
+
+
+def _seed_sequence(seed: Any) -> np.random.SeedSequence:
+    if isinstance(seed, np.random.SeedSequence):
+        return seed
+    if isinstance(seed, np.random.RandomState):
+        seed = int.from_bytes(seed.bytes(16), "little")
+    elif isinstance(seed, (np.random.Generator, np.random.BitGenerator)):
+        seed = int.from_bytes(np.random.default_rng(seed).bytes(16), "little")
+    elif isinstance(seed, (Source, Philox4x32)):
+        seed = (seed._bits if isinstance(seed, Source) else seed).reserve()
+    return np.random.SeedSequence(host_seed(seed))
