@@ -6,7 +6,7 @@ from support import assert_close, assert_same, has, random
 
 import xarrgpu as xg
 
-pytestmark = pytest.mark.only("cpu", "cuda", "opencl", "opencl-gpu-shaped", "opencl-weak")
+each_kernel = pytest.mark.only("cpu", "cuda", "opencl", "opencl-gpu-shaped", "opencl-weak")
 
 
 def small_integers(shape, dtype, seed=0):
@@ -22,6 +22,7 @@ def assert_product(left, right, view=lambda a, b: (a, b)):
     assert_close(got, np.matmul(*view(left, right)), ulps=0)
 
 
+@each_kernel
 @pytest.mark.parametrize(
     ("rows", "inner", "columns"), [(128, 16, 128), (129, 17, 127), (70, 1, 300), (260, 100, 65)]
 )
@@ -29,6 +30,7 @@ def test_whole_and_partial_tiles(device, rows, inner, columns):
     assert_product(small_integers((rows, inner), "f4"), small_integers((inner, columns), "f4", 1))
 
 
+@each_kernel
 @pytest.mark.parametrize(
     "view",
     [
@@ -48,10 +50,12 @@ def test_stacks_of_any_strides(device, view):
     )
 
 
+@each_kernel
 def test_a_long_inner_axis_is_split(device):
     assert_product(small_integers((40, 3001), "f4"), small_integers((3001, 50), "f4", 1))
 
 
+@each_kernel
 def test_padding_makes_no_nan_of_an_infinity(device):
     left, right = np.ones((70, 19), "f4"), np.ones((19, 70), "f4")
     left[-1, -1] = right[-1, 3] = np.inf
@@ -60,17 +64,26 @@ def test_padding_makes_no_nan_of_an_infinity(device):
     assert_same(xg.matmul(xg.asarray(left), xg.asarray(right)), expected)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
-def test_wide_types(device, dtype):
+def assert_exact_in(dtype):
+    """Integers wrap."""
+    values = random if np.dtype(dtype).kind in "iu" else small_integers
+    assert_product(values((70, 37), dtype), values((37, 67), dtype, 1))
+
+
+@pytest.mark.only("opencl-gpu-shaped")
+@pytest.mark.parametrize("dtype", ["complex128", "int64"])
+def test_each_kind_of_arithmetic_compiles(device, dtype):
+    assert_exact_in(dtype)
+
+
+@pytest.mark.composed
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128", "int32", "uint64"])
+def test_other_types(device, dtype):
     if has(device, dtype):
-        assert_product(small_integers((70, 37), dtype), small_integers((37, 67), dtype, 1))
+        assert_exact_in(dtype)
 
 
-@pytest.mark.parametrize("dtype", ["int32", "uint64"])
-def test_integers_wrap(device, dtype):
-    assert_product(random((70, 37), dtype), random((37, 67), dtype, 1))
-
-
+@each_kernel
 def test_single_precision_keeps_every_bit(device):
     """TF32 would keep only ten."""
     values = random((256, 256))

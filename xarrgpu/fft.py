@@ -1,0 +1,49 @@
+"""Fourier transforms: the Array API standard's extension, and the rest of `numpy.fft`."""
+
+import typing as _typing
+
+import numpy as _numpy
+
+from xarrgpu._functions import fallback as _fallback
+from xarrgpu._functions.fourier import (
+    fft,
+    fft2,
+    fftn,
+    hfft,
+    ifft,
+    ifft2,
+    ifftn,
+    ihfft,
+    irfft,
+    irfft2,
+    irfftn,
+    rfft,
+    rfft2,
+    rfftn,
+)
+from xarrgpu._functions.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    return _fallback.missing(_numpy.fft, name)

@@ -1,10 +1,13 @@
-"""Convolution and correlation of vectors, as a fused sum over sliding windows."""
+"""Convolution and correlation of vectors."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from xarrgpu._dtypes import BOOL
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, HostArray
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.manipulation import as_arrays, expand_dims, flip, reshape, view
@@ -13,6 +16,8 @@ from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.products import common_dtype, conjugated
 from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.layout import dense, strided
+from xarrgpu._tensor.routines import run_on_host
+from xarrgpu._tensor.tensor import allocate
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -26,16 +31,27 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str | int = "full") -> ndarray:
     """Return the discrete convolution of two vectors."""
     vectors = [array if array.ndim else reshape(array, 1) for array in as_arrays(a, v)]
     signal, taps = sorted(_checked("convolve", vectors), key=len, reverse=True)
-    return _slide(signal, flip(taps), *_overhangs(len(taps), mode))
+    return correlate(signal, conjugated(flip(taps)), mode)
 
 
 def correlate(a: ArrayLike, v: ArrayLike, mode: str | int = "valid") -> ndarray:
     """Return the sums of `a[n + k] * conj(v[n])` for each shift `k`."""
     first, second = _checked("correlate", as_arrays(a, v))
+    runtime, (shorter, longer) = first._value[0].runtime, sorted((len(first), len(second)))
+    before, after = _overhangs(shorter, mode)
+    count = before + longer + after - shorter + 1
+    if runtime.host_visible:
+        # There NumPy's loop is many times faster than a fused sum.
+        result = allocate(runtime, common_dtype(first, second), dense((count,)))
+        run_on_host(partial(_correlate_on_host, mode), (first, second), (result,))
+        return result
     if len(first) >= len(second):
-        return _slide(first, conjugated(second), *_overhangs(len(second), mode))
-    after, before = _overhangs(len(first), mode)
-    return _slide(conjugated(flip(second)), flip(first), before, after)
+        return _slide(first, conjugated(second), before, count)
+    return _slide(conjugated(flip(second)), flip(first), after, count)
+
+
+def _correlate_on_host(mode: Any, first: HostArray, second: HostArray, out: HostArray) -> None:
+    out[...] = np.correlate(first, second, mode)
 
 
 def _checked(name: str, vectors: list[ndarray]) -> list[ndarray]:
@@ -57,27 +73,27 @@ def _overhangs(taps: int, mode: str | int) -> tuple[int, int]:
     return (taps - 1, taps - 1) if mode == "full" else (0, 0)
 
 
-def _slide(signal: ndarray, taps: ndarray, before: int, after: int) -> ndarray:
-    """Return the sum of `taps` times each window of `signal`."""
+def _slide(signal: ndarray, taps: ndarray, before: int, count: int) -> ndarray:
+    """Sum `taps` times each of `count` windows, the first of which starts `before` the signal."""
     runtime, dtype = signal._value[0].runtime, common_dtype(signal, taps)
-    count = before + len(signal) + after - len(taps) + 1
+    reach = count + len(taps) - 1
     # The longer axis goes last, where a kernel's neighbouring threads are.
     axis = 0 if count >= len(taps) else 1
     layout = strided((count, len(taps)) if axis else (len(taps), count), (1, 1))
 
     def windows(values: ndarray) -> ndarray:
-        if not (before or after):
+        if reach == len(values):
             return view(astype(values, values.dtype, "C", copy=False), layout)
-        padded = constant(runtime, 0, values.dtype, dense((before + len(values) + after,)))
+        padded = constant(runtime, 0, values.dtype, dense((reach,)))
         padded[before : before + len(values)] = values
         return view(padded, layout)
 
-    factors = expand_dims(taps, 1 - axis)
+    samples, factors = windows(signal), expand_dims(taps, 1 - axis)
     with one_call(runtime):
-        if (before or after) and taps.dtype.kind in "fc":
+        if reach > len(signal) and taps.dtype.kind in "fc":
             # An infinite tap over the padding must add nothing, and not NaN.
             is_inside = windows(constant(runtime, True, BOOL, dense(signal.shape)))
             factors = where(is_inside, factors, 0)
-        result = sum_of_products(windows(signal), factors, axis, dtype)
+        result = sum_of_products(samples, factors, axis, dtype)
         del factors
     return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -15,7 +14,7 @@ from xarrgpu._dtypes import DType
 from xarrgpu._functions import reductions
 from xarrgpu._functions.einsum_labels import parse, split_arguments
 from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import reshape, view
+from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.matrix_product import (
     matrix_product,
     sum_of_products,
@@ -24,7 +23,7 @@ from xarrgpu._functions.matrix_product import (
 )
 from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
 from xarrgpu._functions.outputs import deliver
-from xarrgpu._functions.products import common_dtype, with_output
+from xarrgpu._functions.products import as_matrices, common_dtype, with_output
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcasts_to, strided
 
@@ -59,8 +58,7 @@ class _Term(NamedTuple):
         return tuple([self.array.shape[self.labels.index(label)] for label in labels])
 
     def as_matrices(self, *groups: str) -> ndarray:
-        merged = [math.prod(self.shape(group)) for group in groups]
-        return reshape(self.arranged("".join(groups)), merged)
+        return as_matrices(self.array, *[list(map(self.labels.index, group)) for group in groups])
 
 
 def einsum(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from xarrgpu._backends.libraries import Libraries, Matrices, Product
@@ -17,7 +18,7 @@ from xarrgpu._kernels.matmul import Tiling, tiling
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import views
 from xarrgpu._tensor.deferral import copy_as, one_call
-from xarrgpu._tensor.layout import SCALAR, Layout, broadcast_shape, dense
+from xarrgpu._tensor.layout import SCALAR, Layout, broadcast_shape, dense, strided
 from xarrgpu._tensor.routines import run_kernel, submit
 from xarrgpu._tensor.tensor import allocate
 
@@ -48,7 +49,7 @@ def sum_of_products(left: ndarray, right: ndarray, axis: int | Shape, dtype: DTy
         products = elementwise(runtime, ops.MULTIPLY, (left, right), (wide, wide), wide)
         total = reductions.sum(products, axis, wide)
         del products
-    return astype(total, dtype, copy=False)
+    return _cast(total, dtype)
 
 
 def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) -> ndarray:
@@ -65,12 +66,16 @@ def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) ->
         result = sum_of_products(expand_dims(left, -1), expand_dims(right, -3), -2, dtype)
         return with_shape(result, shape)
     stack = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    left, right = (_as_stack(astype(each, wide, copy=False), stack) for each in (left, right))
+    left, right = _cast(left, wide), _cast(right, wide)
     if libraries:
-        result = _by_library(runtime, libraries, left, right, shape)
+        result = _by_library(libraries, left, right, stack, shape)
     else:
-        result = _by_tiles(runtime, left, right, shape)
-    return astype(result, dtype, copy=False) if shape else copy_as(result, SCALAR, dtype)
+        result = _by_tiles(runtime, _as_stack(left, stack), _as_stack(right, stack), shape)
+    return _cast(result, dtype) if shape else copy_as(result, SCALAR, dtype)
+
+
+def _cast(array: ndarray, dtype: DType) -> ndarray:
+    return array if array.dtype == dtype else astype(array, dtype)
 
 
 def with_shape(result: ndarray, shape: Shape) -> ndarray:
@@ -108,8 +113,15 @@ def _as_stack(array: ndarray, stack: Shape) -> ndarray:
     return reshape(array, (math.prod(stack), *array.shape[-2:]))
 
 
-def _as_blas_reads(layout: Layout) -> Matrices | None:
-    (batch, rows, columns), (step, down, across) = layout.shape, layout.strides
+@lru_cache(1024)
+def _as_blas_reads(layout: Layout, stack: Shape) -> Matrices | None:
+    """Describe matrices that are broadcast to `stack`, if BLAS can read them where they are."""
+    batch, (rows, columns) = math.prod(stack), layout.shape[-2:]
+    full = (*stack, rows, columns)
+    merged = views.reshaped(strided(full, layout.strides_in(full)), (batch, rows, columns))
+    if merged is None:
+        return None
+    step, down, across = merged.strides
     step = step if batch > 1 else 0
     choices = (False, rows, columns, down, across), (True, columns, rows, across, down)
     for by_columns, lines, length, between, within in choices:
@@ -119,22 +131,24 @@ def _as_blas_reads(layout: Layout) -> Matrices | None:
     return None
 
 
-def _for_blas(stack: ndarray) -> tuple[ndarray, Matrices]:
-    found = _as_blas_reads(stack._layout)
+def _for_blas(array: ndarray, stack: Shape) -> tuple[ndarray, Matrices]:
+    found = _as_blas_reads(array._layout, stack)
     if found is not None:
-        return stack, found
-    # A matrix that the whole stack repeats is copied once.
-    distinct = stack if stack._layout.strides[0] else stack[:1]
-    return _for_blas(broadcast_to(copy_as(distinct, dense(distinct.shape)), stack.shape))
+        return array, found
+    # The copy repeats matrices only if no single step can broadcast them.
+    layout = dense(array.shape)
+    if _as_blas_reads(layout, stack) is None:
+        layout = dense((*stack, *array.shape[-2:]))
+    return _for_blas(copy_as(array, layout), stack)
 
 
 def _by_library(
-    runtime: Runtime, libraries: Libraries, left: ndarray, right: ndarray, shape: Shape
+    libraries: Libraries, left: ndarray, right: ndarray, stack: Shape, shape: Shape
 ) -> ndarray:
-    (left, first), (right, second) = _for_blas(left), _for_blas(right)
-    batch, rows, inner = left.shape
-    work = libraries.product(Product(left.dtype, batch, rows, inner, right.shape[2], first, second))
-    result = allocate(runtime, left.dtype, dense(shape))
+    (left, first), (right, second) = _for_blas(left, stack), _for_blas(right, stack)
+    (rows, inner), columns, dtype = left.shape[-2:], right.shape[-1], left.dtype
+    work = libraries.product(Product(dtype, math.prod(stack), rows, inner, columns, first, second))
+    result = allocate(left._value[0].runtime, dtype, dense(shape))
     submit(work, (left, right), (result,))
     return result
 

@@ -39,6 +39,7 @@ __all__ = [
     "vecmat",
 ]
 
+_LONG_VECTOR = 1 << 16
 _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
 
 
@@ -131,9 +132,9 @@ def matmul(
 
 
 def _vector_product(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
-    # On the host BLAS is the faster, unless an operand would have to be stored for it.
+    # On the host BLAS is the faster for long vectors, unless one would have to be stored for it.
     is_pending = left._value[0].pending or right._value[0].pending
-    if is_pending or not left._value[0].runtime.host_visible:
+    if is_pending or left.size < _LONG_VECTOR or not left._value[0].runtime.host_visible:
         return sum_of_products(left, right, 0, dtype)
     return matrix_product(expand_dims(left, 0), expand_dims(right, 1), dtype, ())
 
@@ -236,21 +237,28 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
 
 
 def _contract(name: str, left: ndarray, right: ndarray, first: Shape, second: Shape) -> ndarray:
-    summed = [left.shape[axis] for axis in first]
-    if summed != [right.shape[axis] for axis in second]:
+    if [left.shape[axis] for axis in first] != [right.shape[axis] for axis in second]:
         raise ValueError(
             f"{name}: shapes {left.shape} and {right.shape} are not aligned "
             f"on axes {first} and {second}"
         )
-    dtype, length = common_dtype(left, right), math.prod(summed)
+    dtype = common_dtype(left, right)
     if left.ndim == right.ndim == len(first) == 1:
         return _vector_product(left, right, dtype)
     rows = [axis for axis in range(left.ndim) if axis not in first]
     columns = [axis for axis in range(right.ndim) if axis not in second]
-    down, across = [left.shape[axis] for axis in rows], [right.shape[axis] for axis in columns]
-    left = reshape(transpose(left, (*rows, *first)), (math.prod(down), length))
-    right = reshape(transpose(right, (*second, *columns)), (length, math.prod(across)))
-    return matrix_product(left, right, dtype, new_shape((*down, *across)))
+    shape = new_shape([left.shape[k] for k in rows] + [right.shape[k] for k in columns])
+    left = as_matrices(left, rows, first)
+    right = as_matrices(right, second, columns)
+    return matrix_product(left, right, dtype, shape)
+
+
+def as_matrices(array: ndarray, *groups: Sequence[int]) -> ndarray:
+    """Merge each group of axes into one."""
+    shape = tuple([math.prod([array.shape[axis] for axis in group]) for group in groups])
+    axes = [axis for group in groups for axis in group]
+    array = array if axes == sorted(axes) else transpose(array, axes)
+    return array if array.shape == shape else reshape(array, shape)
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:

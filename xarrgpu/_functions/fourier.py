@@ -1,0 +1,257 @@
+"""Discrete Fourier transforms: NumPy's rules for their arguments, types and scaling."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16
+from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.fourier_passes import Step, unscaled
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.products import conjugated, with_output
+from xarrgpu._kernels.geometry import dense_strides
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.layout import copied, strided
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+Lengths: TypeAlias = Sequence[int | None] | None
+Axes: TypeAlias = Sequence[int] | None
+
+
+def _steps(array: ndarray, lengths: Lengths, axes: Axes, ends_real: bool) -> list[Step]:
+    if axes is None:
+        axes = range(-(array.ndim if lengths is None else len(lengths)), 0)
+    if lengths is None:
+        lengths = [None] * len(axes)
+    if len(lengths) != len(axes):
+        raise ValueError(f"Shape and axes have different lengths: {lengths} and {axes}")
+    steps = []
+    for number, (given, axis) in enumerate(zip(lengths, axes, strict=True), 1):
+        axis = normalize_axis_index(axis, array.ndim)
+        extent = array.shape[axis]
+        if given is None:
+            length = 2 * (extent - 1) if ends_real and number == len(axes) else extent
+        else:
+            length = extent if operator.index(given) == -1 else operator.index(given)
+        if length < 1:
+            raise ValueError(f"Invalid number of FFT data points ({length}) specified.")
+        steps.append(Step(axis, length))
+    return steps
+
+
+def _one_length(n: int | None) -> Lengths:
+    if n is not None and operator.index(n) < 1:
+        raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
+    return [n]
+
+
+def _transform(
+    name: str,
+    a: ArrayLike,
+    lengths: Lengths,
+    axes: Axes,
+    norm: str | None,
+    out: ArrayLike,
+    *,
+    inverse: bool = False,
+    real: bool = False,
+    hermitian: bool = False,
+) -> ndarray:
+    """Transform. `hermitian` is a real transform in the other direction, of the conjugate."""
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError(f"Invalid norm value {norm!r}: use 'backward', 'ortho' or 'forward'")
+    (array,) = with_output([a], out)
+    is_scaled = inverse != (norm == "forward")
+    inverse, real = inverse != hermitian, real or hermitian
+    steps = _steps(array, lengths, axes, real and inverse)
+    if real and not steps:
+        raise IndexError(f"{name} needs at least one axis")
+    if real and not inverse and array.dtype.kind == "c":
+        raise TypeError(f"{name} takes real values, not {array.dtype}")
+    inexact = np.promote_types(array.dtype, COMPLEX64) if array.dtype.kind in "fc" else COMPLEX128
+    dtype = array._value[0].runtime.implicit(inexact)
+    result = conjugated(array) if hermitian and inverse else array
+    result = unscaled(f"fft.{name}", result, steps, dtype, inverse, real)
+    if hermitian and not inverse:
+        result = conjugated(result)
+    count = math.prod(step.length for step in steps)
+    if count > 1 and (is_scaled or norm == "ortho"):
+        result = result * (1 / (math.sqrt(count) if norm == "ortho" else count))
+    if array.dtype == FLOAT16 and result.dtype.kind == "f" and len(steps) == 1:
+        result = astype(result, FLOAT16)
+    return _finish(name, array, result, out)
+
+
+def _finish(name: str, array: ndarray, result: ndarray, out: ArrayLike) -> ndarray:
+    if out is not None:
+        if out.shape != result.shape:
+            raise ValueError(f"{name}: out has shape {out.shape}, not {result.shape}")
+        return deliver(result, out, name)
+    # As in NumPy, the axes lie in memory in the order of the operand's.
+    axes = copied(array._layout, "K").axes
+    if result is array or result._layout.is_dense_in(axes):
+        return result
+    return copy_as(result, strided(result.shape, dense_strides(result.shape, axes)))
+
+
+def fft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Transform along one axis, cut or padded to `n` samples."""
+    return _transform("fft", a, _one_length(n), [axis], norm, out)
+
+
+def ifft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `fft`."""
+    return _transform("ifft", a, _one_length(n), [axis], norm, out, inverse=True)
+
+
+def rfft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Transform real samples, and return the terms whose frequency is not negative."""
+    return _transform("rfft", a, _one_length(n), [axis], norm, out, real=True)
+
+
+def irfft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `rfft`, giving `n` real samples."""
+    return _transform("irfft", a, _one_length(n), [axis], norm, out, inverse=True, real=True)
+
+
+def hfft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Transform the first half of a Hermitian signal into `n` real terms."""
+    return _transform("hfft", a, _one_length(n), [axis], norm, out, hermitian=True)
+
+
+def ihfft(
+    a: ArrayLike,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `hfft`."""
+    return _transform("ihfft", a, _one_length(n), [axis], norm, out, inverse=True, hermitian=True)
+
+
+def fftn(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Transform along several axes, by default all."""
+    return _transform("fftn", a, s, axes, norm, out)
+
+
+def ifftn(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `fftn`."""
+    return _transform("ifftn", a, s, axes, norm, out, inverse=True)
+
+
+def rfftn(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Like `fftn` for real samples, with `rfft` along the last of `axes`."""
+    return _transform("rfftn", a, s, axes, norm, out, real=True)
+
+
+def irfftn(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `rfftn`."""
+    return _transform("irfftn", a, s, axes, norm, out, inverse=True, real=True)
+
+
+def fft2(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Transform along the last two axes, by default."""
+    return _transform("fft2", a, s, axes, norm, out)
+
+
+def ifft2(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `fft2`."""
+    return _transform("ifft2", a, s, axes, norm, out, inverse=True)
+
+
+def rfft2(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Like `fft2` for real samples, with `rfft` along the last of `axes`."""
+    return _transform("rfft2", a, s, axes, norm, out, real=True)
+
+
+def irfft2(
+    a: ArrayLike,
+    s: Lengths = None,
+    axes: Axes = (-2, -1),
+    norm: str | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    """Undo `rfft2`."""
+    return _transform("irfft2", a, s, axes, norm, out, inverse=True, real=True)
