@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical, refusal
+from xarrgpu._dtypes import MAX_RANK as MAX_RANK
+from xarrgpu._dtypes import DType, HostArray, canonical, refusal
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._runtime.device import Device
