@@ -13,7 +13,7 @@ pytestmark = pytest.mark.composed
 SIZE = 60_000
 # For each distribution, the parameters to try.
 CASES = {
-    "beta": [(2, 5), (0.5, 0.3), (0.1, 0.2)],
+    "beta": [(2, 5), (0.5, 0.3), (0.1, 0.2), (1e-310, 1e-310)],
     "binomial": [(10, 0.3), (200, 0.9), (2**50, 0.5)],
     "chisquare": [(3,), (0.5,)],
     "exponential": [(2.5,)],

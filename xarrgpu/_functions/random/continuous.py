@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._functions.elementwise import exp, expm1, log, sqrt, where
+from xarrgpu._functions.elementwise import exp, expm1, log, maximum, sqrt, where
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.random.draws import Draw
 from xarrgpu._functions.random.parameters import (
@@ -143,7 +143,9 @@ class Continuous(Source):
 
     def beta(self, a: ArrayLike, b: ArrayLike, size: Any = None) -> ndarray:
         draw = Draw(self._bits, size, real(a, "a", POSITIVE), real(b, "b", POSITIVE))
-        (a, a_exponent), (b, b_exponent) = map(draw.gamma_parts, draw.parameters)
+        # Any smaller, and both exponents could be infinite.
+        shapes = [maximum(each, 64 * np.finfo(draw.real).tiny) for each in draw.parameters]
+        (a, a_exponent), (b, b_exponent) = map(draw.gamma_parts, shapes)
         return draw.finish(a / (a + b * exp(b_exponent - a_exponent)))
 
     def chisquare(self, df: ArrayLike, size: Any = None) -> ndarray:

@@ -71,7 +71,8 @@ def _as_type(value: ArrayLike, dtype: DType) -> Parameter:
     if isinstance(array, Tensor):
         return astype(array, array._value[0].runtime.implicit(dtype), copy=False)
     # Unlike a cast, converting a Python number refuses one that does not fit.
-    return np.asarray(value if array.ndim == 0 else array, dtype)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(value if array.ndim == 0 else array, dtype)
 
 
 def real(value: ArrayLike, name: str = "", rule: Rule | None = None) -> Parameter:

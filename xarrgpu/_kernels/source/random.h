@@ -159,7 +159,8 @@ INLINE u64 random_scrambled(u64 value, u64 call, u64 key, u64 bits, u64 largest)
         const T across = F(uniform)(block.low) - N(0.5), level = 1 - F(uniform)(block.high);       \
         const T edge = fmax(N(0.5) - fabs(across), N(0x1p-24));                                    \
         const T offset = floor((2 * a / edge + b) * across + shift);                               \
-        const F(Proposal) drawn = {offset, level, level / (a / (edge * edge) + b), edge >= N(0.07)}; \
+        const T height = level / (a / (edge * edge) + b);                                          \
+        const F(Proposal) drawn = {offset, level, height, edge >= N(0.07)};                        \
         return drawn;                                                                              \
     }                                                                                              \
                                                                                                    \
