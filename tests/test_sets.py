@@ -94,6 +94,12 @@ def test_set_operations_on_distinct_elements(device):
 
 
 @pytest.mark.only("cpu")
+def test_integers_that_promote_to_one_float_are_no_intersection(device):
+    large = xg.asarray([2**62, 2**62 + 1])
+    assert [len(each) for each in xg.intersect1d([0.5], large, return_indices=True)] == [0, 0, 0]
+
+
+@pytest.mark.only("cpu")
 @pytest.mark.parametrize(
     "call",
     [

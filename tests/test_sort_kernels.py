@@ -46,6 +46,13 @@ def test_tiles_of_one_digit_and_ordered_tiles(device, host):
     assert_same(xg.argsort(xg.asarray(host)), np.argsort(host, stable=True))
 
 
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("low", [np.int64(-(2**63)), np.int64(-5), np.uint64(2**64 - 100)])
+def test_wide_integers_in_a_narrow_range(device, low):
+    host = (random((2, 900), "uint8") % 100).astype(low.dtype) + low
+    assert_same(xg.argsort(xg.asarray(host)), np.argsort(host, stable=True))
+
+
 def test_a_view_that_starts_inside_its_memory(device):
     host = with_ties(9001, "float32")
     assert_same(xg.sort(xg.asarray(host)[3:-2]), np.sort(host[3:-2], stable=True))

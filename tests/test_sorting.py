@@ -170,10 +170,10 @@ def test_interp_edge_cases(device, knots, heights):
         lambda xp, x: xp.searchsorted(x, 1, sorter=[10**9] * 10),
         lambda xp, x: xp.searchsorted(x, 1, sorter=[-1] * 10),
         lambda xp, x: xp.digitize(x, [1, 3, 2]),
-        lambda xp, x: xp.digitize(x * 1j, [1, 2]),
+        lambda xp, x: xp.digitize(x.astype("complex64"), [1, 2]),
         lambda xp, x: xp.interp(x, [], []),
         lambda xp, x: xp.interp(x, [1, 2], [1]),
-        lambda xp, x: xp.interp(x * 1j, [1, 2], [1, 2]),
+        lambda xp, x: xp.interp(x.astype("complex64"), [1, 2], [1, 2]),
         lambda xp, x: xp.interp(x, [1, 2], [1, 2], period=0),
     ],
 )

@@ -148,14 +148,18 @@ def intersect1d(
     ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
     """Return the sorted values that are in both arrays, and optionally their first places."""
-    sets = [ravel(array) for array in as_arrays(ar1, ar2)]
+    arrays = as_arrays(ar1, ar2)
+    runtime = arrays[0]._value[0].runtime
+    # Promoted later, two distinct integers of one array could become an equal pair.
+    dtype = runtime.implicit(np.result_type(*(array.dtype for array in arrays)))
+    sets = [ravel(astype(array, dtype, copy=False)) for array in arrays]
     if not return_indices:
         merged = sort(concatenate(sets if assume_unique else [unique(each) for each in sets]))
         return copy_if(merged[:-1], merged[:-1] == merged[1:])
     if not assume_unique:
         sets, origins = map(list, zip(*(unique(each, True) for each in sets), strict=True))
     merged, order = sort_with_order(concatenate(sets))
-    pairs = copy_if(positions(merged._value[0].runtime, len(merged[1:])), merged[:-1] == merged[1:])
+    pairs = copy_if(positions(runtime, len(merged[1:])), merged[:-1] == merged[1:])
     first, second = look_up(order, pairs), look_up(order[1:], pairs) - sets[0].size
     if not assume_unique:
         first, second = look_up(origins[0], first), look_up(origins[1], second)

@@ -37,6 +37,8 @@ def argsort(source: HostArray, order: HostArray, values: HostArray | None = None
         order[...] = source.argsort(kind="stable")
     elif source.itemsize == 4:
         _argsort_packed(source, order)
+    elif source.dtype.kind in "iu" and int(source.max()) - int(low := source.min()) < 2**31:
+        _argsort_packed((source - low).astype(np.int32), order)
     else:
         order[...] = source.argsort()
         ascending = np.take_along_axis(source, order, -1)
