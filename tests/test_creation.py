@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-import variants
+from elsewhere import other_device
 from support import DTYPES, assert_same, check, check_error, launches, random
 
 import xarrgpu as xg
@@ -104,7 +104,7 @@ def test_get_and_set(device):
 
 
 def test_two_devices(device):
-    other = variants.device("cpu-numba")
+    other = other_device()
     x, y = xg.arange(3), xg.arange(3, device=other)
     for call in (
         lambda: x + y,
@@ -165,7 +165,7 @@ def test_lists_of_arrays_are_assembled(device):
 
 @pytest.mark.only("cpu")
 def test_assembling_stays_on_the_device_of_the_arrays(device):
-    other = variants.device("cpu-numba")
+    other = other_device()
     x = xg.asarray([1.0, 2.0], device=other)
     before = launches(other)
     result = xg.array([x, *[[3, 4]] * 100])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import variants
+from elsewhere import other_device
 from support import DTYPES, check, check_error, random
 
 import xarrgpu as xg
@@ -106,7 +106,7 @@ def test_errors(device, call):
 
 @on_cpu
 def test_work_stays_on_the_operands_device(device):
-    other = variants.device("cpu-numba")
+    other = other_device()
     x = xg.asarray([1.0, 3.0], device=other)
     for result in (
         xg.diff([1.0], append=x),

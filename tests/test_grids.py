@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import variants
+from elsewhere import other_device
 from support import DTYPES, check, check_error, is_pending, random
 
 import xarrgpu as xg
@@ -148,7 +148,7 @@ def test_errors(device, call):
 
 @on_cpu
 def test_work_stays_on_the_operands_device(device):
-    other = variants.device("cpu-numba")
+    other = other_device()
     x = xg.asarray([[1, 0], [0, 1]], device=other)
     for result in (
         *xg.meshgrid([1], x),

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-import variants
+from elsewhere import other_device
 from support import DTYPES, check, check_error, is_pending, launches, random
 
 import xarrgpu as xg
@@ -197,7 +197,7 @@ def test_every_kind_of_place(device, axis):
 
 @on_cpu
 def test_work_stays_on_the_operands_device(device):
-    other = variants.device("cpu-numba")
+    other = other_device()
     x = xg.asarray([1.0, 2.0], device=other)
     for result in (
         xg.concatenate([[0.0], x]),

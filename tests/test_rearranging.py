@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import variants
+from elsewhere import other_device
 from support import DTYPES, assert_same, check, check_error, is_pending, random
 
 import xarrgpu as xg
@@ -227,7 +227,7 @@ def test_errors(device, call):
 
 @on_cpu
 def test_work_stays_on_the_operands_device(device):
-    other = variants.device("cpu-numba")
+    other = other_device()
     x = xg.asarray([1, 2], device=other)
     for result in (
         xg.repeat([3, 4], x),

@@ -36,39 +36,43 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> ndarray:
     """Leave out the positions along `axis` that a slice, integers or a mask name."""
     array, index, axis = _operands(arr, obj, axis)
     runtime, extent = array._value[0].runtime, array.shape[axis]
-    if isinstance(obj, slice) and abs(obj.step or 1) == 1:
-        span = range(extent)[obj][:: obj.step or 1]
-        return (
-            _with_gap(array, axis, span.start, len(span), 0)
-            if span
-            else _with_gap(array, axis, 0, 0, 0)
-        )
-    if index.dtype == BOOL and index.shape != (extent,):
+    if isinstance(index, range):
+        span = index if index.step > 0 else index[::-1]
+        if span.step == 1 or len(span) <= 1:
+            return _with_gap(array, axis, span.start if span else 0, len(span), 0)
+        kept = _others(positions(runtime, len(span)) * span.step + span.start, extent)
+    elif index.dtype == BOOL and index.shape != (extent,):
         raise ValueError(f"a mask to delete by must have shape ({extent},), not {index.shape}")
-    if not isinstance(index, np.ndarray):
+    elif isinstance(index, np.ndarray):
+        if index.dtype == BOOL:
+            gone = np.flatnonzero(index)
+        else:
+            gone = np.unique(_within(index, extent, extent - 1, axis))
+        if gone.size <= 1:
+            return _with_gap(array, axis, int(gone.sum()), gone.size, 0)
+        kept = _others(as_array(gone, runtime), extent)
+    else:
         if index.dtype != BOOL:
             chosen, index = index, creation.zeros(extent, BOOL, device=array.device)
             index[chosen] = True
         kept = flatnonzero(~index)
-    else:
-        gone = (
-            np.flatnonzero(index)
-            if index.dtype == BOOL
-            else np.unique(_within(index, extent, extent - 1, axis))
-        )
-        if gone.size <= 1:
-            return _with_gap(array, axis, int(gone.sum()), gone.size, 0)
-        count, marks = extent - gone.size, as_array(gone - np.arange(gone.size), runtime)
-        kept = positions(runtime, count) + marks_up_to(marks, count)
     result = allocate_like(array, resized(array.shape, axis, kept.size))
     result[...] = look_up(array, kept, axis)
     return result
+
+
+def _others(gone: ndarray, extent: int) -> ndarray:
+    """Return the positions below `extent` that are not among the ascending `gone`."""
+    runtime, count = gone._value[0].runtime, extent - gone.size
+    return positions(runtime, count) + marks_up_to(gone - positions(runtime, gone.size), count)
 
 
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> ndarray:
     """Put `values` before the positions along `axis` that a slice, integers or a mask name."""
     array, index, axis = _operands(arr, obj, axis, as_piece(values))
     runtime, extent = array._value[0].runtime, array.shape[axis]
+    if isinstance(index, range):
+        index = np.arange(index.start, index.stop, index.step)
     if index.ndim > 1 or (index.dtype == BOOL and not index.ndim):
         raise ValueError(f"the places to insert at must be a vector, not of shape {index.shape}")
     if index.dtype == BOOL:
@@ -105,14 +109,14 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
 def _operands(
     arr: ArrayLike, obj: Any, axis: int | None, *others: Piece
 ) -> tuple[ndarray, Any, int]:
-    """Return the array, flattened if there is no axis; integers or a mask; and the axis."""
+    """Return the array, flattened if there is no axis; a range, integers or a mask; and the axis."""
     piece, index = as_piece(arr), obj if isinstance(obj, slice) else as_piece(obj)
     array = as_array(piece, runtime_of((piece, index, *others)))
     if axis is None:
         array, axis = array if array.ndim == 1 else ravel(array), 0
     axis = normalize_axis_index(axis, array.ndim)
     if isinstance(index, slice):
-        return array, np.arange(*index.indices(array.shape[axis])), axis
+        return array, range(array.shape[axis])[index], axis
     if index.dtype.kind not in "biu":
         if index.size or hasattr(obj, "dtype"):
             raise IndexError(
