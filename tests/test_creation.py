@@ -171,6 +171,7 @@ def test_assembling_stays_on_the_device_of_the_arrays(device):
     result = xg.array([x, *[[3, 4]] * 100])
     assert (result.device, launches(other) - before) == (other, 2)
     assert xg.asarray([x], device=device).device is device
+    assert xg.zeros(2, like=x).device is xg.arange(x[1]).device is other
     with pytest.raises(ValueError, match="two devices"):
         xg.array([x, xg.ones(2)])
     with pytest.raises(ValueError, match="copy"):

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.composed
 on_cpu = pytest.mark.only("cpu")
 
 COPYING_MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
-COMPUTING_MODES = ["linear_ramp", "maximum", "minimum", "mean"]
+COMPUTING_MODES = ["linear_ramp", "maximum", "minimum", "mean", "median"]
 
 
 @on_cpu
@@ -89,6 +89,12 @@ def test_stride_tricks(device):
         ]
 
     check(viewed, random((3, 4)))
+
+
+@on_cpu
+def test_lib_stands_in_for_numpys(device):
+    assert xg.lib.NumpyVersion is np.lib.NumpyVersion
+    assert isinstance(np.lib.stride_tricks.sliding_window_view(xg.ones(3), 2), xg.ndarray)
 
 
 @on_cpu

@@ -109,7 +109,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
 def _operands(
     arr: ArrayLike, obj: Any, axis: int | None, *others: Piece
 ) -> tuple[ndarray, Any, int]:
-    """Return the array, flattened if there is no axis; a range, integers or a mask; and the axis."""
+    """Return the array, flat if there is no axis; a range, integers or a mask; and the axis."""
     piece, index = as_piece(arr), obj if isinstance(obj, slice) else as_piece(obj)
     array = as_array(piece, runtime_of((piece, index, *others)))
     if axis is None:

@@ -27,7 +27,6 @@ from xarrgpu._functions.placement import (
     piece_layout,
     place,
 )
-from xarrgpu._functions.placement import assemble as assemble
 from xarrgpu._kernels.geometry import Strides, dense_strides
 from xarrgpu._tensor.layout import Layout, dense, strided
 from xarrgpu._tensor.tensor import allocate

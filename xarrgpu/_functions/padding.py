@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._functions import reductions
+from xarrgpu._functions import quantiles, reductions
 from xarrgpu._functions.creation import asnumpy, linspace
 from xarrgpu._functions.elementwise import rint
 from xarrgpu._functions.manipulation import broadcast_to, flip, moveaxis, section
@@ -25,6 +25,7 @@ _STATISTICS: dict[str, Callable[..., ndarray]] = {
     "maximum": reductions.max,
     "minimum": reductions.min,
     "mean": reductions.mean,
+    "median": quantiles.median,
 }
 # The one keyword that each mode takes, with its default.
 _OPTIONS: dict[str, dict[str, Any]] = {
