@@ -59,15 +59,16 @@ def test_reinterpreting(device):
             reinterpret(view, "i4")
 
 
+@pytest.mark.only("cpu", "opencl", "cuda")
 def test_shared_memory(device):
-    x = xg.arange(12)
+    x = xg.asarray(np.arange(12))
     pending = x + 1
     for a, b, may, does in [
         (x, x, True, True),
         (x[::2], x[1::2], True, False),
         (x[:6], x[6:], False, False),
         (x.reshape(3, 4).T, x[-1:], True, True),
-        (x, x.copy(), False, False),
+        (x, xg.empty_like(x), False, False),
         (x, pending, False, False),
         (pending, pending, True, True),
         (x, np.arange(3), False, False),
@@ -75,6 +76,14 @@ def test_shared_memory(device):
     ]:
         assert (xg.may_share_memory(a, b), xg.shares_memory(a, b)) == (may, does)
     assert is_pending(pending)
+
+
+@on_cpu
+def test_memory_shared_with_the_host(device):
+    host = np.arange(4)
+    x = xg.asarray(host, copy=False)
+    assert xg.shares_memory(x[1:], host[::3])
+    assert not xg.shares_memory(host[::2], x[1::2])
 
 
 def test_stride_tricks(device):

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from xarrgpu._functions.operands import ArrayLike, own
 from xarrgpu._tensor.tensor import Tensor
-
-if TYPE_CHECKING:
-    from xarrgpu._array.ndarray import ndarray
 
 __all__ = ["may_share_memory", "shares_memory"]
 
@@ -28,12 +26,17 @@ def may_share_memory(a: ArrayLike, b: ArrayLike, /, max_work: Any = 0) -> bool:
 
 
 def _overlap(solve: Callable[..., bool], a: ArrayLike, b: ArrayLike, max_work: Any) -> bool:
-    spaces = [_address_space(each) for each in (a, b)]
-    if spaces[0] is not spaces[1]:
+    if _address_space(a) is not _address_space(b):
         return False
     if a is b and isinstance(a, Tensor):
         return a._layout.size > 0
-    return solve(*[_outline(x) if isinstance(x, Tensor) else x for x in (a, b)], max_work)  # type: ignore[arg-type]
+    a, b = (each if isinstance(each, Tensor) else np.asarray(each) for each in (a, b))
+    (low, high), (other_low, other_high) = _bounds(a), _bounds(b)
+    if high <= other_low or other_high <= low:
+        return False
+    # A device's addresses may be too large for a pointer, and only their difference matters.
+    origin = min(low, other_low) - 1
+    return solve(_outline(a, origin), _outline(b, origin), max_work)
 
 
 def _address_space(operand: ArrayLike) -> object:
@@ -44,13 +47,21 @@ def _address_space(operand: ArrayLike) -> object:
     return operand if form.pending else None if form.runtime.host_visible else form.runtime
 
 
-def _outline(array: ndarray) -> Any:
+def _bounds(array: Any) -> tuple[int, int]:
+    if isinstance(array, Tensor):
+        form, (region,), _ = array._value
+        return region.bounds(form.dtype.itemsize)
+    return byte_bounds(array)
+
+
+def _outline(array: Any, origin: int) -> Any:
     """Describe where the elements lie, for NumPy's solver, which never reads them."""
+    address = array.ctypes.data if isinstance(array, np.ndarray) else array._value[1][0].address
     interface = {
         "version": 3,
-        "typestr": array.dtype.str,
+        "typestr": f"|V{array.itemsize}",
         "shape": array.shape,
         "strides": array.strides,
-        "data": (array._value[1][0].address, True),
+        "data": (address - origin, True),
     }
     return SimpleNamespace(__array_interface__=interface)

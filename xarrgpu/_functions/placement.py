@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import DType, HostArray, canonical
-from xarrgpu._functions.elementwise import warn_if_imaginary_is_lost
+from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical
+from xarrgpu._functions.application import warn_if_imaginary_is_lost
 from xarrgpu._functions.manipulation import is_fortran, view
 from xarrgpu._functions.operands import (
-    MAX_RANK,
     ArrayLike,
     holds_arrays,
     host_array,
