@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from xarrgpu._functions.inspection import ndim, shape
 from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._functions.operators import _yields_to, binary, in_place, unary
+from xarrgpu._functions.operators import binary, in_place, unary, yields_to
 from xarrgpu._functions.products import matmul
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor.tensor import Tensor
@@ -76,13 +76,13 @@ class Arithmetic(Tensor):
         return other // self, other % self
 
     def __matmul__(self, other: ArrayLike) -> ndarray:
-        return NotImplemented if _yields_to(other) else matmul(self, other)
+        return NotImplemented if yields_to(other) else matmul(self, other)
 
     def __rmatmul__(self, other: ArrayLike) -> ndarray:
-        return NotImplemented if _yields_to(other) else matmul(other, self)
+        return NotImplemented if yields_to(other) else matmul(other, self)
 
     def __imatmul__(self, other: ArrayLike) -> ndarray:
-        if _yields_to(other):
+        if yields_to(other):
             return NotImplemented
         if ndim(other) < 2:
             raise ValueError(f"@= needs a matrix on its right, not shape {shape(other)}")

@@ -21,6 +21,7 @@ typedef unsigned long long u64;
 #define ATOMIC_ADD(word, value) atomicAdd((u32 *)(word), value)
 #define ATOMIC_MAX(word, value) atomicMax((u32 *)(word), value)
 #define ATOMIC_ADD_FLOAT(target, value) atomicAdd(target, value)
+#define SHARED_INCREMENT(counter) atomicAdd(counter, 1)
 #define SWAP_IF_32(word, expected, next) atomicCAS((u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atomicCAS((u64 *)(word), expected, next)
 #define POPCOUNT(bits) __popc(bits)

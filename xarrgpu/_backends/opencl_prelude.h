@@ -24,6 +24,7 @@ typedef ulong u64;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define ATOMIC_ADD(word, value) atomic_add((volatile __global u32 *)(word), value)
 #define ATOMIC_MAX(word, value) atomic_max((volatile __global u32 *)(word), value)
+#define SHARED_INCREMENT(counter) atomic_inc(counter)
 #define SWAP_IF_32(word, expected, next) atomic_cmpxchg((volatile __global u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atom_cmpxchg((volatile __global u64 *)(word), expected, next)
 #define POPCOUNT(bits) popcount((u32)(bits))

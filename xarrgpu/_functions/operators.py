@@ -79,7 +79,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         if operation in (ops.EQUAL, ops.NOT_EQUAL) and isinstance(other, _NEVER_EQUAL):
             answer, layout = operation is ops.NOT_EQUAL, result_layout(self._layout)
             return constant(self._value[0].runtime, answer, BOOL, layout)
-        if _yields_to(other) or (operation is ops.MULTIPLY and _repeats(self, other)):
+        if yields_to(other) or (operation is ops.MULTIPLY and _repeats(self, other)):
             return NotImplemented  # type: ignore[no-any-return]
         return apply(operation, other, self) if reflected else apply(operation, self, other)
 
@@ -159,7 +159,7 @@ def in_place(operation: Operation) -> Binary:
 
     def method(self: ndarray, other: Any) -> ndarray:
         # NumPy's scalars are immutable: Python then calls the plain operator and rebinds the name.
-        if self._layout is SCALAR or _yields_to(other):
+        if self._layout is SCALAR or yields_to(other):
             return NotImplemented  # type: ignore[no-any-return]
         check_writable(self)
         with one_call(self._value[0].runtime):
@@ -169,7 +169,7 @@ def in_place(operation: Operation) -> Binary:
     return method
 
 
-def _yields_to(other: Any) -> bool:
+def yields_to(other: Any) -> bool:
     """Tell whether the other operand should be given its own turn."""
     if isinstance(other, _OPERANDS) or isinstance(own(other), Tensor):
         return False

@@ -56,12 +56,20 @@ class Renderer:
     """Renders operations, and remembers which helpers they need."""
 
     def __init__(self, dtypes: Iterable[DType] = ()) -> None:
-        self._helper_dtypes = {dtype: None for dtype in dtypes if dtype.kind == "c"}
-        self._files = {"common.h": None}
+        self._headers: list[tuple[str, DType | None]] = [("common.h", None)]
+        for dtype in dtypes:
+            if dtype.kind == "c":
+                self._use_helpers(dtype)
+
+    def _use_helpers(self, dtype: DType) -> None:
+        self._headers.append((_HELPER_FILES[dtype.kind], dtype))
 
     def helpers(self) -> str:
-        parts = [source_file(name) for name in self._files]
-        for dtype in self._helper_dtypes:
+        parts = []
+        for file, dtype in dict.fromkeys(self._headers):
+            if dtype is None:
+                parts.append(source_file(file))
+                continue
             real = value_type(real_part(dtype))
             macros = {
                 "T": value_type(dtype),
@@ -73,7 +81,7 @@ class Renderer:
                 "NAME(name)": f"name##_{tag(dtype)}",
             }
             parts += [f"#define {macro} {text}" for macro, text in macros.items()]
-            parts.append(source_file(_HELPER_FILES[dtype.kind]))
+            parts.append(source_file(file))
             parts += [f"#undef {macro.partition('(')[0]}" for macro in macros]
         return "\n".join(parts)
 
@@ -82,7 +90,7 @@ class Renderer:
         lines = []
         for number, (operation, dtype, args) in enumerate(program.nodes):
             if dtype.kind == "c":
-                self._helper_dtypes[dtype] = None
+                self._use_helpers(dtype)
             if operation is ops.TABLE:
                 continue
             if operation is ops.LOAD and inputs:
@@ -113,10 +121,9 @@ class Renderer:
         computed_as = FLOAT32 if operand_dtype == FLOAT16 else operand_dtype
         template = text_for(operation.c, computed_as.kind)
         assert template is not None, "NumPy's type rule allowed a kind that has no C text"
-        if operation.source:
-            self._files[f"{operation.source}.h"] = None
+        self._headers += operation.headers
         if "{S}" in template:
-            self._helper_dtypes[computed_as] = None
+            self._use_helpers(computed_as)
         text = template.format(
             *operands, T=value_type(computed_as), U=_unsigned_type(computed_as), S=tag(computed_as)
         )
@@ -137,7 +144,7 @@ class Renderer:
         if target == BOOL:
             return f"(u8)({value} != 0)"
         if source == FLOAT64 and target == FLOAT16:
-            self._files["double_to_half.h"] = None
+            self._headers.append(("double_to_half.h", None))
             return f"round_double_to_half({value})"
         if source.kind == "f" and target == UINT64:
             return f"({value} < 0 ? (u64)(i64){value} : (u64){value})"

@@ -59,9 +59,9 @@ def render(
     body = _statements(program, [element(k) for k in range(inputs)])
     body += [f"block{n}[filled + i] = v{node}" for n, node in enumerate(program.outputs)]
     stores = [f"{element(k)} = block{k - inputs}[filled + i]" for k in range(inputs, len(accesses))]
-    sources = sorted({node.operation.source for node in program.nodes} - {""})
+    imports = sorted({node.operation.numba_import for node in program.nodes} - {""})
     return Template(source_file("host_kernel.py.txt")).substitute(
-        helpers="\n".join(source_file(f"{name}.py.txt") for name in sources),
+        imports="\n".join(imports),
         setup=_lines(_setup(program, accesses, strided, rank), 1),
         evaluate=_lines(_over_block(body, [k for k in strided if k < inputs], rank), 2),
         step=_lines(_step(step, program.output_dtypes[0], operator), 2),

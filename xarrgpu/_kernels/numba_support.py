@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import hashlib
 import sys
 import threading
 import types
@@ -48,7 +50,9 @@ stack_block = intrinsic(_type_stack_block)
 
 def build(source: str) -> Callable[..., None]:
     """Compile the function `run` in `source`, through the disk cache where that works."""
-    path = disk_cache.entry(".py", source, numba.__version__, np.__version__, sys.version)
+    path = disk_cache.entry(
+        ".py", source, numba.__version__, np.__version__, sys.version, _callees()
+    )
     path = path.with_name(f"xarrgpu_kernel_{path.name}")
     with _compiling:
         # numba caches only for a file on disk whose module can be imported.
@@ -65,6 +69,13 @@ def build(source: str) -> Callable[..., None]:
             return _jit(module.run, cache=False)
         except numba.core.errors.NumbaError as error:
             raise CompileError("numba could not compile a kernel.", source, str(error)) from error
+
+
+@functools.cache
+def _callees() -> str:
+    """Return a digest of the code that a kernel may import, which numba compiles into it."""
+    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(b"".join(texts)).hexdigest()
 
 
 def _holds(path: Path, source: str) -> bool:

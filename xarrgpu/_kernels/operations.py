@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from xarrgpu._dtypes import HostArray
+from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._kernels import host_functions
 
 
@@ -29,8 +29,10 @@ class Operation:
     approximate: bool = False
     # What computes it from NumPy arrays, which may be 0-d, if no ufunc does or the ufunc is wrong.
     numpy: Callable[..., HostArray] | None = None
-    # The texts call functions in the files of this name, `.h` and `.py.txt`, in `source/`.
-    source: str = ""
+    # The further files in `source/` that the C text needs, each with the type T to expand it for.
+    headers: tuple[tuple[str, DType | None], ...] = ()
+    # The statement that imports what the numba text needs.
+    numba_import: str = ""
 
     def __repr__(self) -> str:
         return self.name

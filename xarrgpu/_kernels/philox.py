@@ -1,4 +1,4 @@
-"""Philox4x32-10, and the integers made from it, for the CPU backend. `source/random.h` is its twin.
+"""Philox4x32-10, and the integers made from it, for the CPU backend. `source/philox.h` is its twin.
 
 The generator is from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
 Its 128-bit counter is an element's `index` in the low half and the number of the `call` in the

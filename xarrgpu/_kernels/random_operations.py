@@ -23,11 +23,7 @@ _kernels: dict[Any, Any] = {}
 def _operation(
     function: Callable[..., Lanes], result: DType, cost: int, real: DType | None = None
 ) -> Operation:
-    """Describe a function of `philox`, or one of `variates` that computes in the type `real`.
-
-    The text of the latter needs `random.h` before it, so its random operand must be made in the
-    same expression.
-    """
+    """Describe a function of `philox`, or one of `variates` that computes in the type `real`."""
     code, name = function.__code__, function.__name__
     takes_type = code.co_varnames[code.co_argcount - 1] == "real"
     types = (result.type,) if takes_type else ()
@@ -46,7 +42,8 @@ def _operation(
         numba={"uf": f"{module}.{name}({arguments})"},
         cost=cost,
         numpy=evaluate,
-        source=f"random{suffix}",
+        headers=(("philox.h", None), *([] if real is None else [("variates.h", real)])),
+        numba_import=f"from xarrgpu._kernels.random_numba import {module}",
     )
     return operation
 

@@ -1,4 +1,4 @@
-"""Turns random bits into variates, for the CPU backend. `source/random.h` is its twin.
+"""Turns random bits into variates, for the CPU backend. `source/variates.h` is its twin.
 
 Both use only operations that round correctly, in the same order, so they give the same bits.
 `real` is np.float32 or np.float64. The samplers that reject compute in the device's widest type,

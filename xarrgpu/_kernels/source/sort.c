@@ -123,12 +123,6 @@ KERNEL run(PARAMETERS) {
 
 #if STEP == COUNT
 
-#ifdef __OPENCL_VERSION__
-#define ADD_ONE(counter) atomic_inc(counter)
-#else
-#define ADD_ONE(counter) atomicAdd(counter, 1)
-#endif
-
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
     /* The second half takes what lies past the end, and is never read. */
@@ -138,7 +132,7 @@ KERNEL run(PARAMETERS) {
     LOAD_STRIPED(keys, c->keys);
     IN_STEPS(digit, DIGITS) counts[digit] = 0;
     BARRIER();
-    EACH_ITEM ADD_ONE(&counts[digit_of(c, keys[k]) | PAST_THE_END(DIGITS)]);
+    EACH_ITEM SHARED_INCREMENT(&counts[digit_of(c, keys[k]) | PAST_THE_END(DIGITS)]);
     BARRIER();
     IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
 }

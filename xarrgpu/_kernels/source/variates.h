@@ -1,0 +1,147 @@
+/* The samplers on philox.h, in the floating-point type T. variates.py is the same steps in the same
+   order, and explains them: a change to one must be made to the other. */
+#define EACH_ATTEMPT ROLLED for (int attempt = 0; attempt < 64; ++attempt)
+#define SMALL_MEAN 10
+#define LONGEST_COUNT 64
+#define SERIES_TERMS ((int)(8 * sizeof(T) / 6))
+
+INLINE T NAME(random_log)(T x) {
+    int exponent;
+    T mantissa = frexp(x, &exponent);
+    const bool is_low = mantissa < NUMBER(0.70703125);
+    mantissa = is_low ? 2 * mantissa : mantissa;
+    const T ratio = (mantissa - 1) / (mantissa + 1), square = ratio * ratio;
+    T series = 0;
+    UNROLLED for (int n = SERIES_TERMS; n > 0; --n)
+        series = (series + (T)2 / (2 * n + 1)) * square;
+    return (T)(exponent - is_low) * NUMBER(0.6931471805599453) + (series + 2) * ratio;
+}
+
+INLINE T NAME(random_log1p)(T x) {
+    const T rounded = 1 + x;
+    return NAME(random_log)(rounded) + (x - (rounded - 1)) / rounded;
+}
+
+INLINE T NAME(random_decay)(T x) {
+    const T part = x / 16;
+    T series = 1;
+    UNROLLED for (int n = 2 * SERIES_TERMS; n > 0; --n)
+        series = 1 + series * (part * ((T)1 / n));
+    UNROLLED for (int n = 0; n < 4; ++n) series = series * series;
+    return 1 / series;
+}
+
+INLINE T NAME(random_uniform)(u64 word) {
+    return sizeof(T) == 4 ? (T)(i32)(word >> 40) * NUMBER(0x1p-24)
+                          : (T)(i64)(word >> 11) * NUMBER(0x1p-53);
+}
+
+INLINE T NAME(random_exponential)(u64 word) {
+    const T tail = (T)(i64)(word >> 1 | 1) * NUMBER(0x1p-64);
+    const T survival = word & 1 ? tail : 1 - tail;
+    return (word & 1 ? 0 : tail - (1 - survival)) - NAME(random_log)(survival);
+}
+
+INLINE T NAME(random_normal)(u64 low, u64 high) {
+    const T angle = (T)(i64)(high | 1) * (NUMBER(3.141592653589793) * NUMBER(0x1p-64));
+    const T square = angle * angle;
+    T series = 1;
+    UNROLLED for (int n = SERIES_TERMS; n > 0; --n)
+        series = 1 - series * (square * ((T)1 / (2 * n * (2 * n + 1))));
+    return sqrt(2 * NAME(random_exponential)(low)) * (series * angle);
+}
+
+INLINE T NAME(random_gamma)(u64 seed, T shape) {
+    const T centre = shape - (T)1 / 3, spread = 1 / sqrt(9 * centre);
+    T step;
+    EACH_ATTEMPT {
+        const RandomBlock block = random_block(attempt, 0, seed);
+        const T x = NAME(random_normal)(block.low, block.high);
+        step = spread * x;
+        const T level = 1 - NAME(random_uniform)(random_low_word(attempt, 1, seed));
+        if (level < 1 - NUMBER(0.0331) * (x * x) * (x * x)) break;
+        if (step <= -1) continue;
+        const T growth = step * (3 + step * (3 + step));
+        if (!(NAME(random_log)(level) > x * x / 2 + centre * (3 * NAME(random_log1p)(step) - growth))) break;
+    }
+    return centre * ((1 + step) * (1 + step) * (1 + step));
+}
+
+INLINE T NAME(random_log_poisson)(T mean, T excess) {
+    const T count = mean + excess, z = count + 1;
+    const T tail = z + (T)195 / 371
+        / (z + (T)22999 / 22737 / (z + (T)29944523 / 19733142 / (z + 1)));
+    const T rest = (T)1 / 12 / (z + (T)1 / 30 / (z + (T)53 / 210 / tail));
+    const T deviance = count * NAME(random_log1p)((excess + 1) / mean) - (excess + 1);
+    return -deviance - NAME(random_log)(NUMBER(6.283185307179586) * z) / 2 - rest;
+}
+
+INLINE i64 NAME(random_counted)(u64 seed, T first, T rate, T decline) {
+    EACH_ATTEMPT {
+        T rest = NAME(random_uniform)(random_low_word(attempt, 0, seed)), mass = first;
+        ROLLED for (int k = 0; k < LONGEST_COUNT; ++k) {
+            if (!(rest >= mass)) return k;
+            rest -= mass;
+            mass *= fmax(rate - k * decline, (T)0) / (k + 1);
+        }
+    }
+    return LONGEST_COUNT - 1;
+}
+
+typedef struct { T offset, level, height; bool is_central; } NAME(Proposal);
+
+INLINE NAME(Proposal) NAME(random_proposal)(u64 seed, int attempt, T a, T b, T shift) {
+    const RandomBlock block = random_block(attempt, 0, seed);
+    const T across = NAME(random_uniform)(block.low) - NUMBER(0.5), level = 1 - NAME(random_uniform)(block.high);
+    const T edge = fmax(NUMBER(0.5) - fabs(across), NUMBER(0x1p-24));
+    const T offset = floor((2 * a / edge + b) * across + shift);
+    const T height = level / (a / (edge * edge) + b);
+    const NAME(Proposal) drawn = {offset, level, height, edge >= NUMBER(0.07)};
+    return drawn;
+}
+
+INLINE i64 NAME(random_poisson)(u64 seed, T mean) {
+    if (!(mean >= SMALL_MEAN)) return NAME(random_counted)(seed, NAME(random_decay)(mean), mean, 0);
+    const T whole = floor(mean), b = NUMBER(0.931) + NUMBER(2.53) * sqrt(mean);
+    const T a = NUMBER(0.02483) * b - NUMBER(0.059), scale = NUMBER(1.1239) + NUMBER(1.1328) / (b - NUMBER(3.4));
+    const T squeeze = NUMBER(0.9277) - NUMBER(3.6224) / (b - 2);
+    i64 result;
+    EACH_ATTEMPT {
+        const NAME(Proposal) drawn = NAME(random_proposal)(seed, attempt, a, b, mean - whole + NUMBER(0.43));
+        result = (i64)((u64)(i64)whole + (u64)(i64)drawn.offset);
+        if (drawn.is_central && drawn.level <= squeeze) break;
+        if (result < 0) continue;
+        const T bound = NAME(random_log_poisson)(mean, drawn.offset - (mean - whole));
+        if (NAME(random_log)(drawn.height * scale) <= bound) break;
+    }
+    return result;
+}
+
+INLINE T NAME(random_log_binomial)(T mean, T failures, T excess) {
+    return NAME(random_log_poisson)(mean, excess) + NAME(random_log_poisson)(failures, -excess);
+}
+
+INLINE i64 NAME(random_rarer_outcomes)(u64 seed, i64 trials, T p) {
+    const T n = (T)trials, q = 1 - p, mean = n * p;
+    if (!(mean >= SMALL_MEAN))
+        return NAME(random_counted)(seed, NAME(random_decay)(-n * NAME(random_log1p)(-p)), n * (p / q), p / q);
+    const T whole = floor(mean), deviation = sqrt(mean * q), fraction = mean - whole;
+    const T b = NUMBER(1.15) + NUMBER(2.53) * deviation, a = NUMBER(0.0248) * b - NUMBER(0.0873) + NUMBER(0.01) * p;
+    const T scale = (NUMBER(2.83) + NUMBER(5.1) / b) * deviation, squeeze = NUMBER(0.92) - NUMBER(4.2) / b;
+    i64 result;
+    EACH_ATTEMPT {
+        const NAME(Proposal) drawn = NAME(random_proposal)(seed, attempt, a, b, fraction + NUMBER(0.5));
+        result = (i64)whole + (i64)drawn.offset;
+        if (drawn.is_central && drawn.level <= squeeze) break;
+        if (result < 0 || result > trials) continue;
+        const T peak = NAME(random_log_binomial)(mean, n * q, floor(fraction + p) - fraction);
+        const T bound = NAME(random_log_binomial)(mean, n * q, drawn.offset - fraction) - peak;
+        if (NAME(random_log)(drawn.height * scale) <= bound) break;
+    }
+    return result;
+}
+
+INLINE i64 NAME(random_binomial)(u64 seed, i64 trials, T chance) {
+    const i64 rarer = NAME(random_rarer_outcomes)(seed, trials, fmin(chance, 1 - chance));
+    return chance > NUMBER(0.5) ? trials - rarer : rarer;
+}
