@@ -15,7 +15,7 @@ EXAMPLES = [
 @pytest.mark.main_devices
 def test_examples(device):
     runnable = [code for code in EXAMPLES if device.backend == "cuda" or "cupy" not in code]
-    script = "\nxg.set_default_device(None)\n".join(runnable)
+    script = "\n__import__('xarrgpu').set_default_device(None)\n".join(runnable)
     assert output_of(script, XARRGPU_DEVICE=device).startswith(
         f"{device.backend} <Pool on {device}"
     )
