@@ -48,6 +48,7 @@ from xarrgpu._functions.padding import *
 from xarrgpu._functions.printing import *
 from xarrgpu._functions.products import *
 from xarrgpu._functions.quantiles import *
+from xarrgpu._functions.ranges import *
 from xarrgpu._functions.reductions import *
 from xarrgpu._functions.repeating import *
 from xarrgpu._functions.scans import *

@@ -144,6 +144,11 @@ def write_result(out: ndarray, result: ndarray, name: str) -> None:
     assign(out, result)
 
 
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if casting != "unsafe" and not np.can_cast(source, target, casting):
+        raise TypeError(f"Cannot cast array data from {source} to {target} by the rule {casting!r}")
+
+
 def check_output_dtype(source: DType, target: DType, name: str, casting: Any = "same_kind") -> None:
     if source != target and not np.can_cast(source, target, casting):
         raise TypeError(

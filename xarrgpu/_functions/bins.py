@@ -15,11 +15,12 @@ from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.compaction import copy_if
-from xarrgpu._functions.creation import asnumpy
+from xarrgpu._functions.creation import asnumpy, host_scalar
 from xarrgpu._functions.elementwise import astype, minimum, where
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import binned_sums, look_up
 from xarrgpu._functions.operands import ArrayLike, host_array, own
+from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.quantiles import percentile
 from xarrgpu._functions.searching import directions, searchsorted
 from xarrgpu._tensor.layout import dense
@@ -47,7 +48,7 @@ class Bins(NamedTuple):
         runtime, last = values._value[0].runtime, self.number - 1
         if last < 0:
             return constant(runtime, -1, INT64, dense(values.shape))
-        dtype = runtime.implicit(np.result_type(values.dtype, self.edges.dtype))
+        dtype = common_dtype(values, self.edges)
         values, edges = (astype(each, dtype, copy=False) for each in (values, self.edges))
         is_inside = (values >= edges[0]) & (values <= edges[-1])
         line = self._line(runtime.implicit(np.result_type(dtype, FLOAT32)))
@@ -124,7 +125,7 @@ def extremes(values: ndarray) -> HostArray:
 def on_host(limits: Any) -> Range | None:
     if limits is None:
         return None
-    low, high = (asnumpy(end)[()] if isinstance(end, Tensor) else end for end in limits)
+    low, high = map(host_scalar, limits)
     return low, high
 
 
@@ -148,7 +149,7 @@ def _rice(sample: _Sample) -> Any:
 
 def _scott(sample: _Sample) -> Any:
     factor = (24 * math.sqrt(math.pi) / sample.values.size) ** (1 / 3)
-    return factor * asnumpy(reductions.std(sample.values))[()]
+    return factor * host_scalar(reductions.std(sample.values))
 
 
 def _freedman_diaconis(sample: _Sample) -> Any:

@@ -14,6 +14,7 @@ from xarrgpu._functions.creation import zeros
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.manipulation import moveaxis, ravel, reshape
 from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._kernels.tiling import ceil_divide
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -27,7 +28,7 @@ def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") ->
     if array.dtype.kind not in "biu":
         raise TypeError(f"packbits takes integers or booleans, not {array.dtype}")
     rows = _rows(array, axis)
-    rows = _resized(astype(rows, BOOL, copy=False), -(-rows.shape[-1] // 8) * 8)
+    rows = _resized(astype(rows, BOOL, copy=False), ceil_divide(rows.shape[-1], 8) * 8)
     bits = [rows[..., k::8] * np.uint8(1 << (k ^ flip)) for k in range(8)]
     return _restored(reduce(operator.or_, bits), axis)
 

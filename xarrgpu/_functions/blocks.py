@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._functions.creation import arange, linspace
 from xarrgpu._functions.joining import Seat, join, with_weak_scalars
-from xarrgpu._functions.manipulation import is_fortran, resized
+from xarrgpu._functions.manipulation import is_fortran, resized, with_rank
 from xarrgpu._functions.operands import as_shape, runtime_of
 from xarrgpu._functions.placement import Piece, as_piece, common_dtype, piece_layout, place
+from xarrgpu._functions.ranges import arange, linspace
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.device import Device
 from xarrgpu._tensor.layout import dense, strided
@@ -36,7 +36,7 @@ def block(arrays: Any) -> ndarray:
     layouts, runtime = [piece_layout(piece) for piece in pieces], runtime_of(pieces)
     in_fortran = all(each.is_f_contiguous for each in layouts) and any(map(is_fortran, layouts))
     layout = dense(as_shape(shape), "F" if in_fortran else "C")
-    result = allocate(runtime, common_dtype(runtime, pieces), layout)
+    result = allocate(runtime, common_dtype(*pieces, runtime=runtime), layout)
     for piece, corner in zip(pieces, corners, strict=True):
         offset = sum(index * stride for index, stride in zip(corner, layout.strides, strict=True))
         place(result, strided(piece.shape, layout.strides[ndim - piece.ndim :]), offset, piece)
@@ -58,7 +58,7 @@ def _converted(item: Any, depth: int, leaves: list[tuple[int, Piece]]) -> Any:
 def _arranged(item: Any, axis: int, ndim: int) -> tuple[Shape, list[Shape]]:
     """Return the shape of a list that is joined along `axis`, and where each piece in it starts."""
     if not isinstance(item, list):
-        return (1,) * (ndim - item.ndim) + item.shape, [(0,) * ndim]
+        return with_rank(item.shape, ndim), [(0,) * ndim]
     parts = [_arranged(each, axis + 1, ndim) for each in item]
     first, extent, corners = parts[0][0], 0, []
     for shape, inner in parts:

@@ -13,7 +13,8 @@ from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.manipulation import as_arrays, expand_dims, flip, reshape, view
 from xarrgpu._functions.matrix_product import sum_of_products
 from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._functions.products import common_dtype, conjugated
+from xarrgpu._functions.placement import common_dtype
+from xarrgpu._functions.products import conjugated
 from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.layout import dense, strided
 from xarrgpu._tensor.routines import run_on_host

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import HostArray, canonical
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.indexing import set_item
-from xarrgpu._functions.manipulation import is_fortran, reshape
+from xarrgpu._functions.manipulation import is_fortran, reshape, with_rank
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -24,7 +24,6 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._functions.placement import as_piece, assemble, common_dtype, piece_layout, runtime_for
-from xarrgpu._functions.ranges import arange, geomspace, linspace, logspace
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.deferral import copy_as
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 __all__ = [
-    "arange",
     "array",
     "asarray",
     "ascontiguousarray",
@@ -49,9 +47,6 @@ __all__ = [
     "evaluate",
     "full",
     "full_like",
-    "geomspace",
-    "linspace",
-    "logspace",
     "ones",
     "ones_like",
     "zeros",
@@ -117,8 +112,7 @@ def array(
 ) -> ndarray:
     """Like `asarray`, but a copy by default, with leading axes added to make at least `ndmin`."""
     result = asarray(object, dtype, order, device=device, copy=copy)
-    added = ndmin - result.ndim
-    return reshape(result, (1,) * added + result.shape) if added > 0 else result
+    return reshape(result, with_rank(result.shape, ndmin)) if ndmin > result.ndim else result
 
 
 def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
@@ -133,6 +127,11 @@ def asnumpy(x: ArrayLike, /) -> HostArray:
     """Return the values of `x` in a NumPy array. For a device array, that waits and copies."""
     x = own(x)
     return download(x) if isinstance(x, Tensor) else np.asarray(x)
+
+
+def host_scalar(value: Any) -> Any:
+    """Wait for a number that is on a device. Anything else is returned as it is."""
+    return download(value)[()] if isinstance(value, Tensor) else value
 
 
 def evaluate(*arrays: ndarray) -> None:
@@ -206,7 +205,7 @@ def empty_like(
     """Return an unwritten array with the shape, type, order and device of `x`, or those given."""
     model = as_piece(x)
     runtime = runtime_for(device, model)
-    wanted = common_dtype(runtime, [model]) if dtype is None else named_dtype(runtime, dtype)
+    wanted = common_dtype(model, runtime=runtime) if dtype is None else named_dtype(runtime, dtype)
     layout = piece_layout(model)
     if shape is None:
         return allocate(runtime, wanted, copied(layout, order))

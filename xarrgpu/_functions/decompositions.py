@@ -14,8 +14,7 @@ from xarrgpu._dtypes import COMPLEX64, FLOAT16, FLOAT64, DType, canonical
 from xarrgpu._functions import fallback, reductions
 from xarrgpu._functions.elementwise import astype, isfinite, isnan, where
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape
-from xarrgpu._functions.matrix_product import with_shape
+from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.products import conjugated
 from xarrgpu._functions.sorting import argsort

@@ -16,9 +16,9 @@ from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.manipulation import (
     as_arrays,
     broadcast_to,
+    laid_along,
     moveaxis,
     ravel,
-    reshape,
     resized,
     section,
 )
@@ -107,7 +107,7 @@ def _gaps(coordinates: ndarray, values: ndarray) -> ndarray:
             f"not shape {coordinates.shape}"
         )
     gaps = diff(astype(coordinates, float) if coordinates.dtype.kind in "iu" else coordinates)
-    return reshape(gaps, resized((1,) * values.ndim, 0, gaps.size))
+    return laid_along(gaps, 0, values.ndim)
 
 
 def _even_slopes(f: ndarray, step: Any, edge_order: int, slopes: ndarray) -> None:
@@ -158,7 +158,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
         points = as_array(pieces[1], runtime)
         widths = diff(points, axis=0 if points.ndim == 1 else axis)
         if points.ndim == 1 < heights.ndim:
-            widths = reshape(widths, resized((1,) * heights.ndim, along, widths.size))
+            widths = laid_along(widths, along, heights.ndim)
     areas = (section(heights, along, 1) + section(heights, along, None, -1)) * widths / 2.0
     return reductions.sum(areas, axis=axis)
 

@@ -13,7 +13,7 @@ from xarrgpu._functions.application import positions
 from xarrgpu._functions.elementwise import astype, maximum, where
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up
-from xarrgpu._functions.manipulation import moveaxis, ravel, resized, section
+from xarrgpu._functions.manipulation import as_vector, moveaxis, resized, section
 from xarrgpu._functions.operands import ArrayLike, as_array, runtime_of
 from xarrgpu._functions.placement import Piece, allocate_like, as_piece
 from xarrgpu._functions.repeating import marks_up_to
@@ -113,7 +113,7 @@ def _operands(
     piece, index = as_piece(arr), obj if isinstance(obj, slice) else as_piece(obj)
     array = as_array(piece, runtime_of((piece, index, *others)))
     if axis is None:
-        array, axis = array if array.ndim == 1 else ravel(array), 0
+        array, axis = as_vector(array), 0
     axis = normalize_axis_index(axis, array.ndim)
     if isinstance(index, slice):
         return array, range(array.shape[axis])[index], axis

@@ -14,16 +14,12 @@ from xarrgpu._dtypes import DType
 from xarrgpu._functions import reductions
 from xarrgpu._functions.einsum_labels import parse, split_arguments
 from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import view
-from xarrgpu._functions.matrix_product import (
-    matrix_product,
-    sum_of_products,
-    summed_as,
-    with_shape,
-)
+from xarrgpu._functions.manipulation import view, with_shape
+from xarrgpu._functions.matrix_product import matrix_product, sum_of_products, summed_as
 from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
 from xarrgpu._functions.outputs import deliver
-from xarrgpu._functions.products import as_matrices, common_dtype, with_output
+from xarrgpu._functions.placement import common_dtype
+from xarrgpu._functions.products import as_matrices, with_output
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcasts_to, strided
 

@@ -8,8 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, real_part
-from xarrgpu._functions.application import apply, elementwise, promoted
-from xarrgpu._functions.application import warn_if_imaginary_is_lost as warn_if_imaginary_is_lost
+from xarrgpu._functions.application import (
+    apply,
+    check_cast,
+    elementwise,
+    promoted,
+    warn_if_imaginary_is_lost,
+)
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -133,13 +138,11 @@ __all__ = [
     "tanh",
     "true_divide",
     "trunc",
-    "ufunc",
     "where",
 ]
 
 _NOT_GIVEN: Any = object()
 
-ufunc = Ufunc
 
 add = Ufunc(ops.ADD)
 subtract = Ufunc(ops.SUBTRACT)
@@ -307,8 +310,7 @@ def astype(
     runtime = runtime_of((x,)) if device is None else Device(device)._runtime
     array, target = as_array(x, runtime), named_dtype(runtime, dtype)
     source, layout = array.dtype, array._layout
-    if casting != "unsafe" and not np.can_cast(source, target, casting):
-        raise TypeError(f"Cannot cast array data from {source} to {target} by the rule {casting!r}")
+    check_cast(source, target, casting)
     if array._value[0].runtime is not runtime:
         # Either device may lack float64, so the cast runs on one that has both types.
         if runtime.implicit(source) != source:
@@ -329,6 +331,12 @@ def has_order(array: Tensor, order: str | None) -> bool:
         or (order in "CA" and layout.is_c_contiguous)
         or (order in "FA" and layout.is_f_contiguous)
     )
+
+
+def as_inexact(x: ArrayLike) -> ndarray:
+    """Return `x` as an array, with booleans and integers made the device's widest floats."""
+    array = as_array(x)
+    return array if array.dtype.kind in "fc" else astype(array, float)
 
 
 def complex_parts(array: ndarray) -> tuple[ndarray, ndarray]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16
+from xarrgpu._functions.axes import check_output
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.fourier_passes import Step, unscaled
 from xarrgpu._functions.operands import ArrayLike
@@ -93,8 +94,7 @@ def _transform(
 
 def _finish(name: str, array: ndarray, result: ndarray, out: ArrayLike) -> ndarray:
     if out is not None:
-        if out.shape != result.shape:
-            raise ValueError(f"{name}: out has shape {out.shape}, not {result.shape}")
+        check_output(out, result.shape)
         return deliver(result, out, name)
     # As in NumPy, the axes lie in memory in the order of the operand's.
     axes = copied(array._layout, "K").axes

@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import FLOAT64
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.elementwise import astype, where
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, own, runtime_of
+from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, own
+from xarrgpu._functions.placement import runtime_for
 from xarrgpu._functions.repeating import roll
-from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.device import DeviceLike
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -39,7 +40,7 @@ def _frequencies(
     if not isinstance(n, numbers.Integral) or int(n) < 0:
         raise ValueError(f"n should be an integer that is not negative, not {n!r}")
     count, d = int(n), own(d)
-    runtime = runtime_of([d]) if device is None else Device(device)._runtime
+    runtime = runtime_for(device, d)
     wanted = named_dtype(runtime, dtype)
     if wanted.kind != "f":
         raise ValueError(f"frequencies need a real floating-point dtype, not {wanted}")

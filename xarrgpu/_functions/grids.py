@@ -12,12 +12,17 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, INT64, canonical
 from xarrgpu._functions.application import constant, positions
-from xarrgpu._functions.creation import arange, asnumpy, empty
+from xarrgpu._functions.creation import empty, host_scalar
 from xarrgpu._functions.elementwise import astype, clip
 from xarrgpu._functions.lookup import look_up
-from xarrgpu._functions.manipulation import as_arrays, broadcast_arrays, reshape, resized
+from xarrgpu._functions.manipulation import (
+    as_arrays,
+    broadcast_arrays,
+    laid_along,
+)
 from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, runtime_of
 from xarrgpu._functions.placement import Piece, as_piece
+from xarrgpu._functions.ranges import arange
 from xarrgpu._functions.repeating import owners
 from xarrgpu._functions.selection import flatnonzero
 from xarrgpu._kernels.geometry import Shape
@@ -47,10 +52,6 @@ __all__ = [
 ]
 
 
-def _along(vector: ndarray, axis: int, ndim: int) -> ndarray:
-    return reshape(vector, resized((1,) * ndim, axis, vector.size))
-
-
 def meshgrid(
     *arrays: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[ndarray, ...]:
@@ -59,7 +60,9 @@ def meshgrid(
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     ndim = len(arrays)
     axes = (1, 0, *range(2, ndim)) if indexing == "xy" and ndim > 1 else range(ndim)
-    lines = [_along(line, axis, ndim) for line, axis in zip(as_arrays(*arrays), axes, strict=True)]
+    lines = [
+        laid_along(line, axis, ndim) for line, axis in zip(as_arrays(*arrays), axes, strict=True)
+    ]
     if not copy:
         return tuple(lines) if sparse else broadcast_arrays(*lines)
     # These copies stay pending, so an expression of them reads only the vectors.
@@ -81,7 +84,7 @@ def indices(
 
 
 def _open_grid(lines: Sequence[ndarray]) -> tuple[ndarray, ...]:
-    return tuple([_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
+    return tuple([laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
 
 
 def _stacked_grid(lines: Sequence[ndarray], dtype: DTypeLike | None, device: DeviceLike) -> ndarray:
@@ -125,7 +128,7 @@ class Grid:
 
 def _grid_bounds(start: Any, stop: Any, step: Any) -> list[Any]:
     bounds = (0 if start is None else start, stop, 1 if step is None else step)
-    return [asnumpy(bound)[()] if isinstance(bound, Tensor) else bound for bound in bounds]
+    return list(map(host_scalar, bounds))
 
 
 mgrid = Grid(sparse=False)

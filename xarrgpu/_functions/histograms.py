@@ -16,8 +16,9 @@ from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.bins import Bins, chosen_bins, extremes, given_bins, on_host
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.lookup import binned_sums
-from xarrgpu._functions.manipulation import as_arrays, ravel, reshape
+from xarrgpu._functions.manipulation import as_arrays, as_vector, laid_along, reshape
 from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.placement import common_dtype
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import allocate
 
@@ -97,7 +98,7 @@ def histogramdd(
     totals = reshape(astype(sums, sums._value[0].runtime.implicit(FLOAT64), copy=False), shape)
     if density:
         for k, axis in enumerate(axes):
-            totals = totals / reshape(axis.widths(), (axis.number, *[1] * (len(axes) - 1 - k)))
+            totals = totals / laid_along(axis.widths(), k, len(axes))
         totals = totals / reductions.sum(sums)
     return totals, [axis.edges for axis in axes]
 
@@ -139,13 +140,12 @@ def _binned(
     if values.dtype == BOOL:
         warnings.warn("Converting the input from bool to uint8.", RuntimeWarning, stacklevel=3)
         values = astype(values, UINT8)
-    values = _flat(values)
-    return values, None if amounts is None else _flat(amounts), chosen_bins(values, bins, limits)
-
-
-def _flat(array: ndarray) -> ndarray:
-    """Like `ravel`, but a vector stays as it is, pending or strided."""
-    return array if array.ndim == 1 else ravel(array)
+    values = as_vector(values)
+    return (
+        values,
+        None if amounts is None else as_vector(amounts),
+        chosen_bins(values, bins, limits),
+    )
 
 
 def _real_sums(places: ndarray, amounts: ndarray | None, count: int) -> ndarray:
@@ -184,7 +184,7 @@ def _coordinates(sample: ArrayLike, weights: ArrayLike) -> tuple[list[ndarray], 
     shapes = [each.shape for each in (*columns, *(() if amounts is None else (amounts,)))]
     if not columns or len(set(shapes)) > 1 or len(shapes[0]) != 1:
         raise ValueError(f"coordinates and weights must be vectors of one length, not {shapes}")
-    dtype = columns[0]._value[0].runtime.implicit(np.result_type(*(c.dtype for c in columns)))
+    dtype = common_dtype(*columns)
     if dtype.kind == "c":
         raise NotImplementedError(f"a histogram of {dtype} is not supported")
     return [astype(column, dtype, copy=False) for column in columns], amounts

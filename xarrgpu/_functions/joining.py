@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType, canonical
-from xarrgpu._functions.application import output_array
+from xarrgpu._functions.application import check_cast, output_array
 from xarrgpu._functions.manipulation import axes_at_least
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
@@ -153,7 +153,9 @@ def join(
         layout = _joined_layout(axis, *seats)
     if out is None:
         runtime = runtime_of(pieces)
-        wanted = common_dtype(runtime, pieces) if dtype is None else named_dtype(runtime, dtype)
+        wanted = (
+            common_dtype(*pieces, runtime=runtime) if dtype is None else named_dtype(runtime, dtype)
+        )
         if dtype is not None or casting != "same_kind":
             _check_casts(pieces, wanted, casting)
         whole = allocate(runtime, wanted, layout)
@@ -175,10 +177,7 @@ def join(
 
 def _check_casts(pieces: Sequence[Piece], target: DType, casting: Any) -> None:
     for source in {canonical(piece.dtype) for piece in pieces}:
-        if not np.can_cast(source, target, casting):
-            raise TypeError(
-                f"Cannot cast array data from {source} to {target} by the rule {casting!r}"
-            )
+        check_cast(source, target, casting)
 
 
 @lru_cache(1024)

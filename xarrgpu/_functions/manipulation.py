@@ -98,6 +98,33 @@ def resized(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
+def with_rank(shape: Shape, ndim: int) -> Shape:
+    """Put axes of length one before `shape`, until it has at least `ndim`."""
+    return (1,) * (ndim - len(shape)) + shape
+
+
+def layout_for(shape: Shape) -> Layout:
+    """Return C order for a function's result, which stands for a scalar if it has no axes."""
+    return dense(shape) if shape else SCALAR
+
+
+def with_shape(result: ndarray, shape: Shape) -> ndarray:
+    """Reshape a function's result, which stands for a scalar if it has no axes."""
+    if shape:
+        return result if result.shape == shape else reshape(result, shape)
+    return result if result._layout is SCALAR else copy_as(reshape(result, ()), SCALAR)
+
+
+def as_vector(array: ndarray) -> ndarray:
+    """Like `ravel`, but a vector stays as it is, pending or strided."""
+    return array if array.ndim == 1 else ravel(array)
+
+
+def laid_along(array: ndarray, axis: int, ndim: int) -> ndarray:
+    """Return the elements along one of `ndim` axes, the others of length one."""
+    return reshape(array, resized((1,) * ndim, axis, array.size))
+
+
 def section(array: ndarray, axis: int, start: int | None, stop: int | None = None) -> ndarray:
     """Return the view of a slice along `axis`, which must not be negative."""
     chosen = range(array._layout.shape[axis])[start:stop]

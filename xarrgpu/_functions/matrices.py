@@ -17,12 +17,12 @@ from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.manipulation import broadcast_to, flip, ravel, view
 from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, new_shape, runtime_of
 from xarrgpu._functions.placement import as_piece
+from xarrgpu._functions.ranges import positions_along
 from xarrgpu._functions.repeating import resize
 from xarrgpu._functions.scans import cumprod
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import counting
-from xarrgpu._tensor.layout import dense, strided
+from xarrgpu._tensor.layout import strided
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -159,7 +159,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
 def _lower_triangle(runtime: Runtime, rows: int, columns: int, k: int) -> ndarray:
     """Return the pending mask of the places on and below diagonal `k`."""
     limit = min(max(operator.index(k), -rows), columns)
-    return counting(runtime, dense((rows, 1)), INT64) + limit >= positions(runtime, columns)
+    return positions_along(runtime, rows, 0, 2) + limit >= positions(runtime, columns)
 
 
 def tri(

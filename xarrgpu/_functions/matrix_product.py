@@ -11,10 +11,17 @@ from xarrgpu._dtypes import FLOAT32, INT32, DType
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, elementwise
 from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import broadcast_to, expand_dims, reshape
+from xarrgpu._functions.manipulation import (
+    broadcast_to,
+    expand_dims,
+    layout_for,
+    reshape,
+    with_shape,
+)
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.matmul import Tiling, tiling
+from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import views
 from xarrgpu._tensor.deferral import copy_as, one_call
@@ -56,7 +63,7 @@ def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) ->
     """Multiply matching stacks of matrices, and return the result in C order with `shape`."""
     runtime = left._value[0].runtime
     if left.size == 0 or right.size == 0:
-        return constant(runtime, 0, dtype, dense(shape) if shape else SCALAR)
+        return constant(runtime, 0, dtype, layout_for(shape))
     libraries = runtime.driver.libraries
     wide = dtype if libraries and dtype in libraries.product_dtypes else summed_as(dtype)
     if libraries and wide not in libraries.product_dtypes:
@@ -78,13 +85,6 @@ def _cast(array: ndarray, dtype: DType) -> ndarray:
     return array if array.dtype == dtype else astype(array, dtype)
 
 
-def with_shape(result: ndarray, shape: Shape) -> ndarray:
-    """Reshape a function's result, which stands for a scalar if it has no axes."""
-    if shape:
-        return result if result.shape == shape else reshape(result, shape)
-    return result if result._layout is SCALAR else copy_as(reshape(result, ()), SCALAR)
-
-
 def _fold_stack(left: ndarray, right: ndarray) -> tuple[ndarray, ndarray]:
     """Turn a stack times one matrix into one tall product, if that needs no copy."""
     if left.ndim > 2 and math.prod(right.shape[:-2]) == 1:
@@ -102,7 +102,7 @@ def _is_better_fused(
         is_tiny = rows * inner * columns <= _TINY and max(left.ndim, right.ndim) > 2
         return not runtime.host_visible and (is_tiny or rows == columns == 1)
     tile = tiling(runtime.driver, dtype).tile
-    computed = math.ceil(rows / tile) * math.ceil(columns / tile) * tile * tile
+    computed = ceil_divide(rows, tile) * ceil_divide(columns, tile) * tile * tile
     return min(rows, columns) == 1 or computed > _FUSED_COST * rows * columns
 
 
@@ -156,9 +156,9 @@ def _by_library(
 def _by_tiles(runtime: Runtime, left: ndarray, right: ndarray, shape: Shape) -> ndarray:
     (batch, rows, inner), columns = left.shape, right.shape[2]
     plan = tiling(runtime.driver, left.dtype)
-    tiles = batch * math.ceil(rows / plan.tile) * math.ceil(columns / plan.tile)
+    tiles = batch * ceil_divide(rows, plan.tile) * ceil_divide(columns, plan.tile)
     span = _span(runtime, plan, tiles, inner)
-    parts = math.ceil(inner / span)
+    parts = ceil_divide(inner, span)
     result = allocate(runtime, left.dtype, dense((parts, math.prod(shape)) if parts > 1 else shape))
     integers = {"batch": batch, "rows": rows, "inner": inner, "columns": columns, "span": span}
     integers |= zip(("left_step", "left_line", "left_k"), left._layout.strides, strict=True)
@@ -173,4 +173,4 @@ def _by_tiles(runtime: Runtime, left: ndarray, right: ndarray, shape: Shape) -> 
 def _span(runtime: Runtime, plan: Tiling, tiles: int, inner: int) -> int:
     """Return how much of the inner axis each group takes."""
     parts = max(_GROUPS_PER_UNIT * runtime.driver.limits.compute_units // tiles, 1)
-    return max(math.ceil(inner / parts / plan.depth) * plan.depth, _SHORTEST_SPAN)
+    return max(ceil_divide(inner, parts * plan.depth) * plan.depth, _SHORTEST_SPAN)

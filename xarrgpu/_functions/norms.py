@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Any
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from xarrgpu._dtypes import FLOAT64, real_part
+from xarrgpu._dtypes import real_part
 from xarrgpu._functions import reductions
 from xarrgpu._functions.decompositions import matrices, run_routine, singular_values
-from xarrgpu._functions.elementwise import astype, isnan, sqrt, square, where
-from xarrgpu._functions.manipulation import expand_dims, imag, moveaxis, real
+from xarrgpu._functions.elementwise import (
+    as_inexact,
+    isnan,
+    sqrt,
+    squared_magnitude,
+    where,
+)
+from xarrgpu._functions.manipulation import expand_dims, moveaxis, with_shape
 from xarrgpu._functions.matrices import eye
-from xarrgpu._functions.matrix_product import with_shape
-from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._kernels.geometry import Shape
 
 if TYPE_CHECKING:
@@ -25,20 +30,9 @@ if TYPE_CHECKING:
 _FROBENIUS = (None, "fro", "f")
 
 
-def squared_magnitude(array: ndarray) -> ndarray:
-    return square(real(array)) + square(imag(array)) if array.dtype.kind == "c" else square(array)
-
-
-def _inexact(x: ArrayLike) -> ndarray:
-    array = as_array(x)
-    if array.dtype.kind in "fc":
-        return array
-    return astype(array, array._value[0].runtime.implicit(FLOAT64))
-
-
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> ndarray:
     """Return a vector norm along one axis, or a matrix norm along two."""
-    array = _inexact(x)
+    array = as_inexact(x)
     if axis is None:
         if ord is None:
             return vector_norm(array, keepdims=keepdims)
@@ -58,7 +52,7 @@ def vector_norm(
     x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> ndarray:
     """Return the norm of the elements along any axes, by default along all."""
-    array = _inexact(x)
+    array = as_inexact(x)
     axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
@@ -84,7 +78,7 @@ def _extreme(sizes: ndarray, sign: float, axes: Shape, keepdims: bool = False) -
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> ndarray:
     """Return the norm of each matrix in the last two axes."""
-    array = _inexact(x)
+    array = as_inexact(x)
     axes = normalize_axis_tuple((-2, -1), array.ndim)
     result = _matrix_norm("linalg.matrix_norm", array, ord, axes)
     return expand_dims(result, axes) if keepdims else result
@@ -105,7 +99,7 @@ def _matrix_norm(caller: str, array: ndarray, order: Any, axes: Shape) -> ndarra
 
 def cond(x: ArrayLike, p: Any = None) -> ndarray:
     """Return the condition number in the norm `p`, which is infinite for a singular matrix."""
-    array = _inexact(matrices(x, square=p not in (None, 2, -2)))
+    array = as_inexact(matrices(x, square=p not in (None, 2, -2)))
     if 0 in array.shape[-2:]:
         raise LinAlgError("cond is not defined on empty arrays")
     axes = (array.ndim - 2, array.ndim - 1)

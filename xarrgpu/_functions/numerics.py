@@ -12,8 +12,9 @@ from xarrgpu._dtypes import BOOL, FLOAT64, INT64, UINT64
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.manipulation import real
-from xarrgpu._functions.operands import ArrayLike, as_array, host_array, normalise, own, runtime_of
+from xarrgpu._functions.axes import input_array
+from xarrgpu._functions.manipulation import as_arrays, real
+from xarrgpu._functions.operands import ArrayLike, as_array, host_array, normalise, own
 from xarrgpu._functions.outputs import deliver
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import copy_as, one_call
@@ -45,7 +46,7 @@ _OVERFLOWING_DIGITS = 309
 
 def round(a: ArrayLike, decimals: int = 0, out: ArrayLike = None) -> ndarray:
     """Round to `decimals` places, halves to even. Negative places are left of the point."""
-    array = as_array(a, runtime_of(map(own, (a, out))))
+    array = input_array(a, out)
     with one_call(array._value[0].runtime):
         return deliver(_rounded(array, operator.index(decimals)), out, "round")
 
@@ -105,8 +106,7 @@ def isclose(
 def _inexact(operand: Any) -> Any:
     """Make an integer a float, so that neither a difference nor a magnitude wraps round."""
     if isinstance(operand, Tensor):
-        array = as_array(operand)
-        return array if array.dtype.kind in "fc" else ew.astype(array, float)
+        return ew.as_inexact(operand)
     return operand if np.iscomplexobj(operand) else operand * 1.0
 
 
@@ -151,8 +151,7 @@ def _shape_of(operand: ArrayLike) -> Shape | None:
 
 
 def _all_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool) -> bool:
-    runtime = runtime_of(map(own, (a1, a2)))
-    first, second = as_array(a1, runtime), as_array(a2, runtime)
+    first, second = as_arrays(a1, a2)
     same = first == second
     return bool(reductions.all(same | (ew.isnan(first) & ew.isnan(second)) if equal_nan else same))
 
@@ -165,7 +164,7 @@ def nan_to_num(
     neginf: ArrayLike = None,
 ) -> ndarray:
     """Replace NaN and the infinities, by default with zero and the extreme finite numbers."""
-    array = as_array(x, runtime_of(map(own, (x, nan, posinf, neginf))))
+    array = input_array(x, nan, posinf, neginf)
     in_place = not copy and isinstance(own(x), (Tensor, np.ndarray)) and array._layout is not SCALAR
     if array.dtype.kind not in "fc":
         return x if in_place else copy_as(array, result_layout(array._layout))
@@ -203,7 +202,7 @@ def isneginf(x: ArrayLike, out: ArrayLike = None) -> ndarray:
 
 
 def _is_infinity(x: ArrayLike, infinity: float, out: ArrayLike) -> ndarray:
-    array = as_array(x, runtime_of(map(own, (x, out))))
+    array = input_array(x, out)
     if array.dtype.kind == "c":
         raise TypeError(f"an infinity of {array.dtype} has no one sign: test a part, or use isinf")
     return ew.equal(array, infinity, out=out)

@@ -38,6 +38,11 @@ def as_mask(where: ArrayLike, runtime: Runtime) -> ndarray | None:
     return mask
 
 
+def sole_output(out: ArrayLike) -> ArrayLike:
+    """Return an output as NumPy takes it by position: without the tuple that a keyword may have."""
+    return out[0] if isinstance(out, tuple) and len(out) == 1 else out
+
+
 def deliver(result: ndarray, out: ArrayLike, name: str, casting: str = "same_kind") -> ndarray:
     """Return `out` with the result of the function `name` in it, or without one, the result."""
     if out is None:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._functions import quantiles, reductions
-from xarrgpu._functions.creation import asnumpy, linspace
+from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import rint
 from xarrgpu._functions.manipulation import broadcast_to, flip, moveaxis, section
 from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, runtime_of
 from xarrgpu._functions.placement import allocate_like, as_piece
+from xarrgpu._functions.ranges import linspace
 from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:

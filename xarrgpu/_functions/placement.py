@@ -53,8 +53,9 @@ def piece_layout(piece: Piece) -> Layout:
     return piece._layout if isinstance(piece, Tensor) else layout_of(piece) or dense(piece.shape)
 
 
-def common_dtype(runtime: Runtime, pieces: Sequence[Piece]) -> DType:
-    return runtime.implicit(_promoted(*{piece.dtype for piece in pieces}))
+def common_dtype(*pieces: Piece, runtime: Runtime | None = None) -> DType:
+    """Return the type that the pieces promote to, by default on their own device."""
+    return (runtime or runtime_of(pieces)).implicit(_promoted(*{piece.dtype for piece in pieces}))
 
 
 @lru_cache(256)
@@ -92,7 +93,9 @@ def assemble(nested: Sequence[Any], dtype: DTypeLike | None = None) -> ndarray:
         raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
     pieces = [piece for _, piece in placed]
     runtime = runtime_of(pieces)
-    wanted = common_dtype(runtime, pieces) if dtype is None else named_dtype(runtime, dtype)
+    wanted = (
+        common_dtype(*pieces, runtime=runtime) if dtype is None else named_dtype(runtime, dtype)
+    )
     whole = allocate(runtime, wanted, dense(shape))
     for offset, piece in placed:
         place(whole, dense(piece.shape), offset, piece)

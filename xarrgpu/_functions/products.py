@@ -14,10 +14,18 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import DType
 from xarrgpu._functions.application import output_array
 from xarrgpu._functions.elementwise import astype, conjugate, multiply
-from xarrgpu._functions.manipulation import as_arrays, expand_dims, moveaxis, reshape, transpose
+from xarrgpu._functions.manipulation import (
+    as_arrays,
+    expand_dims,
+    moveaxis,
+    reshape,
+    transpose,
+    with_rank,
+)
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products
 from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape, own
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.outputs import deliver, sole_output
+from xarrgpu._functions.placement import common_dtype
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcast_shape, dense
 from xarrgpu._tensor.tensor import allocate
@@ -50,11 +58,6 @@ def with_output(given: Sequence[ArrayLike], out: ArrayLike) -> list[ndarray]:
     return as_arrays(*given, output_array(out))[:-1]
 
 
-def common_dtype(*arrays: ndarray) -> DType:
-    found = np.result_type(*[array.dtype for array in arrays])
-    return arrays[0]._value[0].runtime.implicit(found)
-
-
 def conjugated(array: ndarray) -> ndarray:
     return conjugate(array) if array.dtype.kind == "c" else array
 
@@ -77,7 +80,7 @@ class _Call:
             if value != _UFUNC_DEFAULTS.get(option, value):
                 raise NotImplementedError(f"{name} does not support {option}={value!r}")
         self.name = name
-        self.out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+        self.out = sole_output(out)
         arrays = with_output(given, self.out)
         for number, (array, rank) in enumerate(zip(arrays, ranks, strict=True)):
             if array.ndim < rank:
@@ -273,7 +276,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
     if left.ndim == 0 or right.ndim == 0:
         return multiply(left, right)
     rank = max(left.ndim, right.ndim)
-    blocks, within = ((1,) * (rank - each.ndim) + each.shape for each in (left, right))
+    blocks, within = (with_rank(each.shape, rank) for each in (left, right))
     left = reshape(left, [extent for count in blocks for extent in (count, 1)])
     right = reshape(right, [extent for count in within for extent in (1, count)])
     product = astype(multiply(left, right), common_dtype(left, right), "C", copy=False)

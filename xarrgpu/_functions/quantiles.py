@@ -15,7 +15,7 @@ from xarrgpu._functions.axes import check_output, input_array, widened
 from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import astype, clip, isfinite, isnan, where
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose
+from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose, with_shape
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.outputs import deliver
 from xarrgpu._functions.quantile_methods import METHODS, Method
@@ -23,8 +23,7 @@ from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.sorting import sort, sort_with_order
 from xarrgpu._functions.statistics import aligned_weights
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._tensor.deferral import copy_as
-from xarrgpu._tensor.layout import SCALAR, dense
+from xarrgpu._tensor.layout import dense
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -250,8 +249,6 @@ def _at(ascending: ndarray, index: Any) -> ndarray:
 
 
 def _delivered(result: ndarray, shape: Shape, out: ArrayLike) -> ndarray:
-    result = reshape(result, shape)
-    if out is None:
-        return result if shape else copy_as(result, SCALAR)
-    check_output(out, shape)
-    return deliver(result, out, "a quantile", "unsafe")
+    if out is not None:
+        check_output(out, shape)
+    return deliver(with_shape(result, shape), out, "a quantile", "unsafe")

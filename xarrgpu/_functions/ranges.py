@@ -26,6 +26,8 @@ from xarrgpu._tensor.transfer import download, upload
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
+__all__ = ["arange", "geomspace", "linspace", "logspace"]
+
 
 def arange(
     start: Any = None,

@@ -15,12 +15,11 @@ from xarrgpu._functions.application import positions
 from xarrgpu._functions.creation import copy, empty_like, zeros
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.lookup import binned_sums, look_up
-from xarrgpu._functions.manipulation import ravel, reshape, resized, section
+from xarrgpu._functions.manipulation import ravel, reshape, resized, section, with_rank
 from xarrgpu._functions.operands import ArrayLike, as_array, runtime_of
 from xarrgpu._functions.operands import new_shape as checked_shape
 from xarrgpu._functions.placement import Piece, as_piece, place
 from xarrgpu._functions.scans import cumsum
-from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.layout import dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
@@ -87,7 +86,7 @@ def tile(x: ArrayLike, /, reps: Any) -> ndarray:
     """Lay copies of `x` side by side, as many along each axis as `reps` says."""
     array, counts = as_array(x), checked_shape(reps)
     ndim = max(array.ndim, len(counts))
-    counts, shape = _with_rank(counts, ndim), _with_rank(array.shape, ndim)
+    counts, shape = with_rank(counts, ndim), with_rank(array.shape, ndim)
     if array.ndim == ndim and set(counts) <= {1}:
         return copy(array)
     layout = dense(tuple([count * extent for count, extent in zip(counts, shape, strict=True)]))
@@ -100,10 +99,6 @@ def tile(x: ArrayLike, /, reps: Any) -> ndarray:
     )
     place(result, copies, 0, array)
     return result
-
-
-def _with_rank(shape: Shape, ndim: int) -> Shape:
-    return (1,) * (ndim - len(shape)) + shape
 
 
 def resize(a: ArrayLike, new_shape: Any) -> ndarray:

@@ -13,13 +13,14 @@ from xarrgpu._functions.axes import input_array, widened
 from xarrgpu._functions.elementwise import astype, clip, isnan, subtract, where
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up
-from xarrgpu._functions.manipulation import as_arrays
+from xarrgpu._functions.manipulation import as_arrays, layout_for
 from xarrgpu._functions.operands import ArrayLike, host_array, own
+from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.sorting import sort_with_order
 from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._tensor import ordering
 from xarrgpu._tensor.deferral import copy_as
-from xarrgpu._tensor.layout import SCALAR, Layout, dense
+from xarrgpu._tensor.layout import SCALAR, dense
 from xarrgpu._tensor.tensor import Tensor, allocate
 
 if TYPE_CHECKING:
@@ -44,11 +45,10 @@ def searchsorted(
         table = _permuted(table, indices[0])
     if _is_held_by(v, table.dtype):
         values = constant(runtime, v, table.dtype)
-    layout = _layout_for(values)
+    layout = layout_for(values.shape)
     if table.size == 0 or values.size == 0:
         return constant(runtime, 0, INT64, layout)
-    dtype = runtime.implicit(np.result_type(table.dtype, values.dtype))
-    dtype = widened(dtype)
+    dtype = widened(common_dtype(table, values))
     places = allocate(runtime, INT64, layout)
     table, values = (astype(each, dtype, order="C", copy=False) for each in (table, values))
     ordering.search(table, values, places, side)
@@ -95,7 +95,7 @@ def interp(
     if period is not None:
         points, knots, heights = _wrapped(points, knots, heights, period)
         left = right = None
-    layout = _layout_for(points)
+    layout = layout_for(points.shape)
     if knots.size == 0:
         raise ValueError("array of sample points is empty")
     ends = [
@@ -117,10 +117,6 @@ def directions(vector: ArrayLike) -> tuple[bool, bool]:
     earlier, later = values[:-1], values[1:]
     falls, rises = divmod(int((later > earlier).any() + 2 * (later < earlier).any()), 2)
     return bool(rises), bool(falls)
-
-
-def _layout_for(values: ndarray) -> Layout:
-    return dense(values.shape) if values.ndim else SCALAR
 
 
 def _is_held_by(value: ArrayLike, dtype: DType) -> bool:

@@ -17,6 +17,7 @@ from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import Selection, look_up
 from xarrgpu._functions.manipulation import as_arrays, moveaxis, ravel, reshape
 from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.searching import searchsorted
 from xarrgpu._functions.sorting import argsort, sort, sort_with_order
@@ -151,7 +152,7 @@ def intersect1d(
     arrays = as_arrays(ar1, ar2)
     runtime = arrays[0]._value[0].runtime
     # Promoted later, two distinct integers of one array could become an equal pair.
-    dtype = runtime.implicit(np.result_type(*(array.dtype for array in arrays)))
+    dtype = common_dtype(*arrays)
     sets = [ravel(astype(array, dtype, copy=False)) for array in arrays]
     if not return_indices:
         merged = sort(concatenate(sets if assume_unique else [unique(each) for each in sets]))

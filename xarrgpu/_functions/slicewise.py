@@ -30,7 +30,7 @@ def apply_along_axis(
         for index in np.ndindex(lanes.shape[:-1]):
             value = as_piece(func1d(lanes[index], *args, **kwargs))
             if result is None:
-                dtype = common_dtype(array._value[0].runtime, [value])
+                dtype = common_dtype(value)
                 result = empty((*lanes.shape[:-1], *value.shape), dtype)
             result[(*index, ...)] = value
     if result is None:

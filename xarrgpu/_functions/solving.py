@@ -13,6 +13,7 @@ from numpy.linalg import LinAlgError
 
 from xarrgpu._dtypes import FLOAT64, INT32, INT64, DType, real_part
 from xarrgpu._functions import reductions
+from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.decompositions import (
     adjoint,
     inexact_dtype,
@@ -21,7 +22,7 @@ from xarrgpu._functions.decompositions import (
     singular_factors,
     singular_values,
 )
-from xarrgpu._functions.elementwise import astype, where
+from xarrgpu._functions.elementwise import astype, squared_magnitude, where
 from xarrgpu._functions.manipulation import (
     as_arrays,
     broadcast_to,
@@ -29,7 +30,6 @@ from xarrgpu._functions.manipulation import (
     moveaxis,
     reshape,
 )
-from xarrgpu._functions.norms import squared_magnitude
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.products import matmul
 from xarrgpu._tensor.layout import broadcast_shape, dense
@@ -108,7 +108,7 @@ def _for_each_matrix(tolerance: ArrayLike, values: ndarray) -> ArrayLike:
     """Line a tolerance up with a stack of singular values."""
     if isinstance(tolerance, int | float):
         return tolerance
-    return expand_dims(as_arrays(tolerance, values)[0], -1)
+    return expand_dims(input_array(tolerance, values), -1)
 
 
 def _reciprocals(values: ndarray, relative: ArrayLike) -> tuple[ndarray, ndarray]:

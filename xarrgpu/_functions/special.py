@@ -39,11 +39,10 @@ def sinc(x: ArrayLike) -> ndarray:
 
 def i0(x: ArrayLike) -> ndarray:
     """Return the modified Bessel function of the first kind and order zero."""
-    array = as_array(x)
-    runtime, kind = array._value[0].runtime, array.dtype.kind
-    if kind == "c":
+    array = ew.as_inexact(x)
+    runtime, dtype = array._value[0].runtime, array.dtype
+    if dtype.kind == "c":
         raise TypeError(f"i0 takes real numbers, not {array.dtype}")
-    dtype = array.dtype if kind == "f" else runtime.implicit(np.dtype(float))
     return elementwise(runtime, ops.BESSEL_I0, (array,), (dtype,), dtype)
 
 

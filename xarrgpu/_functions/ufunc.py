@@ -21,7 +21,7 @@ from xarrgpu._functions.operands import (
     own,
     runtime_of,
 )
-from xarrgpu._functions.outputs import as_mask, write_outputs
+from xarrgpu._functions.outputs import as_mask, sole_output, write_outputs
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import copy_as, one_call
@@ -167,7 +167,7 @@ class Ufunc:
         self, array: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None, out: ArrayLike = None
     ) -> ndarray:
         """Return the running results along `axis`."""
-        return self._method("accumulate", array, axis, dtype, _only(out))
+        return self._method("accumulate", array, axis, dtype, sole_output(out))
 
     def reduceat(
         self,
@@ -178,7 +178,7 @@ class Ufunc:
         out: ArrayLike = None,
     ) -> ndarray:
         """Reduce each run of `axis` that starts at one of `indices` and ends before the next."""
-        return self._method("reduceat", array, indices, axis, dtype, _only(out))
+        return self._method("reduceat", array, indices, axis, dtype, sole_output(out))
 
     def at(self, array: ArrayLike, indices: Any, operand: ArrayLike = None, /) -> None:
         """Update `array[indices]` in place, once for each time that an index occurs."""
@@ -213,11 +213,6 @@ def _are_plain(operands: Sequence[ArrayLike], out: ArrayLike) -> bool:
         and isinstance(operands[0], Tensor)
         and (isinstance(last, Tensor) or type(last) in PYTHON_SCALARS)
     )
-
-
-def _only(out: ArrayLike) -> ArrayLike:
-    """Return an output as NumPy takes it by position: without the tuple that a keyword may have."""
-    return out[0] if isinstance(out, tuple) and len(out) == 1 else out
 
 
 def _new_layout(result: ndarray, participants: Sequence[Any], order: str) -> Layout:

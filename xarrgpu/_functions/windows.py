@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._functions.creation import arange, ones
+from xarrgpu._functions.creation import ones
 from xarrgpu._functions.elementwise import absolute, cos, sqrt
+from xarrgpu._functions.ranges import arange
 from xarrgpu._functions.special import i0
 from xarrgpu._runtime.device import DeviceLike
 

@@ -13,6 +13,7 @@ from xarrgpu._dtypes import BOOL, INT64, UINT64, canonical
 from xarrgpu._functions.creation import asnumpy, empty
 from xarrgpu._functions.elementwise import astype, ceil, log1p, maximum, minimum, where
 from xarrgpu._functions.operands import ArrayLike, new_shape, runtime_of
+from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.draws import Draw
 from xarrgpu._functions.random.parameters import (
     LARGEST_MEAN,
@@ -21,12 +22,12 @@ from xarrgpu._functions.random.parameters import (
     POSITIVE_PROBABILITY,
     PROBABILITY,
     Parameter,
-    in_place,
     real,
     refuse,
     trials,
 )
 from xarrgpu._functions.random.state import Philox4x32, Source
+from xarrgpu._kernels.tiling import ceil_divide
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -57,7 +58,7 @@ def integers(
 
 def _whole(bound: ArrayLike) -> Parameter:
     """Return a bound exactly: as an integer array, or in Python's integers if it needs them."""
-    array = in_place(bound)
+    array = as_piece(bound)
     if array.dtype.kind not in "biufO":
         raise TypeError(f"the bounds of integers must be real numbers, not {array.dtype}")
     if not isinstance(array, np.ndarray):
@@ -80,7 +81,7 @@ class Discrete(Source):
         count = operator.index(length)
         if count < 0:
             raise ValueError(f"the length must not be negative, as {count} is")
-        words = asnumpy(Draw(self._bits, -(-count // 8)).words())
+        words = asnumpy(Draw(self._bits, ceil_divide(count, 8)).words())
         return words.astype("<u8", copy=False).tobytes()[:count]
 
     def poisson(self, lam: ArrayLike = 1.0, size: Any = None) -> ndarray:

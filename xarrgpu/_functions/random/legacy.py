@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import INT64, UINT64
 from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random import continuous, discrete, multivariate, sampling
 from xarrgpu._functions.random.generator import Generator
 from xarrgpu._functions.random.on_host import OnHost
-from xarrgpu._functions.random.parameters import in_place
 from xarrgpu._functions.random.state import Philox4x32, host_seed
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class RandomState(continuous.Continuous, discrete.Discrete, OnHost):
         self, a: ArrayLike, size: Any = None, replace: bool = True, p: ArrayLike = None
     ) -> ndarray:
         """Draw elements of `a`, or integers below it."""
-        population = in_place(a)
+        population = as_piece(a)
         if population.ndim > 1:
             raise ValueError(f"a must be 1-dimensional, not of shape {population.shape}")
         return sampling.choice(self._bits, population, size, replace, p, 0)

@@ -9,9 +9,9 @@ import numpy as np
 
 from xarrgpu._dtypes import FLOAT64, INT64, DType
 from xarrgpu._functions import reductions
-from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.elementwise import astype, signbit
-from xarrgpu._functions.operands import ArrayLike, holds_arrays, host_array, own
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.placement import as_piece
 from xarrgpu._tensor.tensor import Tensor
 
 # A host array or a device array, to be used only with what both have.
@@ -56,16 +56,8 @@ def refuse(condition: Parameter, message: str) -> None:
         raise ValueError(message)
 
 
-def in_place(value: ArrayLike) -> Parameter:
-    """Return `value` as an array, on its device if it has one and otherwise on the host."""
-    value = own(value)
-    if isinstance(value, Tensor):
-        return value
-    return asarray(value) if holds_arrays(value) else host_array(value)
-
-
 def _as_type(value: ArrayLike, dtype: DType) -> Parameter:
-    array = in_place(value)
+    array = as_piece(value)
     if array.dtype.kind == "c":
         raise TypeError(f"the parameters of a distribution must be real, not {array.dtype}")
     if isinstance(array, Tensor):

@@ -10,15 +10,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64
-from xarrgpu._functions.application import output_array
+from xarrgpu._functions.application import check_cast, output_array
+from xarrgpu._functions.axes import check_output
 from xarrgpu._functions.creation import asnumpy, empty
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.lookup import look_up, look_up_along
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, own, runtime_of
+from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.discrete import integers
 from xarrgpu._functions.random.draws import Draw
-from xarrgpu._functions.random.parameters import Parameter, in_place, real, refuse
+from xarrgpu._functions.random.parameters import Parameter, real, refuse
 from xarrgpu._functions.random.state import Philox4x32
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.searching import searchsorted
@@ -53,7 +55,7 @@ def _is_count(value: Parameter) -> bool:
 
 
 def permutation(bits: Philox4x32, x: ArrayLike, axis: int) -> ndarray:
-    given = in_place(x)
+    given = as_piece(x)
     with runtime_of((given,)).device:
         if _is_count(given):
             return _ordering(bits, (max(int(given), 0),))
@@ -63,14 +65,13 @@ def permutation(bits: Philox4x32, x: ArrayLike, axis: int) -> ndarray:
 
 
 def permuted(bits: Philox4x32, x: ArrayLike, axis: int | None, out: ArrayLike) -> ndarray:
-    given, target = in_place(x), None if out is None else output_array(out)
+    given, target = as_piece(x), None if out is None else output_array(out)
     array = as_array(given, runtime_of((given, target)))
     if array.ndim == 0:
         raise TypeError("permuted needs an array with at least one axis")
-    if target is not None and target.shape != array.shape:
-        raise ValueError(f"out must have the shape of x, {array.shape}, not {target.shape}")
-    if target is not None and not np.can_cast(array.dtype, target.dtype):
-        raise TypeError(f"Cannot cast {array.dtype} to {target.dtype} according to the rule 'safe'")
+    if target is not None:
+        check_output(target, array.shape)
+        check_cast(array.dtype, target.dtype, "safe")
     if axis is None:
         result = reshape(permutation(bits, reshape(array, array.size), 0), array.shape)
     else:
@@ -108,7 +109,7 @@ def _shuffle_sequence(bits: Philox4x32, items: MutableSequence[Any], axis: int) 
 def choice(
     bits: Philox4x32, a: ArrayLike, size: Any, replace: bool, p: ArrayLike, axis: int
 ) -> ndarray:
-    population, shape = in_place(a), () if size is None else new_shape(size)
+    population, shape = as_piece(a), () if size is None else new_shape(size)
     if population.ndim:
         axis = normalize_axis_index(axis, population.ndim)
         count = population.shape[axis]
@@ -139,7 +140,7 @@ def choice(
 
 
 def _probabilities(p: ArrayLike, count: int) -> Parameter:
-    given = in_place(p)
+    given = as_piece(p)
     if given.shape != (count,):
         error = ValueError if given.ndim else TypeError
         raise error(f"p must be 1-dimensional and the same size as a, {count}, not {given.shape}")
