@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from elsewhere import other_device
 from support import DTYPES, check, check_error, is_pending, launches, random
+from versions import numpy_is_at_least
 
 import xarrgpu as xg
 
@@ -106,7 +107,6 @@ def test_joining_into_out(device):
         lambda xp, x: xp.array_split(x, -1),
         lambda xp, x: xp.array_split(x, [0.5]),
         lambda xp, x: xp.dsplit(x, 1),
-        lambda xp, x: xp.trim_zeros(x[0], "x"),
         lambda xp, x: xp.delete(x, 6),
         lambda xp, x: xp.delete(x, [0, -3], 0),
         lambda xp, x: xp.delete(x, [True], 0),
@@ -156,9 +156,15 @@ def test_splits_are_views(device):
 def test_trim_zeros(device, trim):
     for values in ([0, 0, 1, 0, np.nan, 0], [0.0, 0.0], [], [1.0]):
         check(lambda xp, x: xp.trim_zeros(x, trim), np.array(values))
-    if np.lib.NumpyVersion(np.__version__) >= "2.2.0":
+    if numpy_is_at_least("2.2.0"):
         for axis in (None, 1):
             check(lambda xp, x, axis=axis: xp.trim_zeros(x, trim, axis), np.pad(np.eye(2), (1, 2)))
+
+
+@on_cpu
+def test_trim_zeros_refuses_an_unknown_side(device):
+    with pytest.raises(ValueError, match="'x'"):
+        xg.trim_zeros([0, 1], "x")
 
 
 def test_insert_and_delete(device):
@@ -188,7 +194,7 @@ def test_every_kind_of_place(device, axis):
             def edited(xp, x, index=index, name=name, values=values):
                 return getattr(xp, name)(x, index, *values, axis)
 
-            if index is mask and np.lib.NumpyVersion(np.__version__) < "2.2.0":
+            if index is mask and not numpy_is_at_least("2.2.0"):
                 continue
             check(edited, host)
             if isinstance(index, np.ndarray):

@@ -22,13 +22,18 @@ def values(dtype):
     return (abs(whole) if np.dtype(dtype).kind == "u" else whole).astype(dtype)
 
 
+def fix(xp):
+    """NumPy has deprecated its own in favour of `trunc`."""
+    return np.trunc if xp is np else xp.fix
+
+
 def elementwise_functions(xp, a):
     rounded = [xp.round(a, n) for n in (1, 3, 25, 400, -1, -2)] if a.dtype != bool else []
     results = [xp.around(a), xp.nan_to_num(a), xp.nan_to_num(a, nan=1, posinf=2.5, neginf=-3)]
     results += [xp.isreal(a), xp.iscomplex(a), xp.real_if_close(a), xp.isclose(a, 1.255)]
     results += [xp.isclose(a[:, None], a, 0.5, 1), xp.isclose(-25, a, equal_nan=True, atol=1)]
     if a.dtype.kind != "c":
-        results += [xp.fix(a), xp.isposinf(a), xp.isneginf(a)]
+        results += [fix(xp)(a), xp.isposinf(a), xp.isneginf(a)]
     return rounded + results
 
 
@@ -45,7 +50,9 @@ def test_every_type(device, dtype):
     check(elementwise_functions, values(dtype))
     check(elementwise_functions, values(dtype)[:0])
     host = np.array([0, 1, 3]).astype(dtype)
-    check(lambda xp, a: (xp.angle(a), xp.sinc(a), xp.polyval([1, 2], a)), host, ulps=4)
+    check(lambda xp, a: (xp.angle(a), xp.sinc(a[1:]), xp.polyval([1, 2], a)), host, ulps=4)
+    # Before NumPy 2.3, that of a float16 zero is NaN.
+    assert xg.sinc(host)[0] == 1
     if host.dtype.kind != "c":
         check(lambda xp, a: xp.i0(a), host, ulps=4)
 
@@ -60,7 +67,7 @@ def test_writing_in_place(device):
     def write(xp, a, out):
         assert xp.round(a, 1, out) is out
         assert xp.nan_to_num(a[::2], copy=False).base is a
-        return xp.isposinf(a, a > 0), xp.fix(a[:3], out[:3])
+        return xp.isposinf(a, a > 0), fix(xp)(a[:3], out[:3])
 
     host = values("float32")
     check(write, host, np.zeros_like(host))

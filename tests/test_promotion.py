@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import DTYPES, assert_same, check, check_error, random
+from versions import numpy_is_at_least
 
 import xarrgpu as xg
 
@@ -79,7 +80,8 @@ def test_powers(device):
         if dtype == "bool":
             # NumPy's operator, unlike its function, squares booleans as int8.
             agree(lambda xp, a, e=exponent: xp.power(a, e), host)
-        else:
+        # Older versions' operator ignores the type of a NumPy scalar.
+        elif not isinstance(exponent, np.generic) or numpy_is_at_least("2.3.0"):
             agree(lambda xp, a, e=exponent: a**e, host)
         agree(lambda xp, a: 2**a, host)
     check(lambda xp, a: (a**2, a**0.5, a**-1), np.array([0.0, np.inf, -2, 3.3], "float32"))

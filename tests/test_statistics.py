@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import variants
 from support import DTYPES, check, check_error, random
+from versions import numpy_is_at_least
 
 import xarrgpu as xg
 from xarrgpu._functions.quantile_methods import METHODS
@@ -15,6 +16,8 @@ GAPS = np.where(random(DATA.shape, seed=1) > 1, np.float32("nan"), DATA)
 GAPS[1, 2] = np.nan
 WEIGHTS = np.abs(random(DATA.shape, seed=2))
 AXES = [None, 0, -1, (2, 0), ()]
+# Earlier versions round a scalar `q`, even a float64, to the array's type.
+Q_KEEPS_ITS_TYPE = numpy_is_at_least("2.4.0")
 
 
 @pytest.mark.parametrize("keepdims", [False, True])
@@ -31,8 +34,8 @@ def test_any_axes(device, prefix, axis, keepdims):
             percentile(x, [0, 45, 100], axis, keepdims=keepdims),
         )
 
-    check(results, DATA)
-    check(results, GAPS)
+    for host in (DATA, GAPS):
+        check(results, host, ulps=None if Q_KEEPS_ITS_TYPE else 16)
 
 
 @pytest.mark.only("cpu")
@@ -51,7 +54,8 @@ def test_result_types(device, dtype):
     host = np.abs(DATA[0] * 20).astype(dtype)
     check(lambda xp, x: (xp.median(x), xp.median(x, 0), xp.nanmedian(x, 1)), host)
     if host.dtype.kind in "iuf":
-        for q in (0.3, 1, [0.3], np.float64(0.3), [[0.2], [0.9]]):
+        scalars = (0.3, np.float64(0.3)) if Q_KEEPS_ITS_TYPE else (0.25,)
+        for q in (*scalars, 1, [0.3], [[0.2], [0.9]]):
             for method in ("linear", "nearest"):
                 check(lambda xp, x: xp.quantile(x, q, 1, method=method), host)  # noqa: B023
 
@@ -177,7 +181,6 @@ def test_work_stays_on_the_operands_device(device):
         lambda xp, x: xp.quantile(x[:0], 0.5),
         lambda xp, x: xp.quantile(x, 0.5, weights=x * x),
         lambda xp, x: xp.quantile(x, 0.5, method="inverted_cdf", weights=x),
-        lambda xp, x: xp.quantile(x, 0.5, method="inverted_cdf", weights=x * 0),
         lambda xp, x: xp.average(x, weights=[1, 2]),
         lambda xp, x: xp.average(x, 0, [1, 2]),
         lambda xp, x: xp.average(x, 0, [1, -1, 2, -2]),
@@ -190,3 +193,9 @@ def test_work_stays_on_the_operands_device(device):
 )
 def test_bad_arguments(device, call):
     check_error(call, DATA)
+
+
+@pytest.mark.only("cpu")
+def test_a_quantile_needs_some_weight(device):
+    with pytest.raises(ValueError, match="not all zero"):
+        xg.quantile(DATA, 0.5, method="inverted_cdf", weights=DATA * 0)
