@@ -86,6 +86,13 @@ def test_states_can_be_restored(device):
             legacy.set_state(foreign)
 
 
+def test_the_legacy_calls_take_another_bit_generator(device):
+    bits = xg.random.Philox4x32(3)
+    xg.random.set_bit_generator(bits)
+    assert xg.random.get_bit_generator() is bits
+    assert xg.random.bytes(8) == xg.random.default_rng(3).bytes(8)
+
+
 def test_the_count_of_calls_wraps():
     bits = xg.random.Philox4x32()
     bits.state = {"bit_generator": "Philox4x32", "state": {"key": 1, "call": 2**64 - 1}}

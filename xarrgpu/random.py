@@ -32,6 +32,7 @@ __all__ = [
     "f",
     "gamma",
     "geometric",
+    "get_bit_generator",
     "get_state",
     "gumbel",
     "hypergeometric",
@@ -59,6 +60,7 @@ __all__ = [
     "rayleigh",
     "sample",
     "seed",
+    "set_bit_generator",
     "set_state",
     "shuffle",
     "standard_cauchy",
@@ -129,3 +131,13 @@ wald = _global.wald
 weibull = _global.weibull
 zipf = _global.zipf
 ranf = sample = random_sample
+
+
+def get_bit_generator() -> Philox4x32:
+    """Return the bit generator behind this module's functions."""
+    return _global._bits
+
+
+def set_bit_generator(bitgen: Philox4x32 | BitGenerator) -> None:
+    """Make this module's functions draw from `bitgen`. One of NumPy's only supplies a seed."""
+    _global._bits = Generator(bitgen).bit_generator
