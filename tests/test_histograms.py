@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from support import DTYPES, check, check_error, random
 
+import xarrgpu as xg
+
 pytestmark = pytest.mark.composed
 
 SAMPLE = random(2000)
@@ -135,3 +137,11 @@ def test_the_forms_of_a_sample(device):
 )
 def test_bad_arguments(device, call):
     check_error(call, SAMPLE)
+
+
+@pytest.mark.only("cpu")
+def test_warnings_name_the_users_line(device):
+    for call in (lambda: xg.histogram([True]), lambda: xg.histogram([0, 1] * 50, "stone")):
+        with pytest.warns(RuntimeWarning) as caught:
+            call()
+        assert caught[0].filename == __file__

@@ -260,6 +260,7 @@ def test_an_infinite_tap_spoils_only_what_it_reaches(device):
         lambda xp, a: xp.einsum("i...->i", a),
         lambda xp, a: xp.einsum(a, [0, 52]),
         lambda xp, a: xp.einsum("ij->i", a, dtype=int),
+        lambda xp, a: xp.einsum("ij,ij", a, a * 1j, casting="no"),
         lambda xp, a: xp.einsum("ij->i", a, out=xp.ones(3)),
         lambda xp, a: xp.convolve(a, a),
         lambda xp, a: xp.convolve(a[0], []),

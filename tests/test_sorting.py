@@ -63,6 +63,7 @@ def test_nothing_to_sort(device, shape):
 def test_lexsort(device):
     keys = random((3, 4, 50)).round()
     check(lambda xp, k: (xp.lexsort(k), xp.lexsort(k, 0), xp.lexsort((k[0, 0], k[1, 0] > 0))), keys)
+    assert xg.isscalar(xg.lexsort([3, 1]))
 
 
 def test_partitions_put_the_kth_in_place(device):
@@ -74,19 +75,17 @@ def test_partitions_put_the_kth_in_place(device):
 
 
 def test_methods_sort_in_place(device):
-    from xarrgpu._functions.sorting import partition_in_place, sort_in_place
-
     host = random((6, 7))
     array = xg.asarray(host)
     doubled, expected = array * 2, host * 2
-    sort_in_place(array[:, ::2], 0)
-    partition_in_place(array[1], 2)
+    array[:, ::2].sort(0)
+    array[1].partition(2)
     host[:, ::2].sort(0)
     host[1].sort()
     assert_same(array, host)
     assert_same(doubled, expected)
     with pytest.raises(ValueError, match="read-only"):
-        sort_in_place(xg.broadcast_to(array, (2, 6, 7)))
+        xg.broadcast_to(array, (2, 6, 7)).sort()
 
 
 def test_searchsorted(device):

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, HostArray
-from xarrgpu._functions import reductions
+from xarrgpu._errors import user_stack_level
+from xarrgpu._functions import inspection, reductions
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.compaction import copy_if
@@ -19,8 +20,8 @@ from xarrgpu._functions.creation import asnumpy, host_scalar
 from xarrgpu._functions.elementwise import astype, minimum, where
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import binned_sums, look_up
-from xarrgpu._functions.operands import ArrayLike, host_array, own
-from xarrgpu._functions.placement import common_dtype
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.placement import as_piece, common_dtype
 from xarrgpu._functions.quantiles import percentile
 from xarrgpu._functions.searching import directions, searchsorted
 from xarrgpu._tensor.layout import dense
@@ -77,18 +78,18 @@ class Bins(NamedTuple):
 
 def given_bins(edges: ArrayLike, values: ndarray) -> Bins:
     """Return the bins with these edges, on the device of `values`."""
-    edges = own(edges)
+    edges = as_piece(edges)
     array = input_array(edges, values)
     if array.ndim != 1:
         raise ValueError(f"the edges of bins must have one axis, not shape {array.shape}")
     if directions(edges)[1]:
         raise ValueError("the edges of bins must increase monotonically")
-    return Bins(array, None if isinstance(edges, Tensor) else host_array(edges))
+    return Bins(array, None if isinstance(edges, Tensor) else edges)
 
 
 def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
     """Return the bins that `histogram` takes `bins` and `range` to mean for the vector `values`."""
-    if not isinstance(bins, str) and np.ndim(bins):
+    if not isinstance(bins, str) and inspection.ndim(bins):
         return given_bins(bins, values)
     if isinstance(bins, str) and bins not in _WIDTHS:
         raise ValueError(f"{bins!r} is not a valid estimator for bins: use {', '.join(_WIDTHS)}")
@@ -184,7 +185,8 @@ def _stone(sample: _Sample) -> Any:
     risks = (2 - (count + 1) * asnumpy(stack(squares))) * numbers
     best = int(numbers[risks.argmin()])
     if best == numbers[-1]:
-        warnings.warn(f"The best number of bins may be above {best}.", RuntimeWarning, stacklevel=4)
+        message = f"The best number of bins may be above {best}."
+        warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
     return sample.spread / best
 
 

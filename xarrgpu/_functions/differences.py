@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._functions import reductions
+from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.creation import array as new_array
 from xarrgpu._functions.creation import empty_like
 from xarrgpu._functions.elementwise import absolute, astype, where
@@ -165,7 +166,7 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: ArrayLike = 1.0, axis: int 
 
 def unwrap(p: ArrayLike, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> ndarray:
     """Shift values by whole periods, to take out the jumps that are larger than `discont`."""
-    array = as_array(p)
+    array = input_array(p, discont, period)
     jumps, axis = diff(array, axis=axis), normalize_axis_index(axis, array.ndim)
     kind = getattr(period, "dtype", period)
     dtype = array._value[0].runtime.implicit(np.result_type(jumps.dtype, kind))

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import DType
+from xarrgpu._dtypes import DType, canonical
 from xarrgpu._functions import reductions
+from xarrgpu._functions.application import check_cast
 from xarrgpu._functions.einsum_labels import parse, split_arguments
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.manipulation import view, with_shape
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products, summed_as
 from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
 from xarrgpu._functions.outputs import deliver
-from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.products import as_matrices, with_output
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcasts_to, strided
@@ -102,12 +102,13 @@ def einsum(
 def _checked_dtype(
     arrays: Sequence[ndarray], out: ArrayLike, dtype: DTypeLike | None, casting: Any
 ) -> DType:
-    runtime, outs = arrays[0]._value[0].runtime, [] if out is None else [out]
-    wanted = common_dtype(*arrays, *outs) if dtype is None else named_dtype(runtime, dtype)
+    """Casts are judged as in NumPy, even where the device has only a narrower type."""
+    outs = [] if out is None else [out]
+    named = np.result_type(*[each.dtype for each in (*arrays, *outs)]) if dtype is None else dtype
     for array in arrays:
-        if dtype is not None and not np.can_cast(array.dtype, wanted, casting):
-            raise TypeError(f"einsum cannot cast {array.dtype} to {wanted} by the rule {casting!r}")
-    return wanted
+        check_cast(array.dtype, canonical(named), casting)
+    runtime = arrays[0]._value[0].runtime
+    return runtime.implicit(canonical(named)) if dtype is None else named_dtype(runtime, dtype)
 
 
 def _only(labels: Iterable[str], among: str) -> str:

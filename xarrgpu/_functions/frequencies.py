@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import FLOAT64
 from xarrgpu._functions.application import positions
+from xarrgpu._functions.creation import host_scalar
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, own
 from xarrgpu._functions.placement import runtime_for
@@ -37,6 +38,7 @@ def rfftfreq(
 def _frequencies(
     n: Any, d: ArrayLike, device: DeviceLike, dtype: DTypeLike | None, is_real: bool
 ) -> ndarray:
+    n = host_scalar(n)
     if not isinstance(n, numbers.Integral) or int(n) < 0:
         raise ValueError(f"n should be an integer that is not negative, not {n!r}")
     count, d = int(n), own(d)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64
+from xarrgpu._errors import user_stack_level
 from xarrgpu._functions import reductions
 from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.bins import Bins, chosen_bins, extremes, given_bins, on_host
@@ -138,7 +139,8 @@ def _binned(
     if isinstance(bins, str) and amounts is not None:
         raise TypeError(f"the estimator {bins!r} cannot choose the bins of weighted data")
     if values.dtype == BOOL:
-        warnings.warn("Converting the input from bool to uint8.", RuntimeWarning, stacklevel=3)
+        message = "Converting the input from bool to uint8."
+        warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
         values = astype(values, UINT8)
     values = as_vector(values)
     return (

@@ -12,14 +12,17 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType, canonical
 from xarrgpu._functions.application import check_cast, output_array
+from xarrgpu._functions.axes import check_output
 from xarrgpu._functions.manipulation import axes_at_least
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
     as_shape,
     named_dtype,
+    own,
     runtime_of,
 )
+from xarrgpu._functions.outputs import deliver
 from xarrgpu._functions.placement import (
     Piece,
     as_piece,
@@ -151,6 +154,11 @@ def join(
             raise ValueError("zero-dimensional arrays cannot be concatenated")
         axis = normalize_axis_index(axis, seats[0][1])
         layout = _joined_layout(axis, *seats)
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("arrays are joined either into out or as a dtype, not both")
+        check_output(out, layout.shape)
+        _check_casts(pieces, out.dtype, casting)
     if out is None:
         runtime = runtime_of(pieces)
         wanted = (
@@ -159,14 +167,12 @@ def join(
         if dtype is not None or casting != "same_kind":
             _check_casts(pieces, wanted, casting)
         whole = allocate(runtime, wanted, layout)
+    elif isinstance(own(out), np.ndarray):
+        wanted = runtime_of(pieces).implicit(canonical(out.dtype))
+        return deliver(join(pieces, seats, axis, None, wanted, "unsafe"), out, "a join")
     else:
-        if dtype is not None:
-            raise TypeError("arrays are joined either into out or as a dtype, not both")
         whole = output_array(out)
         runtime_of((whole, *pieces))
-        if whole.shape != layout.shape:
-            raise ValueError(f"out has shape {whole.shape}, but the result has {layout.shape}")
-        _check_casts(pieces, whole.dtype, casting)
     strides, offset = whole._layout.strides, 0
     for piece, seat in zip(pieces, seats, strict=True):
         target, advance = _place_of(seat, axis, strides)

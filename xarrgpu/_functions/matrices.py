@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import INT64
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import output_array, positions
+from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.creation import asarray, empty, zeros
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.manipulation import broadcast_to, flip, ravel, view
@@ -76,7 +77,8 @@ def trace(
     out: ArrayLike = None,
 ) -> ndarray:
     """Return the sum along a diagonal."""
-    return reductions.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype, out=out)
+    line = diagonal(input_array(a, out), offset, axis1, axis2)
+    return reductions.sum(line, axis=-1, dtype=dtype, out=out)
 
 
 def eye(

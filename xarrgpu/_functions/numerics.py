@@ -10,11 +10,11 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, UINT64
 from xarrgpu._functions import elementwise as ew
-from xarrgpu._functions import reductions
+from xarrgpu._functions import inspection, reductions
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.manipulation import as_arrays, real
-from xarrgpu._functions.operands import ArrayLike, as_array, host_array, normalise, own
+from xarrgpu._functions.operands import ArrayLike, as_array, normalise, own
 from xarrgpu._functions.outputs import deliver
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import copy_as, one_call
@@ -141,11 +141,8 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
 
 def _shape_of(operand: ArrayLike) -> Shape | None:
     """Return None for a ragged sequence."""
-    operand = own(operand)
-    if isinstance(operand, Tensor):
-        return operand._layout.shape
     try:
-        return host_array(operand).shape
+        return inspection.shape(operand)
     except ValueError:
         return None
 

@@ -14,7 +14,15 @@ from xarrgpu._functions.application import (
     output_array,
     warn_if_imaginary_is_lost,
 )
-from xarrgpu._functions.operands import ArrayLike, as_array, host_array, own, runtime_of
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    holds_arrays,
+    host_array,
+    own,
+    runtime_of,
+)
+from xarrgpu._functions.placement import assemble
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import combine, copy_as, one_call
@@ -31,7 +39,7 @@ def as_mask(where: ArrayLike, runtime: Runtime) -> ndarray | None:
     """Return a `where=` argument as a boolean array, or None if it is simply true."""
     if where is True:
         return None
-    where = own(where)
+    where = assemble(where, BOOL) if holds_arrays(where) else own(where)
     mask = as_array(where if isinstance(where, Tensor) else host_array(where, BOOL), runtime)
     if mask.dtype != BOOL:
         raise TypeError(f"where= must be boolean, not {mask.dtype}: compare it, as in mask != 0")
@@ -61,7 +69,7 @@ def write_outputs(
 
     This empties `results`: one that reads its output would be launched if anything still held it.
     """
-    targets = [_target(out, name) for out in outs]
+    targets = [as_output(out, name) for out in outs]
     runtime_of((*results, *targets, mask))
     for k, target in enumerate(targets):
         check_output_dtype(results[k].dtype, target.dtype, name, casting)
@@ -81,7 +89,8 @@ def write_outputs(
                 np.copyto(target, values, "unsafe", host_mask)
 
 
-def _target(out: ArrayLike, name: str) -> ndarray | HostArray:
+def as_output(out: ArrayLike, name: str) -> ndarray | HostArray:
+    """Return `out` as a writable array, on its device or on the host."""
     if not isinstance(out, np.ndarray) or isinstance(own(out), Tensor):
         return output_array(out)
     host = host_array(out)

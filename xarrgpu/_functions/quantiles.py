@@ -1,4 +1,4 @@
-"""Medians and quantiles over any axes, from a sort. Only checking weights waits for the device."""
+"""Medians and quantiles over any axes, from a sort. Only `q` on a device, and weights, wait."""
 
 from __future__ import annotations
 

@@ -14,14 +14,14 @@ from xarrgpu._functions.elementwise import astype, clip, isnan, subtract, where
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up
 from xarrgpu._functions.manipulation import as_arrays, layout_for
-from xarrgpu._functions.operands import ArrayLike, host_array, own
-from xarrgpu._functions.placement import common_dtype
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.placement import as_piece, common_dtype
 from xarrgpu._functions.sorting import sort_with_order
 from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._tensor import ordering
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import SCALAR, dense
-from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.tensor import allocate
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -80,7 +80,7 @@ def interp(
     period: Any = None,
 ) -> ndarray:
     """Interpolate linearly at `x` between the points (`xp`, `fp`), whose `xp` must rise."""
-    points, knots, heights = as_arrays(x, xp, fp)
+    points, knots, heights = as_arrays(input_array(x, xp, fp, left, right), xp, fp)
     runtime = points._value[0].runtime
     if knots.ndim != 1 or knots.shape != heights.shape:
         raise ValueError(
@@ -112,8 +112,7 @@ def interp(
 
 def directions(vector: ArrayLike) -> tuple[bool, bool]:
     """Tell whether a vector ever rises, and whether it ever falls. One on a device waits once."""
-    vector = own(vector)
-    values: Any = vector if isinstance(vector, Tensor) else host_array(vector)
+    values: Any = as_piece(vector)
     earlier, later = values[:-1], values[1:]
     falls, rises = divmod(int((later > earlier).any() + 2 * (later < earlier).any()), 2)
     return bool(rises), bool(falls)

@@ -123,7 +123,7 @@ def pinv(
     """Return the pseudo-inverse. The tolerance is `max(M, N) * eps` unless one is given."""
     if rcond is not None and rtol is not None:
         raise ValueError("pinv takes rcond or rtol, not both")
-    array = matrices(a)
+    array = matrices(input_array(a, rcond, rtol))
     u, values, vh = singular_factors("linalg.pinv", array, hermitian=hermitian)
     relative = rtol if rcond is None else rcond
     if relative is None:
@@ -138,7 +138,7 @@ def matrix_rank(
     """Count the singular values above `tol`, or above `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank takes tol or rtol, not both")
-    array = as_array(A)
+    array = input_array(A, tol, rtol)
     if array.ndim < 2:
         return int(reductions.any(array))
     values = singular_values("linalg.matrix_rank", array, hermitian)

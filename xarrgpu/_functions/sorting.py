@@ -14,7 +14,7 @@ from xarrgpu._functions.application import constant
 from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import astype, isnan
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import as_arrays, moveaxis, ravel
+from xarrgpu._functions.manipulation import as_arrays, layout_for, moveaxis, ravel
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._tensor import ordering
 from xarrgpu._tensor.deferral import copy_as
@@ -80,7 +80,7 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> ndarray:
         raise ValueError(f"all keys need to be the same shape, not {[a.shape for a in arrays]}")
     along = normalize_axis_index(axis, len(shape) or 1)
     if arrays[0].size <= 1:
-        return constant(runtime, 0, INT64, dense(shape))
+        return constant(runtime, 0, INT64, layout_for(shape))
     return _restored(_lexical_order([_rows(key, along) for key in arrays]), along, dense(shape))
 
 

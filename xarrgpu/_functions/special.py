@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions.application import constant, elementwise
-from xarrgpu._functions.operands import ArrayLike, as_array, host_array, own, runtime_of
+from xarrgpu._functions.axes import input_array
+from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.placement import as_piece
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.layout import result_layout
-from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -50,11 +51,10 @@ def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
     """Evaluate at `x` the polynomial with the coefficients `p`, highest power first."""
     if isinstance(x, np.poly1d):
         raise NotImplementedError("polyval does not compose polynomials: x must be an array")
-    p = own(p)
-    runtime = runtime_of((p, own(x)))
-    points = as_array(x, runtime)
     # Coefficients on the host travel as the kernel's arguments.
-    coefficients: Any = p if isinstance(p, Tensor) else host_array(p)
+    coefficients = as_piece(p)
+    points = input_array(x, coefficients)
+    runtime = points._value[0].runtime
     with one_call(runtime):
         result = constant(runtime, 0, points.dtype, result_layout(points._layout))
         for coefficient in coefficients:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xarrgpu._functions.application import output_array, write_result
+from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.elementwise import add, multiply
 from xarrgpu._functions.indexing import set_item
-from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, on_stream, own
+from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, on_stream, own
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call
@@ -42,7 +43,7 @@ def axpbz(
 
     `a` and `b` may be scalars or arrays. `out` may be `x` itself, or overlap it.
     """
-    array, target = as_array(x), None if out is None else output_array(out)
+    array, target = input_array(x, a, b, out), None if out is None else output_array(out)
     with on_stream(stream, array), one_call(array._value[0].runtime):
         return _deliver(add(multiply(array, a), b), target, "axpbz")
 
@@ -58,7 +59,7 @@ def axpbyz(
     stream: Stream | None = None,
 ) -> ndarray:
     """Return `a*x + b*y` from one kernel, as `axpbz` does."""
-    array, target = as_array(x), None if out is None else output_array(out)
+    array, target = input_array(x, a, y, b, out), None if out is None else output_array(out)
     runtime = array._value[0].runtime
     with on_stream(stream, array), one_call(runtime):
         return _deliver(add(multiply(array, a), _product(y, b, runtime)), target, "axpbyz")

@@ -44,4 +44,5 @@ def hanning(M: float, *, device: DeviceLike = None) -> ndarray:
 
 
 def kaiser(M: float, beta: float, *, device: DeviceLike = None) -> ndarray:
-    return _window(M, device, lambda t: i0(beta * sqrt(1 - t * t)) / float(np.i0(float(beta))))
+    steepness = float(beta)
+    return _window(M, device, lambda t: i0(steepness * sqrt(1 - t * t)) / float(np.i0(steepness)))

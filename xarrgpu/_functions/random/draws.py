@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
-from xarrgpu._functions.application import constant, output_array, positions
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, HostArray
+from xarrgpu._functions.application import constant, positions
 from xarrgpu._functions.elementwise import exp, where
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import (
@@ -20,6 +20,7 @@ from xarrgpu._functions.operands import (
     new_shape,
     runtime_of,
 )
+from xarrgpu._functions.outputs import as_output, deliver
 from xarrgpu._functions.random.parameters import Parameter
 from xarrgpu._functions.random.state import Philox4x32
 from xarrgpu._kernels.geometry import Shape
@@ -58,7 +59,7 @@ class Draw:
         out: ArrayLike = None,
     ) -> None:
         self._bits = bits
-        self._out = None if out is None else output_array(out)
+        self._out = None if out is None else as_output(out, "a draw")
         self.runtime = runtime_of((*parameters, self._out))
         self._widest = self.runtime.implicit(FLOAT64)
         self.real = named_dtype(self.runtime, dtype)
@@ -144,12 +145,12 @@ class Draw:
         layout = SCALAR if self._is_scalar else dense(values.shape)
         if values._layout is not layout or (dtype is not None and dtype != values.dtype):
             values = copy_as(values, layout, dtype)
-        if self._out is not None:
-            fills_flat = values.shape != self.shape and self._out._layout.is_c_contiguous
-            target = reshape(self._out, -1) if fills_flat else self._out
-            assign(target, _shaped(values, target.shape))
-            return self._out
-        return _shaped(values, self.shape)
+        out = self._out
+        if isinstance(out, Tensor) and values.shape != self.shape and out._layout.is_c_contiguous:
+            # Reshaping the values instead would store them first.
+            assign(reshape(out, -1), values)
+            return out
+        return deliver(_shaped(values, self.shape), out, "a draw")
 
 
 def _dtypes(operands: Sequence[Operand]) -> tuple[DType, ...]:
@@ -162,7 +163,7 @@ def _shaped(values: ndarray, shape: Shape) -> ndarray:
     return values if values.shape == shape else reshape(values, shape)
 
 
-def _size_of(out: ndarray, size: Any, dtype: DType) -> Shape:
+def _size_of(out: ndarray | HostArray, size: Any, dtype: DType) -> Shape:
     if out.dtype != dtype:
         raise TypeError(
             f"Supplied output array has the wrong type. Expected {dtype}, got {out.dtype}"

@@ -17,6 +17,7 @@ from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.lookup import look_up, look_up_along
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, own, runtime_of
+from xarrgpu._functions.outputs import as_output, deliver
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.discrete import integers
 from xarrgpu._functions.random.draws import Draw
@@ -27,6 +28,7 @@ from xarrgpu._functions.searching import searchsorted
 from xarrgpu._functions.sorting import argsort
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, dense
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.writing import assign, set_apart
@@ -65,7 +67,7 @@ def permutation(bits: Philox4x32, x: ArrayLike, axis: int) -> ndarray:
 
 
 def permuted(bits: Philox4x32, x: ArrayLike, axis: int | None, out: ArrayLike) -> ndarray:
-    given, target = as_piece(x), None if out is None else output_array(out)
+    given, target = as_piece(x), None if out is None else as_output(out, "permuted")
     array = as_array(given, runtime_of((given, target)))
     if array.ndim == 0:
         raise TypeError("permuted needs an array with at least one axis")
@@ -78,10 +80,10 @@ def permuted(bits: Philox4x32, x: ArrayLike, axis: int | None, out: ArrayLike) -
         axis = normalize_axis_index(axis, array.ndim)
         with array.device:
             result = look_up_along(array, _ordering(bits, array.shape, axis), axis)
-    if target is None:
-        return result
-    assign(target, set_apart(result))
-    return target
+    if target is not None:
+        # The output may be what the result looks up.
+        launch(result)
+    return deliver(result, out, "permuted")
 
 
 def shuffle(bits: Philox4x32, x: ArrayLike, axis: int) -> None:
