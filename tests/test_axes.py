@@ -40,6 +40,20 @@ def test_variance_survives_an_outlier_in_first_place(device):
     np.testing.assert_allclose(float(xg.asarray(host).var()), host.var(dtype="float64"), 1e-5)
 
 
+@pytest.mark.composed
+def test_variance_overflows_to_infinity(device):
+    check(lambda xp, a: a.var(), np.array([1e30, 0] * 50, "float32"))
+
+
+@pytest.mark.only("cpu")
+def test_out_widens_the_working_type(device):
+    def folds(xp, a, first, second, third):
+        running = xp.cumulative_sum(a, include_initial=True, out=third)
+        return xp.subtract.reduce(a, out=first), xp.min(a + 1, out=second, initial=1.5), running
+
+    check(folds, np.array([1, 3], "uint8"), np.zeros(()), np.zeros(()), np.zeros(3))
+
+
 @pytest.mark.main_devices
 def test_long_float_lines_are_accurate_and_repeatable(device):
     host = random((1_000_003, 4)) + 10

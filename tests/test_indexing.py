@@ -1,6 +1,7 @@
 """Indexing by arrays and masks, and the functions that do the same."""
 
-import threading
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -166,49 +167,30 @@ def test_a_gather_is_fused_and_keeps_its_values(device):
     check(steps, random(5000), np.random.default_rng(0).permutation(5000))
 
 
-@pytest.mark.main_devices
-@pytest.mark.parametrize("bad", [10, -11, 2**40, -(2**63)])
-def test_a_device_index_out_of_range(device, bad):
-    host = np.arange(10, dtype="float32")
-    x, index = xg.asarray(host), xg.asarray([1, bad, 2])
-    message = f"index {bad} is out of bounds for axis 0 with size 10, in "
-    with pytest.raises(IndexError, match=message + "indexing"):
-        x[index].get()
-    with pytest.raises(IndexError, match=message + "take"):
-        float(xg.take(x, index).sum())
-    x[index] = x[:3]
-    with pytest.raises(IndexError, match=message + "an indexed assignment"):
-        xg.Stream.current().synchronize()
-    xg.add.at(x, index, 1)
-    with pytest.raises(IndexError, match=message + "add.at"):
-        xg.synchronize()
-    assert_same(x, host)
-
-
-@pytest.mark.main_devices
-def test_a_bad_index_is_reported_on_the_stream_that_reads_it(fresh_device):
-    x, index = xg.arange(10, dtype="float32"), xg.asarray([3, 10])
-    with xg.Stream():
-        chosen = x[index]
-    caught = []
-
-    def read():
-        with pytest.raises(IndexError, match="index 10") as error:
-            chosen.get()
-        caught.append(error)
-
-    thread = threading.Thread(target=read)
-    thread.start()
-    thread.join()
-    assert caught
-
-
 @pytest.mark.only("cpu", "cuda")
-def test_unread_checks_do_not_pile_up(device):
-    x, index = xg.arange(10), xg.asarray([3, 9])
-    for _ in range(1200):
-        x[index] = 0
-    assert len(device._runtime.checks._open) <= 768
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, mask: x.__setitem__(mask, 1),
+        lambda x, mask: xg.putmask(x, mask, 1),
+        lambda x, mask: xg.add(1, 0, out=x, where=mask),
+    ],
+)
+def test_masked_writes_from_two_threads_keep_each_other(device, write):
+    x, places = xg.zeros(400), xg.arange(400)
+
+    def work(first):
+        for place in range(first, 400, 2):
+            write(x, places == place)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(work, (0, 1)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert_same(x, np.ones(400))
 
 
 @pytest.mark.only("cpu")

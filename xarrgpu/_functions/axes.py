@@ -45,8 +45,10 @@ class Reduction(one_call):
         out: ArrayLike,
         keepdims: bool,
         where: ArrayLike = True,
+        operand: ArrayLike = None,
     ) -> None:
-        self.array = array = input_array(x, out, where)
+        """`operand` is a further argument that may be on a device."""
+        self.array = array = input_array(x, out, where, operand)
         self.name, self.out, self.keepdims = name, out, bool(keepdims)
         super().__init__(array._value[0].runtime)
         # NumPy lets a 0-d array have one axis here.
@@ -145,11 +147,18 @@ def check_output(out: ArrayLike, shape: Shape) -> None:
 
 def sum_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
     """Return the type in which NumPy adds or multiplies the elements."""
+    if dtype is None and out is None:
+        return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
+    return working_dtype(array, dtype, out)
+
+
+def working_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
+    """Return the type in which NumPy combines the elements in any other way."""
     runtime = array._value[0].runtime
     if dtype is not None:
         return named_dtype(runtime, dtype)
     if out is None:
-        return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
+        return array.dtype
     return runtime.implicit(canonical(np.result_type(array.dtype, out.dtype)))
 
 

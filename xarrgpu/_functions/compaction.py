@@ -17,7 +17,7 @@ from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as, counting, forget_uses, one_call
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.layout import dense, result_layout
 from xarrgpu._tensor.tensor import allocate, bytes_for
 from xarrgpu._tensor.transfer import download
 
@@ -81,6 +81,8 @@ def flat_places(mask: ndarray) -> ndarray:
     """Return the places of the non-zero elements in C order. This waits, to count them."""
     runtime = mask._value[0].runtime
     with one_call(runtime):
+        # Pending, this keeps its values if another thread writes to the mask between the passes.
+        mask = copy_as(mask, result_layout(mask._layout), BOOL)
         # Counting first is cheaper than reserving eight bytes for every flag.
         places = allocate(runtime, INT64, dense((_count(mask),)))
         if places.size:

@@ -27,7 +27,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
 from xarrgpu._tensor.form import Value
-from xarrgpu._tensor.grouping import assign_and_launch
+from xarrgpu._tensor.updating import assign_where
 from xarrgpu._tensor.layout import SCALAR, broadcasts_to, copied, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
@@ -108,15 +108,11 @@ def _assign_chosen(subscript: Subscript, value: ArrayLike, is_alone: bool) -> No
 
 def _assign_where(target: ndarray, index: Any, trailing: int, source: Any) -> None:
     """Give every selected place the same values, in one kernel and without counting them."""
-    dtype, layout = target.dtype, result_layout(target._layout)
     values = _fitted(target, source, target.shape[target.ndim - trailing :])
     mask = as_array(index, target._value[0].runtime)
     if trailing and mask.ndim:
         mask = reshape(mask, mask.shape + (1,) * trailing)
-    operands, dtypes = (mask, values, target), (BOOL, dtype, dtype)
-    # In `x[x < 0] = 0` the caller still holds the mask, which must keep its values.
-    if not assign_and_launch(target, ops.WHERE, operands, dtypes, mask):
-        assign(target, combine(ops.WHERE, operands, dtypes, dtype, layout))
+    assign_where(target, mask, values)
 
 
 def _source(target: ndarray, value: ArrayLike, shape: Shape) -> Operand:

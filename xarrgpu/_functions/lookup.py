@@ -29,7 +29,7 @@ from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.transfer import upload
-from xarrgpu._tensor.writing import assign
+from xarrgpu._tensor.updating import update
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -66,17 +66,20 @@ def in_range(
     if extent == 0:
         raise refuse(int(folding.reduce(ops.MAXIMUM, wide, INT64)))
 
-    def judge(farthest: int) -> None:
-        if farthest >= 2 * extent:
-            error = refuse(~(farthest >> 1) if farthest % 2 else farthest >> 1)
-            error.add_note("The index was on the device, so this is raised after that call.")
-            raise error
+    def judge(farthest: int) -> IndexError | None:
+        if farthest < 2 * extent:
+            return None
+        error = refuse(~(farthest >> 1) if farthest % 2 else farthest >> 1)
+        error.add_note("The index was on the device, so this is raised after that call.")
+        return error
 
     # This numbers the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side.
     sign = wide >> 63
     farthest = folding.reduce(ops.MAXIMUM, (wide << 1) ^ sign, UINT64)
     transfer.check_later(runtime.scope.get().stream, launch(farthest), judge)
-    return wide + (sign & extent), farthest < 2 * extent
+    # The indices are read again for their use, and another thread may have changed them by then.
+    clamped = elementwise(runtime, ops.MINIMUM, (wide + (sign & extent), extent - 1), (UINT64, UINT64), UINT64)
+    return astype(clamped, INT64), farthest < 2 * extent
 
 
 @dataclass(frozen=True)
@@ -181,7 +184,8 @@ class Selection:
             operator, values
         )
         working = widened(array.dtype)
-        assign(array, apply(operator, array, folding.reduce(operator, spread, working, (0,))))
+        total = folding.reduce(operator, spread, working, (0,))
+        update(array, operator, (array, total), (array.dtype, array.dtype))
 
     def _combine_directly(self, operator: Operation, values: ndarray) -> None:
         array = self.array

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._functions.axes import Axis, Reduction, input_array, sum_dtype
+from xarrgpu._functions.axes import working_dtype, Axis, Reduction, input_array, sum_dtype
 from xarrgpu._functions.elementwise import isnan
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike
@@ -54,7 +54,7 @@ def nansum(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("nansum", a, axis, out, keepdims, where)):
+    with (call := Reduction("nansum", a, axis, out, keepdims, where, initial)):
         wanted = sum_dtype(call.array, dtype, out)
         return call.deliver(_without_nans(call).total(ops.ADD, wanted, initial))
 
@@ -68,7 +68,7 @@ def nanprod(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("nanprod", a, axis, out, keepdims, where)):
+    with (call := Reduction("nanprod", a, axis, out, keepdims, where, initial)):
         wanted = sum_dtype(call.array, dtype, out)
         return call.deliver(_without_nans(call).total(ops.MULTIPLY, wanted, initial))
 
@@ -81,8 +81,8 @@ def nanmin(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("nanmin", a, axis, out, keepdims, where)):
-        return call.deliver(call.total(ops.FMIN, call.array.dtype, initial))
+    with (call := Reduction("nanmin", a, axis, out, keepdims, where, initial)):
+        return call.deliver(call.total(ops.FMIN, working_dtype(call.array, None, out), initial))
 
 
 def nanmax(
@@ -93,8 +93,8 @@ def nanmax(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("nanmax", a, axis, out, keepdims, where)):
-        return call.deliver(call.total(ops.FMAX, call.array.dtype, initial))
+    with (call := Reduction("nanmax", a, axis, out, keepdims, where, initial)):
+        return call.deliver(call.total(ops.FMAX, working_dtype(call.array, None, out), initial))
 
 
 def nanmean(
@@ -122,7 +122,7 @@ def nanvar(
     mean: ArrayLike = None,
     correction: float | None = None,
 ) -> ndarray:
-    with (call := Reduction("nanvar", a, axis, out, keepdims, where)):
+    with (call := Reduction("nanvar", a, axis, out, keepdims, where, mean)):
         lost = degrees_lost(ddof, correction)
         return spread_of(_without_nans(call), ops.POSITIVE, dtype, lost, mean)
 
@@ -139,7 +139,7 @@ def nanstd(
     mean: ArrayLike = None,
     correction: float | None = None,
 ) -> ndarray:
-    with (call := Reduction("nanstd", a, axis, out, keepdims, where)):
+    with (call := Reduction("nanstd", a, axis, out, keepdims, where, mean)):
         lost = degrees_lost(ddof, correction)
         return spread_of(_without_nans(call), ops.SQRT, dtype, lost, mean)
 

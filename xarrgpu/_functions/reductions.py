@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, DType, canonical, real_part
 from xarrgpu._functions.application import apply, constant
-from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, widened
+from xarrgpu._functions.axes import working_dtype, Axis, Reduction, sum_dtype, widened
 from xarrgpu._functions.elementwise import astype, squared_magnitude
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike
@@ -53,7 +53,7 @@ def sum(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("sum", x, axis, out, keepdims, where)):
+    with (call := Reduction("sum", x, axis, out, keepdims, where, initial)):
         return call.deliver(call.total(ops.ADD, sum_dtype(call.array, dtype, out), initial))
 
 
@@ -67,7 +67,7 @@ def prod(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("prod", x, axis, out, keepdims, where)):
+    with (call := Reduction("prod", x, axis, out, keepdims, where, initial)):
         return call.deliver(call.total(ops.MULTIPLY, sum_dtype(call.array, dtype, out), initial))
 
 
@@ -80,8 +80,8 @@ def min(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("min", x, axis, out, keepdims, where)):
-        return call.deliver(call.total(ops.MINIMUM, call.array.dtype, initial))
+    with (call := Reduction("min", x, axis, out, keepdims, where, initial)):
+        return call.deliver(call.total(ops.MINIMUM, working_dtype(call.array, None, out), initial))
 
 
 def max(
@@ -93,8 +93,8 @@ def max(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    with (call := Reduction("max", x, axis, out, keepdims, where)):
-        return call.deliver(call.total(ops.MAXIMUM, call.array.dtype, initial))
+    with (call := Reduction("max", x, axis, out, keepdims, where, initial)):
+        return call.deliver(call.total(ops.MAXIMUM, working_dtype(call.array, None, out), initial))
 
 
 amin, amax = min, max
@@ -209,7 +209,7 @@ def var(
     correction: float | None = None,
 ) -> ndarray:
     """Return the variance, from one pass in which a large mean does no harm."""
-    with (call := Reduction("var", x, axis, out, keepdims, where)):
+    with (call := Reduction("var", x, axis, out, keepdims, where, mean)):
         return spread_of(call, ops.POSITIVE, dtype, degrees_lost(ddof, correction), mean)
 
 
@@ -226,7 +226,7 @@ def std(
     mean: ArrayLike = None,
     correction: float | None = None,
 ) -> ndarray:
-    with (call := Reduction("std", x, axis, out, keepdims, where)):
+    with (call := Reduction("std", x, axis, out, keepdims, where, mean)):
         return spread_of(call, ops.SQRT, dtype, degrees_lost(ddof, correction), mean)
 
 

@@ -85,7 +85,10 @@ def _cumulative(
     along = normalize_axis_index(axis or 0, totals.ndim)
     edge = dense((*totals.shape[:along], 1, *totals.shape[along + 1 :]))
     first = constant(array._value[0].runtime, operator.ufunc.identity, wanted, edge)
-    return concatenate((first, totals), along, out, casting="unsafe")
+    result = concatenate((first, totals), along)
+    if out is not None:
+        check_output(out, result.shape)
+    return deliver(result, out, operator.name, "unsafe")
 
 
 def running(

@@ -32,6 +32,7 @@ from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.subscripts import index_array
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense
+from xarrgpu._tensor.updating import assign_where
 from xarrgpu._tensor.tensor import Tensor, allocate
 
 if TYPE_CHECKING:
@@ -227,8 +228,7 @@ def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
 
 
 def _blend(array: ndarray, flags: ndarray, flat: ndarray) -> None:
-    values = reshape(flat, array.shape if flat.size > 1 else ())
-    set_item(array, Ellipsis, where(flags, values, array))
+    assign_where(array, flags, reshape(flat, array.shape if flat.size > 1 else ()))
 
 
 def compress(

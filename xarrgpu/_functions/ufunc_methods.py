@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DType, canonical
 from xarrgpu._functions.application import apply, constant, output_array, resolve
-from xarrgpu._functions.axes import Axis, Reduction, check_output, input_array, sum_dtype
+from xarrgpu._functions.axes import working_dtype, Axis, Reduction, check_output, input_array, sum_dtype
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
@@ -52,7 +52,7 @@ def _loop_dtype(
         return sum_dtype(array, dtype, out)
     if operation in ops.LOGICAL:
         return BOOL
-    given = array.dtype if dtype is None else named_dtype(runtime, dtype)
+    given = working_dtype(array, dtype, out)
     loop = ufunc.resolve_dtypes((None, given, None), reduction=True, casting="unsafe")
     return runtime.implicit(canonical(loop[0]))
 
@@ -68,7 +68,7 @@ def reduce(
     where: ArrayLike = True,
 ) -> ndarray:
     out = out[0] if isinstance(out, tuple) else out
-    with (call := Reduction(f"{operation.name}.reduce", array, axis, out, keepdims, where)):
+    with (call := Reduction(f"{operation.name}.reduce", array, axis, out, keepdims, where, initial)):
         wanted = _loop_dtype(operation, "reduce", call.array, dtype, out)
         if operation in _REDUCIBLE:
             return call.deliver(call.total(operation, wanted, initial))

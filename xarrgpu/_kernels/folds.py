@@ -187,6 +187,8 @@ def _moments_of(boxes: Sequence[HostArray], first: int) -> Sequence[HostArray]:
             deviations *= counted[0]
         total = _along_lines(np.add, deviations)
         deviations *= deviations
-        squares += np.maximum(_along_lines(np.add, deviations) - total * (total / divisor), 0)
+        # The correction may neither pass the sum, nor turn an overflow into NaN.
+        raw = _along_lines(np.add, deviations)
+        squares += raw - np.fmin(total * (total / divisor), np.where(np.isinf(raw), 0, raw))
         means += [pivot, total / divisor]
     return count, squares, *means

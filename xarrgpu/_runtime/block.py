@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from xarrgpu._backends.base import Memory, Place, Signal
 
 if TYPE_CHECKING:
+    from xarrgpu._runtime.checks import Check
     from xarrgpu._runtime.stream import Stream
 
 
@@ -34,7 +35,7 @@ class Mark:
 class Block:
     """The marks outlive each array in the block, so a new owner waits for the last one's work."""
 
-    __slots__ = ("address", "memory", "partner", "reads", "shared", "size", "stream", "written")
+    __slots__ = ("address", "doubts", "is_updated", "memory", "partner", "reads", "shared", "size", "stream", "written")
 
     def __init__(
         self, memory: Memory, address: int, size: int, stream: Stream, written: Mark | None
@@ -50,6 +51,9 @@ class Block:
         self.stream = stream
         self.written = written
         self.reads: dict[Stream, Mark] = {}
+        # The checks that the present array's values depend on, and whether it has been written to.
+        self.doubts: tuple[Check, ...] = ()
+        self.is_updated = False
 
     def marks(self) -> list[Mark]:
         """Return everything that a write must wait for."""

@@ -1,15 +1,21 @@
-"""Errors in data that only the device can find. They are raised when the host next waits."""
+"""Errors in data that only the device can find. They are raised when the host next waits.
+
+A check casts doubt on the memory that holds its verdict, and every launch passes the doubts of what
+it reads on to what it writes. So a failure is raised by its stream, and by whatever came of it.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from xarrgpu._dtypes import HostArray
-from xarrgpu._runtime.block import Mark
+from xarrgpu._runtime.block import Block, Mark, Operand
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.runtime import Runtime
@@ -18,52 +24,93 @@ if TYPE_CHECKING:
 _SLOTS = 256
 _SLOT_BYTES = 8
 
+# Turns a verdict into the error that it stands for, if any.
+Judge: TypeAlias = Callable[[int], Exception | None]
 
-class _Check(NamedTuple):
-    mark: Mark
-    slot: HostArray
-    judge: Callable[[int], None]
-    thread: int
+
+class Check:
+    def __init__(self, mark: Mark, slot: HostArray, judge: Judge) -> None:
+        self.mark, self.slot, self.judge = mark, slot, judge
+        self.thread = threading.current_thread()
+        self.verdict: int | None = None
+        self.has_failed = self.was_raised = False
+
+    def spoils(self, block: Block) -> bool:
+        """An array that was only written to can be used again once the error has been raised."""
+        if self.verdict is None:
+            return True
+        return self.has_failed and not (self.was_raised and block.is_updated)
 
 
 class Checks:
-    """The verdicts that are on their way to the host. The device's lock guards both lists."""
+    """The device's lock guards all of this, and each block's doubts."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._open: list[_Check] = []
+        self._open: dict[Stream, deque[Check]] = {}
+        # The first failure of each stream and thread that has not been raised.
+        self._failed: dict[tuple[Stream, threading.Thread], Check] = {}
         self._slots: list[HostArray] = []
+        # The checks that have not passed, while any block refers to them.
+        self._live: weakref.WeakSet[Check] = weakref.WeakSet()
+        self.in_doubt = False
 
-    def free_slot(self, stream: Stream) -> HostArray:
+    def free_slot(self) -> HostArray:
+        self._settle()
         if not self._slots:
-            self.report(stream)
-        with self._runtime.lock:
-            if not self._slots:
-                buffer = self._runtime.driver.staging_buffer(_SLOTS * _SLOT_BYTES)
-                self._slots.extend(buffer.reshape(_SLOTS, _SLOT_BYTES))
-            return self._slots.pop()
+            buffer = self._runtime.driver.staging_buffer(_SLOTS * _SLOT_BYTES)
+            self._slots.extend(buffer.reshape(_SLOTS, _SLOT_BYTES))
+        return self._slots.pop()
 
-    def add(self, mark: Mark, slot: HostArray, judge: Callable[[int], None]) -> None:
-        with self._runtime.lock:
-            self._open.append(_Check(mark, slot, judge, threading.get_ident()))
+    def add(self, check: Check, block: Block) -> None:
+        self._open.setdefault(check.mark.stream, deque()).append(check)
+        self._live.add(check)
+        self.in_doubt = True
+        block.doubts += (check,)
 
-    def report(self, waited: Stream | None) -> None:
-        """Judge the verdicts that have arrived, of this thread and of the work before `waited`.
+    def pass_on(self, sources: Sequence[Operand], targets: Sequence[Operand]) -> None:
+        doubts = [c for each in sources for c in each.block.doubts if c.spoils(each.block)]
+        if doubts:
+            for block in [each.block for each in targets]:
+                own = [check for check in block.doubts if check.spoils(block)]
+                block.doubts = tuple(dict.fromkeys(own + doubts))
 
-        The first failure is raised. The others are dropped, as work after an error would be.
-        """
-        if not self._open:
-            return
-        thread, arrived = threading.get_ident(), []
+    def report(self, stream: Stream | None) -> None:
+        """Raise the first known failure of `stream`, or of any, in place of all of them."""
+        if self.in_doubt:
+            self._raise_first(None, lambda check: stream in (None, check.mark.stream))
+
+    def report_read(self, block: Block, stream: Stream) -> None:
+        """Raise a failure that spoilt `block`, or one of this thread on the stream that read it."""
+        if self.in_doubt:
+            for check in block.doubts:
+                if check.verdict is None:
+                    check.mark.synchronize()
+            thread = threading.current_thread()
+            self._raise_first(block, lambda c: c.mark.stream is stream and c.thread is thread)
+
+    def _raise_first(self, block: Block | None, concerns: Callable[[Check], bool]) -> None:
         with self._runtime.lock:
-            left = []
-            for check in self._open:
-                is_ours = waited is None or check.thread == thread or waited._follows(check.mark)
-                if is_ours and check.mark.is_done():
-                    arrived.append((check.judge, int(check.slot.view(np.uint64)[0])))
-                    self._slots.append(check.slot)
+            self._settle()
+            failures = [c for c in block.doubts if c.has_failed and c.spoils(block)] if block else []
+            failures += filter(concerns, self._failed.values())
+            for check in failures:
+                check.was_raised = True
+            self._failed = {key: c for key, c in self._failed.items() if not c.was_raised}
+            self.in_doubt = bool(self._live)
+        if failures:
+            raise failures[0].judge(failures[0].verdict)  # type: ignore[arg-type, misc]
+
+    def _settle(self) -> None:
+        for stream, checks in list(self._open.items()):
+            while checks and checks[0].mark.is_done():
+                check = checks.popleft()
+                check.verdict = int(check.slot.view(np.uint64)[0])
+                self._slots.append(check.slot)
+                check.has_failed = check.judge(check.verdict) is not None
+                if check.has_failed:
+                    self._failed.setdefault((stream, check.thread), check)
                 else:
-                    left.append(check)
-            self._open = left
-        for judge, verdict in arrived:
-            judge(verdict)
+                    self._live.remove(check)
+            if not checks:
+                del self._open[stream]

@@ -63,7 +63,9 @@ class Stream:
     def is_done(self) -> bool:
         """Launch this stream's pending arrays, and tell without waiting whether all is finished."""
         self._launch_pending()
-        return self._queue.is_done()
+        if done := self._queue.is_done():
+            self._runtime.checks.report(self)
+        return done
 
     def synchronize(self) -> None:
         """Launch this stream's pending arrays, and wait for all its work."""
@@ -118,6 +120,8 @@ class Stream:
         """Enqueue work that reads the first `reads` operands and writes the others."""
         runtime = self._runtime
         runtime.launches += 1
+        if runtime.checks.in_doubt:
+            runtime.checks.pass_on(operands[:reads], operands[reads:])
         if not runtime.concurrent:
             launch(self._queue, operands, payload)
             return None
@@ -182,7 +186,9 @@ class Event:
 
     def is_done(self) -> bool:
         self.stream._runtime.check_open()
-        return self._mark.is_done()
+        if done := self._mark.is_done():
+            self.stream._runtime.checks.report(self.stream)
+        return done
 
     def synchronize(self) -> None:
         self.stream._runtime.check_open()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from xarrgpu._backends.base import Place, Queue
 from xarrgpu._dtypes import HostArray
 from xarrgpu._runtime.block import Mark, Operand
+from xarrgpu._runtime.checks import Check, Judge
 from xarrgpu._runtime.stream import Stream
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
@@ -30,7 +31,7 @@ def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -
     if blocking and not runtime.host_visible:
         if host.nbytes <= _STAGING_BYTES:
             _download_staged(stream, source, host)
-            runtime.checks.report(stream)
+            runtime.checks.report_read(source.block, stream)
             return
         # A copy to pageable memory can block its caller, who holds the lock: wait first.
         if runtime.concurrent and (written := source.block.written):
@@ -39,15 +40,16 @@ def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -
     mark = _start(stream, stream._queue.download, source, 1, host)
     if blocking:
         finish(mark)
-        runtime.checks.report(stream)
+        runtime.checks.report_read(source.block, stream)
 
 
-def check_later(stream: Stream, source: Operand, judge: Callable[[int], None]) -> None:
-    """Fetch a uint64 without waiting. `judge` gets it, and may raise, at a later wait."""
+def check_later(stream: Stream, source: Operand, judge: Judge) -> None:
+    """Fetch a uint64 without waiting. The error that `judge` finds in it is raised later."""
     checks = stream._runtime.checks
-    slot = checks.free_slot(stream)
-    # Counted as a write, so that whatever reads the source, on any stream, comes after the copy.
-    checks.add(_start(stream, stream._queue.download, source, 0, slot), slot, judge)
+    with stream._runtime.lock:
+        slot = checks.free_slot()
+        mark = _start(stream, stream._queue.download, source, 1, slot)
+        checks.add(Check(mark, slot, judge), source.block)
 
 
 def _download_staged(stream: Stream, source: Operand, host: HostArray) -> None:

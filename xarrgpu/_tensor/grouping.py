@@ -65,10 +65,10 @@ def _launch_together(group: Sequence[Tensor], values: Sequence[Value]) -> bool:
     """Launch the group, unless another thread gets to one of its members first."""
     runtime, layout = values[0][0].runtime, group[0]._layout
     stream = group[0]._scope.stream
-    regions, scalars, kernel = _joint_kernel(values, layout)
+    regions, scalars, kernel = joint_kernel(values, layout)
     for array in group:
         array._used_at = LAUNCHING
-    targets = [_room_for(array) for array in group]
+    targets = [room_for(array) for array in group]
     with runtime.lock:
         if not all(a._value is v and v[0].pending for a, v in zip(group, values, strict=True)):
             return False
@@ -79,41 +79,7 @@ def _launch_together(group: Sequence[Tensor], values: Sequence[Value]) -> bool:
     return True
 
 
-def assign_and_launch(
-    target: Tensor,
-    operation: Operation,
-    operands: Sequence[Operand],
-    dtypes: tuple[DType, ...],
-    reader: Tensor,
-) -> bool:
-    """Write a result to `target`, and store an operand that reads it, from one kernel.
-
-    Return whether the two could share it. If not, nothing has been written.
-    """
-    stored, layout = target._value[0], target._layout
-    if stored.pending or reader._layout is not layout or not layout.size:
-        return False
-    runtime, region = stored.runtime, launch(target)
-    value, used = fuse(operation, operands, dtypes, stored.dtype, layout)
-    own, stream = reader._value, runtime.scope.get().stream
-    if not own[0].pending or region.block not in [each.block for each in own[1]]:
-        return False
-    if reader._scope.stream is not stream or conflicts(value, region, stored.dtype):
-        return False
-    regions, scalars, kernel = _joint_kernel((own, value), layout)
-    launch_readers(runtime, region, reader)
-    kept = _room_for(reader)
-    with runtime.lock:
-        launch_readers(runtime, region, reader)
-        if reader._value is not own or not are_current(used):
-            return False
-        stream._submit(kernel, (*regions, kept, region), len(regions), scalars)
-        reader._value = (own[0].stored, (kept,), ())
-    finish_if_host_sees(stream, (*regions, region))
-    return True
-
-
-def _joint_kernel(
+def joint_kernel(
     values: Sequence[Value], layout: Layout
 ) -> tuple[Sequence[Region], bytes, Launch]:
     regions, scalars, slots = merge(values)
@@ -123,7 +89,7 @@ def _joint_kernel(
     return regions, b"".join(scalars), map_kernel(joint, layout, regions)
 
 
-def _room_for(array: Tensor) -> Allocation:
+def room_for(array: Tensor) -> Allocation:
     stream, pool, _ = array._scope
     array._used_at = LAUNCHING
     size = bytes_for(array._layout, array._value[0].dtype)

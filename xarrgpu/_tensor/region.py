@@ -44,6 +44,7 @@ class Allocation(Region):
     holder: Callable[[], object]
 
     def __init__(self, block: Block, pool: Pool | None, layout: Layout) -> None:
+        block.doubts, block.is_updated = (), False
         self.block = block
         self.pool = pool
         self.layout = layout

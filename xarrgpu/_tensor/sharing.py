@@ -21,6 +21,7 @@ def export(array: ndarray) -> Region:
     """Mark the memory of `array` as shared for life. That counts as a write."""
     region, runtime = launch(array), array._value[0].runtime
     runtime.check_open()
+    runtime.checks.report_read(region.block, runtime.scope.get().stream)
     launch_readers(runtime, region)
     with runtime.lock:
         _share(runtime, region.allocation)

@@ -42,10 +42,11 @@ def check_writable(array: Tensor) -> None:
 def assign(target: ndarray, source: Operand) -> None:
     """Cast `source`, which must broadcast to the shape of `target`, and write it there."""
     check_writable(target)
-    form, layout = target._value[0], target._layout
-    runtime, dtype = form.runtime, form.dtype
-    runtime.check_open()
-    if layout.size == 0 or (form.pending and _take_expression(target, source)):
+    before, layout = target._value, target._layout
+    form = before[0]
+    dtype = form.dtype
+    form.runtime.check_open()
+    if layout.size == 0 or (form.pending and take_expression(target, before, source)):
         return
     region = launch(target)
     while True:
@@ -56,17 +57,17 @@ def assign(target: ndarray, source: Operand) -> None:
             continue
         # `x[i] += 1` ends by assigning the view to itself.
         is_itself = not value[0].pending and _same_mapping(value[1][0], region)
-        if is_itself or _write(runtime, region, dtype, value, used):
+        if is_itself or write(region, value, used, _heir(region, dtype, used)):
             return
 
 
-def _take_expression(target: ndarray, source: Operand) -> bool:
+def take_expression(target: ndarray, before: Value, source: Operand) -> bool:
     """Replace the expression of a pending target. It has no views yet, so nothing else changes."""
-    form = target._value[0]
+    form = before[0]
     with one_call(form.runtime):
         result = combine(None, (source,), (form.dtype,), form.dtype, target._layout)
         with form.runtime.lock:
-            taken = target._value[0].pending and result._value[0].pending
+            taken = target._value is before and result._value[0].pending
             if taken:
                 target._scope = Scope(result._scope.stream, target._scope.pool, None)
                 target._value = result._value
@@ -83,23 +84,23 @@ def set_apart(array: Tensor) -> Tensor:
     return array
 
 
-def _write(
-    runtime: Runtime,
-    region: Region,
-    dtype: DType,
-    value: Value,
-    used: Sequence[tuple[Tensor, Value]],
-) -> bool:
-    """Enqueue the kernel, unless the source has been launched since `value` was read."""
+def _heir(region: Region, dtype: DType, used: Sequence[tuple[Tensor, Value]]) -> Tensor | None:
+    """Return the source, if it is to become a pending copy of what is written.
+
+    In `x[...] = x + 1` the source reads the target, and the user may or may not still hold it.
+    That spares launching it first.
+    """
+    for source, (form, inputs, _) in used:
+        alike = source._layout.shape == region.layout.shape and form.dtype == dtype
+        if alike and form.pending and region.block in [each.block for each in inputs]:
+            return source
+    return None
+
+
+def write(region: Region, value: Value, used: Sequence[tuple[Tensor, Value]], heir: Tensor | None) -> bool:
+    """Enqueue the kernel, unless an array in `used` has been launched since `value` was read."""
     form, regions, scalars = value
-    layout, block = region.layout, region.block
-    # In `x[...] = x + 1` the source reads the target, and the user may or may not still hold it.
-    # Instead of launching it first, let it become a pending copy of what is written.
-    heir = None
-    for source, (source_form, inputs, _) in used:
-        alike = source._layout.shape == layout.shape and source_form.dtype == dtype
-        if alike and source_form.pending and block in [each.block for each in inputs]:
-            heir = source
+    runtime, layout = form.runtime, region.layout
     launch_readers(runtime, region, heir)
     if not are_current(used):
         return False
@@ -127,6 +128,7 @@ def launch_readers(runtime: Runtime, region: Region, except_for: Tensor | None =
     write, for any array that another thread has made meanwhile.
     """
     block = region.block
+    block.is_updated = True
     # Launching one reader lets another thread finish making a second from it, so look again.
     while runtime.pending:
         for array in pending_arrays(runtime):

@@ -1,0 +1,95 @@
+"""Indices on the device that are out of range: what they touch, and where the error is raised."""
+
+import operator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import xarrgpu as xg
+from xarrgpu._runtime import transfer
+
+HOST = np.arange(10, dtype="float32")
+
+
+def in_another_thread(function):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()
+
+
+@pytest.mark.main_devices
+@pytest.mark.parametrize("bad", [10, -11, 2**40, -(2**63)])
+def test_the_error_names_the_operation_and_nothing_is_written(device, bad):
+    x, index = xg.asarray(HOST), xg.asarray([1, bad, 2])
+    message = f"index {bad} is out of bounds for axis 0 with size 10, in "
+    with pytest.raises(IndexError, match=message + "indexing"):
+        x[index].get()
+    xg.take(x, index)
+    with pytest.raises(IndexError, match=message + "take"):
+        x.get()
+    x[index] = x[:3]
+    with pytest.raises(IndexError, match=message + "an indexed assignment"):
+        xg.Stream.current().synchronize()
+    xg.add.at(x, index, 1)
+    with pytest.raises(IndexError, match=message + "add.at"):
+        xg.synchronize()
+    assert_same(x, HOST)
+
+
+@pytest.mark.composed
+def test_what_came_of_a_bad_read_raises_each_time(device):
+    chosen = xg.arange(10)[xg.asarray([3, 10])]
+    with xg.Stream():
+        largest = chosen.max()
+    with xg.Stream():
+        later = largest + 1
+    # NumPy drops the first error of a conversion, and tries another.
+    for read in (later.get, lambda: HOST[largest], lambda: np.float64(later), chosen.native):
+        with pytest.raises(IndexError, match="index 10"):
+            in_another_thread(read)
+    xg.synchronize()
+
+
+@pytest.mark.composed
+def test_a_failure_stays_with_its_stream_and_thread(device):
+    x, index = xg.asarray(HOST), xg.asarray([3, 10])
+    first, second = xg.Stream(), xg.Stream()
+    for stream in (first, second):
+        with stream:
+            operator.getitem(x, index)
+        stream._queue.synchronize()
+    assert_same(x, HOST)
+    with pytest.raises(IndexError):
+        first.synchronize()
+    with pytest.raises(IndexError):
+        second.is_done()
+    operator.getitem(x, index)
+    assert_same(in_another_thread(x.get), HOST)
+    with pytest.raises(IndexError):
+        xg.Event().synchronize()
+
+
+@pytest.mark.only("cpu")
+def test_an_index_that_changes_after_its_check_stays_inside(device, monkeypatch):
+    x, index = xg.asarray(HOST), xg.asarray([1, 2])
+    check_later = transfer.check_later
+
+    def check_and_change(*arguments):
+        check_later(*arguments)
+        index.fill(1 << 40)
+
+    monkeypatch.setattr(transfer, "check_later", check_and_change)
+    assert set(x[index].tolist()) <= set(HOST.tolist())
+
+
+@pytest.mark.only("cpu", "cuda")
+def test_checks_that_pass_leave_nothing_behind(fresh_device):
+    x, index = xg.arange(10), xg.asarray([3, 9])
+    for _ in range(600):
+        x[index] = 0
+    xg.synchronize()
+    x[index] = 1
+    assert len(x._value[1][0].block.doubts) == 1
+    assert int(x.sum()) == 35
+    assert not fresh_device._runtime.checks.in_doubt

@@ -1,0 +1,75 @@
+"""Writes whose result is computed from the target, which the writing kernel itself must read.
+
+Were the result an array first, another thread's write could launch it, and then be undone by it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from xarrgpu._dtypes import BOOL, DType
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._tensor.deferral import Operand, are_current, combine, fuse
+from xarrgpu._tensor.form import Value
+from xarrgpu._tensor.grouping import joint_kernel, room_for
+from xarrgpu._tensor.launching import finish_if_host_sees, launch
+from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.writing import check_writable, conflicts, launch_readers, set_apart, take_expression, write
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def assign_where(target: ndarray, mask: ndarray, values: Operand) -> None:
+    """Write `values` where `mask` is true, from one kernel. Both must broadcast to `target`."""
+    update(target, ops.WHERE, (mask, values, target), (BOOL, target.dtype, target.dtype))
+
+
+def update(target: ndarray, operation: Operation, operands: Sequence[Operand], dtypes: tuple[DType, ...]) -> None:
+    """Write to `target` the result of an operation that has it among its operands."""
+    check_writable(target)
+    before, layout, dtype = target._value, target._layout, target.dtype
+    before[0].runtime.check_open()
+    if layout.size == 0:
+        return
+    if before[0].pending and take_expression(target, before, combine(operation, operands, dtypes, dtype, result_layout(layout))):
+        return
+    region, first = launch(target), operands[0]
+    while True:
+        value, used = fuse(operation, operands, dtypes, dtype, layout)
+        if conflicts(value, region, dtype):
+            operands = [set_apart(each) if isinstance(each, Tensor) and each is not target else each for each in operands]
+        elif _write_and_launch(region, value, used, first) or write(region, value, used, None):
+            return
+
+
+def _write_and_launch(region: Region, value: Value, used: Sequence[tuple[Tensor, Value]], reader: Operand) -> bool:
+    """Store an operand that reads the target from the same kernel, if that can be done.
+
+    In `x[x < 0] = 0` the caller still holds the mask, which must keep its values.
+    """
+    if not isinstance(reader, Tensor) or reader._layout is not region.layout:
+        return False
+    own, runtime = reader._value, value[0].runtime
+    stream = runtime.scope.get().stream
+    if not own[0].pending or reader._scope.stream is not stream:
+        return False
+    if region.block not in [each.block for each in own[1]]:
+        return False
+    launch_readers(runtime, region, reader)
+    if not are_current(used):
+        return False
+    regions, scalars, kernel = joint_kernel((own, value), region.layout)
+    kept = room_for(reader)
+    with runtime.lock:
+        launch_readers(runtime, region, reader)
+        if reader._value is not own or not are_current(used):
+            return False
+        stream._submit(kernel, (*regions, kept, region), len(regions), scalars)
+        reader._value = (own[0].stored, (kept,), ())
+    finish_if_host_sees(stream, (*regions, region))
+    return True
