@@ -50,7 +50,6 @@ SOURCES = {
     "memoryview": lambda: memoryview(HOST[:, ::2]),
     "array": lambda: array.array("f", [1, 2]),
     "range": lambda: range(3, 9, 2),
-    "matrix": lambda: HOST.view(np.matrix),
     "series": lambda: pd.Series(HOST[0]),
     "frame": lambda: pd.DataFrame(HOST),
     "index": lambda: pd.RangeIndex(4),

@@ -52,6 +52,9 @@ def both(name, interface="default_rng"):
 
 def assert_alike(got, expected):
     """Require NumPy's shape and type, and a scalar where NumPy gives one."""
+    if type(expected) in (int, float):
+        assert type(got) is type(expected)
+        return
     assert (got.shape, got.dtype) == (np.shape(expected), np.asarray(expected).dtype)
     assert got.flags.c_contiguous
     before = got

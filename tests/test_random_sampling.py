@@ -99,7 +99,11 @@ def test_the_shapes_of_choices(rng, size, replace, p):
             continue
         got = rng.choice(a, size, replace, p, axis)
         expected = np.random.default_rng(0).choice(a, size, replace, p, axis % max(np.ndim(a), 1))
-        assert (got.shape, got.dtype) == (np.shape(expected), np.asarray(expected).dtype)
+        assert isinstance(got, int) == isinstance(expected, int)
+        assert (np.shape(got), np.result_type(got)) == (
+            np.shape(expected),
+            np.result_type(expected),
+        )
 
 
 @pytest.mark.only("cpu")

@@ -94,7 +94,17 @@ def test_a_masked_update_is_one_kernel(device):
     assert xg.add(x, 1, out=x, where=mask) is x
     assert xg.clip(x, 0.5, 1, out=x) is x
     assert xg.square(x, x) is x
-    assert launches(device) == before + 3
+    assert xg.sqrt(x, out=x, where=x > 0.5) is x
+    assert launches(device) == before + 4
+
+
+def test_a_masked_copy_leaves_its_pending_source_as_it_was(device):
+    def steps(xp, a, mask):
+        source = a + 1
+        xp.copyto(a, source, where=mask)
+        return source
+
+    check(steps, A, MASK)
 
 
 def test_a_numpy_array_as_out_gets_the_result(device):

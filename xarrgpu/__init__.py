@@ -17,6 +17,7 @@ from xarrgpu._errors import (
     OutOfMemoryError,
 )
 from xarrgpu._functions import fallback as _fallback
+from xarrgpu._functions import host_modules as _host_modules
 from xarrgpu._functions import namespace_info as _namespace_info
 from xarrgpu._functions import numpy_calls as _numpy_calls
 from xarrgpu._functions.aliasing import *
@@ -82,6 +83,10 @@ __all__ = [name for name in dir() if not name.startswith("_")]
 
 for _namespace in (_sys.modules[__name__], fft, linalg, lib.stride_tricks):
     _numpy_calls.accept_numpy_calls(_namespace)
+
+# As with NumPy, `import *` also gives the names that `__getattr__` supplies.
+__all__ += sorted({name for name in _numpy.__all__ if name[0] != "_"} - {*__all__, "test"})
+_sys.meta_path.append(_host_modules.HostModuleFinder())
 
 # Pickles and tracebacks name these by their public homes, which never move.
 for _public in (

@@ -6,6 +6,7 @@ import typing as _typing
 from xarrgpu._functions.round_trip import downloaded as _downloaded
 
 __all__ = [
+    "assert_",
     "assert_allclose",
     "assert_almost_equal",
     "assert_approx_equal",
@@ -16,6 +17,11 @@ __all__ = [
     "assert_array_less",
     "assert_array_max_ulp",
     "assert_equal",
+    "assert_no_warnings",
+    "assert_raises",
+    "assert_raises_regex",
+    "assert_string_equal",
+    "assert_warns",
 ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Iterator
 from types import GenericAlias, ModuleType
@@ -320,6 +321,8 @@ class ndarray(Arithmetic, Convertible):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds only a NumPy array, so it opens on any machine, on the current device.
+        if self._layout is SCALAR:
+            return operator.getitem, (self[...], ())
         return self.__array_namespace__().asarray, (download(self),)
 
     def __repr__(self) -> str:

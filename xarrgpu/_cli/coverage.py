@@ -51,7 +51,9 @@ def status(namespace: str, name: str) -> str:
 
 def public_names(owner: Any) -> set[str]:
     listed = getattr(owner, "__all__", None) or dir(owner)
-    return {name for name in listed if not name.startswith("_")}
+    # A name that only `__getattr__` supplies is not xarrgpu's own.
+    own = vars(xarrgpu) if owner is xarrgpu else listed
+    return {name for name in listed if name in own and not name.startswith("_")}
 
 
 def report() -> str:

@@ -79,6 +79,11 @@ def asarray(
             raise ValueError(f"moving an array from {array.device} to {device} needs a copy")
         obj = download(array)
     runtime = Device(device)._runtime
+    if isinstance(obj, np.matrix):
+        obj = np.asarray(obj)
+    if isinstance(obj, np.ndarray) and dtype is not None and not obj.dtype.isnative:
+        # It describes the host's bytes.
+        dtype = canonical(dtype) if np.dtype(dtype) == obj.dtype else dtype
     if copy is False:
         if not isinstance(obj, (np.ndarray, np.generic, list, tuple, *PYTHON_SCALARS)):
             obj = np.asarray(obj, copy=False)

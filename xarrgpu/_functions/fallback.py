@@ -70,11 +70,16 @@ def public_name(module: str, name: str) -> str:
 def _stand_in(numpy_module: ModuleType, name: str) -> Any:
     theirs = getattr(numpy_module, name)
     if isinstance(theirs, ModuleType):
-        return HostModule(theirs)
+        return stand_in_module(theirs)
     # Classes stay NumPy's own, so that `isinstance` and subclassing work.
     if callable(theirs) and not isinstance(theirs, type):
         return HostFunction(public_name(numpy_module.__name__, name), theirs)
     return theirs
+
+
+@functools.cache
+def stand_in_module(module: ModuleType) -> HostModule:
+    return HostModule(module)
 
 
 class HostFunction:
@@ -105,6 +110,7 @@ class HostModule(ModuleType):
     def __init__(self, module: ModuleType) -> None:
         super().__init__(module.__name__, module.__doc__)
         self._module = module
+        self.__all__ = getattr(module, "__all__", None) or dir(self)
 
     def __getattr__(self, name: str) -> Any:
         return missing(self._module, name)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, DType, HostArray
+from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
 from xarrgpu._functions.compaction import masked
 from xarrgpu._functions.manipulation import reshape, view
@@ -23,14 +23,13 @@ from xarrgpu._functions.operands import (
     scalar_value,
 )
 from xarrgpu._functions.subscripts import Subscript, parsed
-from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._tensor.deferral import Operand, combine, copy_as, one_call
+from xarrgpu._tensor.deferral import Operand, copy_as, one_call
 from xarrgpu._tensor.form import Value
-from xarrgpu._tensor.updating import assign_where
-from xarrgpu._tensor.layout import SCALAR, broadcasts_to, copied, result_layout
+from xarrgpu._tensor.layout import SCALAR, broadcasts_to, copied, dense
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
+from xarrgpu._tensor.updating import assign_where
 from xarrgpu._tensor.views import indexed
 from xarrgpu._tensor.writing import assign, check_writable
 
@@ -46,6 +45,8 @@ def get_item(array: ndarray, key: Any) -> ndarray:
     result = _basic_view(array, items)
     if result.ndim == 0 and Ellipsis not in items:
         return copy_as(result, SCALAR)
+    if result._layout is SCALAR:
+        return copy_as(result, dense(()))
     # A 0-d array is an integer too, but one that gives a copy.
     if items is not given and any(_is_array(item) for item in given):
         return copy_as(result, copied(result._layout, "K"))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, HostArray
-from xarrgpu._functions.application import apply, constant, elementwise
+from xarrgpu._functions.application import constant, elementwise
 from xarrgpu._functions.axes import widened
 from xarrgpu._functions.elementwise import astype, complex_parts
 from xarrgpu._functions.manipulation import imag, real, reshape
@@ -78,7 +78,9 @@ def in_range(
     farthest = folding.reduce(ops.MAXIMUM, (wide << 1) ^ sign, UINT64)
     transfer.check_later(runtime.scope.get().stream, launch(farthest), judge)
     # The indices are read again for their use, and another thread may have changed them by then.
-    clamped = elementwise(runtime, ops.MINIMUM, (wide + (sign & extent), extent - 1), (UINT64, UINT64), UINT64)
+    clamped = elementwise(
+        runtime, ops.MINIMUM, (wide + (sign & extent), extent - 1), (UINT64, UINT64), UINT64
+    )
     return astype(clamped, INT64), farthest < 2 * extent
 
 

@@ -74,6 +74,8 @@ def view(
 ) -> ndarray:
     """Return an array on the memory of `array`, from `shift` bytes after its first element."""
     if array._layout is SCALAR:
+        if not layout.shape and dtype is None:
+            return array
         # A NumPy scalar cannot be changed through a view.
         array = copy_as(array, dense(()))
     region = View(launch(array), layout, shift, writable)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._functions.axes import working_dtype, Axis, Reduction, input_array, sum_dtype
+from xarrgpu._functions.axes import Axis, Reduction, input_array, sum_dtype, working_dtype
 from xarrgpu._functions.elementwise import isnan
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike

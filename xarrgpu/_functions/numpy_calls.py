@@ -13,7 +13,11 @@ from inspect import Parameter, Signature
 from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from xarrgpu._errors import HostOutputError
 from xarrgpu._functions.fallback import call_on_host, public_name
+from xarrgpu._functions.labelled import DELEGATING, belongs_to_pandas, call_for_pandas, is_labelled
 from xarrgpu._functions.operands import own, runtime_of
 
 Function: TypeAlias = Callable[..., Any]
@@ -32,9 +36,17 @@ def accept_numpy_calls(namespace: ModuleType) -> None:
 
 def _accepting(ours: Function, module: str, name: str) -> Function:
     numpy_module = module.replace("xarrgpu", "numpy", 1)
+    delegates = module == "xarrgpu" and name in DELEGATING
 
     @functools.wraps(ours)
     def function(*args: Any, **options: Any) -> Any:
+        if (
+            delegates
+            and args
+            and is_labelled(args[0])
+            and belongs_to_pandas((*args, *options.values()))
+        ):
+            return call_for_pandas(getattr(np, name), args, options)
         try:
             return ours(*args, **options)
         except (TypeError, NotImplementedError) as error:
@@ -57,7 +69,7 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
 
 
 def _has_another_way(error: Exception, ours: Function, theirs: Function, call: Call) -> bool:
-    if isinstance(error, NotImplementedError):
+    if isinstance(error, (NotImplementedError, HostOutputError)):
         return True
     return not _takes(ours, call) and _takes(theirs, call)
 

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import MAX_RANK as MAX_RANK
-from xarrgpu._dtypes import DType, HostArray, canonical, refusal
+from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical, refusal
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._runtime.device import Device
@@ -124,11 +123,16 @@ def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
     """Convert host data as NumPy would, but never drop a mask. An array of numbers is not cast."""
     if type(data) is not np.ndarray:
         _refuse_masks(data)
+        if isinstance(data, np.matrix):
+            raise TypeError("np.matrix is not supported, since its * differs: use asarray(m) and @")
     if isinstance(data, np.ndarray) and (dtype is None or data.dtype.kind not in "OSTUV"):
         return np.asarray(data)
     try:
         return np.asarray(data, dtype)
     except (TypeError, ValueError) as error:
+        # After the swap of one import, a class's own `__array__` returns our array.
+        if hasattr(type(data), "__array__") and isinstance(inner := data.__array__(), Tensor):
+            return np.asarray(inner, dtype)
         if dtype is None or (found := np.asarray(data).dtype).kind in "biufc":
             raise
         raise _NotNumbersError(f"{error}; {refusal(found)}") from error
@@ -179,6 +183,11 @@ def named_dtype(runtime: Runtime, dtype: DTypeLike | None) -> DType:
     """Return a type that the user asked for. None and Python's own types do not name a width."""
     if dtype is None or dtype is float or dtype is complex:
         return runtime.implicit(canonical(dtype))
+    if not np.dtype(dtype).isnative:
+        raise TypeError(
+            f"a device array has the native byte order, not {np.dtype(dtype)}: "
+            "convert on the host, as in asnumpy(x).astype(dtype)"
+        )
     return runtime.explicit(canonical(dtype))
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL
 from xarrgpu._functions.application import apply, constant, write_result
+from xarrgpu._functions.labelled import call_for_pandas, is_labelled
 from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, own
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -81,6 +82,10 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
             return constant(self._value[0].runtime, answer, BOOL, layout)
         if yields_to(other) or (operation is ops.MULTIPLY and _repeats(self, other)):
             return NotImplemented  # type: ignore[no-any-return]
+        if is_labelled(other) and self._layout is SCALAR:
+            assert operation.ufunc is not None
+            pair = (other, self) if reflected else (self, other)
+            return call_for_pandas(operation.ufunc, pair, {})  # type: ignore[no-any-return]
         return apply(operation, other, self) if reflected else apply(operation, self, other)
 
     if operation is ops.POWER:
@@ -174,7 +179,7 @@ def yields_to(other: Any) -> bool:
     if isinstance(other, _OPERANDS) or isinstance(own(other), Tensor):
         return False
     kind = type(other)
-    if hasattr(kind, "__pandas_priority__"):
+    if is_labelled(other):
         # pandas cannot use a device array, and `x += series` would leave `x` as it was.
         return False
     if hasattr(kind, "__array_ufunc__") or isinstance(other, (str, bytes)):

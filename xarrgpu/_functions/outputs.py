@@ -23,12 +23,12 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._functions.placement import assemble
-from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import combine, copy_as, one_call
+from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
+from xarrgpu._tensor.updating import assign_where
 from xarrgpu._tensor.writing import assign
 
 if TYPE_CHECKING:
@@ -79,9 +79,11 @@ def write_outputs(
     host_mask: Any = True
     if mask is not None and not all(isinstance(target, Tensor) for target in targets):
         host_mask = download(mask)
-    results[:] = [_blended(results[k], target, mask) for k, target in enumerate(targets)]
+    results[:] = [_prepared(results[k], target, mask) for k, target in enumerate(targets)]
     for target in targets:
-        if isinstance(target, Tensor):
+        if isinstance(target, Tensor) and mask is not None:
+            assign_where(target, mask, results[0], dying=results.pop(0))
+        elif isinstance(target, Tensor):
             assign(target, results.pop(0))
         else:
             values = download(results.pop(0))
@@ -99,12 +101,8 @@ def as_output(out: ArrayLike, name: str) -> ndarray | HostArray:
     return host
 
 
-def _blended(result: ndarray, target: ndarray | HostArray, mask: ndarray | None) -> ndarray:
-    """Return what the whole of a device target is to hold."""
-    if not isinstance(target, Tensor):
+def _prepared(result: ndarray, target: ndarray | HostArray, mask: ndarray | None) -> ndarray:
+    """Return a copy that nobody else holds, where the result could not simply be assigned."""
+    if not isinstance(target, Tensor) or (mask is None and result.dtype == target.dtype):
         return result
-    dtype = target.dtype
-    if mask is None:
-        return result if result.dtype == dtype else copy_as(result, result._layout, dtype)
-    layout = result_layout(target._layout)
-    return combine(ops.WHERE, (mask, result, target), (BOOL, dtype, dtype), dtype, layout)
+    return copy_as(result, result_layout(result._layout), target.dtype)

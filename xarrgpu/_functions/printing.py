@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def array_str(
     suppress_small: bool | None = None,
 ) -> str:
     host, threshold = _printed(a)
-    with np.printoptions(threshold=threshold):
+    with _with_threshold(threshold):
         return np.array_str(host, max_line_width, precision, suppress_small)
 
 
@@ -56,7 +57,7 @@ def array_repr(
 ) -> str:
     """Return NumPy's text for an array with these values. Unlike `repr`, it names no device."""
     host, threshold = _printed(arr)
-    with np.printoptions(threshold=threshold):
+    with _with_threshold(threshold):
         text = np.array_repr(host, max_line_width, precision, suppress_small)
     values, found, rest = text.rpartition(f"shape={host.shape}")
     if not found or host.shape == arr.shape:
@@ -65,6 +66,11 @@ def array_repr(
     width = max_line_width or np.get_printoptions()["linewidth"]
     fits = len(f"{values.splitlines()[-1]} {notes}") <= width
     return values + (" " if fits else "\n" + " " * len("array(")) + notes
+
+
+def _with_threshold(threshold: int) -> AbstractContextManager[object]:
+    # Every change of NumPy's options drops the formatter, unless that is given again.
+    return np.printoptions(threshold=threshold, formatter=np.get_printoptions()["formatter"])
 
 
 def _printed(

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, DType, canonical, real_part
 from xarrgpu._functions.application import apply, constant
-from xarrgpu._functions.axes import working_dtype, Axis, Reduction, sum_dtype, widened
+from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, widened, working_dtype
 from xarrgpu._functions.elementwise import astype, squared_magnitude
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike

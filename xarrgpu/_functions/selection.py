@@ -13,7 +13,7 @@ from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._functions.application import elementwise, output_array, positions, promoted
 from xarrgpu._functions.axes import check_output, input_array
 from xarrgpu._functions.compaction import coordinates, flat_places
-from xarrgpu._functions.elementwise import astype, clip, where
+from xarrgpu._functions.elementwise import astype, clip
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import Selection, in_range, look_up, look_up_along
@@ -32,8 +32,8 @@ from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.subscripts import index_array
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense
-from xarrgpu._tensor.updating import assign_where
 from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.updating import assign_where
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray

@@ -13,6 +13,7 @@ from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import operators
 from xarrgpu._functions.application import apply, elementwise, resolve, write_result
 from xarrgpu._functions.fallback import call_on_host
+from xarrgpu._functions.labelled import belongs_to_pandas, call_for_pandas
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -64,13 +65,15 @@ class Ufunc:
 
     # The three with two results return a tuple, which the annotation omits for the others' sake.
     def __call__(self, *operands: ArrayLike, **options: Any) -> ndarray:
-        if not options and len(operands) == self.nin:
-            if isinstance(operands[0], Tensor):
-                result = self._as_operator(*operands)
-                if result is not NotImplemented:
-                    return result
-            if self.nout == 1:
-                return apply(self._operations[0], *operands)
+        is_plain = not options and len(operands) == self.nin
+        if is_plain and isinstance(operands[0], Tensor):
+            result = self._as_operator(*operands)
+            if result is not NotImplemented:
+                return result
+        if belongs_to_pandas((*operands, *options.values())):
+            return call_for_pandas(self._model, operands, options)  # type: ignore[no-any-return]
+        if is_plain and self.nout == 1:
+            return apply(self._operations[0], *operands)
         outs = self._outputs(operands, options)
         if not options and self.nout == 1 and _are_plain(operands[: self.nin], outs[0]):
             # The in-place operators' short path.

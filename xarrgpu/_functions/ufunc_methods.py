@@ -11,12 +11,19 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DType, canonical
 from xarrgpu._functions.application import apply, constant, output_array, resolve
-from xarrgpu._functions.axes import working_dtype, Axis, Reduction, check_output, input_array, sum_dtype
+from xarrgpu._functions.axes import (
+    Axis,
+    Reduction,
+    check_output,
+    input_array,
+    sum_dtype,
+    working_dtype,
+)
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.manipulation import reshape, unstack
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, normalise
+from xarrgpu._functions.operands import ArrayLike, as_array, normalise
 from xarrgpu._functions.outputs import deliver
 from xarrgpu._functions.scans import running
 from xarrgpu._functions.subscripts import Subscript, parsed
@@ -68,7 +75,9 @@ def reduce(
     where: ArrayLike = True,
 ) -> ndarray:
     out = out[0] if isinstance(out, tuple) else out
-    with (call := Reduction(f"{operation.name}.reduce", array, axis, out, keepdims, where, initial)):
+    with (
+        call := Reduction(f"{operation.name}.reduce", array, axis, out, keepdims, where, initial)
+    ):
         wanted = _loop_dtype(operation, "reduce", call.array, dtype, out)
         if operation in _REDUCIBLE:
             return call.deliver(call.total(operation, wanted, initial))

@@ -55,3 +55,10 @@ def tan(x: HostArray) -> HostArray:
     if x.dtype.kind == "c":
         np.copysign(0, x.real, out=result.real, where=np.isinf(x.imag))
     return result
+
+
+def arccosh(x: HostArray) -> HostArray:
+    result: HostArray = np.arccosh(x)
+    if x.dtype.kind == "c":
+        result.imag[(x.real == 0) & np.isnan(x.imag)] = np.pi / 2
+    return result

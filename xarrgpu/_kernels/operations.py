@@ -344,7 +344,7 @@ SINH = _library(np.sinh)
 COSH = _library(np.cosh)
 TANH = replace(_library(np.tanh), numpy=host_functions.tanh)
 ARCSINH = _library(np.arcsinh, "asinh")
-ARCCOSH = _library(np.arccosh, "acosh")
+ARCCOSH = replace(_library(np.arccosh, "acosh"), numpy=host_functions.arccosh)
 ARCTANH = _library(np.arctanh, "atanh")
 BESSEL_I0 = Operation(
     "i0",

@@ -34,7 +34,9 @@ def _operation(
     def evaluate(*values: HostArray) -> HostArray:
         if values[0].size == BLOCK_SIZE:
             return _compiled_block(operation, values, result)
-        return np.asarray(function(*values, *types), result)
+        # Before NumPy 2.4, a cast such as `np.int64(a)` warns if `a` has an axis and one element.
+        lanes = [value.reshape(()) if value.size == 1 else value for value in values]
+        return np.asarray(function(*lanes, *types), result)
 
     operation = Operation(
         f"random {name}",

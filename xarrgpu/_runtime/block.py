@@ -35,7 +35,18 @@ class Mark:
 class Block:
     """The marks outlive each array in the block, so a new owner waits for the last one's work."""
 
-    __slots__ = ("address", "doubts", "is_updated", "memory", "partner", "reads", "shared", "size", "stream", "written")
+    __slots__ = (
+        "address",
+        "doubts",
+        "is_updated",
+        "memory",
+        "partner",
+        "reads",
+        "shared",
+        "size",
+        "stream",
+        "written",
+    )
 
     def __init__(
         self, memory: Memory, address: int, size: int, stream: Stream, written: Mark | None

@@ -92,7 +92,9 @@ class Checks:
     def _raise_first(self, block: Block | None, concerns: Callable[[Check], bool]) -> None:
         with self._runtime.lock:
             self._settle()
-            failures = [c for c in block.doubts if c.has_failed and c.spoils(block)] if block else []
+            failures = (
+                [c for c in block.doubts if c.has_failed and c.spoils(block)] if block else []
+            )
             failures += filter(concerns, self._failed.values())
             for check in failures:
                 check.was_raised = True

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from weakref import ref
 
 from xarrgpu._backends.base import Launch
-from xarrgpu._dtypes import DType
-from xarrgpu._kernels.operations import Operation
-from xarrgpu._tensor.deferral import MAX_INPUTS, MAX_NODES, Operand, are_current, fuse
+from xarrgpu._tensor.deferral import MAX_INPUTS, MAX_NODES
 from xarrgpu._tensor.form import Value, combined_form, merge
 from xarrgpu._tensor.launching import (
     LAUNCHING,
@@ -19,7 +17,6 @@ from xarrgpu._tensor.launching import (
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
-from xarrgpu._tensor.writing import conflicts, launch_readers
 
 _MAX_OUTPUTS = 16
 
@@ -79,9 +76,7 @@ def _launch_together(group: Sequence[Tensor], values: Sequence[Value]) -> bool:
     return True
 
 
-def joint_kernel(
-    values: Sequence[Value], layout: Layout
-) -> tuple[Sequence[Region], bytes, Launch]:
+def joint_kernel(values: Sequence[Value], layout: Layout) -> tuple[Sequence[Region], bytes, Launch]:
     regions, scalars, slots = merge(values)
     forms = tuple([value[0] for value in values])
     dtypes = tuple([form.dtype for form in forms])

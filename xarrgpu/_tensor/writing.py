@@ -97,11 +97,20 @@ def _heir(region: Region, dtype: DType, used: Sequence[tuple[Tensor, Value]]) ->
     return None
 
 
-def write(region: Region, value: Value, used: Sequence[tuple[Tensor, Value]], heir: Tensor | None) -> bool:
-    """Enqueue the kernel, unless an array in `used` has been launched since `value` was read."""
+def write(
+    region: Region,
+    value: Value,
+    used: Sequence[tuple[Tensor, Value]],
+    heir: Tensor | None,
+    dying: Tensor | None = None,
+) -> bool:
+    """Enqueue the kernel, unless an array in `used` has been launched since `value` was read.
+
+    `dying` is the caller's temporary, which nobody will read after the write.
+    """
     form, regions, scalars = value
     runtime, layout = form.runtime, region.layout
-    launch_readers(runtime, region, heir)
+    launch_readers(runtime, region, heir, dying)
     if not are_current(used):
         return False
     kernel = map_kernel(form, layout, regions)
@@ -109,7 +118,7 @@ def write(region: Region, value: Value, used: Sequence[tuple[Tensor, Value]], he
     with runtime.lock:
         runtime.rewriting = heir is not None
         try:
-            launch_readers(runtime, region, heir)
+            launch_readers(runtime, region, heir, dying)
             if not are_current(used):
                 return False
             stream._submit(kernel, (*regions, region), len(regions), b"".join(scalars))
@@ -121,7 +130,7 @@ def write(region: Region, value: Value, used: Sequence[tuple[Tensor, Value]], he
     return True
 
 
-def launch_readers(runtime: Runtime, region: Region, except_for: Tensor | None = None) -> None:
+def launch_readers(runtime: Runtime, region: Region, *except_for: Tensor | None) -> None:
     """Launch what a write to `region` would change.
 
     Call it once without the lock, since it may compile, and again under the lock that covers the
@@ -132,7 +141,8 @@ def launch_readers(runtime: Runtime, region: Region, except_for: Tensor | None =
     # Launching one reader lets another thread finish making a second from it, so look again.
     while runtime.pending:
         for array in pending_arrays(runtime):
-            if array is not except_for and block in [each.block for each in array._value[1]]:
+            reads_it = block in [each.block for each in array._value[1]]
+            if reads_it and id(array) not in map(id, except_for):
                 launch(array)
                 break
         else:

@@ -53,7 +53,7 @@ def integers(
     # Whatever the signs, arithmetic that wraps at 64 bits gives the right width and sum.
     draw = Draw(bits, size, _wrapped(start), _wrapped(stop))
     start, stop = draw.parameters
-    return draw.finish(start + draw.bounded(stop - start - excluded), wanted)
+    return draw.finish_on_device(start + draw.bounded(stop - start - excluded), wanted)
 
 
 def _whole(bound: ArrayLike) -> Parameter:

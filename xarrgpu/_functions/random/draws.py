@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import DTypeLike
 
@@ -91,10 +91,7 @@ class Draw:
         return combine(operation, operands, _dtypes(operands), dtype, self._layout)
 
     def _bits_of(self, *operations: Operation) -> list[Value]:
-        """Apply each operation to the same new counters.
-
-        Bare expressions cannot be launched apart from a sampler, whose text needs theirs.
-        """
+        """Apply each operation to the same new counters."""
         counters = self._index, *map(self._word, self._bits.reserve())
         dtypes = _dtypes(counters)
         return [fuse(each, counters, dtypes, UINT64, self._layout)[0] for each in operations]
@@ -141,7 +138,12 @@ class Draw:
         return self._apply(operation, INT64, *self._bits_of(WORD), trials, chance)
 
     def finish(self, values: ndarray, dtype: DType | None = None) -> ndarray:
-        """Return `values` as the call's result, cast to `dtype` if one is given."""
+        """Return the call's result. As in NumPy, a single value is a Python number."""
+        result = self.finish_on_device(values, dtype)
+        return cast("ndarray", result.item()) if self._is_scalar else result
+
+    def finish_on_device(self, values: ndarray, dtype: DType | None = None) -> ndarray:
+        """Return `values` in the call's shape, cast to `dtype` if one is given."""
         layout = SCALAR if self._is_scalar else dense(values.shape)
         if values._layout is not layout or (dtype is not None and dtype != values.dtype):
             values = copy_as(values, layout, dtype)

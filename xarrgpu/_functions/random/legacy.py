@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -82,7 +82,9 @@ class RandomState(continuous.Continuous, discrete.Discrete, OnHost):
         self, low: ArrayLike, high: ArrayLike = None, size: Any = None, dtype: DTypeLike = int
     ) -> ndarray:
         """Draw integers from `low` up to `high`, or from zero up to the only bound given."""
-        return discrete.integers(self._bits, low, high, size, dtype, endpoint=False)
+        drawn = discrete.integers(self._bits, low, high, size, dtype, endpoint=False)
+        is_python_s = size is None and not drawn.ndim and (dtype is int or dtype is bool)
+        return cast("ndarray", drawn.item()) if is_python_s else drawn
 
     def random_integers(self, low: ArrayLike, high: ArrayLike = None, size: Any = None) -> ndarray:
         """Like `randint`, but including `high`, and by default from one."""

@@ -16,13 +16,9 @@ if TYPE_CHECKING:
 
 class OnHost(Source):
     def _through_numpy(self, name: str, *args: Any) -> ndarray:
-        def sample(*on_host: Any) -> Any:
-            # Unlike a Python number, a NumPy scalar comes back as our scalar result.
-            return np.asarray(method(*on_host))[()]
-
         fallback.announce(f"random.{name}", fallback.ABSENT)
         method = getattr(np.random.default_rng(self._bits.reserve()), name)
-        result: ndarray = fallback.call_on_host(f"random.{name}", sample, args, {})
+        result: ndarray = fallback.call_on_host(f"random.{name}", method, args, {})
         return result
 
     def hypergeometric(

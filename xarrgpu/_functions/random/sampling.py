@@ -9,14 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, HostArray
 from xarrgpu._functions.application import check_cast, output_array
 from xarrgpu._functions.axes import check_output
 from xarrgpu._functions.creation import asnumpy, empty
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.lookup import look_up, look_up_along
 from xarrgpu._functions.manipulation import reshape
-from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, own, runtime_of
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    holds_arrays,
+    new_shape,
+    own,
+    runtime_of,
+)
 from xarrgpu._functions.outputs import as_output, deliver
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.discrete import integers
@@ -56,7 +63,17 @@ def _is_count(value: Parameter) -> bool:
     return bool(value.ndim == 0 and value.dtype.kind in "biu")
 
 
+def _other_than_numbers(x: ArrayLike) -> HostArray | None:
+    """Return a population of strings or objects, which stays on the host."""
+    if not isinstance(x, (list, tuple, np.ndarray)) or holds_arrays(x):
+        return None
+    host = np.asarray(x)
+    return host if host.ndim and host.dtype.kind not in "biufc" else None
+
+
 def permutation(bits: Philox4x32, x: ArrayLike, axis: int) -> ndarray:
+    if (items := _other_than_numbers(x)) is not None:
+        return items.take(asnumpy(permutation(bits, items.shape[axis], 0)), axis)  # type: ignore[return-value]
     given = as_piece(x)
     with runtime_of((given,)).device:
         if _is_count(given):
@@ -111,6 +128,9 @@ def _shuffle_sequence(bits: Philox4x32, items: MutableSequence[Any], axis: int) 
 def choice(
     bits: Philox4x32, a: ArrayLike, size: Any, replace: bool, p: ArrayLike, axis: int
 ) -> ndarray:
+    if (items := _other_than_numbers(a)) is not None:
+        places = choice(bits, items.shape[axis], size, replace, p, 0)
+        return items.take(asnumpy(places), axis)  # type: ignore[return-value]
     population, shape = as_piece(a), () if size is None else new_shape(size)
     if population.ndim:
         axis = normalize_axis_index(axis, population.ndim)
@@ -138,6 +158,8 @@ def choice(
     result = indices if indices.shape == shape else reshape(indices, shape)
     if population.ndim:
         result = look_up(as_array(population, runtime), result, axis)
+    elif size is None:
+        return result.item()  # type: ignore[no-any-return]
     return result if result.ndim else copy_as(result, SCALAR if size is None else dense(()))
 
 
