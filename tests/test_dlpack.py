@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 from support import DTYPES, assert_same, random
+from versions import numpy_is_at_least
 
 import xarrgpu as xg
 from xarrgpu._array import capsules
@@ -79,6 +80,7 @@ def test_cupy_as_consumer_and_producer(device):
 
 @pytest.mark.only("cpu")
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.skipif(not numpy_is_at_least("2.2.0"), reason="NumPy imports as read-only")
 def test_numpy_shares_memory_both_ways(device, dtype):
     host = random((2, 3), dtype)
     x = xg.from_dlpack(host.T)

@@ -41,7 +41,7 @@ def compare_keys(count, seed):
         x, expected = xg.asarray(host.T.copy()).T[flip], host.copy()[flip]
         try:
             chosen = expected[key]
-        except IndexError:
+        except (IndexError, DeprecationWarning):
             with pytest.raises(IndexError):
                 x[on_device].get()
             continue
@@ -161,7 +161,8 @@ def test_a_gather_is_fused_and_keeps_its_values(device):
         chosen = a[index] + 1
         assert xp is np or is_pending(chosen)
         a[...] = a[index]
-        index[index] = index[::-1]
+        # Older NumPy does not notice that the index is its own target.
+        index[index if xp is xg else index.copy()] = index[::-1]
         return chosen
 
     check(steps, random(5000), np.random.default_rng(0).permutation(5000))
