@@ -40,7 +40,7 @@ print(norm(loadtxt(["3 4"])), legval(1, [1, 2]), poly1d([2, 1])(3), xarrgpu.ma i
         lambda xp, s, df: xp.cumsum(s),
         lambda xp, s, df: xp.mean(df, axis=0),
         lambda xp, s, df: pd.Series([xp.mean(s), xp.std(s), xp.argmax(s), xp.sum(s)]),
-        lambda xp, s, df: (xp.sqrt(4) * df - xp.ones(3).sum()).mean(),
+        lambda xp, s, df: (xp.ones(3).sum() - xp.sqrt(4) * df).mean(),
         lambda xp, s, df: s / xp.sqrt(4),
         lambda xp, s, df: xp.clip(s, xp.sqrt(4), None),
         lambda xp, s, df: df[~xp.isnan(df.a)],
