@@ -15,6 +15,8 @@ from xarrgpu._kernels.program import Builder, Program
 
 # Up to this length NumPy adds rows one after another; longer runs are halved first.
 _SEQUENTIAL = 8
+# From this many columns that is fast, and only the rounding error limits the length.
+_WIDE, _WIDE_SEQUENTIAL = 256, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,8 @@ def _loads(*dtypes: DType) -> tuple[Builder, list[int]]:
 
 def _along_lines(ufunc: np.ufunc, box: HostArray) -> HostArray:
     """Reduce pairwise. Across rows, NumPy itself would add one after another, and slowly."""
-    while box.shape[2] > 1 and (length := box.shape[1]) > _SEQUENTIAL:
+    longest = _SEQUENTIAL if box.shape[2] < _WIDE else _WIDE_SEQUENTIAL
+    while box.shape[2] > 1 and (length := box.shape[1]) > longest:
         half = length // 2
         halved = ufunc(box[:, :half], box[:, length - half :])
         if length % 2:
