@@ -12,6 +12,7 @@ from xarrgpu._array import natives
 from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import products
 from xarrgpu._functions.fallback import ABSENT, call_on_host, public_name
+from xarrgpu._functions.outputs import sole_output
 from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
 from xarrgpu._tensor.tensor import Tensor
 
@@ -61,8 +62,8 @@ def array_ufunc(x: ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **option
         return NotImplemented
     ours, reason = _our_method(ufunc, method), ABSENT
     if ours is not None:
-        if len(options.get("out", ())) == 1:
-            (options["out"],) = options["out"]
+        if "out" in options:
+            options["out"] = sole_output(options["out"])
         try:
             return ours(*inputs, **options)
         except HostOutputError:

@@ -24,7 +24,7 @@ from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.manipulation import reshape, unstack
 from xarrgpu._functions.operands import ArrayLike, as_array, normalise
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.outputs import deliver, sole_output
 from xarrgpu._functions.scans import running
 from xarrgpu._functions.subscripts import Subscript, parsed
 from xarrgpu._kernels import operations as ops
@@ -74,7 +74,7 @@ def reduce(
     initial: ArrayLike = None,
     where: ArrayLike = True,
 ) -> ndarray:
-    out = out[0] if isinstance(out, tuple) else out
+    out = sole_output(out)
     with (
         call := Reduction(f"{operation.name}.reduce", array, axis, out, keepdims, where, initial)
     ):
@@ -111,7 +111,6 @@ def accumulate(
     dtype: DTypeLike | None = None,
     out: ArrayLike = None,
 ) -> ndarray:
-    out = out[0] if isinstance(out, tuple) else out
     values, name = input_array(array, out), f"{operation.name}.accumulate"
     wanted = _loop_dtype(operation, "accumulate", values, dtype, out)
     if values.ndim == 0:

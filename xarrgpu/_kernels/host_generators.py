@@ -33,6 +33,7 @@ from xarrgpu._kernels.numba_source import can_compile, carry_dtype
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Builder, Program, identity
+from xarrgpu._kernels.tiling import ceil_divide
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
 COMPILE_SIZE = 1 << 17
@@ -201,7 +202,7 @@ class HostGenerators:
 
 
 def _parts(geometry: Geometry) -> int:
-    return -(-geometry.size // PART_SIZE)
+    return ceil_divide(geometry.size, PART_SIZE)
 
 
 def _ufunc(operator: Operation) -> np.ufunc:

@@ -14,6 +14,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_expressions import storage_type
 from xarrgpu._kernels.c_generators import group_size
 from xarrgpu._kernels.host_sorting import Side
+from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
@@ -77,7 +78,7 @@ def search(table: Tensor, values: Tensor, places: Tensor, side: Side) -> None:
     span = 1 if threads > 1 else _SEARCH_CHUNK
     run_kernel(
         "search.c",
-        -(-size // (span * threads)),
+        ceil_divide(size, span * threads),
         {"table": table, "values": values},
         {"places": places},
         {"length": table._layout.size, "size": size, "span": span, "after_equals": side == "right"},
@@ -106,14 +107,14 @@ class _Sort:
         tile = min(_MERGE_TILE, 1 << (self.local_bytes // (2 * self.width + 4)).bit_length() - 1)
         if self.length <= (tile if self.threads > 1 else _CHUNK_MERGE_LENGTH):
             levels = (self.length - 1).bit_length()
-            groups = -(-self.rows // (tile >> levels))
+            groups = ceil_divide(self.rows, tile >> levels)
             self._move("MERGE", groups, tile, {"keys": self.keys}, words, order, levels=levels)
         else:
             self._radix(words, order)
 
     def _radix(self, words: Tensor | None, order: Tensor | None) -> None:
         tile = self._radix_tile()
-        tiles = -(-self.length // tile)
+        tiles = ceil_divide(self.length, tile)
         groups = self.rows * tiles
         counts = allocate(self.runtime, INT32, dense((groups * _DIGITS,)))
         # The passes alternate between two buffers, and the last one writes the first of them.
