@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,10 @@ def is_pending(array):
 def launches(device):
     """Return how many kernels and copies have been enqueued."""
     return device._runtime.launches
+
+
+def our_threads():
+    return [thread.name for thread in threading.enumerate() if thread.name.startswith("xarrgpu")]
 
 
 def python(*arguments, **environment):

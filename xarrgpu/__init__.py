@@ -16,6 +16,11 @@ from xarrgpu._errors import (
     HostFallbackWarning,
     OutOfMemoryError,
 )
+from xarrgpu._flow.capture import Captured, capture
+from xarrgpu._flow.pipeline import Pipeline, pipeline
+from xarrgpu._flow.profile import Profile, profile
+from xarrgpu._flow.records import ProfileRecord
+from xarrgpu._flow.tasks import Task, spawn
 from xarrgpu._functions import fallback as _fallback
 from xarrgpu._functions import host_modules as _host_modules
 from xarrgpu._functions import namespace_info as _namespace_info
@@ -65,6 +70,7 @@ from xarrgpu._functions.turning import *
 from xarrgpu._functions.ufunc import Ufunc as ufunc
 from xarrgpu._functions.updates import *
 from xarrgpu._functions.windows import *
+from xarrgpu._runtime.arena import Arena, ArenaStats
 from xarrgpu._runtime.device import Device, devices, set_default_device, synchronize
 from xarrgpu._runtime.pool import Pool, PoolStats
 from xarrgpu._runtime.stream import Event, Stream
@@ -91,8 +97,15 @@ _sys.meta_path.append(_host_modules.HostModuleFinder())
 # Pickles and tracebacks name these by their public homes, which never move.
 for _public in (
     ndarray,
+    Arena,
+    ArenaStats,
+    Captured,
     Device,
     Event,
+    Pipeline,
+    Profile,
+    ProfileRecord,
+    Task,
     Pool,
     PoolStats,
     Stream,

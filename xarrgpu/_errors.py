@@ -2,6 +2,9 @@
 
 import inspect
 
+# Our context managers are entered through contextlib.
+_OURS = ("xarrgpu", "contextlib")
+
 
 class OutOfMemoryError(MemoryError):
     """A device or a pool cannot supply an allocation, even with its cache released.
@@ -40,7 +43,7 @@ class HostFallbackWarning(UserWarning):
 def user_stack_level() -> int:
     """Return the `stacklevel` at which the caller's warning names a line outside xarrgpu."""
     level, frame = 0, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("xarrgpu"):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OURS):
         level, frame = level + 1, frame.f_back
     return level
 

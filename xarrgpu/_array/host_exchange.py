@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from xarrgpu._array.flat import position_of
 from xarrgpu._dtypes import HostArray
 from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.operands import ArrayLike, as_shape, host_array, on_stream
+from xarrgpu._runtime import waiting
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.transfer import download, overwrite
+from xarrgpu._tensor.transfer import Download, download, host_output, overwrite
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -31,18 +31,34 @@ def get(
 
     With `blocking=False`, the result is valid once the stream has been synchronised.
     """
-    if out is not None:
-        if not isinstance(out, np.ndarray):
-            raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-        if out.dtype.newbyteorder("=") != x.dtype:
-            raise TypeError(f"out has dtype {out.dtype}, but the array has {x.dtype}")
-        if out.shape != x.shape:
-            raise ValueError(f"out has shape {out.shape}, but the array has {x.shape}")
-        if not out.flags.writeable:
-            raise ValueError("out is read-only")
     with on_stream(stream, x):
-        result = download(x, None if out is None else np.asarray(out), blocking)
+        checked = _checked_out(x, out)
+        result = download(x, checked) if blocking else Download(x, checked).host
     return result if out is None else out
+
+
+def get_async(
+    x: ndarray, /, out: HostArray | None = None, *, stream: Stream | None = None
+) -> Coroutine[Any, Any, HostArray]:
+    """Start `get` now, and return what to await for its result under asyncio."""
+    with on_stream(stream, x):
+        started = Download(x, _checked_out(x, out))
+
+    async def arrival() -> HostArray:
+        await waiting.rest_async(started.ends)
+        result = started.result()
+        return result if out is None else out
+
+    return arrival()
+
+
+def _checked_out(x: ndarray, out: HostArray | None) -> HostArray | None:
+    if out is None:
+        return None
+    host = host_output(out, x.shape)
+    if host.dtype.newbyteorder("=") != x.dtype:
+        raise TypeError(f"out has dtype {host.dtype}, but the array has {x.dtype}")
+    return host
 
 
 def set(

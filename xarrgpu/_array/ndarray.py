@@ -164,6 +164,7 @@ class ndarray(Arithmetic, Convertible):
         self.imag[...] = value
 
     get = host_exchange.get
+    get_async = host_exchange.get_async
     set = host_exchange.set
     item = host_exchange.item
     tolist = host_exchange.tolist
@@ -261,7 +262,7 @@ class ndarray(Arithmetic, Convertible):
         return self
 
     def to_device(self, device: DeviceLike, /, *, stream: Stream | None = None) -> ndarray:
-        """Return the array on `device`: itself if it is there, or else a copy made via the host.
+        """Return the array on `device`: itself if it is there, or else a copy.
 
         `stream`, which may be on either device, receives that device's half of the copy.
         """

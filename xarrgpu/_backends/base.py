@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class Traits:
     always_compile: bool = False
     # Whether a 64-bit word can be replaced atomically.
     wide_atomics: bool = True
+    # Whether `Driver.graph` makes launches cheaper.
+    graphs: bool = False
 
 
 class Place(Protocol):
@@ -50,6 +52,17 @@ class Place(Protocol):
     memory: Memory
     offset: int
     address: int
+
+
+class Shifted:
+    """The place that lies `nbytes` after another."""
+
+    __slots__ = ("address", "memory", "offset")
+
+    def __init__(self, place: Place, nbytes: int) -> None:
+        self.memory = place.memory
+        self.offset = place.offset + nbytes
+        self.address = place.address + nbytes
 
 
 class Signal(ABC):
@@ -78,6 +91,10 @@ class Queue(ABC):
         """Start a copy of contiguous bytes. Keep `host` and the result until it is done."""
 
     @abstractmethod
+    def copy(self, target: Place, source: Place, nbytes: int) -> None:
+        """Start a copy from memory that this queue's driver `reaches`. The two do not overlap."""
+
+    @abstractmethod
     def record(self) -> Signal: ...
 
     @abstractmethod
@@ -89,6 +106,21 @@ class Queue(ABC):
 
     def synchronize(self) -> None:
         self.record().synchronize()
+
+
+class Timing(NamedTuple):
+    """Once `end` is done, `read` gives the work's start and end on `time.perf_counter`'s scale."""
+
+    end: Signal
+    read: Callable[[], tuple[float, float]]
+
+
+class Clock(ABC):
+    """Times work on the device, without making anything wait for it."""
+
+    @abstractmethod
+    def time(self, queue: Any, work: Callable[[Any], object]) -> Timing:
+        """Call `work` with `queue`, or with a queue that stands in for it."""
 
 
 # Enqueues a kernel on its memory operands and its packed scalars. Needs the device's lock.
@@ -107,6 +139,7 @@ class Driver(ABC):
     traits: Traits
     # The PCI bus number, where known, which shows a card that two backends both list.
     bus: int | None = None
+    part_alignment: int = 1
     # Products, decompositions and Fourier transforms, where the backend has libraries for them.
     libraries: Libraries | None = None
 
@@ -129,9 +162,28 @@ class Driver(ABC):
     def address(self, memory: Memory) -> int:
         """Return a number for the first byte, such that equal numbers mean the same byte."""
 
-    def staging_buffer(self, nbytes: int) -> HostArray:
-        """Return host bytes that a download can be queued into without blocking the caller."""
+    @abstractmethod
+    def part(self, memory: Memory, offset: int, nbytes: int) -> Memory:
+        """Return a handle on a range of `memory` that starts at a multiple of `part_alignment`."""
+
+    def reaches(self, other: Driver) -> bool:
+        """Tell whether this device's queues can copy from the memory of another."""
+        return False
+
+    def pinned_buffer(self, nbytes: int) -> HostArray:
+        """Return host bytes for which `is_pinned` holds, or raise MemoryError."""
         return np.empty(nbytes, np.uint8)
+
+    def is_pinned(self, host: HostArray) -> bool:
+        """Tell whether a queue copies these bytes at full speed, without blocking its caller."""
+        return True
+
+    @abstractmethod
+    def new_clock(self) -> Clock: ...
+
+    def graph(self, kernels: Callable[[Any], None]) -> Callable[[Any], None]:
+        """Return a cheaper way to enqueue what `kernels` does. Needs the device's lock."""
+        return kernels
 
     def free_bytes(self) -> int | None:
         """Return the unallocated memory, if the driver tells."""

@@ -13,7 +13,7 @@ import numpy as np
 from xarrgpu import _settings
 from xarrgpu._backends import base
 from xarrgpu._backends.cpu_libraries import CpuLibraries
-from xarrgpu._backends.cpu_queue import CpuQueue
+from xarrgpu._backends.cpu_queue import CpuClock, CpuQueue
 from xarrgpu._dtypes import HostArray
 
 _ALIGNMENT = 64
@@ -61,6 +61,12 @@ class CpuDriver(base.Driver):
 
     def address(self, memory: HostArray) -> int:
         return memory.ctypes.data
+
+    def part(self, memory: HostArray, offset: int, nbytes: int) -> HostArray:
+        return memory[offset : offset + nbytes]
+
+    def new_clock(self) -> CpuClock:
+        return CpuClock()
 
     def free_bytes(self) -> int | None:
         available = _system_fact("meminfo", "MemAvailable")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
-from collections import deque
+import heapq
+import itertools
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -13,14 +12,14 @@ import numpy as np
 
 from xarrgpu._backends import base
 from xarrgpu._dtypes import HostArray
+from xarrgpu._threads import Crew, Job, Latch, new_reentrant_lock
 
 # Below this, handing a job to an idle worker costs more than running it.
 _BRIEF_BYTES = 1 << 18
 # As on a GPU, a caller that runs this far ahead waits.
 _MAX_BACKLOG = 4096
-_IDLE_SECONDS = 0.5
 
-_queues: weakref.WeakSet[CpuQueue] = weakref.WeakSet()
+_tickets = itertools.count()
 
 
 class CpuSignal(base.Signal):
@@ -43,53 +42,53 @@ class CpuQueue(base.Queue):
         self.finished = 0
         self._submitted = 0
         self._failure: Exception | None = None
-        self._jobs: deque[Callable[[], object]] = deque()
-        self._changed = threading.Condition()
-        self._has_worker = False
-        _queues.add(self)
+        self._worker = Crew("stream", 1)
+        # Guards the count of finished jobs, and the heap of those who wait for a position.
+        self._lock = new_reentrant_lock()
+        self._waiting: list[tuple[int, int, Latch]] = []
 
-    def submit(self, job: Callable[[], object], nbytes: int = _BRIEF_BYTES) -> None:
-        """Run `job` after all earlier ones. Callers hold the device's lock."""
+    def submit(self, job: Job, nbytes: int = _BRIEF_BYTES) -> None:
+        """Run `job` after all earlier ones. Only one thread may be in here at a time."""
         if nbytes < _BRIEF_BYTES and self.finished == self._submitted:
             job()
             return
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._jobs) < _MAX_BACKLOG)
-            if not self._has_worker:
-                threading.Thread(target=self._work, name="xarrgpu-stream", daemon=True).start()
-                self._has_worker = True
-            self._jobs.append(job)
-            self._submitted += 1
-            self._changed.notify_all()
+        self._reach(self._submitted - _MAX_BACKLOG + 1)
+        self._submitted += 1
+        self._worker.submit(partial(self._run, job))
 
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS):
-                    self._has_worker = False
+    def _run(self, job: Job) -> None:
+        try:
+            job()
+        except Exception as error:
+            self._failure = self._failure or error
+        with self._lock:
+            self.finished += 1
+            while self._waiting and self._waiting[0][0] <= self.finished:
+                heapq.heappop(self._waiting)[2].set()
+
+    def _reach(self, position: int) -> None:
+        if self.finished < position:
+            reached = Latch()
+            with self._lock:
+                if self.finished >= position:
                     return
-            try:
-                self._jobs[0]()
-            except Exception as error:
-                self._failure = self._failure or error
-            with self._changed:
-                self._jobs.popleft()
-                self.finished += 1
-                self._changed.notify_all()
+                heapq.heappush(self._waiting, (position, next(_tickets), reached))
+            reached.block()
 
     def wait_for(self, position: int) -> None:
-        if self.finished < position:
-            with self._changed:
-                self._changed.wait_for(lambda: self.finished >= position)
+        self._reach(position)
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
 
     def upload(self, place: base.Place, host: HostArray) -> None:
-        self.submit(partial(np.copyto, _span(place, host), host), host.nbytes)
+        self.submit(partial(np.copyto, bytes_at(place, host.nbytes), host), host.nbytes)
 
     def download(self, place: base.Place, host: HostArray) -> None:
-        self.submit(partial(np.copyto, host, _span(place, host)), host.nbytes)
+        self.submit(partial(np.copyto, host, bytes_at(place, host.nbytes)), host.nbytes)
+
+    def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
+        self.upload(target, bytes_at(source, nbytes))
 
     def record(self) -> CpuSignal:
         return CpuSignal(self, self._submitted)
@@ -98,20 +97,20 @@ class CpuQueue(base.Queue):
         if not signal.is_done():
             self.submit(signal.synchronize)
 
-    def _forget_worker(self) -> None:
-        self._changed = threading.Condition()
-        self._has_worker = False
+
+class CpuClock(base.Clock):
+    def time(self, queue: CpuQueue, work: Callable[[CpuQueue], object]) -> base.Timing:
+        times: list[float] = []
+
+        def read_clock() -> None:
+            times.append(time.perf_counter())
+
+        queue.submit(read_clock, 0)
+        work(queue)
+        queue.submit(read_clock, 0)
+        return base.Timing(queue.record(), lambda: (times[0], times[1]))
 
 
-def _span(place: base.Place, host: HostArray) -> HostArray:
-    span: HostArray = place.memory[place.offset : place.offset + host.nbytes]
+def bytes_at(place: base.Place, nbytes: int) -> HostArray:
+    span: HostArray = place.memory[place.offset : place.offset + nbytes]
     return span
-
-
-def _forget_workers() -> None:
-    for queue in _queues:
-        queue._forget_worker()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import time
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from xarrgpu._backends.cuda_libraries import CudaLibraries
 from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
+from xarrgpu._threads import new_reentrant_lock
 
 _ARGUMENT_BYTES = 4096
 _OUT_OF_MEMORY = 2
@@ -66,18 +68,27 @@ class CudaQueue(base.Queue):
     def download(self, place: base.Place, host: HostArray) -> None:
         self._copy(host.ctypes.data, place.address, host.nbytes)
 
+    def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
+        self._copy(target.address, source.address, nbytes)
+
     def _copy(self, target: int, source: int, nbytes: int) -> None:
         kind = runtime.memcpyDefault
         self._driver.call(runtime.memcpyAsync, target, source, nbytes, kind, self.pointer)
 
     def record(self) -> CudaSignal:
+        return self._record(self._driver.spare_events, runtime.eventDisableTiming)
+
+    def record_time(self) -> CudaSignal:
+        return self._record(self._driver.spare_timers, runtime.eventDefault)
+
+    def _record(self, spare: list[int], flags: int) -> CudaSignal:
         owner = self._driver
         try:
-            event = owner.spare_events.pop()
+            event = spare.pop()
         except IndexError:
-            event = owner.call(runtime.eventCreateWithFlags, runtime.eventDisableTiming)
+            event = owner.call(runtime.eventCreateWithFlags, flags)
         owner.call(runtime.eventRecord, event, self.pointer)
-        return CudaSignal(event, owner.spare_events)
+        return CudaSignal(event, spare)
 
     def wait(self, signal: CudaSignal) -> None:
         self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event)
@@ -87,6 +98,30 @@ class CudaQueue(base.Queue):
 
     def synchronize(self) -> None:
         self._driver.call(runtime.streamSynchronize, self.pointer)
+
+
+class CudaClock(base.Clock):
+    def __init__(self, idle: CudaQueue) -> None:
+        # The first event on a new stream is slow, so the second ties the two clocks together.
+        for _ in range(2):
+            self._origin = idle.record_time()
+            self._origin.synchronize()
+            self._host_origin = time.perf_counter()
+
+    def time(self, queue: CudaQueue, work: Callable[[CudaQueue], object]) -> base.Timing:
+        start = queue.record_time()
+        work(queue)
+        end = queue.record_time()
+
+        def read() -> tuple[float, float]:
+            began = self._host_origin + _seconds(self._origin, start)
+            return began, began + _seconds(start, end)
+
+        return base.Timing(end, read)
+
+
+def _seconds(start: CudaSignal, end: CudaSignal) -> float:
+    return float(runtime.eventElapsedTime(start.event, end.event)) / 1000
 
 
 class CudaKernel(base.Kernel):
@@ -117,7 +152,7 @@ class CudaDriver(base.CompilingDriver):
     backend = "cuda"
     platform = "NVIDIA CUDA"
     is_gpu = True
-    traits = base.Traits("groups", _ARGUMENT_BYTES, groups_progress=True)
+    traits = base.Traits("groups", _ARGUMENT_BYTES, groups_progress=True, graphs=True)
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)
@@ -140,6 +175,9 @@ class CudaDriver(base.CompilingDriver):
         self.context = -1
         self.libraries = CudaLibraries(self)
         self.spare_events: list[int] = []
+        self.spare_timers: list[int] = []
+        # Waiting for the whole device would spoil a graph that another thread is capturing.
+        self._capturing = new_reentrant_lock()
         # Every launch packs its one struct argument here, under the device's lock.
         self.arguments = ctypes.create_string_buffer(_ARGUMENT_BYTES)
         self._argument_list = (ctypes.c_void_p * 1)(ctypes.addressof(self.arguments))
@@ -173,8 +211,11 @@ class CudaDriver(base.CompilingDriver):
         return CudaQueue(self, foreign)
 
     def allocate(self, nbytes: int) -> base.Memory:
+        return self._allocate(cupy.cuda.Memory, nbytes)
+
+    def _allocate(self, kind: Callable[..., Any], *args: int) -> Any:
         try:
-            return self.call(cupy.cuda.Memory, nbytes)
+            return self.call(kind, *args)
         except runtime.CUDARuntimeError as error:
             if error.status == _OUT_OF_MEMORY:
                 raise MemoryError from error
@@ -183,15 +224,49 @@ class CudaDriver(base.CompilingDriver):
     def address(self, memory: base.Memory) -> int:
         return int(memory.ptr)
 
-    def staging_buffer(self, nbytes: int) -> HostArray:
-        pinned = self.call(cupy.cuda.PinnedMemory, nbytes, runtime.hostAllocPortable)
+    def part(self, memory: base.Memory, offset: int, nbytes: int) -> base.Memory:
+        return cupy.cuda.UnownedMemory(memory.ptr + offset, nbytes, memory, self.index)
+
+    def reaches(self, other: base.Driver) -> bool:
+        return isinstance(other, CudaDriver)
+
+    def pinned_buffer(self, nbytes: int) -> HostArray:
+        pinned = self._allocate(cupy.cuda.PinnedMemory, nbytes, runtime.hostAllocPortable)
         return np.frombuffer(cupy.cuda.PinnedMemoryPointer(pinned, 0), np.uint8, nbytes)
+
+    def is_pinned(self, host: HostArray) -> bool:
+        first = host.ctypes.data
+        return all(
+            self.call(runtime.pointerGetAttributes, address).type == runtime.memoryTypeHost
+            for address in (first, first + host.nbytes - 1)
+        )
+
+    def new_clock(self) -> CudaClock:
+        return CudaClock(self.new_queue())
+
+    def graph(self, kernels: Callable[[CudaQueue], None]) -> Callable[[CudaQueue], None]:
+        def capture(queue: CudaQueue) -> Any:
+            queue.handle.begin_capture(runtime.streamCaptureModeRelaxed)
+            try:
+                kernels(queue)
+            finally:
+                captured = queue.handle.end_capture()
+            return captured
+
+        with self._capturing:
+            graph = self.call(capture, self.new_queue())
+
+        def launch(queue: CudaQueue, _loaded_modules: object = kernels) -> None:
+            self.call(graph.launch, queue.handle)
+
+        return launch
 
     def free_bytes(self) -> int:
         return int(self.call(runtime.memGetInfo)[0])
 
     def wait_for_other_libraries(self) -> None:
-        self.call(runtime.deviceSynchronize)
+        with self._capturing:
+            self.call(runtime.deviceSynchronize)
 
     def clear(self, queue: CudaQueue, place: base.Place, nbytes: int) -> None:
         self.call(runtime.memsetAsync, place.address, 0, nbytes, queue.pointer)

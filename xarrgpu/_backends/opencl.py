@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import struct
+import time
 import warnings
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from xarrgpu._errors import BackendUnavailableError, CompileError
 
 _ZERO = np.uint64(0)
 _SMALLEST_GROUP = 16
+_TIMES_COMMANDS = cl.command_queue_properties.PROFILING_ENABLE
 _NO_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -76,6 +79,12 @@ class OpenCLQueue(base.Queue):
         )
         return self.latest
 
+    def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
+        offsets = {"src_offset": source.offset, "dst_offset": target.offset}
+        self.latest = cl.enqueue_copy(
+            self.handle, target.memory, source.memory, byte_count=nbytes, **offsets
+        )
+
     def record(self) -> OpenCLSignal:
         self.latest = event = cl.enqueue_marker(self.handle)
         # Unflushed work may never start, and whoever waits for it would hang.
@@ -92,6 +101,61 @@ class OpenCLQueue(base.Queue):
 
     def synchronize(self) -> None:
         self.handle.finish()
+
+
+class _NotingQueue(OpenCLQueue):
+    """Keeps the event of everything that is enqueued."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.events: list[Any] = []
+
+    @property
+    def latest(self) -> Any:
+        return self.events[-1] if self.events else None
+
+    @latest.setter
+    def latest(self, event: Any) -> None:
+        self.events.append(event)
+
+
+class OpenCLClock(base.Clock):
+    """Only a queue that was made for it times its commands. Any other gets such a twin."""
+
+    def __init__(self, owner: OpenCLDriver) -> None:
+        self._driver = owner
+        self._twins: weakref.WeakKeyDictionary[OpenCLQueue, Any] = weakref.WeakKeyDictionary()
+        queue, buffer = self._timing_queue(), owner.allocate(_ZERO.nbytes)
+        # The first command on a new queue is slow, so the second ties the two clocks together.
+        for _ in range(2):
+            self._host_origin = time.perf_counter()
+            origin = cl.enqueue_fill_buffer(queue, buffer, _ZERO, 0, _ZERO.nbytes)
+            origin.wait()
+        self._origin: int = origin.profile.queued
+
+    def _timing_queue(self) -> Any:
+        return cl.CommandQueue(self._driver.context, self._driver.device, _TIMES_COMMANDS)
+
+    def time(self, queue: OpenCLQueue, work: Callable[[OpenCLQueue], object]) -> base.Timing:
+        handle = queue.handle
+        if not handle.properties & _TIMES_COMMANDS:
+            handle = self._twins.get(queue) or self._twins.setdefault(queue, self._timing_queue())
+            cl.enqueue_barrier(handle, wait_for=[queue.record().event])
+        noting = _NotingQueue(handle)
+        try:
+            work(noting)
+        finally:
+            end = noting.record()
+            queue.wait(end)
+        commands = noting.events[:-1] or noting.events
+
+        def read() -> tuple[float, float]:
+            return self._seconds(commands[0].profile.start), self._seconds(commands[-1].profile.end)
+
+        return base.Timing(end, read)
+
+    def _seconds(self, nanoseconds: int) -> float:
+        return self._host_origin + (nanoseconds - self._origin) / 1e9
 
 
 class OpenCLKernel(base.Kernel):
@@ -154,6 +218,8 @@ class OpenCLDriver(base.CompilingDriver):
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._service_queue: Any = None
+        self.part_alignment = device.mem_base_addr_align // 8
+        self._pinned: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
 
     def open(self) -> OpenCLQueue:
         if self.context is None:
@@ -170,15 +236,11 @@ class OpenCLDriver(base.CompilingDriver):
         return OpenCLQueue(foreign)
 
     def allocate(self, nbytes: int) -> base.Memory:
-        try:
+        with _as_memory_error():
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
             if self.is_gpu:
                 # Drivers allocate at first use. Fail here instead, where the pool can recover.
                 cl.enqueue_fill_buffer(self._service_queue, buffer, _ZERO, 0, _ZERO.nbytes).wait()
-        except cl.Error as error:
-            if error.code in _NO_MEMORY:
-                raise MemoryError from error
-            raise
         return buffer
 
     def address(self, memory: base.Memory) -> int:
@@ -188,21 +250,39 @@ class OpenCLDriver(base.CompilingDriver):
             return self.address(parent) + int(memory.offset)
         return int(memory.int_ptr) << 64
 
-    def staging_buffer(self, nbytes: int) -> HostArray:
+    def part(self, memory: base.Memory, offset: int, nbytes: int) -> base.Memory:
+        # Two queues may not write one buffer at once, but they may write two of its sub-buffers.
+        return memory.get_sub_region(offset, nbytes)
+
+    def pinned_buffer(self, nbytes: int) -> HostArray:
         if not self.is_gpu:
-            return super().staging_buffer(nbytes)
+            return super().pinned_buffer(nbytes)
         # Drivers pin the memory of a mapped buffer.
-        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
+        access, queue = cl.map_flags.READ | cl.map_flags.WRITE, self._service_queue
         mapped: HostArray
-        mapped, _ = cl.enqueue_map_buffer(self._service_queue, buffer, access, 0, nbytes, np.uint8)
+        with _as_memory_error():
+            buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            mapped, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, nbytes, np.uint8)
+        self._pinned[mapped.ctypes.data] = mapped
         return mapped
+
+    def is_pinned(self, host: HostArray) -> bool:
+        first = host.ctypes.data
+        return not self.is_gpu or any(
+            start <= first <= start + mapped.nbytes - host.nbytes
+            for start, mapped in self._pinned.copy().items()
+        )
+
+    def new_clock(self) -> OpenCLClock:
+        return OpenCLClock(self)
 
     def is_held_elsewhere(self, memory: base.Memory) -> bool:
         return bool(memory.reference_count > 1)
 
     def clear(self, queue: OpenCLQueue, place: base.Place, nbytes: int) -> None:
-        cl.enqueue_fill_buffer(queue.handle, place.memory, _ZERO, place.offset, nbytes)
+        queue.latest = cl.enqueue_fill_buffer(
+            queue.handle, place.memory, _ZERO, place.offset, nbytes
+        )
 
     def build(self, body: str, group_size: int) -> OpenCLKernel:
         float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" if self.limits.float64 else ""
@@ -227,6 +307,16 @@ class OpenCLDriver(base.CompilingDriver):
     def _built(self, program: Any) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             return program.build(self._options, [self.device], cache_dir=False)
+
+
+@contextlib.contextmanager
+def _as_memory_error() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        if error.code in _NO_MEMORY:
+            raise MemoryError from error
+        raise
 
 
 def _warp_size(device: Any, extensions: list[str]) -> int:

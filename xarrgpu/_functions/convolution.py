@@ -44,7 +44,7 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str | int = "valid") -> ndarray:
     if runtime.host_visible:
         # There NumPy's loop is many times faster than a fused sum.
         result = allocate(runtime, common_dtype(first, second), dense((count,)))
-        run_on_host(partial(_correlate_on_host, mode), (first, second), (result,))
+        run_on_host("correlate", partial(_correlate_on_host, mode), (first, second), (result,))
         return result
     if len(first) >= len(second):
         return _slide(first, conjugated(second), before, count)

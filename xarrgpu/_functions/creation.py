@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import HostArray, canonical
+from xarrgpu._errors import OutOfMemoryError, format_bytes
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.indexing import set_item
 from xarrgpu._functions.manipulation import is_fortran, reshape, with_rank
@@ -44,6 +47,7 @@ __all__ = [
     "copy",
     "empty",
     "empty_like",
+    "empty_pinned",
     "evaluate",
     "full",
     "full_like",
@@ -62,11 +66,13 @@ def asarray(
     *,
     device: DeviceLike = None,
     copy: bool | None = None,
+    blocking: bool = True,
 ) -> ndarray:
     """Return `obj` as an array. An array stays on its device unless `device` names another.
 
-    Host data is copied before the call returns. `copy=False` raises if a copy is needed; the
-    CPU backend then shares the memory of a NumPy array or a buffer.
+    Host data may be changed once the call returns; with `blocking=False`, once the stream has been
+    synchronised. `copy=False` raises if a copy is needed; the CPU backend then shares the memory
+    of a NumPy array or a buffer.
     """
     obj = own(obj)
     if copy is not False and holds_arrays(obj):
@@ -77,7 +83,9 @@ def asarray(
             return _converted(array, dtype, order, copy)
         if copy is False:
             raise ValueError(f"moving an array from {array.device} to {device} needs a copy")
-        obj = download(array)
+        runtime = Device(device)._runtime
+        wanted = runtime.implicit(array.dtype) if dtype is None else named_dtype(runtime, dtype)
+        return astype(array, wanted, order or "K", device=device)
     runtime = Device(device)._runtime
     if isinstance(obj, np.matrix):
         obj = np.asarray(obj)
@@ -88,10 +96,10 @@ def asarray(
         if not isinstance(obj, (np.ndarray, np.generic, list, tuple, *PYTHON_SCALARS)):
             obj = np.asarray(obj, copy=False)
         return _converted(Tensor._public._from_host_memory(obj, runtime), dtype, order, copy)
-    wanted = None if dtype is None else named_dtype(runtime, dtype)
-    host = host_array(obj, wanted)
-    found = canonical(host.dtype) if wanted is None or host.dtype.kind in "VMm" else wanted
-    return upload(runtime, host, wanted or runtime.implicit(found), order)
+    named = None if dtype is None else named_dtype(runtime, dtype)
+    host = host_array(obj, named)
+    found = canonical(host.dtype) if named is None or host.dtype.kind in "VMm" else named
+    return upload(runtime, host, named or runtime.implicit(found), order, blocking)
 
 
 def _converted(
@@ -159,6 +167,23 @@ def empty(
     runtime = Device(device)._runtime
     layout = dense(new_shape(shape), check_order(order, "CF", "C"))
     return allocate(runtime, named_dtype(runtime, dtype), layout)
+
+
+def empty_pinned(
+    shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike = None
+) -> HostArray:
+    """Return an unwritten NumPy array in page-locked memory, which the device copies directly."""
+    runtime, extents, kind = Device(device)._runtime, new_shape(shape), canonical(dtype)
+    fortran = check_order(order, "CF", "C") == "F"
+    nbytes = math.prod(extents) * kind.itemsize
+    try:
+        if nbytes > sys.maxsize:
+            raise MemoryError
+        buffer = runtime.driver.pinned_buffer(max(nbytes, 1))
+    except MemoryError:
+        message = f"{runtime.device} cannot page-lock {format_bytes(nbytes)} of host memory"
+        raise OutOfMemoryError(f"{message}: use a plain NumPy array", nbytes) from None
+    return np.ndarray(extents, kind, buffer, order="F" if fortran else "C")
 
 
 def full(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, resha
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.products import conjugated
 from xarrgpu._functions.sorting import argsort
+from xarrgpu._runtime import capturing
 from xarrgpu._tensor import libraries
 from xarrgpu._tensor.transfer import download, upload
 
@@ -93,23 +95,23 @@ def run_routine(
     flat = () if math.prod(stack) == 1 else (math.prod(stack),)
     if stack != flat:
         operands = [reshape(operand, (*flat, *operand.shape[-2:])) for operand in operands]
-    try:
-        results = _decompose(caller, routine, operands, dtype, options)
-    except LinAlgError as error:
-        raise LinAlgError(_FAILURES.get(routine, str(error))) from None
+    results = capturing.call(partial(_decompose, caller, routine, dtype, options), operands)
     return [with_shape(result, (*stack, *result.shape[len(flat) :])) for result in results]
 
 
 def _decompose(
-    caller: str, routine: str, operands: Sequence[ndarray], dtype: DType, options: dict[str, object]
+    caller: str, routine: str, dtype: DType, options: dict[str, object], operands: Sequence[ndarray]
 ) -> list[ndarray]:
     runtime = operands[0]._value[0].runtime
-    if runtime.driver.libraries:
-        return libraries.decompose(runtime.driver.libraries, routine, operands, dtype, options)
-    fallback.announce(caller, NO_LIBRARY)
-    hosts = [download(operand).astype(dtype, copy=False) for operand in operands]
-    found = decompose_on_host(routine, hosts, options)
-    return [upload(runtime, host, canonical(host.dtype)) for host in found]
+    try:
+        if runtime.driver.libraries:
+            return libraries.decompose(runtime.driver.libraries, routine, operands, dtype, options)
+        with fallback.announced(caller, NO_LIBRARY, runtime, operands):
+            hosts = [download(operand).astype(dtype, copy=False) for operand in operands]
+            found = decompose_on_host(routine, hosts, options)
+            return [upload(runtime, host, canonical(host.dtype)) for host in found]
+    except LinAlgError as error:
+        raise LinAlgError(_FAILURES.get(routine, str(error))) from None
 
 
 def adjoint(array: ndarray) -> ndarray:

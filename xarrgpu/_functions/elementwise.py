@@ -29,7 +29,7 @@ from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import SCALAR, check_order, copied, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.transfer import download, upload
+from xarrgpu._tensor.transfer import moved
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -315,7 +315,7 @@ def astype(
         # Either device may lack float64, so the cast runs on one that has both types.
         if runtime.implicit(source) != source:
             array = astype(array, target)
-        return astype(upload(runtime, download(array), array.dtype), target, order, copy=False)
+        return astype(moved(array, runtime), target, order, copy=False)
     if not copy and target == source and has_order(array, order):
         return array
     warn_if_imaginary_is_lost(source, target)

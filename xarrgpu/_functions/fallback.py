@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xarrgpu._errors import HostFallbackWarning, user_stack_level
 from xarrgpu._functions.round_trip import RoundTrip
 from xarrgpu._runtime.device import Device
+from xarrgpu._runtime.observing import Label, host_work
+from xarrgpu._runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
 
 ABSENT = "xarrgpu does not implement it"
 
 _announced: set[str] = set()
+_QUIET = contextlib.nullcontext()
 
 
-def announce(name: str, reason: str) -> None:
-    """Warn, once for each function, that `name` copies its arrays to the host and back."""
+@contextlib.contextmanager
+def announced(
+    name: str, reason: str, runtime: Runtime, arrays: Iterable[ndarray]
+) -> Iterator[None]:
+    """Enclose work that goes through the host. It shows in a profile, and warns the first time."""
     if name not in _announced:
         message = f"{name} runs on the host, on copies of its arrays: {reason}."
         warnings.warn(message, HostFallbackWarning, stacklevel=user_stack_level())
         # Not reached while the warning is an error, so then every call raises.
         _announced.add(name)
+    with host_work(runtime, Label("fallback", name, sum(array.nbytes for array in arrays))):
+        yield
 
 
 def call_on_host(
@@ -32,19 +44,20 @@ def call_on_host(
     args: Sequence[Any],
     options: Mapping[str, Any],
     reason: str = ABSENT,
+    even_without_arrays: bool = False,
 ) -> Any:
     """Call a function of host arrays as if it took and returned device arrays."""
     options, trip = dict(options), RoundTrip()
     # These two say where the result goes, and NumPy knows only the host.
     device, like = options.pop("device", None), options.pop("like", None)
     trip.gather((args, options))
-    if trip.arrays:
-        announce(name, reason)
     runtime = trip.runtime(like) if device is None else Device(device)._runtime
-    host_args, host_options = trip.to_host((args, options))
-    result = function(*host_args, **host_options)
-    trip.write_back()
-    return trip.to_device(result, runtime)
+    is_news = trip.arrays or even_without_arrays
+    with announced(name, reason, runtime, trip.arrays.values()) if is_news else _QUIET:
+        host_args, host_options = trip.to_host((args, options))
+        result = function(*host_args, **host_options)
+        trip.write_back()
+        return trip.to_device(result, runtime)
 
 
 def missing(numpy_module: ModuleType, name: str) -> Any:

@@ -18,10 +18,12 @@ from xarrgpu._functions.elementwise import astype, conjugate
 from xarrgpu._functions.manipulation import flip, imag, moveaxis, real, section
 from xarrgpu._functions.repeating import roll
 from xarrgpu._kernels.geometry import Shape
+from xarrgpu._runtime import capturing
+from xarrgpu._runtime.observing import labelled
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense
-from xarrgpu._tensor.routines import submit
+from xarrgpu._tensor.routines import label_for, submit
 from xarrgpu._tensor.tensor import allocate
 from xarrgpu._tensor.transfer import download, upload
 
@@ -134,14 +136,20 @@ def _run(caller: str, transform: Transform, signals: ndarray, shape: Shape) -> n
     transform = transform._replace(lengths=lengths)
     libraries = runtime.driver.libraries
     if libraries is None:
-        fallback.announce(caller, NO_LIBRARY)
-        found = np.empty(transform.shape(target), target)
-        host = download(signals).reshape(transform.shape(transform.source))
-        transform_on_host(transform, host, found)
-        return upload(runtime, found.reshape(shape), target)
+
+        def on_host(arrays: Sequence[ndarray]) -> list[ndarray]:
+            with fallback.announced(caller, NO_LIBRARY, runtime, arrays):
+                found = np.empty(transform.shape(target), target)
+                host = download(arrays[0]).reshape(transform.shape(transform.source))
+                transform_on_host(transform, host, found)
+                return [upload(runtime, found.reshape(shape), target)]
+
+        transformed: list[ndarray] = capturing.call(on_host, [signals])
+        return transformed[0]
     result = allocate(runtime, target, dense(shape))
     work, work_bytes = libraries.transform(transform, launch(result))
     operands = (signals, result, allocate(runtime, UINT8, dense((work_bytes,))))
     reads = 0 if target.kind == "f" else 1
+    labelled(work, label_for(caller, (signals, result)))
     submit(work, operands[:reads], operands[reads:])
     return result

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xarrgpu._functions.fallback import announce, call_on_host
+from xarrgpu._functions.fallback import announced, call_on_host
 from xarrgpu._functions.operands import own
 from xarrgpu._functions.round_trip import mapped
 from xarrgpu._tensor.tensor import Tensor
@@ -31,11 +31,11 @@ class vectorize(np.vectorize):
 
 def _reading(iterate: Callable[..., Any]) -> Callable[..., Any]:
     def frozen(operand: Any) -> Any:
-        if not isinstance(array := own(operand), Tensor):
+        if not isinstance(array := own(operand), Tensor._public):
             return operand
-        announce(iterate.__name__, _REASON)
+        with announced(iterate.__name__, _REASON, array._value[0].runtime, [array]):
+            host = download(array)
         # An iterator writes after the call has returned, when nothing could be written back.
-        host = download(array)
         host.flags.writeable = False
         return host
 

@@ -22,11 +22,12 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.matmul import Tiling, tiling
 from xarrgpu._kernels.tiling import ceil_divide
+from xarrgpu._runtime.observing import labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import views
 from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import SCALAR, Layout, broadcast_shape, dense, strided
-from xarrgpu._tensor.routines import run_kernel, submit
+from xarrgpu._tensor.routines import label_for, run_kernel, submit
 from xarrgpu._tensor.tensor import allocate
 
 if TYPE_CHECKING:
@@ -149,7 +150,7 @@ def _by_library(
     (rows, inner), columns, dtype = left.shape[-2:], right.shape[-1], left.dtype
     work = libraries.product(Product(dtype, math.prod(stack), rows, inner, columns, first, second))
     result = allocate(left._value[0].runtime, dtype, dense(shape))
-    submit(work, (left, right), (result,))
+    submit(labelled(work, label_for("matmul", (left, right, result))), (left, right), (result,))
     return result
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from xarrgpu._backends.base import CompilingDriver, Driver, Kernel, Launch, Place
@@ -27,6 +28,7 @@ from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.source import source_file
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, Tiling, ceil_divide, tile
+from xarrgpu._runtime.kernel_cache import KernelCache
 
 GROUP_SIZE = 256
 # Packs that a thread holds at once. Large scan tiles hide the wait for earlier tiles.
@@ -53,7 +55,7 @@ def group_size(driver: Driver) -> int:
 
 
 class CGenerators:
-    def __init__(self, driver: CompilingDriver, kernels: dict[Any, Any]) -> None:
+    def __init__(self, driver: CompilingDriver, kernels: KernelCache) -> None:
         self._driver = driver
         self._kernels = kernels
         self._style = driver.traits.kernel_style
@@ -249,7 +251,8 @@ class CGenerators:
         kernel: Kernel | None = self._kernels.get(key)
         if kernel is None:
             body = self._render(files, signature, operator, dtype, macros)
-            kernel = self._kernels[key] = self._driver.build(body, self._group_size)
+            build = partial(self._driver.build, body, self._group_size)
+            kernel = self._kernels.compile(key, program.describe(), build)
         return kernel.bind(groups, signature.places, fixed, program.scalar_bytes)
 
     def _render(

@@ -23,6 +23,7 @@ _WIDE, _WIDE_SEQUENTIAL = 256, 64
 class Fold:
     """An associative and commutative operator on items, which are tuples of values."""
 
+    name: str
     # From the results of the reduced program, and the int64 place along the line, to an item.
     lift: Program
     # From the fields of two items to those of one.
@@ -87,6 +88,7 @@ def plain(operator: Operation, dtype: DType) -> Fold:
     # As in NumPy, a sum of negative zeros is positive.
     start = np.zeros((), dtype) if operator is ops.ADD else neutral(operator, dtype)
     return Fold(
+        f"reduce({operator.name})",
         lifting.finish(value),
         builder.finish(builder.add(operator, dtype, *pair)),
         (start,),
@@ -121,6 +123,7 @@ def place_of_extreme(operator: Operation, dtype: DType) -> Fold:
 
     start = (neutral(operator, dtype), np.array(np.iinfo(INT64).max))
     return Fold(
+        f"locate({operator.name})",
         lifting.finish(*item),
         builder.finish(value, place),
         start,
@@ -151,6 +154,7 @@ def moments(dtype: DType, is_masked: bool) -> Fold:
     item = [count, squares, *(field for part in parts for field in (part, zero))]
     start = (np.zeros((), real),) * len(item)
     return Fold(
+        "moments",
         lifting.finish(*item),
         _merge_moments(real, len(item)),
         start,

@@ -34,6 +34,7 @@ from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Builder, Program, identity
 from xarrgpu._kernels.tiling import ceil_divide
+from xarrgpu._runtime.kernel_cache import KernelCache
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
 COMPILE_SIZE = 1 << 17
@@ -42,7 +43,7 @@ PART_SIZE = 1 << 19
 
 
 class HostGenerators:
-    def __init__(self, driver: Driver, kernels: dict[Any, Any]) -> None:
+    def __init__(self, driver: Driver, kernels: KernelCache) -> None:
         self._kernels = kernels
         self._threads = driver.limits.compute_units
         self._always_compile = driver.traits.always_compile

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from xarrgpu._kernels.host_blocks import (
 )
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program, identity
+from xarrgpu._runtime.kernel_cache import KernelCache
 
 # Memory and a byte offset. A queued job holds no array, so the pool can pass the block on.
 Span: TypeAlias = tuple[HostArray, int]
@@ -42,9 +43,7 @@ class Step(NamedTuple):
     stride: int = 0
 
 
-def compiled_pass(
-    program: Program, geometry: Geometry, step: Step, kernels: dict[Any, Any]
-) -> Pass:
+def compiled_pass(program: Program, geometry: Geometry, step: Step, kernels: KernelCache) -> Pass:
     kernel = _kernel(program, geometry.accesses, geometry.rank, step, kernels)
     operands, numbers = len(geometry.accesses), geometry.numbers()
 
@@ -86,7 +85,7 @@ def numpy_pass(program: Program, geometry: Geometry, step: Step) -> Pass:
     return prepare
 
 
-def mixed_pass(program: Program, geometry: Geometry, step: Step, kernels: dict[Any, Any]) -> Pass:
+def mixed_pass(program: Program, geometry: Geometry, step: Step, kernels: KernelCache) -> Pass:
     """Evaluate with NumPy and take the step with numba, so a sum's order is always the same."""
     evaluator = BlockEvaluator(program)
     inputs = len(program.input_dtypes)
@@ -126,9 +125,7 @@ def numpy_evaluation(program: Program, geometry: Geometry) -> Evaluation:
     return prepare
 
 
-def compiled_evaluation(
-    program: Program, geometry: Geometry, kernels: dict[Any, Any]
-) -> Evaluation:
+def compiled_evaluation(program: Program, geometry: Geometry, kernels: KernelCache) -> Evaluation:
     dtypes, inputs = program.output_dtypes, len(program.input_dtypes)
     strides = [*geometry.strides, *[dense_strides(geometry.shape)] * len(dtypes)]
     with_outputs = Geometry(geometry.shape, strides, range(len(geometry.shape)))
@@ -153,14 +150,14 @@ def _movable(dtype: DType) -> DType:
 
 
 def _kernel(
-    program: Program, accesses: tuple[Access, ...], rank: int, step: Step, kernels: dict[Any, Any]
+    program: Program, accesses: tuple[Access, ...], rank: int, step: Step, kernels: KernelCache
 ) -> Callable[..., None]:
     key = (step.name, program, accesses, rank, step.operator)
     kernel: Callable[..., None] | None = kernels.get(key)
     if kernel is None:
         from xarrgpu._kernels.numba_support import build
 
-        kernel = kernels[key] = build(numba_source.render(*key))
+        kernel = kernels.compile(key, program.describe(), lambda: build(numba_source.render(*key)))
     return kernel
 
 

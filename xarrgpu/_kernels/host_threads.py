@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
 
+from xarrgpu._threads import Crew, Errand
+
 
 @cache
-def _helpers(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, thread_name_prefix="xarrgpu-kernel")
+def _helpers(count: int) -> Crew:
+    return Crew("kernel", count)
 
 
 def run_parts(work: Callable[[int], object], parts: int, threads: int) -> None:
@@ -21,24 +20,10 @@ def run_parts(work: Callable[[int], object], parts: int, threads: int) -> None:
     if parts == 1:
         work(0)
         return
-    remaining = iter(range(parts))
-
-    def drain() -> None:
-        with np.errstate(all="ignore"):
-            for part in remaining:
-                work(part)
-
-    helping: list[Future[None]] = []
-    # At interpreter exit executors take no more work, and this thread does all of it.
-    with contextlib.suppress(RuntimeError):
-        helping.extend(_helpers(threads - 1).submit(drain) for _ in range(min(parts, threads) - 1))
+    errand = Errand(np.errstate(all="ignore")(work), range(parts))
+    errand.start(_helpers(threads - 1), parts - 1)
     try:
-        drain()
+        errand.take_part()
+        errand.synchronize()
     finally:
-        for helper in helping:
-            if not helper.cancel():
-                helper.result()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.cache_clear)
+        errand.abandon()

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import sys
-import threading
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -19,11 +18,12 @@ from numba.extending import intrinsic
 
 from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
+from xarrgpu._threads import new_lock
 
 # The positions that a kernel evaluates at once: a few such blocks fit the first-level cache.
 BLOCK = 1024
 
-_compiling = threading.Lock()
+_compiling = new_lock()
 
 
 def _type_pointer(context: Any, address: Any, element: Any) -> Any:

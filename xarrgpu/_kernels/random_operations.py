@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from xarrgpu._kernels.host_passes import Step, compiled_pass
 from xarrgpu._kernels.lanes import Lanes
 from xarrgpu._kernels.operations import LOAD, Operation
 from xarrgpu._kernels.program import Builder
+from xarrgpu._runtime.kernel_cache import KernelCache
 
-_kernels: dict[Any, Any] = {}
+# These are compiled inside another kernel's job, which does not know its device.
+_kernels = KernelCache(None)
 
 
 def _operation(

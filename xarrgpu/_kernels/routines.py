@@ -48,7 +48,8 @@ def c_routine(
             render_context(pointers, [f"i64 {name};" for name in integers]),
             source_file(file),
         ]
-        kernel = runtime.kernels[key] = driver.build("\n".join(parts), group_size)
+        build = partial(driver.build, "\n".join(parts), group_size)
+        kernel = runtime.kernels.compile(key, file.removesuffix(".c"), build)
     fixed = struct.pack(f"{len(integers)}q", *integers.values())
     return kernel.bind(groups, len(buffers), fixed, 0)
 

@@ -58,7 +58,7 @@ class Checks:
     def free_slot(self) -> HostArray:
         self._settle()
         if not self._slots:
-            buffer = self._runtime.driver.staging_buffer(_SLOTS * _SLOT_BYTES)
+            buffer = self._runtime.driver.pinned_buffer(_SLOTS * _SLOT_BYTES)
             self._slots.extend(buffer.reshape(_SLOTS, _SLOT_BYTES))
         return self._slots.pop()
 
@@ -80,7 +80,13 @@ class Checks:
         if self.in_doubt:
             self._raise_first(None, lambda check: stream in (None, check.mark.stream))
 
-    def report_read(self, block: Block, stream: Stream) -> None:
+    def forget(self, stream: Stream) -> None:
+        """Drop the failures of a finished stream that nobody waits for. Its results stay spoilt."""
+        with self._runtime.lock:
+            self._settle()
+            self._failed = {key: c for key, c in self._failed.items() if key[0] is not stream}
+
+    def report_read(self, block: Block, stream: Stream | None) -> None:
         """Raise a failure that spoilt `block`, or one of this thread on the stream that read it."""
         if self.in_doubt:
             for check in block.doubts:

@@ -7,7 +7,6 @@ import contextlib
 import operator
 import os
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
@@ -17,6 +16,7 @@ from xarrgpu._backends import BACKENDS, find_drivers
 from xarrgpu._backends.base import Driver, Limits
 from xarrgpu._errors import BackendUnavailableError
 from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._threads import dismiss_idle_threads, new_reentrant_lock
 
 DeviceLike: TypeAlias = "Device | str | int | None"
 
@@ -26,7 +26,7 @@ _FORKED = (
 )
 
 # Guards discovery, opening and closing.
-_lock = threading.RLock()
+_lock = new_reentrant_lock()
 _found: dict[str, list[Device] | str] = {}
 _known: list[Device] = []
 _default: Device | None = None
@@ -108,7 +108,7 @@ class Device:
             self._opened.synchronize()
 
     def close(self) -> None:
-        """Finish launched work and release cached memory and kernels.
+        """Finish launched work and release cached memory, kernels and idle threads.
 
         The device's arrays, streams and pools raise from now on. Its next use opens it anew.
         """
@@ -119,6 +119,8 @@ class Device:
             runtime.drop_kernels()
             for pool in list(runtime.pools):
                 pool._close()
+            runtime.drop_buffers()
+            dismiss_idle_threads()
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))
@@ -272,14 +274,14 @@ def _finish_launched_work(runtimes: Iterable[Runtime]) -> None:
             runtime.wait_for_streams()
 
 
-def _open_runtimes() -> list[Runtime]:
+def open_runtimes() -> list[Runtime]:
     return [runtime for device in tuple(_known) if (runtime := device._opened) is not None]
 
 
 def _pause_for_fork() -> None:
     """Leave the CPU backend's streams empty, since their threads do not reach the child."""
     _lock.acquire()
-    _paused[:] = [runtime for runtime in _open_runtimes() if runtime.host_visible]
+    _paused[:] = [runtime for runtime in open_runtimes() if runtime.host_visible]
     for runtime in _paused:
         runtime.lock.acquire()
     _finish_launched_work(_paused)
@@ -293,12 +295,12 @@ def _resume_after_fork() -> None:
 
 def _recover_from_fork() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = new_reentrant_lock()
     _paused.clear()
     for device in _known:
         runtime = device._opened
         if runtime is not None:
-            runtime.lock = threading.RLock()
+            runtime.recover_from_fork()
         if device._driver.traits.kernel_style != "host":
             device._forked, device._opened = True, None
             if runtime is not None:
@@ -309,7 +311,7 @@ def _recover_from_fork() -> None:
 
 _abandoned: list[Runtime] = []
 _paused: list[Runtime] = []
-atexit.register(lambda: _finish_launched_work(_open_runtimes()))
+atexit.register(lambda: _finish_launched_work(open_runtimes()))
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_pause_for_fork,

@@ -14,9 +14,9 @@ from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.stream import Stream, leave_scope
 
-_GRANULE = 512
+GRANULE = 512
 # From this size, launching pending arrays to free their inputs beats growing.
-_LARGE = 1 << 16
+LARGE = 1 << 16
 # Once this many blocks of a size are free but busy on other streams, a request queues behind one.
 _MAX_BUSY_BLOCKS = 8
 _MAX_BUSY_SMALL_BLOCKS = 128
@@ -25,12 +25,14 @@ _CACHE_ALLOWANCE = 256 << 20
 # The share of the device that other pools may keep cached while one grows.
 _OTHERS_SHARE = 0.25
 
+ADVICE = "Free some arrays, or process the data in batches with xarrgpu.pipeline."
+
 
 def block_size(nbytes: int) -> int:
     """Round up to 512 bytes, or by under 0.4% where that is more."""
-    if nbytes <= _GRANULE:
-        return _GRANULE
-    step = max(_GRANULE, 1 << (nbytes.bit_length() - 9))
+    if nbytes <= GRANULE:
+        return GRANULE
+    step = max(GRANULE, 1 << (nbytes.bit_length() - 9))
     return -(-nbytes // step) * step
 
 
@@ -132,7 +134,7 @@ class Pool:
     def __repr__(self) -> str:
         stats = self.stats()
         used, cached = format_bytes(stats.in_use), format_bytes(stats.cached)
-        return f"<Pool on {self.device}: {used} in use, {cached} cached>"
+        return f"<{type(self).__name__} on {self.device}: {used} in use, {cached} cached>"
 
     def _close(self) -> None:
         """Release the cache, and let each block in use go with its last array."""
@@ -145,7 +147,7 @@ class Pool:
         """Return a block of at least `size` bytes, which is a result of `block_size`."""
         runtime = self._runtime
         # Before the last spare block goes, since launching a hoarder needs one.
-        if size >= _LARGE and len(self._shelves.get(size, ())) <= 1:
+        if size >= LARGE and len(self._shelves.get(size, ())) <= 1:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:
             returned, simple = self._returned, not (runtime.concurrent or runtime.careful)
@@ -195,10 +197,13 @@ class Pool:
         runtime = self._runtime
         with runtime.lock:
             others = [pool for pool in runtime.pools if pool is not self]
-        cached = sum(pool.stats().cached for pool in others)
+        cached = sum(pool._trimmable() for pool in others)
         if cached > runtime.driver.limits.memory_bytes * _OTHERS_SHARE:
             for pool in others:
                 pool.trim()
+
+    def _trimmable(self) -> int:
+        return self.stats().cached
 
     def _fits(self, available: int, size: int) -> bool:
         # Under a limit, slack would count against later requests.
@@ -211,7 +216,7 @@ class Pool:
         with self._runtime.lock:
             self._shelve_returned()
             shelves = self._shelves
-            most_busy = _MAX_BUSY_BLOCKS if size >= _LARGE else _MAX_BUSY_SMALL_BLOCKS
+            most_busy = _MAX_BUSY_BLOCKS if size >= LARGE else _MAX_BUSY_SMALL_BLOCKS
             sizes = [size] if shelves.get(size) else [s for s in shelves if self._fits(s, size)]
             for shelf in [shelves[fitting] for fitting in sorted(sizes)]:
                 for position in reversed(range(len(shelf))):
@@ -256,14 +261,11 @@ class Pool:
         returned = self._returned
         while returned:
             block = returned.popleft()
-            size = block.size
-            self._in_use -= size
+            self._in_use -= block.size
             if block.shared:
                 self._quarantine.append(block)
-            elif size in self._shelves:
-                self._shelves[size].append(block)
             else:
-                self._shelves[size] = [block]
+                self._shelve(block)
 
     def _end_quarantine(self) -> None:
         """Take exported blocks back, after any kernel that another library queued on them."""
@@ -279,16 +281,23 @@ class Pool:
         with runtime.lock:
             for block in blocks:
                 if runtime.driver.is_held_elsewhere(block.memory):
-                    self._reserved -= block.size
-                    self._blocks.remove(block)
+                    self._give_up(block)
                 else:
                     block.shared, block.partner = False, None
-                    self._shelves.setdefault(block.size, []).append(block)
+                    self._shelve(block)
+
+    def _shelve(self, block: Block) -> None:
+        self._shelves.setdefault(block.size, []).append(block)
+
+    def _give_up(self, block: Block) -> None:
+        """Leave a block to the other library that still has it."""
+        self._reserved -= block.size
+        self._blocks.remove(block)
 
     def _refusal(self, size: int) -> OutOfMemoryError:
         runtime = self._runtime
         limits = runtime.driver.limits
-        holder, advice = str(self.device), "Free some arrays, or process the data in batches."
+        holder, advice = str(self.device), ADVICE
         if self._limit is not None and self._exceeds_limit(size):
             holder = f"A pool on {holder} with a limit of {format_bytes(self._limit)}"
             in_use = self.stats().in_use
@@ -301,6 +310,11 @@ class Pool:
             if limits.max_allocation_bytes < size <= limits.memory_bytes:
                 largest = format_bytes(limits.max_allocation_bytes)
                 advice = f"Its driver allows {largest} in one allocation: split the array."
+        return self._out_of_memory(holder, size, in_use, free, advice)
+
+    def _out_of_memory(
+        self, holder: str, size: int, in_use: int, free: int, advice: str
+    ) -> OutOfMemoryError:
         error = OutOfMemoryError(
             f"{holder} cannot allocate {format_bytes(size)}: {format_bytes(in_use)} is in use "
             f"and {format_bytes(free)} is free. {advice}",
@@ -308,5 +322,5 @@ class Pool:
             in_use,
             free,
         )
-        runtime.failure = weakref.ref(error)
+        self._runtime.failure = weakref.ref(error)
         return error

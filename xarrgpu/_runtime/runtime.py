@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from xarrgpu._backends.base import Driver
+from xarrgpu._backends.base import Clock, Driver
 from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
-from xarrgpu._runtime.block import Mark
+from xarrgpu._runtime import waiting
+from xarrgpu._runtime.block import Block, Mark
 from xarrgpu._runtime.checks import Checks
+from xarrgpu._runtime.kernel_cache import KernelCache
+from xarrgpu._runtime.staging import Crossing, Ring
+from xarrgpu._threads import new_lock, new_reentrant_lock
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.device import Device
@@ -44,7 +47,7 @@ class Runtime:
         self.driver = driver
         self.host_visible = driver.traits.kernel_style == "host"
         # Makes "launch readers, order, enqueue" one step. Compiling and host waits stay outside.
-        self.lock = threading.RLock()
+        self.lock = new_reentrant_lock()
         self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self.pools: weakref.WeakSet[Pool] = weakref.WeakSet()
         self.concurrent = False
@@ -59,7 +62,13 @@ class Runtime:
         # The last error of a launch or an allocation, whose traceback may hold pending arrays.
         self.failure: weakref.ref[Exception] | None = None
         self.checks = Checks(self)
-        self.staging_buffers: list[HostArray] = []
+        self.small_buffers: list[HostArray] = []
+        # Added to under the lock. Anyone may remove one that is over.
+        self.crossings: set[Crossing] = set()
+        # These two are made on first use, under a lock that nobody holds for long.
+        self._ring: Ring | None = None
+        self._clock: Clock | None = None
+        self._making = new_lock()
         # Anyone may append to `pending`; removing from it needs the lock.
         self.pending: list[weakref.ref[Any]] = []
         # The live allocations that other libraries can reach, and the largest at each address.
@@ -69,7 +78,7 @@ class Runtime:
         self.forms: dict[Any, Any] = {}
         self.stored_forms: dict[DType, Any] = {}
         self.plans: dict[Any, Any] = {}
-        self.kernels: dict[Any, Any] = {}
+        self.kernels = KernelCache(self)
 
     def start(self, stream: Stream, pool: Pool) -> None:
         self.default_scope = Scope(stream, pool, None)
@@ -105,6 +114,23 @@ class Runtime:
             )
         return dtype
 
+    def ring(self) -> Ring:
+        with self._making:
+            self._ring = self._ring or Ring(self.driver)
+            return self._ring
+
+    def clock(self) -> Clock:
+        with self._making:
+            self._clock = self._clock or self.driver.new_clock()
+            return self._clock
+
+    def forget_clock(self) -> None:
+        """Have the next timing tie the device's clock to the host's anew, since they drift."""
+        self._clock = None
+
+    def rival_crossings(self, block: Block, writes: bool) -> list[Crossing]:
+        return [c for c in self.crossings.copy() if c.block is block and (writes or c.writes)]
+
     def keep_until(self, mark: Mark, held: object) -> None:
         """Hold `held` until `mark` has passed. Needs the lock."""
         self.drop_finished_copies()
@@ -119,17 +145,24 @@ class Runtime:
                     del self.in_flight[stream]
 
     def wait_for_streams(self) -> None:
-        """Wait for all launched work."""
-        with self.lock:
-            streams = list(self.streams)
-        for stream in streams:
+        """Block until all launched work is done."""
+        for stream in self._all_streams():
             stream._queue.synchronize()
+        for crossing in self.crossings.copy():
+            crossing.synchronize()
         self.drop_finished_copies()
+
+    def _all_streams(self) -> list[Stream]:
+        with self.lock:
+            return list(self.streams)
 
     def synchronize(self) -> None:
         self.check_open()
         Runtime.launch_pending(self, None)
-        self.wait_for_streams()
+        for stream in self._all_streams():
+            stream._wait()
+        waiting.wait(*self.crossings.copy())
+        self.drop_finished_copies()
         self.checks.report(None)
 
     def release_caches(self) -> None:
@@ -142,6 +175,20 @@ class Runtime:
         self.wait_for_streams()
         self.plans.clear()
         self.kernels.clear()
+
+    def drop_buffers(self) -> None:
+        """Release the pinned memory. A transfer that is under way keeps its ring until it ends."""
+        ring, self._ring = self._ring, None
+        if ring is not None:
+            ring.synchronize()
+        self.small_buffers.clear()
+
+    def recover_from_fork(self) -> None:
+        """Replace what another thread may have been holding."""
+        self.lock, self._making = new_reentrant_lock(), new_lock()
+        self.crossings.clear()
+        if self.host_visible:
+            self._ring = None
 
     def refuse_use(self, reason: str) -> None:
         """Make every later operation raise."""

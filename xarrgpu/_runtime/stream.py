@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from typing import Any, Self
 
 from xarrgpu._backends.base import Launch, Queue
+from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.device import Device, DeviceLike, stream_device
+from xarrgpu._runtime.observing import observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
+from xarrgpu._runtime.waiting import Waitable
+from xarrgpu._threads import Errand
 
 # Past this many entries, the tables of other streams are pruned.
 _TABLE_SIZE = 32
@@ -39,6 +43,10 @@ class Stream:
         # Under the device's lock: the marks made here, and the latest awaited of each stream.
         self._marks_made = 0
         self._awaited: dict[int, int] = {}
+        # The background downloads that count as its work. Replaced whole, under that lock.
+        self._errands: tuple[Errand, ...] = ()
+        # While a capture records it, it also takes the work of the streams that are entered in it.
+        self._is_recorded = False
         runtime.add_stream(self)
 
     @classmethod
@@ -63,16 +71,21 @@ class Stream:
     def is_done(self) -> bool:
         """Launch this stream's pending arrays, and tell without waiting whether all is finished."""
         self._launch_pending()
-        if done := self._queue.is_done():
-            self._runtime.checks.report(self)
+        waiting.raise_if_cancelled()
+        errands = self._errands
+        if done := self._queue.is_done() and all(errand.is_done() for errand in errands):
+            self._report(errands)
         return done
 
     def synchronize(self) -> None:
         """Launch this stream's pending arrays, and wait for all its work."""
         self._launch_pending()
-        self._queue.synchronize()
-        self._runtime.drop_finished_copies()
-        self._runtime.checks.report(self)
+        self._wait()
+        self._report(())
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """Like `synchronize`, while asyncio's loop runs."""
+        return self.record().__await__()
 
     def record(self) -> Event:
         """Return an event that happens when all work given so far is finished."""
@@ -93,11 +106,13 @@ class Stream:
             return
         with self._runtime.lock:
             self._await((event._mark,))
+            self._add_errands(event._errands)
 
     def __enter__(self) -> Self:
         self._runtime.check_open()
         outer = self._runtime.scope.get()
-        self._runtime.scope.set(Scope(self, outer.pool, outer))
+        stream = outer.stream if outer.stream._is_recorded else self
+        self._runtime.scope.set(Scope(stream, outer.pool, outer))
         self.device.__enter__()
         return self
 
@@ -105,14 +120,46 @@ class Stream:
         leave_scope(self._runtime, self, failed=kind is not None)
 
     def __repr__(self) -> str:
-        default = self is self._runtime.default_scope.stream
-        return f"<Stream {'default' if default else self._serial} on {self.device}>"
+        return f"<Stream {self._name} on {self.device}>"
+
+    @property
+    def _name(self) -> str:
+        return "default" if self is self._runtime.default_scope.stream else str(self._serial)
 
     def _launch_pending(self) -> None:
         self._runtime.check_open()
         Runtime.launch_pending(self._runtime, self)
 
+    def _work_so_far(self) -> list[Waitable]:
+        """Return the ends of the work that has been launched."""
+        with self._runtime.lock:
+            return [self._mark(), *self._errands]
+
+    def _wait(self) -> None:
+        errands = self._errands
+        waiting.wait_for_queue(self._queue)
+        if errands:
+            waiting.park(waiting.watch(errands))
+            self._end_errands(errands)
+
+    def _report(self, finished: Sequence[Errand]) -> None:
+        """Release what finished work held, and raise its first failure."""
+        self._runtime.drop_finished_copies()
+        self._end_errands(finished)
+        self._runtime.checks.report(self)
+
+    def _end_errands(self, finished: Sequence[Errand]) -> None:
+        if finished:
+            with self._runtime.lock:
+                self._errands = tuple([each for each in self._errands if each not in finished])
+            for errand in finished:
+                errand.synchronize()
+
     # The rest needs the device's lock.
+
+    def _add_errands(self, errands: Iterable[Errand]) -> None:
+        everything = dict.fromkeys((*self._errands, *errands))
+        self._errands = tuple([each for each in everything if each.error or not each.is_done()])
 
     def _submit(
         self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
@@ -120,6 +167,12 @@ class Stream:
         """Enqueue work that reads the first `reads` operands and writes the others."""
         runtime = self._runtime
         runtime.launches += 1
+        if observers:
+            launch = observed(self, launch, operands, reads, payload)
+        if runtime.crossings:
+            for position, operand in enumerate(operands):
+                for crossing in runtime.rival_crossings(operand.block, position >= reads):
+                    crossing.synchronize()
         if runtime.checks.in_doubt:
             runtime.checks.pass_on(operands[:reads], operands[reads:])
         if not runtime.concurrent:
@@ -179,6 +232,7 @@ class Event:
         stream._launch_pending()
         with stream._runtime.lock:
             self._mark = stream._mark()
+            self._errands = stream._errands
 
     @property
     def stream(self) -> Stream:
@@ -186,14 +240,26 @@ class Event:
 
     def is_done(self) -> bool:
         self.stream._runtime.check_open()
-        if done := self._mark.is_done():
-            self.stream._runtime.checks.report(self.stream)
+        waiting.raise_if_cancelled()
+        if done := all(part.is_done() for part in self._parts()):
+            self.stream._report(self._errands)
         return done
 
     def synchronize(self) -> None:
         self.stream._runtime.check_open()
-        self._mark.synchronize()
-        self.stream._runtime.checks.report(self.stream)
+        if self._errands:
+            waiting.park(waiting.watch(self._errands))
+        waiting.wait(self._mark)
+        self.stream._report(self._errands)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """Like `synchronize`, while asyncio's loop runs."""
+        self.stream._runtime.check_open()
+        yield from waiting.rest_async(self._parts()).__await__()
+        self.synchronize()
+
+    def _parts(self) -> list[Waitable]:
+        return [self._mark, *self._errands]
 
     def __repr__(self) -> str:
         return f"<Event on {self.stream!r}>"

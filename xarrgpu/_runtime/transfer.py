@@ -1,92 +1,330 @@
-"""Ordered copies of contiguous bytes between the host and a device."""
+"""Ordered copies between the host and a device, and between devices.
+
+The device's side is contiguous. The host's side has the same elements in C order, with any
+strides and type. It goes directly if it is small or pinned, and through the device's ring if not.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
-from xarrgpu._backends.base import Place, Queue
-from xarrgpu._dtypes import HostArray
-from xarrgpu._runtime.block import Mark, Operand
+import numpy as np
+
+from xarrgpu._backends.base import Place, Queue, Shifted, Signal
+from xarrgpu._dtypes import UINT8, DType, HostArray
+from xarrgpu._runtime import capturing, host_memory, observing, staging, waiting
+from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
+from xarrgpu._runtime.observing import Activity, Label, labelled
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._runtime.waiting import Waitable
+from xarrgpu._threads import Errand
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
 _SNAPSHOT_BYTES = 1 << 20
 _MAX_SNAPSHOTS = 64
-_STAGING_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 16
+# From this size, the ring beats the driver's own handling of pageable memory.
+_RING_BYTES = 2 << 20
+
+# Launches what must precede a write. It is called under the device's lock.
+Prepare: TypeAlias = Callable[[], None]
+# Moves one part of a transfer through the ring.
+Move: TypeAlias = Callable[[Activity, Any], None]
 
 
-def start_upload(stream: Stream, target: Operand, host: HostArray, blocking: bool) -> Mark | None:
-    """Enqueue the copy. Return what to wait for, outside the lock, before `host` may change."""
-    queued = len(stream._runtime.in_flight.get(stream, ()))
-    if blocking and host.nbytes <= _SNAPSHOT_BYTES and queued < _MAX_SNAPSHOTS:
-        host, blocking = host.copy(), False
-    mark = _start(stream, stream._queue.upload, target, 0, host)
-    return mark if blocking else None
+def is_direct(runtime: Runtime, host: HostArray, dtype: DType) -> bool:
+    """Tell whether a stream can copy `host` as it is, at full speed and without blocking."""
+    return _is_plain(host, dtype) and runtime.driver.is_pinned(host)
 
 
-def download(stream: Stream, source: Operand, host: HostArray, blocking: bool) -> None:
+def _is_plain(host: HostArray, dtype: DType) -> bool:
+    return host.dtype == dtype and host.flags.c_contiguous
+
+
+def _needs_ring(runtime: Runtime, host: HostArray, dtype: DType) -> bool:
+    return host.size * dtype.itemsize >= _RING_BYTES and not is_direct(runtime, host, dtype)
+
+
+def upload(
+    stream: Stream,
+    target: Operand,
+    host: HostArray,
+    dtype: DType,
+    blocking: bool,
+    prepare: Prepare,
+    label: Label | None = None,
+) -> None:
+    """Start the copy. If `blocking`, return only once `host` may change."""
+    runtime = stream._runtime
+    label = label or Label("upload", "upload", host.size * dtype.itemsize)
+    may_wait_in_stream = not blocking and is_direct(runtime, host, dtype)
+    host_memory.wait_for_rivals(host, False, stream if may_wait_in_stream else None)
+    # Casts that can warn or fail are made here, in the caller's thread.
+    if host.dtype.kind not in "biuf" + dtype.kind or not _needs_ring(runtime, host, dtype):
+        with np.errstate(all="ignore"):
+            host = np.ascontiguousarray(host, dtype)
+    if _needs_ring(runtime, host, dtype):
+        send = partial(runtime.ring().send, target, dtype)
+        _send_through_ring(stream, target, send, staging.pieces(host, dtype), label, prepare)
+        return
+    queued = len(runtime.in_flight.get(stream, ()))
+    is_private = blocking and host.nbytes <= _SNAPSHOT_BYTES and queued < _MAX_SNAPSHOTS
+    with runtime.lock:
+        prepare()
+        mark = _start(stream, target, host.copy() if is_private else host, False, label)
+    if not blocking:
+        host_memory.note_use(host, False, mark)
+    elif not is_private:
+        _finish(mark)
+
+
+def _send_through_ring(
+    stream: Stream,
+    target: Operand,
+    send: Move,
+    parts: Iterable[Any],
+    label: Label,
+    prepare: Prepare,
+) -> None:
+    runtime, ring = stream._runtime, stream._runtime.ring()
+    with runtime.lock:
+        prepare()
+        crossing = _cross(stream, target, send, parts, label, ring.sent)
+    try:
+        waiting.wait(crossing.errand)
+    finally:
+        crossing.errand.abandon()
+        arrival = ring.sent()
+        with runtime.lock:
+            runtime.crossings.discard(crossing)
+            # The stream takes over, so that the host need not wait for the last pieces.
+            stream._submit(lambda queue, *_: queue.wait(arrival), (target,), 0, b"")
+
+
+def _fetch_through_ring(
+    stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label
+) -> Errand:
+    runtime = stream._runtime
+    fetch, rivals = partial(runtime.ring().fetch, source, dtype), host_memory.rivals(host, True)
+    with runtime.lock:
+        crossing = _cross(stream, source, fetch, staging.pieces(host, dtype), label, None, rivals)
+    crossing.errand.call_when_set(partial(runtime.crossings.discard, crossing))
+    return crossing.errand
+
+
+def _cross(
+    stream: Stream,
+    operand: Operand,
+    move: Move,
+    parts: Iterable[Any],
+    label: Label,
+    arrival: Callable[[], Signal] | None,
+    rivals: Sequence[Waitable] = (),
+) -> Crossing:
+    """Have the ring's threads move the parts, as soon as they may. Needs the lock."""
     runtime = stream._runtime
     runtime.check_open()
-    if blocking and not runtime.host_visible:
-        if host.nbytes <= _STAGING_BYTES:
-            _download_staged(stream, source, host)
-            runtime.checks.report_read(source.block, stream)
+    earlier = [*rivals, *_last_uses(runtime, operand.block, writes=arrival is not None)]
+    activity = observing.begin(label, stream)
+    errand = Errand(partial(move, activity), parts)
+    errand.call_when_set(activity.enqueued.set)
+    crossing = Crossing(errand, operand.block, arrival)
+
+    def start() -> None:
+        try:
+            # They are done, but this raises if one of them failed.
+            for each in earlier:
+                each.synchronize()
+            errand.start(staging.crew())
+        except Exception as error:
+            errand.stop(error)
+
+    waiting.watch(earlier).call_when_set(start)
+    runtime.crossings.add(crossing)
+    return crossing
+
+
+def _last_uses(runtime: Runtime, block: Block, writes: bool) -> list[Waitable]:
+    """Return what the host must wait for before it reads or writes the block. Needs the lock."""
+    marks = block.marks() if writes else [block.written] if block.written else []
+    if block.partner is not None:
+        marks.append(block.partner._mark())
+    signals = [mark.signal or mark.stream._queue.record() for mark in marks if not mark.is_done()]
+    return [*signals, *runtime.rival_crossings(block, writes)]
+
+
+def wait_for_access(runtime: Runtime, block: Block, writes: bool) -> None:
+    with runtime.lock:
+        earlier = _last_uses(runtime, block, writes)
+    waiting.wait(*earlier)
+
+
+def download(
+    stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label | None = None
+) -> None:
+    """Copy, and wait for it."""
+    runtime = stream._runtime
+    runtime.check_open()
+    nbytes = host.size * dtype.itemsize
+    label = label or Label("download", "download", nbytes)
+    host_memory.wait_for_rivals(host, True)
+    if _needs_ring(runtime, host, dtype):
+        errand = _fetch_through_ring(stream, source, host, dtype, label)
+        try:
+            waiting.wait(errand)
+        finally:
+            errand.abandon()
+    elif _is_plain(host, dtype):
+        _download_plainly(stream, source, host, label)
+    else:
+        plain = np.empty(host.shape, dtype)
+        _download_plainly(stream, source, plain, label)
+        with np.errstate(all="ignore"):
+            host[...] = plain
+    runtime.checks.report_read(source.block, stream)
+
+
+def _download_plainly(stream: Stream, source: Operand, host: HostArray, label: Label) -> None:
+    runtime = stream._runtime
+    if not runtime.host_visible:
+        if host.nbytes <= _SMALL_BYTES:
+            _download_small(stream, source, _bytes_of(host), label)
             return
-        # A copy to pageable memory can block its caller, who holds the lock: wait first.
-        if runtime.concurrent and (written := source.block.written):
-            written.synchronize()
-        stream._queue.synchronize()
-    mark = _start(stream, stream._queue.download, source, 1, host)
-    if blocking:
-        finish(mark)
-        runtime.checks.report_read(source.block, stream)
+        if not runtime.driver.is_pinned(host):
+            # A copy to pageable memory can block its caller, who holds the lock: wait first.
+            wait_for_access(runtime, source.block, writes=False)
+            waiting.wait_for_queue(stream._queue)
+    _finish(_start(stream, source, host, True, label))
+
+
+def _download_small(stream: Stream, source: Operand, host: HostArray, label: Label) -> None:
+    """Queue the copy right behind the kernel that it waits for, so that there is one wait."""
+    runtime = stream._runtime
+    try:
+        buffer = runtime.small_buffers.pop()
+    except IndexError:
+        buffer = runtime.driver.pinned_buffer(_SMALL_BYTES)
+    staged = buffer[: host.nbytes]
+    held: list[object] = [staged]
+    launch = labelled(lambda queue, *_: held.append(queue.download(source, staged)), label)
+    with runtime.lock:
+        stream._submit(launch, (source,), 1, b"")
+    try:
+        waiting.wait_for_queue(stream._queue)
+    except BaseException:
+        with runtime.lock:
+            runtime.keep_until(stream._mark(), held)
+        raise
+    host[:] = staged
+    runtime.small_buffers.append(buffer)
+
+
+def start_download(stream: Stream, source: Operand, host: HostArray, dtype: DType) -> Waitable:
+    """Start a copy that counts as work of `stream`, and return its end."""
+    runtime, label = stream._runtime, Label("download", "download", host.size * dtype.itemsize)
+    end: Waitable
+    if is_direct(runtime, host, dtype):
+        host_memory.wait_for_rivals(host, True, stream)
+        end = _start(stream, source, host, True, label)
+    else:
+        end = errand = _fetch_through_ring(stream, source, host, dtype, label)
+        with runtime.lock:
+            stream._add_errands([errand])
+    host_memory.note_use(host, True, end)
+    return end
+
+
+def copy_between(
+    source_stream: Stream, source: Operand, stream: Stream, target: Operand, nbytes: int
+) -> None:
+    """Copy to new memory on another device. Return once `source` may change."""
+    here, there = source_stream._runtime, stream._runtime
+    label = Label("copy", f"{here.device} to {there.device}", nbytes)
+    wait_for_access(here, source.block, writes=False)
+    if here.host_visible:
+        upload(stream, target, _host_bytes(source, nbytes), UINT8, True, _nothing, label)
+    elif there.host_visible:
+        wait_for_access(there, target.block, writes=True)
+        download(source_stream, source, _host_bytes(target, nbytes), UINT8, label)
+    elif there.driver.reaches(here.driver):
+        copy = labelled(lambda queue, *_: queue.copy(target, source, nbytes), label)
+        with there.lock:
+            mark = stream._submit(copy, (target,), 0, b"") or stream._mark()
+            there.keep_until(mark, source)
+        _finish(mark)
+    else:
+        _relay(source_stream, source, stream, target, label)
+    here.checks.report_read(source.block, source_stream)
+
+
+def _relay(
+    source_stream: Stream, source: Operand, stream: Stream, target: Operand, label: Label
+) -> None:
+    """Pass each piece from one device's ring to the other's. Only its arrival is timed."""
+    nbytes, untimed = label.nbytes, Activity(label, source_stream)
+    giving, taking = source_stream._runtime.ring(), stream._runtime.ring()
+    step = staging.piece_bytes(nbytes)
+
+    def relay(activity: Activity, offset: int) -> None:
+        with giving.fetched(Shifted(source, offset), min(step, nbytes - offset), untimed) as staged:
+            taking.send(target, UINT8, activity, staging.Piece(offset, staged))
+
+    _send_through_ring(stream, target, relay, range(0, nbytes, step), label, _nothing)
+
+
+def _nothing() -> None:
+    """Prepare for a write to memory that nothing reads yet."""
+
+
+def _host_bytes(place: Place, nbytes: int) -> HostArray:
+    return np.ndarray(nbytes, UINT8, place.memory, place.offset)
 
 
 def check_later(stream: Stream, source: Operand, judge: Judge) -> None:
     """Fetch a uint64 without waiting. The error that `judge` finds in it is raised later."""
+    if (recorder := capturing.recorder()) is not None:
+        recorder.check(source, judge)
     checks = stream._runtime.checks
     with stream._runtime.lock:
         slot = checks.free_slot()
-        mark = _start(stream, stream._queue.download, source, 1, slot)
+        mark = _start(stream, source, slot, True, Label("download", "index check", slot.nbytes))
         checks.add(Check(mark, slot, judge), source.block)
 
 
-def _download_staged(stream: Stream, source: Operand, host: HostArray) -> None:
-    """Queue a small copy right behind the kernel that it waits for, so that there is one wait."""
-    runtime, queue = stream._runtime, stream._queue
-    try:
-        buffer = runtime.staging_buffers.pop()
-    except IndexError:
-        buffer = runtime.driver.staging_buffer(_STAGING_BYTES)
-    staged, held = buffer[: host.nbytes], []
-    with runtime.lock:
-        stream._submit(lambda *_: held.append(queue.download(source, staged)), (source,), 1, b"")
-    queue.synchronize()
-    host[:] = staged
-    runtime.staging_buffers.append(buffer)
+def wait_for_sources(stream: Stream) -> None:
+    """Wait until the copies of `stream` no longer need their host memory."""
+    with stream._runtime.lock:
+        copies = stream._runtime.in_flight.get(stream)
+        last = copies[-1][0] if copies else None
+    if last is not None:
+        _finish(last)
 
 
-def finish(mark: Mark) -> None:
-    mark.synchronize()
+def _finish(mark: Mark) -> None:
+    waiting.wait(mark)
     mark.stream._runtime.drop_finished_copies()
 
 
-def _start(
-    stream: Stream,
-    copy: Callable[[Place, HostArray], object],
-    operand: Operand,
-    reads: int,
-    host: HostArray,
-) -> Mark:
+def _start(stream: Stream, operand: Operand, host: HostArray, is_down: bool, label: Label) -> Mark:
+    host = _bytes_of(host)
     held: list[object] = [host]
 
     def launch(queue: Queue, places: Sequence[Place], payload: bytes) -> None:
-        held.append(copy(places[0], host))
+        held.append((queue.download if is_down else queue.upload)(places[0], host))
 
     runtime = stream._runtime
     runtime.check_open()
     with runtime.lock:
-        mark = stream._submit(launch, (operand,), reads, b"") or stream._mark()
+        mark = stream._submit(labelled(launch, label), (operand,), int(is_down), b"")
+        mark = mark or stream._mark()
         runtime.keep_until(mark, held)
     return mark
+
+
+def _bytes_of(contiguous: HostArray) -> HostArray:
+    return contiguous.reshape(-1).view(UINT8)

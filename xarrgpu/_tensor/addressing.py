@@ -16,7 +16,7 @@ from xarrgpu._kernels.program import Builder, Program
 from xarrgpu._kernels.tiling import CHUNK_PACKS, ceil_divide
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand, combine, copy_as
-from xarrgpu._tensor.folding import generate, in_c_order
+from xarrgpu._tensor.folding import Step, generate, in_c_order
 from xarrgpu._tensor.form import Value, pending_form, scalar_form
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import Layout, dense
@@ -99,7 +99,9 @@ def scatter(places: Places, values: Operand, flags: Operand, operator: Operation
         return make.scatter(whole, in_c_order(layout, inputs), operator)
 
     operands, dtypes = (values, offsets, own, flags), (dtype, INT64, INT64, BOOL)
-    generate(("scatter", operator), plan, layout, operands, dtypes, (target,), region)
+    name = "scatter" if operator is None else f"scatter({operator.name})"
+    step = Step(("scatter", operator), name, layout.size * dtype.itemsize)
+    generate(step, plan, layout, operands, dtypes, (target,), region)
 
 
 def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
@@ -111,7 +113,7 @@ def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
     keys, candidates = (_in_c_order(each) for each in (keys, candidates))
     chosen = allocate(runtime, BOOL, layout)
     if runtime.host_visible:
-        run_on_host(_choose_on_host(first), (keys, candidates), (chosen,))
+        run_on_host("duplicates", _choose_on_host(first), (keys, candidates), (chosen,))
         return chosen
     if size > _MAX_RANKED:
         raise ValueError(f"an assignment takes at most {_MAX_RANKED} indices at once, not {size}")

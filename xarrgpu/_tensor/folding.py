@@ -14,9 +14,16 @@ from xarrgpu._kernels.geometry import Geometry, dense_strides
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Lines, Plan
 from xarrgpu._kernels.program import Program
+from xarrgpu._runtime.observing import labelled
 from xarrgpu._runtime.pool import block_size
 from xarrgpu._tensor.deferral import Operand, are_current, cast_value, fuse
-from xarrgpu._tensor.launching import finish_if_host_sees, geometry_of, launch, remember_plan
+from xarrgpu._tensor.launching import (
+    finish_if_host_sees,
+    geometry_of,
+    kernel_label,
+    launch,
+    remember_plan,
+)
 from xarrgpu._tensor.layout import SCALAR, Layout, dense, result_layout, strided
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, allocate
@@ -32,6 +39,14 @@ _SCAN_COST = 48
 
 # None stands for all.
 Axes: TypeAlias = tuple[int, ...] | None
+
+
+class Step(NamedTuple):
+    """What a generator does with the values: as a plan's key, and as a profile shows it."""
+
+    key: tuple[object, ...]
+    name: str
+    stored_bytes: int
 
 
 class _Arrangement(NamedTuple):
@@ -81,7 +96,8 @@ def reduce_items(fold: Fold, arrays: Sequence[Tensor], axes: Axes, keepdims: boo
         return make.reduce(program, geometry_of(layout, order, inputs), fold, lines)
 
     dtypes = fold.lift.input_dtypes[:-1]
-    generate((fold, axes), plan, layout, arrays, dtypes, list(map(launch, totals)))
+    step = Step((fold, axes), fold.name, sum(total.nbytes for total in totals))
+    generate(step, plan, layout, arrays, dtypes, list(map(launch, totals)))
     return totals
 
 
@@ -101,7 +117,8 @@ def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = No
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         return make.scan(program, geometry_of(layout, order, [*inputs, stored]), operator, lines)
 
-    generate(("scan", operator, axis), plan, layout, (array,), (dtype,), (launch(totals),))
+    step = Step(("scan", operator, axis), f"scan({operator.name})", totals.nbytes)
+    generate(step, plan, layout, (array,), (dtype,), (launch(totals),))
     return totals
 
 
@@ -122,7 +139,8 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
         return make.compact(program, in_c_order(layout, inputs), room, stride)
 
     generate(
-        ("compact", room, stride),
+        # Only the device learns how much is kept.
+        Step(("compact", room, stride), "compact", 0),
         plan,
         layout,
         (values, flags),
@@ -138,7 +156,7 @@ def in_c_order(space: Layout, operands: Sequence[Layout]) -> Geometry:
 
 
 def generate(
-    kind: tuple[object, ...],
+    step: Step,
     make_plan: Callable[[Generators, Program, list[Layout]], Plan],
     layout: Layout,
     operands: Sequence[Operand],
@@ -159,10 +177,13 @@ def generate(
             else fuse(None, operands, dtypes, dtypes[0], layout)
         )
         inputs = [region.layout for region in regions]
-        key = (kind, form, layout, *inputs)
-        plan: Plan = runtime.plans.get(key) or remember_plan(
-            runtime, key, make_plan(generators(runtime), form.program, inputs)
-        )
+        key = (step.key, form, layout, *inputs)
+        plan: Plan | None = runtime.plans.get(key)
+        if plan is None:
+            plan = make_plan(generators(runtime), form.program, inputs)
+            label = kernel_label(step.name, form.program, layout, regions, step.stored_bytes)
+            labelled(plan.launch, label)
+            remember_plan(runtime, key, plan)
         places = [*regions, *targets]
         if plan.scratch_bytes:
             places.append(

@@ -15,7 +15,10 @@ from weakref import ref
 from xarrgpu._backends.base import Launch
 from xarrgpu._errors import CompileError, OutOfMemoryError
 from xarrgpu._kernels import generators
+from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.program import Program
+from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -84,8 +87,28 @@ def map_kernel(form: Form, layout: Layout, regions: Sequence[Region]) -> Launch:
     if kernel is None:
         operands = [*map(_layout_of, regions), *[layout] * len(program.outputs)]
         geometry = geometry_of(layout, layout.axes, operands)
-        kernel = remember_plan(runtime, key, generators(runtime).map(program, geometry).launch)
+        stored = layout.size * sum(dtype.itemsize for dtype in program.output_dtypes)
+        label = kernel_label("", program, layout, regions, stored)
+        kernel = labelled(generators(runtime).map(program, geometry).launch, label)
+        remember_plan(runtime, key, kernel)
     return kernel
+
+
+def kernel_label(
+    step: str, program: Program, space: Layout, inputs: Sequence[Region], stored_bytes: int
+) -> Label:
+    """Name a generated kernel, and count each byte that it must read or write once."""
+    nbytes = stored_bytes
+    for region, dtype, use in zip(inputs, program.input_dtypes, program.input_uses, strict=True):
+        layout = region.layout
+        if use is ops.LOAD:
+            nbytes += dtype.itemsize * min(layout.size, layout.high - layout.low)
+        elif use is ops.TABLE:
+            nbytes += dtype.itemsize * space.size
+    name = program.describe()
+    if step:
+        name = step if name == "copy" else f"{step} of {name}"
+    return Label("kernel", name if step or inputs or name != "copy" else "fill", nbytes, True)
 
 
 def _plan_launch(form: Form, layout: Layout, regions: Sequence[Region]) -> tuple[Launch, int]:

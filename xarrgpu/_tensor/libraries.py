@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 from weakref import ref
 
+from xarrgpu._backends.base import Queue
 from xarrgpu._backends.libraries import Libraries, Loan, Strided
 from xarrgpu._dtypes import UINT8, DType
+from xarrgpu._runtime import observing
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import copied, dense, strided
 from xarrgpu._tensor.region import View
-from xarrgpu._tensor.routines import submit
+from xarrgpu._tensor.routines import label_for, submit
 from xarrgpu._tensor.tensor import allocate, wrap
 
 if TYPE_CHECKING:
@@ -34,11 +36,16 @@ def decompose(
     """
     runtime = operands[0]._value[0].runtime
     lender = _Lender(runtime)
+    results: list[tuple[object, Strided]] = []
     try:
         copies = [copy_as(operand, dense(operand.shape), dtype) for operand in operands]
         lent = [(lender.lend(copy), _described(copy)) for copy in copies]
-        queue = runtime.scope.get().stream._queue
-        results = libraries.decompose(queue, routine, lent, options, lender.borrow)
+        stream = runtime.scope.get().stream
+
+        def run(queue: Queue) -> None:
+            results.extend(libraries.decompose(queue, routine, lent, options, lender.borrow))
+
+        observing.enqueue_whole(label_for(routine, operands), stream, stream._queue, run)
     finally:
         lender.record_work()
     return [lender.keep(result) for _, result in results]

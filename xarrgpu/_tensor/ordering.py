@@ -45,7 +45,7 @@ def sorted_rows(array: Tensor) -> ndarray:
     form = array._value[0]
     values = allocate(form.runtime, form.dtype, dense(array._layout.shape))
     if form.runtime.host_visible:
-        run_on_host(host_sorting.sort, [array], [values])
+        run_on_host("sort", host_sorting.sort, [array], [values])
     else:
         _Sort(array).run(values, None)
     return values
@@ -56,7 +56,9 @@ def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
     runtime, layout = array._value[0].runtime, dense(array._layout.shape)
     if runtime.host_visible:
         order = allocate(runtime, INT64, layout)
-        run_on_host(host_sorting.argsort, [array], [order] if values is None else [order, values])
+        run_on_host(
+            "sort", host_sorting.argsort, [array], [order] if values is None else [order, values]
+        )
         return order
     if layout.shape[-1] > 2**32:
         raise NotImplementedError(
@@ -72,7 +74,7 @@ def search(table: Tensor, values: Tensor, places: Tensor, side: Side) -> None:
     """Write where `values` belong in `table`. Neither is empty; their one type is not float16."""
     runtime, dtype = table._value[0].runtime, table._value[0].dtype
     if runtime.host_visible:
-        run_on_host(partial(host_sorting.search, side), [table, values], [places])
+        run_on_host("search", partial(host_sorting.search, side), [table, values], [places])
         return
     size, threads = values._layout.size, group_size(runtime.driver)
     span = 1 if threads > 1 else _SEARCH_CHUNK

@@ -2,27 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._kernels.c_generators import group_size
 from xarrgpu._kernels.routines import c_routine, host_routine
+from xarrgpu._runtime.observing import Label, labelled
+from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import finish_if_host_sees, launch
+from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.writing import launch_readers
+
+
+def label_for(name: str, arrays: Iterable[Tensor], is_own_kernel: bool = False) -> Label:
+    """Return the label of work that goes over each array once."""
+    nbytes = sum(array._layout.size * array._value[0].dtype.itemsize for array in arrays)
+    return Label("kernel", name, nbytes, is_own_kernel)
 
 
 def submit(work: Launch, reads: Sequence[Tensor], writes: Sequence[Tensor]) -> None:
     """Enqueue `work` on the current stream. Its places are those of `reads`, then of `writes`."""
     runtime = writes[0]._value[0].runtime
     runtime.check_open()
-    stream = runtime.scope.get().stream
     sources, targets = [launch(array) for array in reads], [launch(array) for array in writes]
-    for target in targets:
+    submit_on_regions(runtime, work, sources, targets, targets)
+
+
+def submit_on_regions(
+    runtime: Runtime,
+    work: Launch,
+    sources: Sequence[Region],
+    targets: Sequence[Region],
+    overwritten: Sequence[Region],
+) -> None:
+    """`overwritten` are the targets that a pending array may be reading."""
+    stream = runtime.scope.get().stream
+    for target in overwritten:
         launch_readers(runtime, target)
     with runtime.lock:
-        for target in targets:
+        for target in overwritten:
             launch_readers(runtime, target)
         stream._submit(work, (*sources, *targets), len(sources), b"")
     finish_if_host_sees(stream, (*sources, *targets))
@@ -47,15 +67,17 @@ def run_kernel(
     dtypes = {name: array._value[0].dtype for name, array in arrays.items()}
     size = threads or group_size(runtime.driver)
     work = c_routine(runtime, file, groups, size, dtypes, integers, macros)
+    labelled(work, label_for(file.removesuffix(".c"), arrays.values(), True))
     submit(work, list(reads.values()), list(writes.values()))
 
 
 def run_on_host(
-    function: Callable[..., object], reads: Sequence[Tensor], writes: Sequence[Tensor]
+    name: str, function: Callable[..., object], reads: Sequence[Tensor], writes: Sequence[Tensor]
 ) -> None:
     """On a device whose memory is the host's, queue a call with a NumPy view of each array."""
     described = [
         (array._value[0].dtype, array._layout.shape, array._layout.strides)
         for array in (*reads, *writes)
     ]
-    submit(host_routine(function, described), reads, writes)
+    work = host_routine(function, described)
+    submit(labelled(work, label_for(name, (*reads, *writes))), reads, writes)

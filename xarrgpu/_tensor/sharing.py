@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xarrgpu._backends.base import Memory
+from xarrgpu._runtime import capturing, waiting
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -19,8 +20,10 @@ if TYPE_CHECKING:
 
 def export(array: ndarray) -> Region:
     """Mark the memory of `array` as shared for life. That counts as a write."""
+    capturing.refuse("hand an array to another library", "that library's work is not recorded.")
     region, runtime = launch(array), array._value[0].runtime
     runtime.check_open()
+    waiting.wait(*runtime.rival_crossings(region.block, writes=True))
     runtime.checks.report_read(region.block, runtime.scope.get().stream)
     launch_readers(runtime, region)
     with runtime.lock:

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 class OnHost(Source):
     def _through_numpy(self, name: str, *args: Any) -> ndarray:
-        fallback.announce(f"random.{name}", fallback.ABSENT)
         method = getattr(np.random.default_rng(self._bits.reserve()), name)
-        result: ndarray = fallback.call_on_host(f"random.{name}", method, args, {})
+        result: ndarray = fallback.call_on_host(
+            f"random.{name}", method, args, {}, even_without_arrays=True
+        )
         return result
 
     def hypergeometric(

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from xarrgpu._functions.creation import asnumpy
+from xarrgpu._runtime import capturing
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._threads import new_lock
 
 _WORD_VALUES = 1 << 64
 
@@ -23,7 +24,7 @@ class Philox4x32:
     """
 
     def __init__(self, seed: Any = None) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.reseed(seed)
 
     def reseed(self, seed: Any) -> None:
@@ -35,6 +36,10 @@ class Philox4x32:
 
     def reserve(self) -> tuple[int, int]:
         """Return the number of a call, whose counters nobody else gets, and the key."""
+        capturing.refuse(
+            "draw random numbers",
+            "every replay would repeat them. Draw them outside, and pass them as an argument.",
+        )
         with self._lock:
             call = self._call
             self._call = (call + 1) % _WORD_VALUES
@@ -66,7 +71,7 @@ class Philox4x32:
         return self.seed_seq, self.state
 
     def __setstate__(self, saved: tuple[np.random.SeedSequence, dict[str, Any]]) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.seed_seq, self.state = saved
 
 

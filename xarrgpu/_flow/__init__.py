@@ -1,0 +1,1 @@
+"""Tasks, pipelines, capture and the profile: ways to run array code, and to watch it."""

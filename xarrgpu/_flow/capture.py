@@ -1,0 +1,235 @@
+"""Records a step once, and replays it on new values without running its Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xarrgpu._array.ndarray import ndarray
+from xarrgpu._flow.recording import Array, Recorder, Recording
+from xarrgpu._flow.replaying import Replay
+from xarrgpu._functions.operands import as_array, own, runtime_of
+from xarrgpu._runtime import capturing
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.grouping import launch_all
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.writing import assign, check_writable
+
+# Libraries may count on this alignment, which the recorded arguments had.
+_ALIGNMENT = 16
+
+
+class _Marker:
+    """Stands for an array in the outline of the arguments or the results."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _outlined(nest: Any, is_array: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+    """Return `nest` with a marker in place of each array, and the arrays."""
+    arrays: list[Any] = []
+
+    def marked(leaf: Any) -> Any:
+        if not is_array(leaf):
+            return leaf
+        arrays.append(leaf)
+        return _Marker(len(arrays) - 1)
+
+    return _rebuilt(nest, marked), arrays
+
+
+def _filled(outline: Any, arrays: Sequence[Any]) -> Any:
+    if type(outline) is _Marker:
+        return arrays[outline.number]
+    return _rebuilt(outline, lambda leaf: arrays[leaf.number] if type(leaf) is _Marker else leaf)
+
+
+def _rebuilt(nest: Any, change: Callable[[Any], Any]) -> Any:
+    """Unlike `mapped`, this shares no container with `nest`, which its owner may change."""
+    if isinstance(nest, dict):
+        return {key: _rebuilt(value, change) for key, value in nest.items()}
+    if isinstance(nest, (list, tuple)):
+        kind = list if isinstance(nest, list) else getattr(nest, "_make", tuple)
+        return kind([_rebuilt(item, change) for item in nest])
+    return change(nest)
+
+
+def _is_device_array(leaf: Any) -> bool:
+    return isinstance(own(leaf), ndarray)
+
+
+def _is_any_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) or _is_device_array(leaf)
+
+
+def capture(function: Callable[..., Any], /, *example_args: Any, **options: Any) -> Captured:
+    """Run `function` once on copies of the examples, and return a function that replays that.
+
+    A replay takes arrays of the same shapes and types, and returns new ones. Everything else is
+    frozen. Arrays that the function reaches by itself are read and updated in place by each
+    replay; the capture leaves them as they were.
+    """
+    capturing.refuse("start another capture", "capture that function beforehand.")
+    if not callable(function):
+        raise TypeError(f"capture takes a function first, not {type(function).__name__}")
+    outline, examples = _outlined((example_args, options), _is_any_array)
+    runtime = runtime_of(map(own, examples))
+    recorder = Recorder(getattr(function, "__name__", "the function"), runtime)
+    arrays = [recorder.add_argument(as_array(example, runtime)) for example in examples]
+    with recorder.running():
+        args, options = _filled(outline, arrays)
+        returned, results = _outlined(function(*args, **options), _is_device_array)
+        results = [own(result) for result in results]
+        if results and runtime_of(results) is not runtime:
+            capturing.refuse(
+                f"return an array on {results[0].device}", f"it runs on {runtime.device}."
+            )
+        launch_all(results)
+        while results:
+            recorder.add_result(results.pop(0))
+        del arrays, args, options
+    recorder.refuse_survivors()
+    return Captured(function, recorder.recording, outline, returned)
+
+
+class Captured:
+    """A recorded step. Calling it is one operation on the current stream."""
+
+    def __init__(
+        self, function: Callable[..., Any], recording: Recording, arguments: Any, results: Any
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._recording, self._arguments, self._results = recording, arguments, results
+        self._name = recording.name
+        args, options = arguments
+        self._takes_only_arrays = not options and all(type(each) is _Marker for each in args)
+        self._written = [n for n, a in enumerate(recording.arguments) if a.spot.slot.is_written]
+        self._has_writes = bool(self._written) or any(s.is_written for s in recording.outer)
+        # A replay that is interrupted by a wait keeps its workspace, so another may need a second.
+        self._idle = [Replay(recording)]
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        recording = self._recording
+        recording.runtime.check_open()
+        given: Sequence[Any] = args
+        if not (self._takes_only_arrays and not options and len(args) == len(recording.arguments)):
+            given = self._matched(self._arguments, (args, options), {})
+        arrays = [self._checked(n, each) for n, each in enumerate(given)]
+        regions = [launch(array) for array in arrays]
+        if self._has_writes:
+            self._refuse_overlap(arrays, regions)
+        stand_ins = {}
+        for n, (expected, region) in enumerate(zip(recording.arguments, regions, strict=True)):
+            layout = arrays[n]._layout
+            is_alike = layout is expected.layout or layout.is_dense_in(expected.layout.axes)
+            if region.address % _ALIGNMENT or not is_alike:
+                stand_ins[n] = copy_as(arrays[n], expected.layout)
+                regions[n] = launch(stand_ins[n])
+        try:
+            replay = self._idle.pop()
+        except IndexError:
+            replay = Replay(recording)
+        try:
+            results = replay.run(regions)
+        finally:
+            self._idle.append(replay)
+        for n in self._written:
+            if n in stand_ins:
+                assign(arrays[n], stand_ins[n])
+        return _filled(self._results, results)
+
+    def __repr__(self) -> str:
+        recording = self._recording
+        return (
+            f"<Captured {self._name}: {len(recording.steps)} steps on {recording.runtime.device}>"
+        )
+
+    def _matched(self, recorded: Any, given: Any, found: dict[int, Any]) -> list[Any]:
+        """Return the arrays among the arguments, once everything else has proved the same."""
+        if type(recorded) is _Marker:
+            found[recorded.number] = given
+        elif isinstance(recorded, (dict, list, tuple)):
+            if _keys(recorded) != _keys(given):
+                raise TypeError(
+                    f"{self._name} must be replayed with arguments arranged as at its capture"
+                )
+            for key in _keys(recorded):
+                self._matched(recorded[key], given[key], found)
+        elif not _is_same(recorded, given):
+            raise ValueError(
+                f"{self._name} was captured with {recorded!r}, which is frozen, so it cannot be "
+                f"replayed with {given!r}. Pass what changes as an array, if need be a 0-d one."
+            )
+        return [found[number] for number in sorted(found)]
+
+    def _checked(self, number: int, given: Any) -> ndarray:
+        recording = self._recording
+        expected: Array = recording.arguments[number]
+        array, is_written = own(given), expected.spot.slot.is_written
+        if not isinstance(array, ndarray):
+            if is_written or not isinstance(array, (np.ndarray, np.generic)):
+                need = "writes to" if is_written else "was captured with an array as"
+                raise TypeError(
+                    f"{self._name} {need} its array {number}, which cannot be a "
+                    f"{type(given).__module__}.{type(given).__name__}"
+                )
+            array = as_array(array, recording.runtime)
+        form = array._value[0]
+        if form.runtime is not recording.runtime:
+            form.runtime.check_open()
+            raise ValueError(
+                f"{self._name} was captured on {recording.runtime.device}, but its array {number} "
+                f"is on {array.device}"
+            )
+        if array._layout.shape != expected.layout.shape or form.dtype != expected.dtype:
+            kind = ValueError if array.shape != expected.layout.shape else TypeError
+            raise kind(
+                f"{self._name} was captured with shape {expected.layout.shape} and dtype "
+                f"{expected.dtype} for its array {number}, so it cannot be replayed with shape "
+                f"{array.shape} and dtype {array.dtype}. Capture it again for those."
+            )
+        if is_written:
+            check_writable(array)
+        return array
+
+    def _refuse_overlap(self, arrays: Sequence[ndarray], regions: Sequence[Region]) -> None:
+        """The recorded kernels were fused and ordered for memory that does not overlap."""
+        spans = [
+            (*region.bounds(array.itemsize), n in self._written)
+            for n, (array, region) in enumerate(zip(arrays, regions, strict=True))
+        ]
+        spans += [
+            (slot.outer.address, slot.outer.address + slot.nbytes, slot.is_written)
+            for slot in self._recording.outer
+            if slot.outer is not None
+        ]
+        for n, (low, high, is_written) in enumerate(spans[: len(arrays)]):
+            for other_low, other_high, other_is_written in spans[n + 1 :]:
+                if (is_written or other_is_written) and max(low, other_low) < min(high, other_high):
+                    raise ValueError(
+                        f"array {n} of {self._name} overlaps another that the step uses, and one "
+                        "of the two is written to: pass a copy"
+                    )
+
+
+def _keys(nest: Any) -> Any:
+    if isinstance(nest, dict):
+        return nest.keys()
+    return range(len(nest)) if isinstance(nest, (list, tuple)) else None
+
+
+def _is_same(recorded: Any, given: Any) -> bool:
+    if recorded is given:
+        return True
+    if type(recorded) is not type(given):
+        return False
+    # The text tells the two zeros apart, and finds NaNs equal.
+    is_inexact = isinstance(recorded, (float, complex, np.inexact))
+    return repr(recorded) == repr(given) if is_inexact else (recorded == given) in (True, np.True_)

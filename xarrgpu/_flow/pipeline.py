@@ -1,0 +1,230 @@
+"""Streams batches through devices, with upload, compute and download overlapping."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import operator
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextvars import copy_context
+from typing import Any, Self
+
+import numpy as np
+
+from xarrgpu._flow import scheduling
+from xarrgpu._flow.station import Batch, Station
+from xarrgpu._runtime import capturing, waiting
+from xarrgpu._runtime.device import Device, DeviceLike, open_runtimes
+from xarrgpu._threads import Crew, Errand, Latch, dismiss_idle_threads, is_our_thread
+
+# With several devices, the most batches for each that are taken and not yet yielded.
+_WINDOW = 8
+_END = object()
+
+
+def pipeline(
+    function: Callable[..., Any],
+    batches: Iterable[Any],
+    devices: Iterable[DeviceLike] | DeviceLike = None,
+    out: Any = None,
+    *,
+    args: Sequence[Any] = (),
+    progress: bool | str = False,
+) -> Pipeline:
+    """Return an iterator over `function(batch, *args)` for each batch, as host arrays, in order.
+
+    A batch is an array, or a tuple of arguments. `args` go to each device once, as do those of a
+    `functools.partial`. `out[i]` takes the result of batch `i`. `progress` shows a tqdm bar, and
+    may be its title. Of several `devices`, the faster take more batches.
+    """
+    capturing.refuse("start a pipeline", "capture the pipeline's function instead.")
+    if not callable(function):
+        raise TypeError(f"pipeline takes a function first, not {type(function).__name__}")
+    if not isinstance(args, (tuple, list)):
+        raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
+    if out is not None and (
+        not hasattr(out, "__getitem__") or hasattr(out, "backend") or getattr(out, "ndim", 1) == 0
+    ):
+        raise TypeError(f"out must be host arrays, one for each batch, not {type(out).__name__}")
+    is_one = isinstance(devices, str) or not isinstance(devices, Iterable)
+    chosen = [Device(each) for each in ([devices] if is_one else devices)]  # type: ignore[arg-type, union-attr]
+    if not chosen:
+        raise ValueError("a pipeline needs at least one device")
+    source = iter(batches)
+    bar = _progress_bar(progress, batches) if progress else None
+    # Any other iterable may fill one buffer again and again.
+    is_lasting = type(batches) in (list, tuple) or isinstance(batches, np.ndarray)
+    stations = [Station(device, function, args, out) for device in chosen]
+    return Pipeline(_Run(stations, source, is_lasting, out, bar))
+
+
+def _progress_bar(progress: bool | str, batches: Iterable[Any]) -> Callable[[], Any]:
+    try:
+        tqdm = importlib.import_module("tqdm.auto").tqdm
+    except ImportError as error:
+        raise ImportError("a progress bar needs tqdm: pip install tqdm") from error
+    title, total = progress if isinstance(progress, str) else None, operator.length_hint(batches)
+    return lambda: tqdm(desc=title, total=total or None, unit="batch")
+
+
+class _Run:
+    """The side of a pipeline that runs in its consumer: it feeds the stations, and collects."""
+
+    def __init__(
+        self,
+        stations: list[Station],
+        source: Iterator[Any],
+        is_lasting: bool,
+        out: Any,
+        make_bar: Callable[[], Any] | None,
+    ) -> None:
+        self._stations, self._is_lasting, self._make_bar = stations, is_lasting, make_bar
+        self._source: Iterator[Any] | None = source
+        self.out = out
+        self.is_dropped = False
+        self._taken = 0
+        self._window: deque[Batch] = deque()
+        self._news = Latch()
+
+    def results(self) -> Generator[Any, None, None]:
+        with contextlib.ExitStack() as cleanup:
+            bar = self._make_bar and cleanup.enter_context(self._make_bar())
+            cleanup.callback(self._drain)
+            while self._source is not None or self._window:
+                self._news = news = Latch()
+                if self._window and self._window[0].finished.is_done():
+                    result = [self._deliver(self._window.popleft())]
+                    if bar is not None:
+                        bar.update()
+                    # Not kept here while the consumer has it.
+                    yield result.pop()
+                elif not self._feed():
+                    waiting.park(news)
+            for station in self._stations:
+                station.streams[1].synchronize()
+
+    def _feed(self) -> bool:
+        """Start the next batch if a device has room for it. Tell whether anything has changed."""
+        limit = _WINDOW * len(self._stations)
+        if self._source is None or len(self._window) >= limit:
+            return False
+        if any(station.is_stopped for station in self._stations):
+            return False
+        index = scheduling.choose([station.load for station in self._stations], limit)
+        if index is None:
+            return False
+        batch = Batch(self._taken)
+        batch.finished.call_when_set(lambda: self._news.set())
+        try:
+            data = next(self._source, _END)
+            if data is _END:
+                self._source = None
+                return True
+            self._taken += 1
+            self._stations[index].accept(batch, data, self._is_lasting)
+        except Exception as error:
+            batch.error, self._source = error, None
+            batch.finished.set()
+        self._window.append(batch)
+        return True
+
+    def _deliver(self, batch: Batch) -> Any:
+        try:
+            result = batch.result()
+            if self.out is not None and not batch.is_in_out:
+                self.out[batch.number] = result
+        except Exception as error:
+            error.add_note(f"It was raised for batch {batch.number} of the pipeline.")
+            with contextlib.suppress(AttributeError):
+                error.batch = batch.number  # type: ignore[attr-defined]
+            raise
+        return result
+
+    def _drain(self) -> None:
+        stations, self._stations, self._source = self._stations, [], None
+        self._window.clear()
+        for station in stations:
+            station.is_stopped = True
+        if not self.is_dropped or _may_wait():
+            for station in stations:
+                station.drain()
+            dismiss_idle_threads()
+
+
+def _may_wait() -> bool:
+    """The cycle collector can finalise a pipeline anywhere, even where its work is waited for."""
+    return not (
+        sys.is_finalizing()
+        or is_our_thread()
+        or any(runtime.lock._is_owned() for runtime in open_runtimes())  # type: ignore[attr-defined]
+    )
+
+
+class Pipeline:
+    """The results of `pipeline`, for `for` or `async for`.
+
+    Closing it, or dropping it, finishes the work that has begun and releases all that it holds.
+    """
+
+    def __init__(self, run: _Run) -> None:
+        self._run, self._results = run, run.results()
+        self._is_unused = True
+        self._thread = Crew("consumer", 1)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._is_unused = False
+        return next(self._results)
+
+    def close(self) -> None:
+        self._is_unused = False
+        self._results.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        import asyncio
+
+        found: list[Any] = []
+        cancelled = Latch()
+        step = self._off_the_loop(lambda: found.append(next(self, _END)), cancelled)
+        try:
+            await waiting.rest_async([step])
+        except asyncio.CancelledError:
+            cancelled.set()
+            await self.aclose()
+            raise
+        step.synchronize()
+        if found[0] is _END:
+            raise StopAsyncIteration
+        return found.pop()
+
+    async def aclose(self) -> None:
+        """Like `close`, while the event loop runs."""
+        await waiting.drain_async([self._off_the_loop(self.close, None)])
+        dismiss_idle_threads()
+
+    def _off_the_loop(self, call: Callable[[], None], cancelled: Latch | None) -> Errand:
+        context = copy_context()
+        context.run(waiting.cancellation.set, cancelled)
+        errand = Errand(context.run, [call])
+        errand.start(self._thread)
+        return errand
+
+    def __del__(self) -> None:
+        self._run.is_dropped = True
+        if self._is_unused and self._run.out is not None:
+            message = "a pipeline fills `out` only as it is iterated, and this one never was"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)

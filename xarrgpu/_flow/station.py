@@ -1,0 +1,212 @@
+"""One device's part in a pipeline: a stream for each stage, and a thread for the function."""
+
+from __future__ import annotations
+
+import contextvars
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xarrgpu._array.ndarray import ndarray
+from xarrgpu._dtypes import HostArray
+from xarrgpu._flow.scheduling import Load
+from xarrgpu._functions.application import check_output_dtype
+from xarrgpu._functions.creation import asarray
+from xarrgpu._functions.operands import own
+from xarrgpu._functions.round_trip import mapped
+from xarrgpu._runtime import transfer, waiting
+from xarrgpu._runtime.device import Device
+from xarrgpu._runtime.pool import Pool
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.layout import SCALAR
+from xarrgpu._tensor.transfer import Download, host_output
+from xarrgpu._threads import Crew, Latch
+
+# One batch in each stage, and one to absorb their jitter.
+_DEPTH = 4
+# The device memory that a batch is taken to need, in multiples of its input.
+_FOOTPRINT = 4
+
+
+class Batch:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.finished = Latch()
+        self.error: BaseException | None = None
+        # What the function returned, with a download in place of each array.
+        self.outline: Any = None
+        self.is_in_out = False
+
+    def result(self) -> Any:
+        """Return the host values of a finished batch."""
+        if self.error is not None:
+            error, self.error = self.error, None
+            try:
+                raise error
+            finally:
+                del error
+        return mapped(self.outline, _arrived)
+
+
+class _Fetch(Download):
+    is_scalar = False
+
+
+def _arrived(leaf: Any) -> Any:
+    if not isinstance(leaf, _Fetch):
+        return leaf
+    return leaf.result()[()] if leaf.is_scalar else leaf.result()
+
+
+class Station:
+    def __init__(
+        self, device: Device, function: Callable[..., Any], constants: Sequence[Any], out: Any
+    ) -> None:
+        self._device, self._out = device, out
+        self._function, self._constants = function, constants
+        self._has_constants = False
+        self.load = Load(_DEPTH)
+        self.streams = uploads, kernels, self._downloads = [Stream(device) for _ in range(3)]
+        self._uploading, self._computing = _context_of(uploads), _context_of(kernels)
+        self._computing.run(waiting.cancellation.set, None)
+        self._thread = Crew("pipeline", 1)
+        self._room = Pool.current(device).limit or device.limits.memory_bytes
+        # Set from outside, to drop the batches that have not reached the function.
+        self.is_stopped = False
+
+    def accept(self, batch: Batch, data: Any, is_lasting: bool) -> None:
+        """Upload a batch and queue it. Unless `data` is lasting, it may change after this."""
+        args = self._uploading.run(self._upload, data)
+        self.load.begin()
+        self._thread.submit(partial(self._computing.run, self._compute, batch, args))
+        if not is_lasting:
+            transfer.wait_for_sources(self.streams[0])
+
+    def drain(self) -> None:
+        """Wait until nothing is left to run, even in a cancelled task. Failures are not raised."""
+        is_idle = Latch()
+        self._thread.submit(is_idle.set)
+        waiting.rest([is_idle])
+        runtime = self._downloads._runtime
+        if runtime.closed_because is None:
+            waiting.rest([end for stream in self.streams for end in stream._work_so_far()])
+            runtime.drop_finished_copies()
+            for stream in self.streams:
+                runtime.checks.forget(stream)
+
+    def _upload(self, data: Any) -> list[Any]:
+        if not self._has_constants:
+            self._place_constants()
+        args = [self._on_device(each) for each in (data if isinstance(data, tuple) else (data,))]
+        sizes: list[int] = []
+        mapped(args, lambda leaf: sizes.append(leaf.nbytes) if isinstance(leaf, ndarray) else None)
+        self.load.depth = min(max(self._room // (_FOOTPRINT * sum(sizes) + 1), 1), _DEPTH)
+        return args
+
+    def _on_device(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._on_device(each) for key, each in value.items()}
+        if _is_array(value):
+            # A copy even of a device array, whose owner may go on to reuse it.
+            return asarray(value, device=self._device, copy=True, blocking=False)
+        if isinstance(value, (list, tuple)):
+            if all(isinstance(each, numbers.Number) for each in value) and isinstance(value, list):
+                return asarray(value, device=self._device)
+            return getattr(value, "_make", type(value))(map(self._on_device, value))
+        return value
+
+    def _place_constants(self) -> None:
+        def placed(leaf: Any) -> Any:
+            return asarray(leaf, device=self._device) if _is_array(leaf) else leaf
+
+        function = self._function
+        if type(function) is partial:
+            args, options = mapped((function.args, function.keywords), placed)
+            self._function = partial(function.func, *args, **options)
+        self._constants, self._has_constants = mapped(self._constants, placed), True
+
+    def _compute(self, batch: Batch, args: list[Any]) -> None:
+        ends: list[waiting.Waitable] = []
+        try:
+            if not self.is_stopped:
+                result = self._function(*args, *self._constants)
+                args.clear()
+                batch.outline = self._fetched(batch, result, ends)
+                del result
+        except BaseException as error:
+            batch.error, self.is_stopped = error, True
+        args.clear()
+        try:
+            # Whatever it returns, a batch is unfinished while its kernels run.
+            ends += self.streams[1]._work_so_far()
+        except Exception as error:
+            batch.error = batch.error or error
+        ended = waiting.watch(ends)
+        ended.call_when_set(self.load.end)
+        ended.call_when_set(batch.finished.set)
+
+    def _fetched(self, batch: Batch, result: Any, ends: list[waiting.Waitable]) -> Any:
+        def fetch(leaf: Any, target: HostArray | None = None) -> Any:
+            array = own(leaf)
+            if not isinstance(array, ndarray):
+                return leaf
+            if array.device is not self._device:
+                raise ValueError(
+                    f"the function ran on {self._device}, but its result is on {array.device}"
+                )
+            started = _Fetch(array, target, self._downloads)
+            started.is_scalar = array._layout is SCALAR
+            ends.extend(started.ends)
+            return started
+
+        pairs = _targets(self._out, batch.number, result)
+        if pairs is None:
+            return mapped(result, fetch)
+        batch.is_in_out = True
+        fetched = [fetch(array, target) for array, target in pairs]
+        return (
+            getattr(result, "_make", tuple)(fetched)
+            if isinstance(result, (tuple, list))
+            else fetched[0]
+        )
+
+
+def _context_of(stream: Stream) -> contextvars.Context:
+    """Return the caller's context with `stream` entered for good."""
+    context = contextvars.copy_context()
+    context.run(stream.__enter__)
+    return context
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, (np.generic, type)):
+        return False
+    exposes = any(hasattr(type(value), name) for name in ("__array__", "__array_interface__"))
+    return exposes or isinstance(value, memoryview) or isinstance(own(value), ndarray)
+
+
+def _targets(out: Any, number: int, result: Any) -> list[tuple[ndarray, HostArray]] | None:
+    """Pair each result with its part of `out`, unless `out` must be assigned to afterwards."""
+    if not isinstance(out, (np.ndarray, list, tuple)):
+        return None
+    if number >= len(out):
+        raise IndexError(f"out has room for only {len(out)} batches")
+    entry = out[number, ...] if isinstance(out, np.ndarray) else out[number]
+    if not isinstance(entry, (np.ndarray, list, tuple)):
+        return None
+    name, several = f"out[{number}]", isinstance(result, (tuple, list))
+    if several and isinstance(entry, np.ndarray):
+        entry = [entry[index, ...] for index in range(len(entry) if entry.ndim else 0)]
+    if several and len(entry) != len(result):
+        raise ValueError(f"{name} must have an array for each of the {len(result)} results")
+    pairs = []
+    for index, each in enumerate(result if several else [result]):
+        array = asarray(each)
+        part, its_name = (entry[index], f"{name}[{index}]") if several else (entry, name)
+        target = host_output(part, array.shape, its_name)
+        check_output_dtype(array.dtype, target.dtype, "pipeline")
+        pairs.append((array, target))
+    return pairs

@@ -1,0 +1,248 @@
+"""Functions that run side by side, each on a stream of its own."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Coroutine, Generator
+from functools import partial
+from typing import Any, Generic, TypeVar, overload
+
+from xarrgpu._runtime import waiting
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._threads import Latch, dismiss_idle_threads, threads_are_greenlets
+
+T = TypeVar("T")
+
+# An event loop holds its tasks only weakly.
+_on_loops: set[object] = set()
+
+
+class Task(Generic[T]):
+    """A function at work on `stream`. It is done once it has returned and the stream is empty."""
+
+    def __init__(self, function: Callable[..., Any], stream: Stream) -> None:
+        self.stream = stream
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._finished, self._cancelled = Latch(), Latch()
+        self._value: T
+        self._error: BaseException | None = None
+        self._was_heard = False
+        self._loop: Any = None
+        self._thread: threading.Thread | None = None
+
+    def is_done(self) -> bool:
+        return self._finished.is_done()
+
+    def cancel(self) -> None:
+        """Have its next `await`, or wait for a device or a task, raise CancelledError."""
+        self._cancelled.set()
+
+    def result(self, timeout: float | None = None) -> T:
+        """Wait, and return the function's result or raise its exception.
+
+        After `timeout` seconds, raise TimeoutError. An interrupted wait cancels the task.
+        """
+        if not self.is_done() and self._loop is not None and self._loop is _running_loop():
+            raise RuntimeError(f"{self._name} needs this event loop to go on: await its task")
+        try:
+            waiting.park(self._finished, timeout)
+        except BaseException:
+            self.cancel()
+            waiting.rest([self._finished])
+            self._leave_no_thread()
+            raise
+        if not self.is_done():
+            raise TimeoutError(f"{self._name} is still running after {timeout} seconds")
+        return self._outcome()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        """Like `result`. Cancelling whoever awaits the task cancels it too."""
+        import asyncio
+
+        try:
+            yield from waiting.rest_async([self._finished]).__await__()
+        except asyncio.CancelledError:
+            self.cancel()
+            yield from waiting.rest_async([self._finished]).__await__()
+            self._leave_no_thread()
+            raise
+        return self._outcome()
+
+    def __repr__(self) -> str:
+        state = "done" if self.is_done() else "running"
+        return f"<Task {self._name} on {self.stream!r}: {state}>"
+
+    def __del__(self) -> None:
+        if isinstance(self._error, Exception) and not self._was_heard:
+            trace = "".join(traceback.format_exception(self._error))
+            message = f"nobody asked for the result of {self._name}, which failed:\n{trace}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _outcome(self) -> T:
+        self._was_heard = True
+        self._join()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    def _join(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
+
+    def _leave_no_thread(self) -> None:
+        self._join()
+        dismiss_idle_threads()
+
+    def _run(self, call: Callable[[], Any]) -> None:
+        """Run on a thread or in a greenlet."""
+        waiting.cancellation.set(self._cancelled)
+        try:
+            with self.stream:
+                waiting.raise_if_cancelled()
+                self._value = _completed(call(), self._cancelled)
+        except BaseException as error:
+            self._fail(error)
+        waiting.cancellation.set(None)
+        try:
+            waiting.rest(self._remaining_work())
+        finally:
+            self._finish()
+
+    async def _run_async(self, call: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        try:
+            with self.stream:
+                self._value = await _cancellable(call(), self._cancelled)
+        except BaseException as error:
+            self._fail(error)
+        try:
+            await waiting.drain_async(self._remaining_work())
+        finally:
+            self._finish()
+        if isinstance(self._error, (KeyboardInterrupt, SystemExit)):
+            raise self._error
+
+    def _fail(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):
+            # Nobody debugs a cancellation, and its frames would keep the function's arrays.
+            traceback.clear_frames(error.__traceback__)
+        self._error = self._error or error
+
+    def _remaining_work(self) -> list[waiting.Waitable]:
+        try:
+            return self.stream._work_so_far()
+        except Exception as error:
+            self._fail(error)
+            return []
+
+    def _finish(self) -> None:
+        try:
+            self.stream._wait()
+            self.stream._report(())
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._finished.set()
+
+    def _abandon(self, _: object) -> None:
+        """Finish a task that its event loop cancelled before it began."""
+        if not self.is_done():
+            self._error = sys.modules["asyncio"].CancelledError()
+            self._finished.set()
+
+
+@overload
+def spawn(
+    function: Callable[..., Coroutine[Any, Any, T]], /, *args: Any, **options: Any
+) -> Task[T]: ...
+@overload
+def spawn(
+    function: Callable[..., Generator[Any, None, T]], /, *args: Any, **options: Any
+) -> Task[T]: ...
+@overload
+def spawn(function: Callable[..., T], /, *args: Any, **options: Any) -> Task[T]: ...
+def spawn(function: Callable[..., Any], /, *args: Any, **options: Any) -> Task[Any]:
+    """Start `function(*args, **options)` on a new stream, with the caller's pools.
+
+    The stream is on the device of the first array in `args`, or else the current one. A coroutine
+    function becomes a task of the running event loop. Any other gets a thread, or under gevent a
+    greenlet. A generator function is run to its end, and lets others run at each `yield`.
+    """
+    if not callable(function):
+        raise TypeError(f"spawn takes a function and its arguments, not {type(function).__name__}")
+    array = next((each for each in args if isinstance(each, Tensor._public)), None)
+    task: Task[Any] = Task(function, Stream(None if array is None else array.device))
+    call, context = partial(function, *args, **options), contextvars.copy_context()
+    if _is_coroutine_function(function) and (loop := _running_loop()) is not None:
+        task._loop = loop
+        on_loop = loop.create_task(task._run_async(call), context=context)
+        _on_loops.add(on_loop)
+        on_loop.add_done_callback(_on_loops.discard)
+        on_loop.add_done_callback(task._abandon)
+    elif _is_in_greenlet():
+        import gevent
+
+        gevent.spawn(context.run, task._run, call)
+    else:
+        task._thread = threading.Thread(None, context.run, "xarrgpu-task", (task._run, call))
+        task._thread.start()
+    return task
+
+
+def _is_coroutine_function(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _running_loop() -> Any:
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio and asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _is_in_greenlet() -> bool:
+    gevent = sys.modules.get("gevent")
+    return gevent is not None and (
+        threads_are_greenlets() or isinstance(gevent.getcurrent(), gevent.Greenlet)
+    )
+
+
+def _completed(returned: Any, cancelled: Latch) -> Any:
+    """Run what a generator or coroutine function has only made."""
+    if inspect.iscoroutine(returned):
+        import asyncio
+
+        return asyncio.run(_cancellable(returned, cancelled))
+    if not inspect.isgenerator(returned):
+        return returned
+    pause = sys.modules["gevent"].sleep if _is_in_greenlet() else time.sleep
+    try:
+        while True:
+            next(returned)
+            pause(0)
+            waiting.raise_if_cancelled()
+    except StopIteration as end:
+        return end.value
+    finally:
+        returned.close()
+
+
+async def _cancellable(coroutine: Coroutine[Any, Any, T], cancelled: Latch) -> T:
+    import asyncio
+
+    own = asyncio.current_task()
+    assert own is not None
+    interrupt = partial(asyncio.get_running_loop().call_soon_threadsafe, own.cancel)
+    waiting.cancellation.set(None)
+    cancelled.call_when_set(interrupt)
+    try:
+        return await coroutine
+    finally:
+        cancelled.forget(interrupt)

@@ -1,0 +1,51 @@
+"""Keeps transfers that are still under way from racing with later ones on the same host memory."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from numpy.lib.array_utils import byte_bounds
+
+from xarrgpu._dtypes import HostArray
+from xarrgpu._runtime import waiting
+from xarrgpu._runtime.block import Mark
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._runtime.waiting import Waitable
+
+
+class _Use(NamedTuple):
+    low: int
+    high: int
+    writes: bool
+
+
+# Oldest first. Each step on it is atomic.
+_unfinished: dict[Waitable, _Use] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unfinished.clear)
+
+
+def note_use(host: HostArray, writes: bool, end: Waitable) -> None:
+    _unfinished[end] = _Use(*byte_bounds(host), writes)
+
+
+def rivals(host: HostArray, writes: bool, stream: Stream | None = None) -> list[Waitable]:
+    """Return what a transfer must wait for, apart from copies that `stream` puts first anyway."""
+    if not _unfinished:
+        return []
+    low, high = byte_bounds(host)
+    found, is_pruning = [], True
+    for end, use in _unfinished.copy().items():
+        if is_pruning := is_pruning and end.is_done():
+            _unfinished.pop(end, None)
+        elif (writes or use.writes) and use.low < high and low < use.high:
+            is_ordered = isinstance(end, Mark) and end.stream is stream
+            if not (is_ordered or end.is_done()):
+                found.append(end)
+    return found
+
+
+def wait_for_rivals(host: HostArray, writes: bool, stream: Stream | None = None) -> None:
+    if _unfinished:
+        waiting.wait(*rivals(host, writes, stream))

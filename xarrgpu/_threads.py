@@ -1,0 +1,295 @@
+"""Our threads and locks. They are the system's, even where gevent has patched Python's."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+Job: TypeAlias = Callable[[], object]
+
+_IDLE_SECONDS = 0.5
+# How long `dismiss_idle_threads` gives a thread that is just finishing its last job.
+_GRACE_SECONDS = 0.05
+
+_crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+_worker_ids: set[int] = set()
+
+
+@cache
+def _unpatched(name: str) -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is None:
+        return getattr(importlib.import_module("_thread"), name)
+    return monkey.get_original("_thread", name)
+
+
+def new_lock() -> threading.Lock:
+    lock: threading.Lock = _unpatched("allocate_lock")()
+    return lock
+
+
+def new_reentrant_lock() -> threading.RLock:
+    lock: threading.RLock = _unpatched("RLock")()
+    return lock
+
+
+def threads_are_greenlets() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
+def is_our_thread() -> bool:
+    return _unpatched("get_ident")() in _worker_ids
+
+
+class Latch:
+    """Something that happens once. Any thread may set it or wait for it."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._lock = new_reentrant_lock()
+        self._callbacks: list[Job] = []
+
+    def set(self) -> None:
+        with self._lock:
+            self._is_set = True
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback()
+
+    def is_done(self) -> bool:
+        return self._is_set
+
+    def call_when_set(self, callback: Job) -> None:
+        """Have the setting thread call `callback`, which must be brief and must not raise."""
+        with self._lock:
+            if not self._is_set:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def forget(self, callback: Job) -> None:
+        with self._lock, contextlib.suppress(ValueError):
+            self._callbacks.remove(callback)
+
+    def block(self, timeout: float | None = None) -> None:
+        """Stop this thread until the latch is set, or for `timeout` seconds."""
+        if not self._is_set:
+            gate = new_lock()
+            gate.acquire()
+            self.call_when_set(gate.release)
+            try:
+                gate.acquire(timeout=-1 if timeout is None else max(timeout, 0))
+            finally:
+                self.forget(gate.release)
+
+    def synchronize(self) -> None:
+        self.block()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # Released by whoever takes the worker off the idle list.
+        self.wake = new_lock()
+        self.wake.acquire()
+        self.ended = Latch()
+        self.identity: int | None = None
+        self.thread: threading.Thread | None = None
+
+
+class Crew:
+    """At most `size` threads that start jobs in order, and that live only while there is work.
+
+    A job must not raise. Unlike an executor, a crew still takes work while the interpreter exits.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        self._name = f"xarrgpu-{name}"
+        self.size = size
+        self._reset()
+        _crews.add(self)
+
+    def _reset(self) -> None:
+        # Re-entrant, since a finaliser that runs under it may come back here.
+        self._lock = new_reentrant_lock()
+        self.backlog: deque[Job] = deque()
+        self._workers: list[_Worker] = []
+        self._idle: list[_Worker] = []
+        self._lingers = True
+
+    def submit(self, job: Job) -> None:
+        with self._lock:
+            self._lingers = True
+            self.backlog.append(job)
+            if self._idle:
+                self._idle.pop().wake.release()
+                return
+            if len(self._workers) >= self.size:
+                return
+            worker = _Worker()
+            self._workers.append(worker)
+            if self._start(worker):
+                return
+        self._work(worker, lingers=False)
+
+    def _start(self, worker: _Worker) -> bool:
+        try:
+            if threads_are_greenlets():
+                _unpatched("start_new_thread")(self._work, (worker,))
+            else:
+                thread = threading.Thread(None, self._work, self._name, (worker,), daemon=True)
+                thread.start()
+                worker.thread = thread
+        except RuntimeError:
+            # The interpreter is exiting, or the system has no more threads.
+            return False
+        return True
+
+    def _work(self, worker: _Worker, lingers: bool = True) -> None:
+        worker.identity = identity = _unpatched("get_ident")()
+        if lingers:
+            _worker_ids.add(identity)
+        try:
+            while job := self._next_job(worker, lingers):
+                job()
+                # What the job refers to must not wait for the next one to be freed.
+                del job
+        finally:
+            if lingers:
+                _worker_ids.discard(identity)
+            with self._lock, contextlib.suppress(ValueError):
+                self._workers.remove(worker)
+            worker.ended.set()
+
+    def _next_job(self, worker: _Worker, lingers: bool) -> Job | None:
+        while True:
+            with self._lock:
+                if self.backlog:
+                    return self.backlog.popleft()
+                if not (lingers and self._lingers):
+                    self._workers.remove(worker)
+                    return None
+                self._idle.append(worker)
+            if not worker.wake.acquire(timeout=_IDLE_SECONDS):
+                lingers = False
+                with self._lock:
+                    if worker in self._idle:
+                        self._idle.remove(worker)
+                    else:
+                        worker.wake.acquire()
+
+    def dismiss(self) -> list[_Worker]:
+        """Have each thread end as soon as it has no work."""
+        with self._lock:
+            self._lingers = False
+            while self._idle:
+                self._idle.pop().wake.release()
+            return list(self._workers)
+
+
+class Errand(Latch):
+    """Calls `work` on each of some parts, from several threads. It is set once they have finished.
+
+    The first failure drops the parts that have not begun, and `synchronize` raises it.
+    """
+
+    def __init__(self, work: Callable[[Any], object], parts: Iterable[Any]) -> None:
+        super().__init__()
+        self._work: Callable[[Any], object] | None = work
+        self._parts = deque(parts)
+        self._running = 0
+        self.error: BaseException | None = None
+
+    def start(self, crew: Crew, threads: int | None = None) -> None:
+        for _ in range(min(crew.size, len(self._parts) if threads is None else threads)):
+            crew.submit(partial(self.take_part, crew))
+
+    def take_part(self, crew: Crew | None = None) -> None:
+        """Work until no parts are left. A crew's thread takes turns with the crew's other jobs."""
+        while self._run_one():
+            if crew is not None and crew.backlog and self._parts:
+                crew.submit(partial(self.take_part, crew))
+                return
+
+    def _run_one(self) -> bool:
+        with self._lock:
+            if not self._parts or self._work is None:
+                return False
+            part = self._parts.popleft()
+            self._running += 1
+        try:
+            self._work(part)
+        except BaseException as error:
+            self.stop(error)
+        del part
+        with self._lock:
+            self._running -= 1
+        self._settle()
+        return True
+
+    def stop(self, error: BaseException | None = None) -> None:
+        """Drop the parts that have not begun."""
+        with self._lock:
+            self.error = self.error or error
+            self._parts.clear()
+        self._settle()
+
+    def abandon(self) -> None:
+        """Make sure that no thread is at work on it any more."""
+        if not self.is_done():
+            self.stop()
+            self.block()
+
+    def _settle(self) -> None:
+        with self._lock:
+            if self._parts or self._running:
+                return
+            # Whoever is woken may count on the memory that the work refers to being free.
+            self._work = None
+        self.set()
+
+    def synchronize(self) -> None:
+        self.block()
+        if self.error is not None:
+            raise self.error
+
+
+def join(workers: list[_Worker]) -> None:
+    """Wait a moment for dismissed threads to end. Those with other work are left to it."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for worker in workers:
+        if worker.identity == _unpatched("get_ident")():
+            continue
+        worker.ended.block(deadline - time.monotonic())
+        if worker.ended.is_done() and worker.thread is not None:
+            worker.thread.join()
+
+
+def dismiss_idle_threads() -> None:
+    join([worker for crew in _all_crews() for worker in crew.dismiss()])
+
+
+def _all_crews() -> list[Crew]:
+    while True:
+        # Another thread may add one meanwhile.
+        with contextlib.suppress(RuntimeError):
+            return list(_crews)
+
+
+def _forget_workers() -> None:
+    _worker_ids.clear()
+    for crew in _all_crews():
+        crew._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
