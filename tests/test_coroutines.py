@@ -38,6 +38,16 @@ def ones(size=SIZE):
     return x
 
 
+def thread_seconds():
+    """Return the processor time of Python's threads. A driver's own are not ours to quieten."""
+    ours = [
+        t
+        for t in threading.enumerate()
+        if t is threading.current_thread() or "watcher" in t.name or "task" in t.name
+    ]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in ours)
+
+
 AWAITS = {
     "stream": lambda stream, x: stream,
     "event": lambda stream, x: stream.record(),
@@ -57,9 +67,9 @@ def test_an_await_lets_the_loop_run_and_spins_no_core(device, kind):
             x.fill(2, stream=stream)
             waiter = asyncio.ensure_future(AWAITS[kind](stream, x, **options))
             await asyncio.sleep(0.05)
-            start = time.process_time()
+            start = thread_seconds()
             await asyncio.sleep(0.2)
-            spent = time.process_time() - start
+            spent = thread_seconds() - start
             assert not waiter.done()
         return await waiter, spent
 
@@ -302,6 +312,7 @@ def test_a_cancelled_task_drains_its_stream_and_leaks_nothing(device, function):
         started = threading.Event()
         task = xg.spawn(function, started)
         waiter = asyncio.ensure_future(task)
+        await asyncio.sleep(0)
         while not started.is_set():
             await asyncio.sleep(0.001)
         waiter.cancel()

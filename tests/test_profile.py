@@ -73,7 +73,7 @@ def test_generators_libraries_and_fallbacks_have_names(device):
     m = xg.asarray(random((8, 8)))
     with xg.profile() as profile:
         xg.evaluate((m * m).sum(), m.cumsum(), m[m > 0], m @ m, xg.sort(m), xg.linalg.inv(m))
-    names = {record.name.removeprefix("linalg.").split("_")[0] for record in profile.records}
+    names = {record.name.removeprefix("linalg.") for record in profile.records}
     expected = {
         "reduce(add) of multiply",
         "scan(add)",

@@ -44,6 +44,8 @@ class Traits:
     wide_atomics: bool = True
     # Whether `Driver.graph` makes launches cheaper.
     graphs: bool = False
+    # Whether the result of `Driver.part` must be kept until its work is done.
+    fragile_parts: bool = False
 
 
 class Place(Protocol):
@@ -97,6 +99,10 @@ class Queue(ABC):
     @abstractmethod
     def record(self) -> Signal: ...
 
+    def end_of(self, copy: object) -> Signal:
+        """Return a point that follows an upload or a download, given what that returned."""
+        return self.record()
+
     @abstractmethod
     def wait(self, signal: Any) -> None:
         """Hold later work until `signal`, without blocking the host."""
@@ -148,7 +154,12 @@ class Driver(ABC):
         """Make the device ready, and return its default queue."""
 
     @abstractmethod
-    def new_queue(self) -> Queue: ...
+    def new_queue(self, timed: bool = False) -> Queue:
+        """If `timed`, the queue may cost a little more, so that a `Clock` disturbs it less."""
+
+    @abstractmethod
+    def new_lane(self) -> Queue:
+        """Return a queue to which our transfer threads give copies, all at once and unlocked."""
 
     def adopt_queue(self, foreign: Any) -> Queue:
         """Wrap another library's stream on this device."""

@@ -13,7 +13,7 @@ import numpy as np
 from xarrgpu import _settings
 from xarrgpu._backends import base
 from xarrgpu._backends.cpu_libraries import CpuLibraries
-from xarrgpu._backends.cpu_queue import CpuClock, CpuQueue
+from xarrgpu._backends.cpu_queue import CpuClock, CpuLane, CpuQueue
 from xarrgpu._dtypes import HostArray
 
 _ALIGNMENT = 64
@@ -51,8 +51,11 @@ class CpuDriver(base.Driver):
     def open(self) -> CpuQueue:
         return CpuQueue()
 
-    def new_queue(self) -> CpuQueue:
+    def new_queue(self, timed: bool = False) -> CpuQueue:
         return CpuQueue()
+
+    def new_lane(self) -> CpuLane:
+        return CpuLane()
 
     def allocate(self, nbytes: int) -> HostArray:
         padded = np.empty(nbytes + _ALIGNMENT, np.uint8)

@@ -98,6 +98,11 @@ class CpuQueue(base.Queue):
             self.submit(signal.synchronize)
 
 
+class CpuLane(CpuQueue):
+    def submit(self, job: Job, nbytes: int = _BRIEF_BYTES) -> None:
+        job()
+
+
 class CpuClock(base.Clock):
     def time(self, queue: CpuQueue, work: Callable[[CpuQueue], object]) -> base.Timing:
         times: list[float] = []

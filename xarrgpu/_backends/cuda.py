@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import threading
 import time
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -26,6 +27,8 @@ _OUT_OF_MEMORY = 2
 _NOT_READY = 600
 _Result = TypeVar("_Result")
 
+_lane_thread = threading.local()
+
 
 def find_drivers() -> list[base.Driver]:
     try:
@@ -39,9 +42,10 @@ def find_drivers() -> list[base.Driver]:
 
 
 class CudaSignal(base.Signal):
-    __slots__ = ("_spare", "event")
+    __slots__ = ("_driver", "_spare", "event")
 
-    def __init__(self, event: int, spare: list[int]) -> None:
+    def __init__(self, owner: CudaDriver, event: int, spare: list[int]) -> None:
+        self._driver = owner
         self.event = event
         self._spare = spare
 
@@ -50,10 +54,16 @@ class CudaSignal(base.Signal):
         self._spare.append(self.event)
 
     def is_done(self) -> bool:
-        return bool(runtime.eventQuery(self.event) != _NOT_READY)
+        return bool(self._ask(runtime.eventQuery) != _NOT_READY)
 
     def synchronize(self) -> None:
-        runtime.eventSynchronize(self.event)
+        self._ask(runtime.eventSynchronize)
+
+    def _ask(self, function: Callable[[int], Any]) -> Any:
+        # Any context will do, but a thread that has none would start the one on device 0.
+        return (
+            self._driver.call(function, self.event) if self._driver.index else function(self.event)
+        )
 
 
 class CudaQueue(base.Queue):
@@ -88,7 +98,7 @@ class CudaQueue(base.Queue):
         except IndexError:
             event = owner.call(runtime.eventCreateWithFlags, flags)
         owner.call(runtime.eventRecord, event, self.pointer)
-        return CudaSignal(event, spare)
+        return CudaSignal(self._driver, event, spare)
 
     def wait(self, signal: CudaSignal) -> None:
         self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event)
@@ -98,6 +108,26 @@ class CudaQueue(base.Queue):
 
     def synchronize(self) -> None:
         self._driver.call(runtime.streamSynchronize, self.pointer)
+
+
+class CudaLane(CudaQueue):
+    """Each call gives up the GIL, which a dozen threads want. So none asks for its context."""
+
+    def _copy(self, target: int, source: int, nbytes: int) -> None:
+        context = self._driver.context
+        if getattr(_lane_thread, "context", None) != context:
+            driver.ctxSetCurrent(context)
+            _lane_thread.context = context
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, self.pointer)
+
+    def end_of(self, copy: object) -> CudaSignal:
+        spare = self._driver.spare_events
+        try:
+            event = spare.pop()
+        except IndexError:
+            return self.record()
+        runtime.eventRecord(event, self.pointer)
+        return CudaSignal(self._driver, event, spare)
 
 
 class CudaClock(base.Clock):
@@ -204,7 +234,10 @@ class CudaDriver(base.CompilingDriver):
         self.call(driver.ctxGetCurrent)
         return CudaQueue(self, cupy.cuda.Stream.null)
 
-    def new_queue(self) -> CudaQueue:
+    def new_lane(self) -> CudaLane:
+        return CudaLane(self, self.new_queue().handle)
+
+    def new_queue(self, timed: bool = False) -> CudaQueue:
         return CudaQueue(self, self.call(lambda: cupy.cuda.Stream(non_blocking=True)))
 
     def adopt_queue(self, foreign: Any) -> CudaQueue:

@@ -68,16 +68,20 @@ class OpenCLQueue(base.Queue):
         self.latest: Any = None
 
     def upload(self, place: base.Place, host: HostArray) -> object:
-        self.latest = cl.enqueue_copy(
+        self.latest = event = cl.enqueue_copy(
             self.handle, place.memory, host, dst_offset=place.offset, is_blocking=False
         )
-        return self.latest
+        return event
 
     def download(self, place: base.Place, host: HostArray) -> object:
-        self.latest = cl.enqueue_copy(
+        self.latest = event = cl.enqueue_copy(
             self.handle, host, place.memory, src_offset=place.offset, is_blocking=False
         )
-        return self.latest
+        return event
+
+    def end_of(self, copy: object) -> OpenCLSignal:
+        self.handle.flush()
+        return OpenCLSignal(copy)
 
     def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
         offsets = {"src_offset": source.offset, "dst_offset": target.offset}
@@ -134,20 +138,24 @@ class OpenCLClock(base.Clock):
         self._origin: int = origin.profile.queued
 
     def _timing_queue(self) -> Any:
-        return cl.CommandQueue(self._driver.context, self._driver.device, _TIMES_COMMANDS)
+        return self._driver.new_queue(timed=True).handle
 
     def time(self, queue: OpenCLQueue, work: Callable[[OpenCLQueue], object]) -> base.Timing:
         handle = queue.handle
-        if not handle.properties & _TIMES_COMMANDS:
+        needs_twin = not handle.properties & _TIMES_COMMANDS
+        if needs_twin:
             handle = self._twins.get(queue) or self._twins.setdefault(queue, self._timing_queue())
             cl.enqueue_barrier(handle, wait_for=[queue.record().event])
         noting = _NotingQueue(handle)
         try:
             work(noting)
         finally:
-            end = noting.record()
-            queue.wait(end)
-        commands = noting.events[:-1] or noting.events
+            end = noting.end_of(noting.latest) if noting.events else noting.record()
+            if needs_twin:
+                queue.wait(end)
+            else:
+                queue.latest = end.event
+        commands = noting.events
 
         def read() -> tuple[float, float]:
             return self._seconds(commands[0].profile.start), self._seconds(commands[-1].profile.end)
@@ -212,6 +220,8 @@ class OpenCLDriver(base.CompilingDriver):
             device.max_parameter_size,
             # OpenCL promises no progress between work-groups; NVIDIA's hardware gives it.
             groups_progress=nvidia,
+            # NVIDIA's driver crashes if a sub-buffer is released while a command on it waits.
+            fragile_parts=True,
             wide_atomics="cl_khr_int64_base_atomics" in extensions,
         )
         self._options = ["-w"]
@@ -227,8 +237,13 @@ class OpenCLDriver(base.CompilingDriver):
         self._service_queue = self.new_queue().handle
         return self.new_queue()
 
-    def new_queue(self) -> OpenCLQueue:
-        return OpenCLQueue(cl.CommandQueue(self.context, self.device))
+    def new_queue(self, timed: bool = False) -> OpenCLQueue:
+        # Timing adds 5 µs to each launch on NVIDIA's driver.
+        properties = _TIMES_COMMANDS if timed else 0
+        return OpenCLQueue(cl.CommandQueue(self.context, self.device, properties))
+
+    def new_lane(self) -> OpenCLQueue:
+        return self.new_queue(timed=True)
 
     def adopt_queue(self, foreign: Any) -> OpenCLQueue:
         if foreign.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:

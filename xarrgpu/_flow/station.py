@@ -69,7 +69,11 @@ class Station:
         self._function, self._constants = function, constants
         self._has_constants = False
         self.load = Load(_DEPTH)
-        self.streams = uploads, kernels, self._downloads = [Stream(device) for _ in range(3)]
+        runtime = device._runtime
+        self.streams = [
+            Stream._wrap(runtime, runtime.driver.new_queue(timed=True)) for _ in range(3)
+        ]
+        uploads, kernels, self._downloads = self.streams
         self._uploading, self._computing = _context_of(uploads), _context_of(kernels)
         self._computing.run(waiting.cancellation.set, None)
         self._thread = Crew("pipeline", 1)

@@ -25,6 +25,11 @@ from xarrgpu._runtime.runtime import Runtime
 Description = tuple[DType, Shape, Strides]
 
 
+def routine_name(file: str) -> str:
+    """Return the name that a profile shows, which is the same for each shape of a routine."""
+    return file.removesuffix(".c").partition("_")[0]
+
+
 def c_routine(
     runtime: Runtime,
     file: str,
@@ -49,7 +54,7 @@ def c_routine(
             source_file(file),
         ]
         build = partial(driver.build, "\n".join(parts), group_size)
-        kernel = runtime.kernels.compile(key, file.removesuffix(".c"), build)
+        kernel = runtime.kernels.compile(key, routine_name(file), build)
     fixed = struct.pack(f"{len(integers)}q", *integers.values())
     return kernel.bind(groups, len(buffers), fixed, 0)
 

@@ -17,6 +17,7 @@ from xarrgpu._runtime.stream import Stream
 
 # A request passes over at most this many ranges that other streams are still at work on.
 _MAX_DETOURS = 8
+_MAX_RETIRED = 64
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ class Arena(Pool):
         """Return 0: an arena keeps its whole reservation."""
         self._end_quarantine()
         return 0
+
+    def __del__(self) -> None:
+        if getattr(self, "_starts", None) and self._runtime.driver.traits.fragile_parts:
+            self._runtime.retired.extend(self._starts)
 
     def _trimmable(self) -> int:
         return 0
@@ -155,7 +160,12 @@ class Arena(Pool):
     def _shelve(self, block: Block) -> None:
         start = self._starts.pop(block)
         self._free.give_back(start, block.size)
-        if self._runtime.concurrent:
+        runtime = self._runtime
+        if runtime.driver.traits.fragile_parts:
+            runtime.retired.append(block)
+            if len(runtime.retired) >= _MAX_RETIRED:
+                runtime.drop_finished_copies()
+        if runtime.concurrent:
             insort(self._remnants, _Remnant(start + block.size, start, block.marks()), key=_end_of)
 
     def _give_up(self, block: Block) -> None:

@@ -21,18 +21,21 @@ from xarrgpu._backends.base import Driver, Place, Queue, Shifted, Signal
 from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.observing import Activity
-from xarrgpu._threads import Crew, Errand, new_lock
+from xarrgpu._threads import Crew, Errand
 
-SLOT_BYTES = 4 << 20
-MAX_THREADS = 16
+SLOT_BYTES = 8 << 20
+_MAX_THREADS = 12
+# A transfer is cut into at least this many pieces, if they are large enough.
+MIN_PIECES = 8
 # A smaller piece does not pay for waking a thread.
 _SMALLEST_PIECE = 1 << 20
 
 
 @cache
 def crew() -> Crew:
-    # Even one core gains from a second thread, which copies while the first waits.
-    return Crew("transfer", min(max(_settings.cpu_threads(), 2), MAX_THREADS))
+    # Some cores are left to those who feed the transfers. Even one core gains from a second
+    # thread, which copies while the first waits.
+    return Crew("transfer", min(max(_settings.cpu_threads() * 3 // 4, 2), _MAX_THREADS))
 
 
 class Piece(NamedTuple):
@@ -43,7 +46,7 @@ class Piece(NamedTuple):
 
 
 def piece_bytes(nbytes: int) -> int:
-    return min(max(nbytes // crew().size, _SMALLEST_PIECE), SLOT_BYTES)
+    return min(max(-(-nbytes // MIN_PIECES), _SMALLEST_PIECE), SLOT_BYTES)
 
 
 def pieces(host: HostArray, dtype: DType) -> Iterator[Piece]:
@@ -67,48 +70,48 @@ def pieces(host: HostArray, dtype: DType) -> Iterator[Piece]:
 class _Slot:
     def __init__(self, buffer: HostArray) -> None:
         self.buffer = buffer
-        # The end of its last copy, and what the driver needs kept until then.
+        # The end of its last copy, until that is known to have passed.
         self.signal: Signal | None = None
-        self.held: object = None
+        # What the driver needs kept until then.
+        self._copy: object = None
 
+    def start(self, lane: Queue, activity: Activity, copy: Callable[[Queue], object]) -> None:
+        activity.enqueue(lane, lambda queue: setattr(self, "_copy", copy(queue)))
+        self.signal = lane.end_of(self._copy)
 
-class _Lane:
-    def __init__(self, queue: Queue) -> None:
-        self.queue = queue
-        self.lock = new_lock()
+    def finish(self) -> None:
+        signal, self.signal = self.signal, None
+        if signal is not None:
+            signal.synchronize()
 
 
 class Ring:
-    """One device's buffers, made as they are needed: at most two for each thread."""
+    """One device's buffers, made as they are needed: at most two for each thread.
+
+    It has no lock: threads that queue for one around the driver's calls lose half the bandwidth.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._up, self._down = _Lane(driver.new_queue()), _Lane(driver.new_queue())
-        self._lock = new_lock()
+        self._up, self._down = driver.new_lane(), driver.new_lane()
         # Those that no thread has, the first to be free first.
         self._slots: deque[_Slot] = deque()
-        self._made = 0
+        self._unmade = deque(range(2 * crew().size))
 
     def send(self, target: Place, dtype: DType, activity: Activity, piece: Piece) -> None:
         """Start an upload. The piece may change once this returns."""
-        place = Shifted(target, piece.offset)
-        slot = self._take()
+        place, slot = Shifted(target, piece.offset), self._take()
         try:
+            slot.finish()
             staged = slot.buffer[: piece.host.size * dtype.itemsize]
             _convert(staged.view(dtype).reshape(piece.host.shape), piece.host)
-            with self._up.lock:
-                activity.enqueue(
-                    self._up.queue, lambda queue: setattr(slot, "held", queue.upload(place, staged))
-                )
-                slot.signal = self._up.queue.record()
+            slot.start(self._up, activity, lambda queue: queue.upload(place, staged))
         finally:
-            with self._lock:
-                self._slots.append(slot)
+            self._slots.append(slot)
 
     def sent(self) -> Signal:
         """Return the point at which all that has been sent has arrived."""
-        with self._up.lock:
-            return self._up.queue.record()
+        return self._up.record()
 
     def fetch(self, source: Place, dtype: DType, activity: Activity, piece: Piece) -> None:
         nbytes = piece.host.size * dtype.itemsize
@@ -120,42 +123,33 @@ class Ring:
         """Lend a buffer that holds some of the device's bytes."""
         slot = self._take()
         try:
+            slot.finish()
             staged = slot.buffer[:nbytes]
-            with self._down.lock:
-                activity.enqueue(
-                    self._down.queue,
-                    lambda queue: setattr(slot, "held", queue.download(source, staged)),
-                )
-                slot.signal = signal = self._down.queue.record()
-            signal.synchronize()
+            slot.start(self._down, activity, lambda queue: queue.download(source, staged))
+            slot.finish()
             yield staged
         finally:
-            with self._lock:
-                self._slots.appendleft(slot)
+            self._slots.appendleft(slot)
 
     def _take(self) -> _Slot:
-        with self._lock:
-            slot = self._slots[0] if self._slots else None
-            is_free = slot is not None and (slot.signal is None or slot.signal.is_done())
-            if slot is not None and (is_free or self._made >= 2 * crew().size):
-                self._slots.popleft()
-            else:
-                slot = None
-                self._made += 1
         try:
-            if slot is None:
-                return _Slot(self._driver.pinned_buffer(SLOT_BYTES))
-            if not is_free and slot.signal is not None:
-                slot.signal.synchronize()
+            slot = self._slots.popleft()
+        except IndexError:
+            slot = None
+        if slot is not None and (not self._unmade or slot.signal is None or slot.signal.is_done()):
             return slot
-        except BaseException:
-            with self._lock:
-                self._made -= 1
-            raise
+        try:
+            self._unmade.pop()
+        except IndexError:
+            if slot is not None:
+                return slot
+        if slot is not None:
+            self._slots.appendleft(slot)
+        return _Slot(self._driver.pinned_buffer(SLOT_BYTES))
 
     def synchronize(self) -> None:
-        self._up.queue.synchronize()
-        self._down.queue.synchronize()
+        self._up.synchronize()
+        self._down.synchronize()
 
 
 def _convert(target: HostArray, source: HostArray) -> None:

@@ -28,7 +28,7 @@ class Stream:
 
     def __init__(self, device: DeviceLike = None) -> None:
         runtime = Device(device)._runtime
-        self._attach(runtime, runtime.driver.new_queue())
+        self._attach(runtime, runtime.driver.new_queue(timed=bool(observers)))
 
     @classmethod
     def _wrap(cls, runtime: Runtime, queue: Queue) -> Self:

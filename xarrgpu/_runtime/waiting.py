@@ -22,7 +22,7 @@ from xarrgpu._threads import Crew, Latch, new_reentrant_lock
 _SPIN_SECONDS = 1e-4
 # Between polls the watcher sleeps for this share of the time since anything happened.
 _PAUSE_SHARE = 0.1
-_SHORTEST_PAUSE = 5e-5
+_SHORTEST_PAUSE = 1e-4
 _LONGEST_PAUSE = 2e-3
 
 # Inside a task that has a thread of its own: what cancels it.

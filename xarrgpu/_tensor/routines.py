@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._kernels.c_generators import group_size
-from xarrgpu._kernels.routines import c_routine, host_routine
+from xarrgpu._kernels.routines import c_routine, host_routine, routine_name
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import finish_if_host_sees, launch
@@ -67,7 +67,7 @@ def run_kernel(
     dtypes = {name: array._value[0].dtype for name, array in arrays.items()}
     size = threads or group_size(runtime.driver)
     work = c_routine(runtime, file, groups, size, dtypes, integers, macros)
-    labelled(work, label_for(file.removesuffix(".c"), arrays.values(), True))
+    labelled(work, label_for(routine_name(file), arrays.values(), True))
     submit(work, list(reads.values()), list(writes.values()))
 
 
