@@ -37,12 +37,18 @@ def _like_a_gpu(device, monkeypatch):
         )
 
 
+def before_each_piece(monkeypatch, action):
+    for name in ("_copy", "_convert"):
+        move = getattr(staging, name)
+        monkeypatch.setattr(staging, name, lambda *args, move=move: (action(), move(*args)))
+
+
 @pytest.fixture
 def ring_pieces(monkeypatch):
     """Count the pieces that go through a ring."""
-    calls, convert = [], staging._convert
-    monkeypatch.setattr(staging, "_convert", lambda *args: calls.append(convert(*args)))
-    return calls
+    pieces = []
+    before_each_piece(monkeypatch, lambda: pieces.append(None))
+    return pieces
 
 
 def square(dtype="float32", seed=0):
@@ -160,6 +166,18 @@ def test_a_download_to_plain_memory_need_not_block_and_has_the_values_of_its_cal
     assert_same(x, np.full(size, 2, "float32"))
 
 
+def test_an_upload_from_plain_memory_need_not_block(device):
+    stream, x = xg.Stream(), xg.asarray(square())
+    x.fill(0)
+    with held(stream), stream:
+        x.fill(1)
+        x.set(square(seed=1), blocking=False)
+        assert not stream.is_done()
+    assert_same(x[5], square(seed=1)[5])
+    stream.synchronize()
+    assert not device._runtime.crossings
+
+
 def test_transfers_on_one_host_array_keep_their_order(device):
     slow, x = xg.Stream(), xg.asarray(square())
     for host in (np.zeros_like(square()), xg.empty_pinned(x.shape, "float32")):
@@ -184,13 +202,12 @@ def test_a_stream_that_is_held_up_does_not_hold_the_ring(device):
 
 
 def test_a_transfer_is_one_step_to_other_threads(device, monkeypatch):
-    x, convert, begun = xg.asarray(square()), staging._convert, threading.Event()
+    x, begun = xg.asarray(square()), threading.Event()
     x.fill(0)
 
-    def slowly(target, source):
+    def slowly():
         begun.set()
         threading.Event().wait(0.05)
-        convert(target, source)
 
     def fill_meanwhile(value):
         begun.clear()
@@ -198,7 +215,7 @@ def test_a_transfer_is_one_step_to_other_threads(device, monkeypatch):
         thread.start()
         return thread
 
-    monkeypatch.setattr(staging, "_convert", slowly)
+    before_each_piece(monkeypatch, slowly)
     thread = fill_meanwhile(1)
     x.set(square())
     thread.join()
@@ -210,18 +227,23 @@ def test_a_transfer_is_one_step_to_other_threads(device, monkeypatch):
 def test_a_failed_piece_reaches_the_caller_and_the_ring_goes_on(device, monkeypatch):
     x, stream = xg.asarray(square()), xg.Stream()
 
-    def fail(target, source):
+    def fail():
         raise OSError("the disk is gone")
 
     with monkeypatch.context() as patch:
-        patch.setattr(staging, "_convert", fail)
+        before_each_piece(patch, fail)
         for transfer in (x.get, functools.partial(xg.asarray, square())):
             with pytest.raises(OSError, match="disk"):
                 transfer()
         x.get(blocking=False, stream=stream)
         with pytest.raises(OSError, match="disk"):
             stream.synchronize()
-    stream.synchronize()
+        spoilt = xg.asarray(square(), blocking=False)
+        with pytest.raises(OSError, match="disk"):
+            spoilt.fill(1)
+        with pytest.raises(OSError, match="disk"):
+            xg.synchronize()
+    xg.synchronize()
     assert_same(x, square())
     assert not device._runtime.crossings
 

@@ -81,7 +81,7 @@ class Latch:
         with self._lock, contextlib.suppress(ValueError):
             self._callbacks.remove(callback)
 
-    def block(self, timeout: float | None = None) -> None:
+    def wait(self, timeout: float | None = None) -> None:
         """Stop this thread until the latch is set, or for `timeout` seconds."""
         if not self._is_set:
             gate = new_lock()
@@ -93,7 +93,7 @@ class Latch:
                 self.forget(gate.release)
 
     def synchronize(self) -> None:
-        self.block()
+        self.wait()
 
 
 class _Worker:
@@ -215,26 +215,24 @@ class Errand(Latch):
 
     def take_part(self, crew: Crew | None = None) -> None:
         """Work until no parts are left. A crew's thread takes turns with the crew's other jobs."""
-        while self._run_one():
-            if crew is not None and crew.backlog and self._parts:
-                crew.submit(partial(self.take_part, crew))
-                return
-
-    def _run_one(self) -> bool:
         with self._lock:
-            if not self._parts or self._work is None:
-                return False
-            part = self._parts.popleft()
+            work, parts = self._work, self._parts
+            if work is None or not parts:
+                return
             self._running += 1
         try:
-            self._work(part)
+            while (part := _next_of(parts)) is not None:
+                work(part)
+                if crew is not None and crew.backlog and parts:
+                    crew.submit(partial(self.take_part, crew))
+                    break
         except BaseException as error:
             self.stop(error)
-        del part
+        work = part = None
         with self._lock:
             self._running -= 1
-        self._settle()
-        return True
+        if not parts:
+            self._settle()
 
     def stop(self, error: BaseException | None = None) -> None:
         """Drop the parts that have not begun."""
@@ -247,7 +245,7 @@ class Errand(Latch):
         """Make sure that no thread is at work on it any more."""
         if not self.is_done():
             self.stop()
-            self.block()
+            self.wait()
 
     def _settle(self) -> None:
         with self._lock:
@@ -258,9 +256,16 @@ class Errand(Latch):
         self.set()
 
     def synchronize(self) -> None:
-        self.block()
+        self.wait()
         if self.error is not None:
             raise self.error
+
+
+def _next_of(parts: deque[Any]) -> Any:
+    try:
+        return parts.popleft()
+    except IndexError:
+        return None
 
 
 def join(workers: list[_Worker]) -> None:
@@ -269,7 +274,7 @@ def join(workers: list[_Worker]) -> None:
     for worker in workers:
         if worker.identity == _unpatched("get_ident")():
             continue
-        worker.ended.block(deadline - time.monotonic())
+        worker.ended.wait(deadline - time.monotonic())
         if worker.ended.is_done() and worker.thread is not None:
             worker.thread.join()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +16,7 @@ from xarrgpu._array import capsules
 from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
+from xarrgpu._backends.opencl import OpenCLQueue
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._runtime.device import Device, backend_devices
 from xarrgpu._runtime.pool import Pool
@@ -57,7 +58,9 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         _allocations[region.memory.int_ptr] = region.allocation
         # With a handle of its own, the pool can tell whether anybody still has the buffer.
         buffer = cl.Buffer.from_int_ptr(region.memory.int_ptr, retain=True)
-        queue = stream._queue.handle
+        with stream._runtime.lock:
+            lent = cast(OpenCLQueue, stream._queue)
+            lent.is_lent, queue = True, lent.handle
         native = cls(
             queue,
             array.shape,

@@ -128,6 +128,9 @@ class Clock(ABC):
     def time(self, queue: Any, work: Callable[[Any], object]) -> Timing:
         """Call `work` with `queue`, or with a queue that stands in for it."""
 
+    def stop(self) -> None:  # noqa: B027 - most clocks leave nothing behind
+        """Undo whatever makes the timed queues slower. Needs the device's lock."""
+
 
 # Enqueues a kernel on its memory operands and its packed scalars. Needs the device's lock.
 Launch: TypeAlias = Callable[[Any, Sequence[Place], bytes], None]

@@ -73,7 +73,7 @@ class CpuQueue(base.Queue):
                 if self.finished >= position:
                     return
                 heapq.heappush(self._waiting, (position, next(_tickets), reached))
-            reached.block()
+            reached.wait()
 
     def wait_for(self, position: int) -> None:
         self._reach(position)

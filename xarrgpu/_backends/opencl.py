@@ -62,8 +62,10 @@ class OpenCLSignal(base.Signal):
 
 
 class OpenCLQueue(base.Queue):
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, is_lent: bool = False) -> None:
         self.handle = handle
+        # Whether another library has the handle, which must then never be exchanged.
+        self.is_lent = is_lent
         # The event of the last work enqueued. A new marker is never finished at once.
         self.latest: Any = None
 
@@ -98,6 +100,11 @@ class OpenCLQueue(base.Queue):
     def wait(self, signal: OpenCLSignal) -> None:
         self.latest = cl.enqueue_barrier(self.handle, wait_for=[signal.event])
 
+    def move_to(self, handle: Any) -> None:
+        """Go on in another queue of the driver's, after the work in this one."""
+        self.latest = cl.enqueue_barrier(handle, wait_for=[self.record().event])
+        self.handle = handle
+
     def is_done(self) -> bool:
         latest = self.latest
         self.handle.flush()
@@ -124,11 +131,15 @@ class _NotingQueue(OpenCLQueue):
 
 
 class OpenCLClock(base.Clock):
-    """Only a queue that was made for it times its commands. Any other gets such a twin."""
+    """Only a queue that was made for it times its commands. Any other moves to such a twin.
+
+    One that is lent must move back after each command, and so NVIDIA's driver overlaps no copies.
+    """
 
     def __init__(self, owner: OpenCLDriver) -> None:
         self._driver = owner
-        self._twins: weakref.WeakKeyDictionary[OpenCLQueue, Any] = weakref.WeakKeyDictionary()
+        # For each queue that has a twin: whichever of the two it is not using.
+        self._spare: weakref.WeakKeyDictionary[OpenCLQueue, Any] = weakref.WeakKeyDictionary()
         queue, buffer = self._timing_queue(), owner.allocate(_ZERO.nbytes)
         # The first command on a new queue is slow, so the second ties the two clocks together.
         for _ in range(2):
@@ -141,26 +152,33 @@ class OpenCLClock(base.Clock):
         return self._driver.new_queue(timed=True).handle
 
     def time(self, queue: OpenCLQueue, work: Callable[[OpenCLQueue], object]) -> base.Timing:
-        handle = queue.handle
-        needs_twin = not handle.properties & _TIMES_COMMANDS
-        if needs_twin:
-            handle = self._twins.get(queue) or self._twins.setdefault(queue, self._timing_queue())
-            cl.enqueue_barrier(handle, wait_for=[queue.record().event])
-        noting = _NotingQueue(handle)
+        must_move = not queue.handle.properties & _TIMES_COMMANDS
+        if must_move:
+            self._exchange(queue)
+        noting = _NotingQueue(queue.handle)
         try:
             work(noting)
         finally:
             end = noting.end_of(noting.latest) if noting.events else noting.record()
-            if needs_twin:
-                queue.wait(end)
-            else:
-                queue.latest = end.event
+            queue.latest = end.event
+            if must_move and queue.is_lent:
+                self._exchange(queue)
         commands = noting.events
 
         def read() -> tuple[float, float]:
             return self._seconds(commands[0].profile.start), self._seconds(commands[-1].profile.end)
 
         return base.Timing(end, read)
+
+    def stop(self) -> None:
+        for queue in list(self._spare):
+            if queue.handle.properties & _TIMES_COMMANDS and not queue.is_lent:
+                self._exchange(queue)
+
+    def _exchange(self, queue: OpenCLQueue) -> None:
+        former = queue.handle
+        queue.move_to(self._spare.get(queue) or self._timing_queue())
+        self._spare[queue] = former
 
     def _seconds(self, nanoseconds: int) -> float:
         return self._host_origin + (nanoseconds - self._origin) / 1e9
@@ -248,7 +266,7 @@ class OpenCLDriver(base.CompilingDriver):
     def adopt_queue(self, foreign: Any) -> OpenCLQueue:
         if foreign.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise ValueError("an out-of-order OpenCL queue cannot be a stream: use an in-order one")
-        return OpenCLQueue(foreign)
+        return OpenCLQueue(foreign, is_lent=True)
 
     def allocate(self, nbytes: int) -> base.Memory:
         with _as_memory_error():

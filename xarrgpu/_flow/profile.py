@@ -82,9 +82,6 @@ class Profile:
             raise RuntimeError("a profile records one block: make another with xarrgpu.profile()")
         # Deferral must not move work into the block, or out of it.
         _launch_pending()
-        if not observers:
-            for runtime in open_runtimes():
-                runtime.forget_clock()
         self._collector = _Collector()
         observers.append(self._collector)
         return self
@@ -96,6 +93,9 @@ class Profile:
                 _launch_pending()
         finally:
             observers.remove(self._collector)
+            if not any(observer.needs_timings for observer in tuple(observers)):
+                for runtime in open_runtimes():
+                    runtime.stop_clock()
 
     @property
     def records(self) -> list[ProfileRecord]:

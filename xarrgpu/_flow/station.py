@@ -20,6 +20,7 @@ from xarrgpu._functions.round_trip import mapped
 from xarrgpu._runtime import transfer, waiting
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.pool import Pool
+from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.transfer import Download, host_output
@@ -84,8 +85,9 @@ class Station:
     def accept(self, batch: Batch, data: Any, is_lasting: bool) -> None:
         """Upload a batch and queue it. Unless `data` is lasting, it may change after this."""
         args = self._uploading.run(self._upload, data)
+        arriving = self.streams[0]._crossings
         self.load.begin()
-        self._thread.submit(partial(self._computing.run, self._compute, batch, args))
+        self._thread.submit(partial(self._computing.run, self._compute, batch, args, arriving))
         if not is_lasting:
             transfer.wait_for_sources(self.streams[0])
 
@@ -100,6 +102,7 @@ class Station:
             runtime.drop_finished_copies()
             for stream in self.streams:
                 runtime.checks.forget(stream)
+                runtime.crossings.difference_update(stream._crossings)
 
     def _upload(self, data: Any) -> list[Any]:
         if not self._has_constants:
@@ -132,9 +135,11 @@ class Station:
             self._function = partial(function.func, *args, **options)
         self._constants, self._has_constants = mapped(self._constants, placed), True
 
-    def _compute(self, batch: Batch, args: list[Any]) -> None:
+    def _compute(self, batch: Batch, args: list[Any], arriving: Sequence[Crossing]) -> None:
         ends: list[waiting.Waitable] = []
         try:
+            # A launch would wait for these too, but under the device's lock.
+            waiting.wait(*arriving)
             if not self.is_stopped:
                 result = self._function(*args, *self._constants)
                 args.clear()

@@ -126,12 +126,20 @@ class Runtime:
             self._clock = self._clock or self.driver.new_clock()
             return self._clock
 
-    def forget_clock(self) -> None:
-        """Have the next timing tie the device's clock to the host's anew, since they drift."""
-        self._clock = None
+    def stop_clock(self) -> None:
+        """The next one is tied to the host's clock anew, since the two drift."""
+        with self.lock:
+            clock, self._clock = self._clock, None
+            if clock is not None:
+                clock.stop()
 
     def rival_crossings(self, block: Block, writes: bool) -> list[Crossing]:
         return [c for c in self.crossings.copy() if c.block is block and (writes or c.writes)]
+
+    def end_crossing(self, crossing: Crossing) -> None:
+        """Forget one that is over, and raise its failure."""
+        self.crossings.discard(crossing)
+        crossing.synchronize()
 
     def keep_until(self, mark: Mark, held: object) -> None:
         """Hold `held` until `mark` has passed. Needs the lock."""
@@ -156,7 +164,7 @@ class Runtime:
         for stream in self._all_streams():
             stream._queue.synchronize()
         for crossing in self.crossings.copy():
-            crossing.synchronize()
+            crossing.wait()
         self.drop_finished_copies()
 
     def _all_streams(self) -> list[Stream]:
@@ -168,7 +176,7 @@ class Runtime:
         Runtime.launch_pending(self, None)
         for stream in self._all_streams():
             stream._wait()
-        waiting.wait(*self.crossings.copy())
+        waiting.park(waiting.watch(list(self.crossings.copy())))
         self.drop_finished_copies()
         self.checks.report(None)
 

@@ -7,10 +7,10 @@ anything, so a stream that is held up cannot tie up buffers or threads.
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -18,10 +18,10 @@ import numpy as np
 
 from xarrgpu import _settings
 from xarrgpu._backends.base import Driver, Place, Queue, Shifted, Signal
-from xarrgpu._dtypes import DType, HostArray
+from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.observing import Activity
-from xarrgpu._threads import Crew, Errand
+from xarrgpu._threads import Crew, Errand, Latch
 
 SLOT_BYTES = 8 << 20
 _MAX_THREADS = 12
@@ -39,19 +39,33 @@ def crew() -> Crew:
 
 
 class Piece(NamedTuple):
-    """A part of a host array, and how far into the device's bytes it belongs."""
+    """`nbytes` of the device's, from `offset` on, and where they are on the host.
+
+    That is an address if they lie there as they do on the device, and else a part of an array.
+    """
 
     offset: int
-    host: HostArray
+    nbytes: int
+    host: int | HostArray
 
 
-def piece_bytes(nbytes: int) -> int:
-    return min(max(-(-nbytes // MIN_PIECES), _SMALLEST_PIECE), SLOT_BYTES)
+def _piece_bytes(nbytes: int) -> int:
+    share = -(-nbytes // (MIN_PIECES * _SMALLEST_PIECE)) * _SMALLEST_PIECE
+    return min(share, SLOT_BYTES)
 
 
-def pieces(host: HostArray, dtype: DType) -> Iterator[Piece]:
-    """Cut up an array whose elements the device holds in C order, as `dtype`."""
-    limit = piece_bytes(host.size * dtype.itemsize)
+def spans(nbytes: int) -> list[tuple[int, int]]:
+    """Return the offset and the size of each piece of contiguous bytes."""
+    step = _piece_bytes(nbytes)
+    return [(offset, min(step, nbytes - offset)) for offset in range(0, nbytes, step)]
+
+
+def pieces(host: HostArray, dtype: DType) -> list[Piece]:
+    """Cut up an array whose elements the device holds in C order, as `dtype`. Keep it alive."""
+    if host.dtype == dtype and host.flags.c_contiguous:
+        first = host.ctypes.data
+        return [Piece(offset, nbytes, first + offset) for offset, nbytes in spans(host.nbytes)]
+    limit = _piece_bytes(host.size * dtype.itemsize)
 
     def cut(part: HostArray, offset: int) -> Iterator[Piece]:
         if part.flags.c_contiguous:
@@ -60,24 +74,24 @@ def pieces(host: HostArray, dtype: DType) -> Iterator[Piece]:
         step = limit // row
         for first in range(0, len(part), step or 1):
             if step:
-                yield Piece(offset + first * row, part[first : first + step])
+                rows = part[first : first + step]
+                yield Piece(offset + first * row, len(rows) * row, rows)
             else:
                 yield from cut(part[first], offset + first * row)
 
-    return cut(host, 0)
+    return list(cut(host, 0))
 
 
 class _Slot:
+    __slots__ = ("address", "buffer", "copy", "signal")
+
     def __init__(self, buffer: HostArray) -> None:
         self.buffer = buffer
-        # The end of its last copy, until that is known to have passed.
+        self.address: int = buffer.ctypes.data
+        # The end of its last copy until that is known to have passed, and what the driver needs
+        # kept until then.
         self.signal: Signal | None = None
-        # What the driver needs kept until then.
-        self._copy: object = None
-
-    def start(self, lane: Queue, activity: Activity, copy: Callable[[Queue], object]) -> None:
-        activity.enqueue(lane, lambda queue: setattr(self, "_copy", copy(queue)))
-        self.signal = lane.end_of(self._copy)
+        self.copy: object = None
 
     def finish(self) -> None:
         signal, self.signal = self.signal, None
@@ -88,7 +102,8 @@ class _Slot:
 class Ring:
     """One device's buffers, made as they are needed: at most two for each thread.
 
-    It has no lock: threads that queue for one around the driver's calls lose half the bandwidth.
+    A dozen threads with cold caches share the GIL here, so each call for a piece costs bandwidth.
+    A lock around the driver's calls would cost half of it.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -100,12 +115,15 @@ class Ring:
 
     def send(self, target: Place, dtype: DType, activity: Activity, piece: Piece) -> None:
         """Start an upload. The piece may change once this returns."""
-        place, slot = Shifted(target, piece.offset), self._take()
+        offset, nbytes, host = piece
+        slot = self._take()
         try:
             slot.finish()
-            staged = slot.buffer[: piece.host.size * dtype.itemsize]
-            _convert(staged.view(dtype).reshape(piece.host.shape), piece.host)
-            slot.start(self._up, activity, lambda queue: queue.upload(place, staged))
+            if isinstance(host, int):
+                _copy(slot.address, host, nbytes)
+            else:
+                _convert(np.ndarray(host.shape, dtype, slot.buffer), host)
+            self._start(slot, self._up, Shifted(target, offset), nbytes, activity)
         finally:
             self._slots.append(slot)
 
@@ -114,22 +132,51 @@ class Ring:
         return self._up.record()
 
     def fetch(self, source: Place, dtype: DType, activity: Activity, piece: Piece) -> None:
-        nbytes = piece.host.size * dtype.itemsize
-        with self.fetched(Shifted(source, piece.offset), nbytes, activity) as staged:
-            _convert(piece.host, staged.view(dtype).reshape(piece.host.shape))
+        offset, nbytes, host = piece
+        slot = self._fetched(Shifted(source, offset), nbytes, activity)
+        try:
+            if isinstance(host, int):
+                _copy(host, slot.address, nbytes)
+            else:
+                _convert(host, np.ndarray(host.shape, dtype, slot.buffer))
+        finally:
+            self._slots.appendleft(slot)
 
-    @contextlib.contextmanager
-    def fetched(self, source: Place, nbytes: int, activity: Activity) -> Iterator[HostArray]:
-        """Lend a buffer that holds some of the device's bytes."""
+    def relay(
+        self, source: Place, other: Ring, target: Place, activity: Activity, span: tuple[int, int]
+    ) -> None:
+        """Pass some bytes on to another device's ring. Only their arrival is timed."""
+        offset, nbytes = span
+        slot = self._fetched(Shifted(source, offset), nbytes, None)
+        try:
+            other.send(target, UINT8, activity, Piece(offset, nbytes, slot.address))
+        finally:
+            self._slots.appendleft(slot)
+
+    def _fetched(self, source: Place, nbytes: int, activity: Activity | None) -> _Slot:
         slot = self._take()
         try:
             slot.finish()
-            staged = slot.buffer[:nbytes]
-            slot.start(self._down, activity, lambda queue: queue.download(source, staged))
+            self._start(slot, self._down, source, nbytes, activity)
             slot.finish()
-            yield staged
-        finally:
-            self._slots.appendleft(slot)
+        except BaseException:
+            self._slots.append(slot)
+            raise
+        return slot
+
+    def _start(
+        self, slot: _Slot, lane: Queue, place: Place, nbytes: int, activity: Activity | None
+    ) -> None:
+        staged = slot.buffer if nbytes == SLOT_BYTES else slot.buffer[:nbytes]
+
+        def enqueue(queue: Queue) -> None:
+            slot.copy = (queue.upload if lane is self._up else queue.download)(place, staged)
+
+        if activity is not None and activity.is_timed:
+            activity.enqueue(lane, enqueue)
+        else:
+            enqueue(lane)
+        slot.signal = lane.end_of(slot.copy)
 
     def _take(self) -> _Slot:
         try:
@@ -152,25 +199,31 @@ class Ring:
         self._down.synchronize()
 
 
+_copy = ctypes.memmove
+
+
 def _convert(target: HostArray, source: HostArray) -> None:
     with np.errstate(all="ignore"):
         np.copyto(target, source, "unsafe")
 
 
-class Crossing:
-    """A transfer through a ring. No stream holds it, so rivals for its block wait on the host."""
+class Crossing(Latch):
+    """A transfer through a ring, which is set once its bytes have arrived.
 
-    def __init__(self, errand: Errand, block: Block, arrival: Callable[[], Signal] | None) -> None:
-        """Only an upload has an `arrival`, which is asked for once every piece is under way."""
+    No queue holds it, so whoever needs its block meanwhile waits on the host.
+    """
+
+    def __init__(self, errand: Errand, block: Block, writes: bool, kept: object) -> None:
+        super().__init__()
+        # Done once the host's memory is no longer needed.
         self.errand = errand
         self.block = block
-        self.writes = arrival is not None
-        self._arrival = arrival and cache(arrival)
-
-    def is_done(self) -> bool:
-        return self.errand.is_done() and (self._arrival is None or self._arrival().is_done())
+        self.writes = writes
+        # The owners of the memory on both sides.
+        self.kept = kept
+        self.error: BaseException | None = None
 
     def synchronize(self) -> None:
-        self.errand.block()
-        if self._arrival is not None:
-            self._arrival().synchronize()
+        self.wait()
+        if self.error is not None:
+            raise self.error

@@ -12,8 +12,8 @@ from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.device import Device, DeviceLike, stream_device
 from xarrgpu._runtime.observing import observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
+from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.waiting import Waitable
-from xarrgpu._threads import Errand
 
 # Past this many entries, the tables of other streams are pruned.
 _TABLE_SIZE = 32
@@ -43,8 +43,8 @@ class Stream:
         # Under the device's lock: the marks made here, and the latest awaited of each stream.
         self._marks_made = 0
         self._awaited: dict[int, int] = {}
-        # The background downloads that count as its work. Replaced whole, under that lock.
-        self._errands: tuple[Errand, ...] = ()
+        # The transfers through the ring that count as its work. Replaced whole, under that lock.
+        self._crossings: tuple[Crossing, ...] = ()
         # While a capture records it, it also takes the work of the streams that are entered in it.
         self._is_recorded = False
         runtime.add_stream(self)
@@ -72,9 +72,9 @@ class Stream:
         """Launch this stream's pending arrays, and tell without waiting whether all is finished."""
         self._launch_pending()
         waiting.raise_if_cancelled()
-        errands = self._errands
-        if done := self._queue.is_done() and all(errand.is_done() for errand in errands):
-            self._report(errands)
+        crossings = self._crossings
+        if done := self._queue.is_done() and all(crossing.is_done() for crossing in crossings):
+            self._report(crossings)
         return done
 
     def synchronize(self) -> None:
@@ -106,7 +106,7 @@ class Stream:
             return
         with self._runtime.lock:
             self._await((event._mark,))
-            self._add_errands(event._errands)
+            self._add_crossings(event._crossings)
 
     def __enter__(self) -> Self:
         self._runtime.check_open()
@@ -133,33 +133,33 @@ class Stream:
     def _work_so_far(self) -> list[Waitable]:
         """Return the ends of the work that has been launched."""
         with self._runtime.lock:
-            return [self._mark(), *self._errands]
+            return [self._mark(), *self._crossings]
 
     def _wait(self) -> None:
-        errands = self._errands
+        crossings = self._crossings
         waiting.wait_for_queue(self._queue)
-        if errands:
-            waiting.park(waiting.watch(errands))
-            self._end_errands(errands)
+        if crossings:
+            waiting.park(waiting.watch(crossings))
+            self._end_crossings(crossings)
 
-    def _report(self, finished: Sequence[Errand]) -> None:
+    def _report(self, finished: Sequence[Crossing]) -> None:
         """Release what finished work held, and raise its first failure."""
         self._runtime.drop_finished_copies()
-        self._end_errands(finished)
+        self._end_crossings(finished)
         self._runtime.checks.report(self)
 
-    def _end_errands(self, finished: Sequence[Errand]) -> None:
+    def _end_crossings(self, finished: Sequence[Crossing]) -> None:
         if finished:
             with self._runtime.lock:
-                self._errands = tuple([each for each in self._errands if each not in finished])
-            for errand in finished:
-                errand.synchronize()
+                self._crossings = tuple([each for each in self._crossings if each not in finished])
+            for crossing in finished:
+                self._runtime.end_crossing(crossing)
 
     # The rest needs the device's lock.
 
-    def _add_errands(self, errands: Iterable[Errand]) -> None:
-        everything = dict.fromkeys((*self._errands, *errands))
-        self._errands = tuple([each for each in everything if each.error or not each.is_done()])
+    def _add_crossings(self, crossings: Iterable[Crossing]) -> None:
+        everything = dict.fromkeys((*self._crossings, *crossings))
+        self._crossings = tuple([each for each in everything if each.error or not each.is_done()])
 
     def _submit(
         self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
@@ -172,7 +172,9 @@ class Stream:
         if runtime.crossings:
             for position, operand in enumerate(operands):
                 for crossing in runtime.rival_crossings(operand.block, position >= reads):
-                    crossing.synchronize()
+                    crossing.wait()
+                    if crossing.writes:
+                        runtime.end_crossing(crossing)
         if runtime.checks.in_doubt:
             runtime.checks.pass_on(operands[:reads], operands[reads:])
         if not runtime.concurrent:
@@ -232,7 +234,7 @@ class Event:
         stream._launch_pending()
         with stream._runtime.lock:
             self._mark = stream._mark()
-            self._errands = stream._errands
+            self._crossings = stream._crossings
 
     @property
     def stream(self) -> Stream:
@@ -242,15 +244,15 @@ class Event:
         self.stream._runtime.check_open()
         waiting.raise_if_cancelled()
         if done := all(part.is_done() for part in self._parts()):
-            self.stream._report(self._errands)
+            self.stream._report(self._crossings)
         return done
 
     def synchronize(self) -> None:
         self.stream._runtime.check_open()
-        if self._errands:
-            waiting.park(waiting.watch(self._errands))
+        if self._crossings:
+            waiting.park(waiting.watch(self._crossings))
         waiting.wait(self._mark)
-        self.stream._report(self._errands)
+        self.stream._report(self._crossings)
 
     def __await__(self) -> Generator[Any, None, None]:
         """Like `synchronize`, while asyncio's loop runs."""
@@ -259,7 +261,7 @@ class Event:
         self.synchronize()
 
     def _parts(self) -> list[Waitable]:
-        return [self._mark, *self._errands]
+        return [self._mark, *self._crossings]
 
     def __repr__(self) -> str:
         return f"<Event on {self.stream!r}>"

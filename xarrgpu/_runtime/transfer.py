@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xarrgpu._backends.base import Place, Queue, Shifted, Signal
+from xarrgpu._backends.base import Place, Queue
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import capturing, host_memory, observing, staging, waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
@@ -46,10 +46,6 @@ def _is_plain(host: HostArray, dtype: DType) -> bool:
     return host.dtype == dtype and host.flags.c_contiguous
 
 
-def _needs_ring(runtime: Runtime, host: HostArray, dtype: DType) -> bool:
-    return host.size * dtype.itemsize >= _RING_BYTES and not is_direct(runtime, host, dtype)
-
-
 def upload(
     stream: Stream,
     target: Operand,
@@ -62,15 +58,24 @@ def upload(
     """Start the copy. If `blocking`, return only once `host` may change."""
     runtime = stream._runtime
     label = label or Label("upload", "upload", host.size * dtype.itemsize)
-    may_wait_in_stream = not blocking and is_direct(runtime, host, dtype)
-    host_memory.wait_for_rivals(host, False, stream if may_wait_in_stream else None)
+    is_straight = is_direct(runtime, host, dtype)
+    is_large = label.nbytes >= _RING_BYTES
     # Casts that can warn or fail are made here, in the caller's thread.
-    if host.dtype.kind not in "biuf" + dtype.kind or not _needs_ring(runtime, host, dtype):
-        with np.errstate(all="ignore"):
-            host = np.ascontiguousarray(host, dtype)
-    if _needs_ring(runtime, host, dtype):
+    if is_large and not is_straight and host.dtype.kind in "biuf" + dtype.kind:
         send = partial(runtime.ring().send, target, dtype)
-        _send_through_ring(stream, target, send, staging.pieces(host, dtype), label, prepare)
+        rivals = host_memory.rivals(host, False)
+        with runtime.lock:
+            prepare()
+            crossing = _cross(
+                stream, target, True, send, staging.pieces(host, dtype), host, label, rivals
+            )
+        _follow(stream, crossing, host, blocking)
+        return
+    host_memory.wait_for_rivals(host, False, stream if is_straight and not blocking else None)
+    if not _is_plain(host, dtype):
+        with np.errstate(all="ignore"):
+            converted = np.ascontiguousarray(host, dtype)
+        upload(stream, target, converted, dtype, blocking, prepare, label)
         return
     queued = len(runtime.in_flight.get(stream, ()))
     is_private = blocking and host.nbytes <= _SNAPSHOT_BYTES and queued < _MAX_SNAPSHOTS
@@ -83,57 +88,52 @@ def upload(
         _finish(mark)
 
 
-def _send_through_ring(
-    stream: Stream,
-    target: Operand,
-    send: Move,
-    parts: Iterable[Any],
-    label: Label,
-    prepare: Prepare,
-) -> None:
-    runtime, ring = stream._runtime, stream._runtime.ring()
-    with runtime.lock:
-        prepare()
-        crossing = _cross(stream, target, send, parts, label, ring.sent)
-    try:
-        waiting.wait(crossing.errand)
-    finally:
-        crossing.errand.abandon()
-        arrival = ring.sent()
-        with runtime.lock:
-            runtime.crossings.discard(crossing)
-            # The stream takes over, so that the host need not wait for the last pieces.
-            stream._submit(lambda queue, *_: queue.wait(arrival), (target,), 0, b"")
-
-
 def _fetch_through_ring(
     stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label
-) -> Errand:
+) -> Crossing:
     runtime = stream._runtime
     fetch, rivals = partial(runtime.ring().fetch, source, dtype), host_memory.rivals(host, True)
     with runtime.lock:
-        crossing = _cross(stream, source, fetch, staging.pieces(host, dtype), label, None, rivals)
-    crossing.errand.call_when_set(partial(runtime.crossings.discard, crossing))
-    return crossing.errand
+        return _cross(
+            stream, source, False, fetch, staging.pieces(host, dtype), host, label, rivals
+        )
+
+
+def _follow(stream: Stream, crossing: Crossing, host: HostArray | None, blocking: bool) -> None:
+    """Wait for a transfer through the ring, or else make it a part of the stream's work."""
+    if not blocking and host is not None:
+        with stream._runtime.lock:
+            stream._add_crossings([crossing])
+        host_memory.note_use(host, not crossing.writes, crossing.errand)
+        return
+    try:
+        waiting.wait(crossing)
+    finally:
+        crossing.errand.abandon()
+        crossing.wait()
+        stream._runtime.crossings.discard(crossing)
 
 
 def _cross(
     stream: Stream,
     operand: Operand,
+    writes: bool,
     move: Move,
     parts: Iterable[Any],
+    other_side: object,
     label: Label,
-    arrival: Callable[[], Signal] | None,
     rivals: Sequence[Waitable] = (),
 ) -> Crossing:
     """Have the ring's threads move the parts, as soon as they may. Needs the lock."""
-    runtime = stream._runtime
+    runtime, ring = stream._runtime, stream._runtime.ring()
     runtime.check_open()
-    earlier = [*rivals, *_last_uses(runtime, operand.block, writes=arrival is not None)]
+    runtime.launches += 1
+    earlier = [*rivals, *_last_uses(runtime, operand.block, writes)]
     activity = observing.begin(label, stream)
     errand = Errand(partial(move, activity), parts)
-    errand.call_when_set(activity.enqueued.set)
-    crossing = Crossing(errand, operand.block, arrival)
+    crossing = Crossing(errand, operand.block, writes, (operand, other_side))
+    if writes:
+        operand.block.stream = stream
 
     def start() -> None:
         try:
@@ -144,8 +144,24 @@ def _cross(
         except Exception as error:
             errand.stop(error)
 
-    waiting.watch(earlier).call_when_set(start)
+    def end() -> None:
+        crossing.error = errand.error
+        try:
+            if writes:
+                ring.sent().synchronize()
+        except Exception as error:
+            crossing.error = crossing.error or error
+        # A failed upload stays until its error has been raised, so that no kernel reads its target.
+        if crossing.error is None or not writes:
+            runtime.crossings.discard(crossing)
+            crossing.kept = None
+        activity.enqueued.set()
+        crossing.set()
+
     runtime.crossings.add(crossing)
+    # Whoever only waits to reuse the source must not wait for the arrival.
+    errand.call_when_set(partial(staging.crew().submit, end) if writes else end)
+    waiting.watch(earlier).call_when_set(start)
     return crossing
 
 
@@ -173,12 +189,8 @@ def download(
     nbytes = host.size * dtype.itemsize
     label = label or Label("download", "download", nbytes)
     host_memory.wait_for_rivals(host, True)
-    if _needs_ring(runtime, host, dtype):
-        errand = _fetch_through_ring(stream, source, host, dtype, label)
-        try:
-            waiting.wait(errand)
-        finally:
-            errand.abandon()
+    if nbytes >= _RING_BYTES and not is_direct(runtime, host, dtype):
+        _follow(stream, _fetch_through_ring(stream, source, host, dtype, label), host, True)
     elif _is_plain(host, dtype):
         _download_plainly(stream, source, host, label)
     else:
@@ -224,19 +236,19 @@ def _download_small(stream: Stream, source: Operand, host: HostArray, label: Lab
     runtime.small_buffers.append(buffer)
 
 
-def start_download(stream: Stream, source: Operand, host: HostArray, dtype: DType) -> Waitable:
-    """Start a copy that counts as work of `stream`, and return its end."""
-    runtime, label = stream._runtime, Label("download", "download", host.size * dtype.itemsize)
-    end: Waitable
-    if is_direct(runtime, host, dtype):
+def start_download(
+    stream: Stream, source: Operand, host: HostArray, dtype: DType, is_straight: bool
+) -> Waitable:
+    """Start a copy that counts as work of `stream`. `is_straight` is what `is_direct` says."""
+    label = Label("download", "download", host.size * dtype.itemsize)
+    if is_straight:
         host_memory.wait_for_rivals(host, True, stream)
-        end = _start(stream, source, host, True, label)
-    else:
-        end = errand = _fetch_through_ring(stream, source, host, dtype, label)
-        with runtime.lock:
-            stream._add_errands([errand])
-    host_memory.note_use(host, True, end)
-    return end
+        mark = _start(stream, source, host, True, label)
+        host_memory.note_use(host, True, mark)
+        return mark
+    crossing = _fetch_through_ring(stream, source, host, dtype, label)
+    _follow(stream, crossing, host, False)
+    return crossing
 
 
 def copy_between(
@@ -258,23 +270,11 @@ def copy_between(
             there.keep_until(mark, source)
         _finish(mark)
     else:
-        _relay(source_stream, source, stream, target, label)
+        relay = partial(here.ring().relay, source, there.ring(), target)
+        with there.lock:
+            crossing = _cross(stream, target, True, relay, staging.spans(nbytes), source, label)
+        _follow(stream, crossing, None, True)
     here.checks.report_read(source.block, source_stream)
-
-
-def _relay(
-    source_stream: Stream, source: Operand, stream: Stream, target: Operand, label: Label
-) -> None:
-    """Pass each piece from one device's ring to the other's. Only its arrival is timed."""
-    nbytes, untimed = label.nbytes, Activity(label, source_stream)
-    giving, taking = source_stream._runtime.ring(), stream._runtime.ring()
-    step = staging.piece_bytes(nbytes)
-
-    def relay(activity: Activity, offset: int) -> None:
-        with giving.fetched(Shifted(source, offset), min(step, nbytes - offset), untimed) as staged:
-            taking.send(target, UINT8, activity, staging.Piece(offset, staged))
-
-    _send_through_ring(stream, target, relay, range(0, nbytes, step), label, _nothing)
 
 
 def _nothing() -> None:
@@ -301,6 +301,8 @@ def wait_for_sources(stream: Stream) -> None:
     with stream._runtime.lock:
         copies = stream._runtime.in_flight.get(stream)
         last = copies[-1][0] if copies else None
+    if stream._crossings:
+        waiting.park(waiting.watch([crossing.errand for crossing in stream._crossings]))
     if last is not None:
         _finish(last)
 

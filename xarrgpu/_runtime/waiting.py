@@ -74,7 +74,7 @@ class _Watcher:
                 latch.set()
             if not finished:
                 pause = (time.monotonic() - last_event) * _PAUSE_SHARE
-                self._news.block(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+                self._news.wait(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
             if finished or self._news.is_done():
                 last_event = time.monotonic()
 
@@ -182,7 +182,7 @@ def raise_if_cancelled() -> None:
 def _sleep_until(latch: Latch, timeout: float | None) -> None:
     hub = gevent_hub()
     if hub is None or latch.is_done():
-        latch.block(timeout)
+        latch.wait(timeout)
         return
     event = importlib.import_module("gevent.event").Event()
 

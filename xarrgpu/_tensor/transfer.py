@@ -59,7 +59,14 @@ def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
         region, stream = launch(array), runtime.scope.get().stream
         prepare = partial(launch_readers, runtime, region)
         prepare()
-        transfer.upload(stream, region, host.transpose(layout.axes), form.dtype, blocking, prepare)
+        transfer.upload(
+            stream,
+            region,
+            host.transpose(layout.axes),
+            form.dtype,
+            blocking or region.block.shared,
+            prepare,
+        )
         finish_if_host_sees(stream, (region,))
 
 
@@ -129,7 +136,7 @@ class Download:
         host = self.host.transpose(layout.axes)
         is_direct = transfer.is_direct(runtime, host, dtype)
         region = launch(_arranged(array, layout)) if is_direct else _snapshot(array, layout)
-        self.ends.append(transfer.start_download(self._stream, region, host, dtype))
+        self.ends.append(transfer.start_download(self._stream, region, host, dtype, is_direct))
         if runtime.checks.in_doubt:
             # The block's next owner starts without these doubts.
             self._doubted = copy.copy(region.block)
