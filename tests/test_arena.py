@@ -152,3 +152,8 @@ def test_bad_sizes_and_a_closed_device_are_refused(fresh_device):
     for use in (x.get, arena.__enter__):
         with pytest.raises(RuntimeError, match="was closed"):
             use()
+
+
+def test_an_arena_holds_an_array_of_its_own_size(device):
+    with xg.Arena(10**6):
+        assert xg.empty(10**6, "uint8").size == 10**6

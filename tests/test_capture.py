@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -271,3 +272,84 @@ def test_a_replay_on_a_closed_device_raises(fresh_device):
     fresh_device.close()
     with pytest.raises(RuntimeError, match="was closed"):
         replay(random(SIZE))
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    weights: object
+    rate: float
+
+
+def test_containers_are_read_at_each_replay_and_must_not_be_changed(device):
+    def update(model, change):
+        model.weights[...] += change * model.rate
+        return Model(change, np.zeros(1))
+
+    def rebind(weights, change):
+        weights[0] = weights[0] + change
+
+    x = xg.ones(SIZE, "float32")
+    replay, model = xg.capture(update, Model(x, 2.0), x), Model(xg.zeros(SIZE, "float32"), 2.0)
+    replay(model, x).rate[0] = 5
+    assert replay(model, x).rate[0] == 0
+    assert_same(model.weights, np.full(SIZE, 4, "float32"))
+    with pytest.raises(RuntimeError, match="cannot change a list"):
+        xg.capture(rebind, [x], x)
+    ordered = xg.capture(lambda named: list(named.values()), {"a": x, "b": x})
+    with pytest.raises(TypeError, match="arranged"):
+        ordered({"b": x, "a": x})
+
+
+def test_work_on_a_thread_that_is_not_captured_is_refused(device):
+    with ThreadPoolExecutor(1) as executor, pytest.raises(RuntimeError, match="another thread"):
+        xg.capture(lambda x: executor.submit(chain, x).result() + 1, random(SIZE))
+    replay = xg.capture(lambda x: xg.spawn(chain, x).result(), random(SIZE))
+    assert_same(replay(random(SIZE, seed=1)), chain(random(SIZE, seed=1)))
+
+
+def test_a_capture_undoes_only_its_own_writes_and_disjoint_views_may_be_replayed(device):
+    table = xg.zeros((4, SIZE), "float32")
+    row = table[0]
+
+    def step(first, second):
+        row.fill(1)
+        first.fill(2)
+        thread = threading.Thread(target=table[1].fill, args=(7,))
+        thread.start()
+        thread.join()
+
+    replay = xg.capture(step, table[2, ::2], table[2, 1::2])
+    assert table.get()[:, -1].tolist() == [0, 7, 0, 0]
+    replay(table[2, ::2], table[2, 1::2])
+    assert table.get()[:, :2].tolist() == [[1, 1], [7, 7], [2, 0], [0, 0]]
+
+
+@pytest.mark.composed
+@every_shape
+def test_a_bad_index_spoils_only_what_came_of_it_even_in_a_nested_replay(device):
+    x, good, bad = xg.arange(10), np.array([1]), np.array([99])
+    inner = xg.capture(lambda index: x[index], good)
+    outer = xg.capture(lambda i, j: (inner(i) + 1, inner(j) + 1), good, good)
+    with xg.Stream() as stream:
+        first, second = outer(bad, good)
+    assert second.tolist() == [2]
+    for use in (stream.synchronize, first.get):
+        with pytest.raises(IndexError, match="99"):
+            use()
+
+
+@pytest.mark.composed
+@every_shape
+@pytest.mark.filterwarnings("ignore::xarrgpu.HostFallbackWarning")
+def test_a_decomposition_that_fails_in_a_replay_raises_after_the_writes_before_it(device):
+    def step(count, matrix):
+        count += 1
+        return xg.linalg.svdvals(chain(matrix))
+
+    count, host = xg.zeros(1, "float32"), random((4, 4))
+    inner = xg.capture(step, count, random((4, 4), seed=1))
+    for replay in (inner, xg.capture(inner, count, host)):
+        assert_close(replay(count, host), np.linalg.svdvals(chain(host)))
+        with pytest.raises(np.linalg.LinAlgError, match="NaN"):
+            replay(count, host * np.nan)
+    assert count.tolist() == [4]

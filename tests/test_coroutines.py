@@ -11,7 +11,7 @@ import gevent
 import numpy as np
 import pytest
 from holding import held
-from support import assert_same, our_threads, output_of
+from support import assert_same, our_threads, output_of, python
 
 import xarrgpu as xg
 
@@ -157,10 +157,13 @@ def parent(n):
     return [task.result() for task in [xg.spawn(child, n + k) for k in range(2)]]
 
 print([(int(n), kind) for n, kind in xg.spawn(parent, 5).result()])
-print([int(r[0]) for r in xg.pipeline(lambda b: b, (np.full(3, n, "float32") for n in range(3)))])
+def piped(n):
+    return int(list(xg.pipeline(lambda b: 2 * b + 1, [np.full(1 << 20, n, "float32")] * 3))[2][0])
+
+print([task.result() for task in [xg.spawn(piped, n) for n in range(3)]])
 """
     lines = output_of(code, XARRGPU_DEVICE=device).splitlines()
-    assert lines == ["[(5, 'Greenlet'), (6, 'Greenlet')]", "[0, 1, 2]"]
+    assert lines == ["[(5, 'Greenlet'), (6, 'Greenlet')]", "[1, 3, 5]"]
 
 
 def steps(number):
@@ -280,6 +283,8 @@ def test_joining_a_coroutine_from_its_own_loop_is_refused(device):
         task = xg.spawn(asyncio.sleep, 0, "slept")
         with pytest.raises(RuntimeError, match="await its task"):
             task.result()
+        with pytest.raises(TypeError, match="spawn the `async def` function itself"):
+            await xg.spawn(lambda: asyncio.sleep(0))
         return await task
 
     assert asyncio.run(main()) == "slept"
@@ -303,6 +308,7 @@ async def forever_async(started):
 
 
 def parent_of_forever(started):
+    xg.spawn(forever, threading.Event())
     xg.spawn(forever, started).result()
 
 
@@ -339,3 +345,37 @@ def test_a_task_that_its_loop_never_started_ends(device):
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(main()).result()
+
+
+def test_a_write_that_must_follow_a_download_lets_other_greenlets_run(device):
+    stream, x = xg.Stream(), ones(LARGE)
+    with held(stream):
+        x.fill(2, stream=stream)
+        reader = gevent.spawn(x.get, np.empty(2 * LARGE, "float32")[::2])
+        writer = gevent.spawn(x.fill, 3)
+        gevent.sleep(0.05)
+    writer.get()
+    assert (set(reader.get()), set(x.get())) == ({2}, {3})
+
+
+def test_a_failed_task_lets_go_of_its_arrays(device):
+    def fail():
+        x = ones()
+        raise ValueError(x.shape)
+
+    with xg.Pool() as pool, pytest.raises(ValueError, match=str(SIZE)):
+        xg.spawn(fail).result()
+    assert pool.stats().in_use == 0
+
+
+@pytest.mark.only("cpu")
+def test_an_interrupted_program_cancels_its_tasks_and_exits(device):
+    code = """
+import xarrgpu as xg
+def forever():
+    while True:
+        xg.Stream.current().synchronize()
+tasks = [xg.spawn(forever) for _ in range(3)]
+raise KeyboardInterrupt
+"""
+    assert python("-c", code, XARRGPU_DEVICE=device).stderr.endswith("KeyboardInterrupt\n")

@@ -322,3 +322,53 @@ late = xg.asarray(host).get(np.empty(2 << 22, "float32")[::2], blocking=False)
 xg.spawn(lambda: print(xg.asarray(host, blocking=False).get()[-1]))
 """
     assert output_of(code, XARRGPU_DEVICE=device) == "1.0"
+
+
+@pytest.mark.composed
+def test_results_that_outgrow_their_batches_wait_for_room(device):
+    batches, out = list(numbered(8, 1024)), np.empty((8, 1024, 1024))
+    with xg.Pool(limit=10 * MiB):
+        list(xg.pipeline(lambda x: x[:, None] + x, batches, out=out))
+    assert out[:, -1, -1].tolist() == list(range(0, 16, 2))
+
+
+@pytest.mark.composed
+def test_lists_of_numbers_are_arrays_and_constants_are_read_at_the_call(device):
+    scale = np.array([2, 3])
+    results = xg.pipeline(xg.multiply, [[[1, 2], [3, 4]]], args=[scale])
+    scale[:] = 0
+    assert next(results).tolist() == [[2, 6], [6, 12]]
+
+
+def test_under_async_for_the_iterable_keeps_its_context(device):
+    def source():
+        with np.errstate(all="ignore"):
+            yield from numbered(12)
+
+    async def main():
+        return [result async for result in xg.pipeline(line, source())]
+
+    assert_lines(asyncio.run(main()), 12)
+
+
+def test_ctrl_c_at_any_moment_hangs_nothing(device):
+    code = """
+import collections, itertools, random, signal, numpy as np, xarrgpu as xg
+host, out = np.ones(1 << 20, "float64"), np.empty((2, 1 << 20), "float32")[0, ::-1]
+def work():
+    collections.deque(xg.pipeline(lambda x: x, itertools.repeat(host[:100_000], 6)), 0)
+    xg.asarray(host, "float32").get(out)
+work()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(150):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 0.01))
+        work()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        xg.synchronize()
+out[:] = 0
+work()
+print(out.min())
+"""
+    assert output_of(code, XARRGPU_DEVICE=device) == "1.0"

@@ -1,7 +1,9 @@
 """Large transfers, which go through a ring of buffers unless their memory is pinned."""
 
+import asyncio
 import functools
 import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -13,7 +15,7 @@ from holding import held
 from support import assert_same, random
 
 import xarrgpu as xg
-from xarrgpu._runtime import staging
+from xarrgpu._runtime import host_copy, staging
 
 MiB = 1 << 20
 SIDE = 1100
@@ -38,9 +40,9 @@ def _like_a_gpu(device, monkeypatch):
 
 
 def before_each_piece(monkeypatch, action):
-    for name in ("_copy", "_convert"):
-        move = getattr(staging, name)
-        monkeypatch.setattr(staging, name, lambda *args, move=move: (action(), move(*args)))
+    for module, name in ((host_copy, "copy"), (staging, "_convert")):
+        move = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args, move=move: (action(), move(*args)))
 
 
 @pytest.fixture
@@ -279,3 +281,30 @@ def test_a_copy_between_devices_follows_the_writes_before_it_and_no_later_one(de
     there = x.to_device(other_device())
     x.fill(2)
     assert_same(there, np.ones(x.shape, "float32"))
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize(("shift", "extra"), [(0, 0), (1, 0), (0, 63), (37, 100), (63, 1)])
+def test_the_streaming_copy_at_any_alignment(device, shift, extra):
+    source = random(4 * MiB + extra + 3, "uint8")[3:]
+    target = np.zeros(source.size + 256, "uint8")
+    start = 64 + shift - target.ctypes.data % 64
+    host_copy.copy(target.ctypes.data + start, source.ctypes.data, source.size)
+    assert_same(target, np.pad(source, (start, 256 - start)))
+
+
+def test_an_interrupted_download_writes_nothing_afterwards(device):
+    slow, x, out = xg.Stream(), xg.asarray(square()), xg.empty_pinned((SIDE, SIDE), "float32")
+    x.fill(0)
+    with held(slow):
+        x.fill(7, stream=slow)
+        before = device._runtime.launches
+        task = xg.spawn(x.get, out)
+        while device._runtime.launches == before:
+            time.sleep(0.001)
+        task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        task.result()
+    out[...] = 1
+    xg.synchronize()
+    assert (out == 1).all()

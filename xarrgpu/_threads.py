@@ -42,9 +42,23 @@ def new_reentrant_lock() -> threading.RLock:
     return lock
 
 
+def is_held_here(lock: threading.RLock) -> bool:
+    return bool(lock._is_owned())  # type: ignore[attr-defined]
+
+
 def threads_are_greenlets() -> bool:
     monkey = sys.modules.get("gevent.monkey")
     return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
+def start_thread(job: Job, name: str) -> threading.Thread | None:
+    """Start a daemon thread. Under gevent's patches there is no object for it."""
+    if threads_are_greenlets():
+        _unpatched("start_new_thread")(job, ())
+        return None
+    thread = threading.Thread(None, job, f"xarrgpu-{name}", daemon=True)
+    thread.start()
+    return thread
 
 
 def is_our_thread() -> bool:
@@ -98,7 +112,7 @@ class Latch:
 
 class _Worker:
     def __init__(self) -> None:
-        # Released by whoever takes the worker off the idle list.
+        # Released to end its idle wait early.
         self.wake = new_lock()
         self.wake.acquire()
         self.ended = Latch()
@@ -110,10 +124,11 @@ class Crew:
     """At most `size` threads that start jobs in order, and that live only while there is work.
 
     A job must not raise. Unlike an executor, a crew still takes work while the interpreter exits.
+    Ctrl-C can land between any two steps of `submit`, so none leaves a state that would hang.
     """
 
     def __init__(self, name: str, size: int) -> None:
-        self._name = f"xarrgpu-{name}"
+        self._name = name
         self.size = size
         self._reset()
         _crews.add(self)
@@ -131,24 +146,25 @@ class Crew:
             self._lingers = True
             self.backlog.append(job)
             if self._idle:
-                self._idle.pop().wake.release()
+                self._wake_one()
                 return
             if len(self._workers) >= self.size:
                 return
             worker = _Worker()
+            has_thread = self._start(worker)
             self._workers.append(worker)
-            if self._start(worker):
-                return
-        self._work(worker, lingers=False)
+        if not has_thread:
+            self._work(worker, lingers=False)
+
+    def _wake_one(self) -> None:
+        wake = self._idle[-1].wake
+        if wake.locked():
+            wake.release()
+        self._idle.pop()
 
     def _start(self, worker: _Worker) -> bool:
         try:
-            if threads_are_greenlets():
-                _unpatched("start_new_thread")(self._work, (worker,))
-            else:
-                thread = threading.Thread(None, self._work, self._name, (worker,), daemon=True)
-                thread.start()
-                worker.thread = thread
+            worker.thread = start_thread(partial(self._work, worker), self._name)
         except RuntimeError:
             # The interpreter is exiting, or the system has no more threads.
             return False
@@ -173,26 +189,24 @@ class Crew:
     def _next_job(self, worker: _Worker, lingers: bool) -> Job | None:
         while True:
             with self._lock:
+                if worker not in self._workers:
+                    return None
+                if worker in self._idle:
+                    self._idle.remove(worker)
                 if self.backlog:
                     return self.backlog.popleft()
                 if not (lingers and self._lingers):
                     self._workers.remove(worker)
                     return None
                 self._idle.append(worker)
-            if not worker.wake.acquire(timeout=_IDLE_SECONDS):
-                lingers = False
-                with self._lock:
-                    if worker in self._idle:
-                        self._idle.remove(worker)
-                    else:
-                        worker.wake.acquire()
+            lingers = worker.wake.acquire(timeout=_IDLE_SECONDS)
 
     def dismiss(self) -> list[_Worker]:
         """Have each thread end as soon as it has no work."""
         with self._lock:
             self._lingers = False
             while self._idle:
-                self._idle.pop().wake.release()
+                self._wake_one()
             return list(self._workers)
 
 
@@ -268,8 +282,9 @@ def _next_of(parts: deque[Any]) -> Any:
         return None
 
 
-def join(workers: list[_Worker]) -> None:
-    """Wait a moment for dismissed threads to end. Those with other work are left to it."""
+def dismiss_idle_threads() -> None:
+    """End the threads that have no work, and wait a moment for them. The others go on."""
+    workers = [worker for crew in _all_crews() for worker in crew.dismiss()]
     deadline = time.monotonic() + _GRACE_SECONDS
     for worker in workers:
         if worker.identity == _unpatched("get_ident")():
@@ -277,10 +292,6 @@ def join(workers: list[_Worker]) -> None:
         worker.ended.wait(deadline - time.monotonic())
         if worker.ended.is_done() and worker.thread is not None:
             worker.thread.join()
-
-
-def dismiss_idle_threads() -> None:
-    join([worker for crew in _all_crews() for worker in crew.dismiss()])
 
 
 def _all_crews() -> list[Crew]:

@@ -45,7 +45,8 @@ def get_async(
         started = Download(x, _checked_out(x, out))
 
     async def arrival() -> HostArray:
-        await waiting.rest_async(started.ends)
+        # Once a cancellation has been raised, `out` is its owner's again.
+        await (waiting.rest_async if out is None else waiting.drain_async)(started.ends)
         result = started.result()
         return result if out is None else out
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -42,6 +43,7 @@ class CpuQueue(base.Queue):
         self.finished = 0
         self._submitted = 0
         self._failure: Exception | None = None
+        self._jobs: deque[Job] = deque()
         self._worker = Crew("stream", 1)
         # Guards the count of finished jobs, and the heap of those who wait for a position.
         self._lock = new_reentrant_lock()
@@ -53,8 +55,18 @@ class CpuQueue(base.Queue):
             job()
             return
         self._reach(self._submitted - _MAX_BACKLOG + 1)
-        self._submitted += 1
-        self._worker.submit(partial(self._run, job))
+        try:
+            # Ctrl-C cannot land between the first two, and must not prevent the third.
+            self._submitted += 1
+            self._jobs.append(job)
+            self._worker.submit(self._run_all)
+        except BaseException:
+            self._worker.submit(self._run_all)
+            raise
+
+    def _run_all(self) -> None:
+        while self._jobs:
+            self._run(self._jobs.popleft())
 
     def _run(self, job: Job) -> None:
         try:

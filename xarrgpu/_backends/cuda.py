@@ -134,9 +134,10 @@ class CudaClock(base.Clock):
     def __init__(self, idle: CudaQueue) -> None:
         # The first event on a new stream is slow, so the second ties the two clocks together.
         for _ in range(2):
-            self._origin = idle.record_time()
-            self._origin.synchronize()
-            self._host_origin = time.perf_counter()
+            origin = idle.record_time()
+            origin.synchronize()
+            self._origin = origin, time.perf_counter()
+        self._driver = idle._driver
 
     def time(self, queue: CudaQueue, work: Callable[[CudaQueue], object]) -> base.Timing:
         start = queue.record_time()
@@ -144,14 +145,17 @@ class CudaClock(base.Clock):
         end = queue.record_time()
 
         def read() -> tuple[float, float]:
-            began = self._host_origin + _seconds(self._origin, start)
-            return began, began + _seconds(start, end)
+            origin, host_time = self._origin
+            began = host_time + self._seconds(origin, start)
+            # The driver answers in float32, which is too coarse for a distant origin.
+            if began - host_time > 1:
+                self._origin = start, began
+            return began, began + self._seconds(start, end)
 
         return base.Timing(end, read)
 
-
-def _seconds(start: CudaSignal, end: CudaSignal) -> float:
-    return float(runtime.eventElapsedTime(start.event, end.event)) / 1000
+    def _seconds(self, start: CudaSignal, end: CudaSignal) -> float:
+        return float(self._driver.call(runtime.eventElapsedTime, start.event, end.event)) / 1000
 
 
 class CudaKernel(base.Kernel):

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._flow.recording import Array, Recorder, Recording
-from xarrgpu._flow.replaying import Replay
+from xarrgpu._flow.nests import entries, leaves, rebuilt
+from xarrgpu._flow.recording import Array, Recording, StepRecorder
+from xarrgpu._flow.replaying import Replay, unroll
+from xarrgpu._functions.aliasing import shares_memory
 from xarrgpu._functions.operands import as_array, own, runtime_of
 from xarrgpu._runtime import capturing
 from xarrgpu._tensor.deferral import copy_as
@@ -42,23 +44,19 @@ def _outlined(nest: Any, is_array: Callable[[Any], bool]) -> tuple[Any, list[Any
         arrays.append(leaf)
         return _Marker(len(arrays) - 1)
 
-    return _rebuilt(nest, marked), arrays
+    return rebuilt(nest, marked), arrays
 
 
 def _filled(outline: Any, arrays: Sequence[Any]) -> Any:
     if type(outline) is _Marker:
         return arrays[outline.number]
-    return _rebuilt(outline, lambda leaf: arrays[leaf.number] if type(leaf) is _Marker else leaf)
 
+    def filled(leaf: Any) -> Any:
+        if type(leaf) is _Marker:
+            return arrays[leaf.number]
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
-def _rebuilt(nest: Any, change: Callable[[Any], Any]) -> Any:
-    """Unlike `mapped`, this shares no container with `nest`, which its owner may change."""
-    if isinstance(nest, dict):
-        return {key: _rebuilt(value, change) for key, value in nest.items()}
-    if isinstance(nest, (list, tuple)):
-        kind = list if isinstance(nest, list) else getattr(nest, "_make", tuple)
-        return kind([_rebuilt(item, change) for item in nest])
-    return change(nest)
+    return rebuilt(outline, filled)
 
 
 def _is_device_array(leaf: Any) -> bool:
@@ -79,13 +77,21 @@ def capture(function: Callable[..., Any], /, *example_args: Any, **options: Any)
     capturing.refuse("start another capture", "capture that function beforehand.")
     if not callable(function):
         raise TypeError(f"capture takes a function first, not {type(function).__name__}")
-    outline, examples = _outlined((example_args, options), _is_any_array)
+    outline, examples = _outlined((example_args, _sorted(options)), _is_any_array)
     runtime = runtime_of(map(own, examples))
-    recorder = Recorder(getattr(function, "__name__", "the function"), runtime)
+    recorder = StepRecorder(getattr(function, "__name__", "the function"), runtime)
     arrays = [recorder.add_argument(as_array(example, runtime)) for example in examples]
     with recorder.running():
-        args, options = _filled(outline, arrays)
-        returned, results = _outlined(function(*args, **options), _is_device_array)
+        call = _filled(outline, arrays)
+        given = list(leaves(call))
+        returned, results = _outlined(function(*call[0], **call[1]), _is_device_array)
+        if [(path, id(leaf)) for path, leaf in leaves(call)] != [
+            (p, id(leaf)) for p, leaf in given
+        ]:
+            capturing.refuse(
+                "change a list, a dict or a dataclass that it was given",
+                "a replay runs no Python. Update its arrays in place, as in `x[...] = y`.",
+            )
         results = [own(result) for result in results]
         if results and runtime_of(results) is not runtime:
             capturing.refuse(
@@ -94,8 +100,8 @@ def capture(function: Callable[..., Any], /, *example_args: Any, **options: Any)
         launch_all(results)
         while results:
             recorder.add_result(results.pop(0))
-        del arrays, args, options
-    recorder.refuse_survivors()
+        del arrays, call, given
+    recorder.refuse_what_escaped()
     return Captured(function, recorder.recording, outline, returned)
 
 
@@ -120,7 +126,7 @@ class Captured:
         recording.runtime.check_open()
         given: Sequence[Any] = args
         if not (self._takes_only_arrays and not options and len(args) == len(recording.arguments)):
-            given = self._matched(self._arguments, (args, options), {})
+            given = self._matched(self._arguments, (args, _sorted(options)), {})
         arrays = [self._checked(n, each) for n, each in enumerate(given)]
         regions = [launch(array) for array in arrays]
         if self._has_writes:
@@ -132,18 +138,23 @@ class Captured:
             if region.address % _ALIGNMENT or not is_alike:
                 stand_ins[n] = copy_as(arrays[n], expected.layout)
                 regions[n] = launch(stand_ins[n])
-        try:
-            replay = self._idle.pop()
-        except IndexError:
-            replay = Replay(recording)
-        try:
-            results = replay.run(regions)
-        finally:
-            self._idle.append(replay)
+        results = (
+            self._replay(regions) if capturing.recorder() is None else unroll(recording, regions)
+        )
         for n in self._written:
             if n in stand_ins:
                 assign(arrays[n], stand_ins[n])
         return _filled(self._results, results)
+
+    def _replay(self, arguments: Sequence[Region]) -> list[ndarray]:
+        try:
+            replay = self._idle.pop()
+        except IndexError:
+            replay = Replay(self._recording)
+        try:
+            return replay.run(arguments)
+        finally:
+            self._idle.append(replay)
 
     def __repr__(self) -> str:
         recording = self._recording
@@ -155,13 +166,14 @@ class Captured:
         """Return the arrays among the arguments, once everything else has proved the same."""
         if type(recorded) is _Marker:
             found[recorded.number] = given
-        elif isinstance(recorded, (dict, list, tuple)):
-            if _keys(recorded) != _keys(given):
+        elif (expected := entries(recorded)) is not None:
+            items = entries(given)
+            if items is None or [key for key, _ in items] != [key for key, _ in expected]:
                 raise TypeError(
                     f"{self._name} must be replayed with arguments arranged as at its capture"
                 )
-            for key in _keys(recorded):
-                self._matched(recorded[key], given[key], found)
+            for (_, theirs), (_, item) in zip(expected, items, strict=True):
+                self._matched(theirs, item, found)
         elif not _is_same(recorded, given):
             raise ValueError(
                 f"{self._name} was captured with {recorded!r}, which is frozen, so it cannot be "
@@ -201,28 +213,32 @@ class Captured:
 
     def _refuse_overlap(self, arrays: Sequence[ndarray], regions: Sequence[Region]) -> None:
         """The recorded kernels were fused and ordered for memory that does not overlap."""
-        spans = [
-            (*region.bounds(array.itemsize), n in self._written)
-            for n, (array, region) in enumerate(zip(arrays, regions, strict=True))
-        ]
-        spans += [
-            (slot.outer.address, slot.outer.address + slot.nbytes, slot.is_written)
-            for slot in self._recording.outer
-            if slot.outer is not None
-        ]
-        for n, (low, high, is_written) in enumerate(spans[: len(arrays)]):
-            for other_low, other_high, other_is_written in spans[n + 1 :]:
-                if (is_written or other_is_written) and max(low, other_low) < min(high, other_high):
-                    raise ValueError(
-                        f"array {n} of {self._name} overlaps another that the step uses, and one "
-                        "of the two is written to: pass a copy"
-                    )
+        for n, (array, region) in enumerate(zip(arrays, regions, strict=True)):
+            is_written, (low, high) = n in self._written, region.bounds(array.itemsize)
+            meets_outer = any(
+                (is_written or writes) and max(low, its_low) < min(high, its_high)
+                for slot in self._recording.outer
+                for (its_low, its_high), writes in slot.uses.items()
+            )
+            if meets_outer or any(
+                m != n
+                and is_written
+                and _may_meet(region, regions[m])
+                and shares_memory(array, other)
+                for m, other in enumerate(arrays)
+            ):
+                raise ValueError(
+                    f"array {n} of {self._name} overlaps another that the step uses, and one of "
+                    "the two is written to. A replay needs them apart: copy the one that is read."
+                )
 
 
-def _keys(nest: Any) -> Any:
-    if isinstance(nest, dict):
-        return nest.keys()
-    return range(len(nest)) if isinstance(nest, (list, tuple)) else None
+def _may_meet(first: Region, second: Region) -> bool:
+    return first.block is second.block or first.block.shared
+
+
+def _sorted(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in sorted(options)}
 
 
 def _is_same(recorded: Any, given: Any) -> bool:

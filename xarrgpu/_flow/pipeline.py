@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import inspect
 import operator
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from typing import Any, Self
 
@@ -18,7 +19,8 @@ from xarrgpu._flow import scheduling
 from xarrgpu._flow.station import Batch, Station
 from xarrgpu._runtime import capturing, waiting
 from xarrgpu._runtime.device import Device, DeviceLike, open_runtimes
-from xarrgpu._threads import Crew, Errand, Latch, dismiss_idle_threads, is_our_thread
+from xarrgpu._runtime.kernel_cache import host_compiler
+from xarrgpu._threads import Crew, Errand, Latch, dismiss_idle_threads, is_held_here, is_our_thread
 
 # With several devices, the most batches for each that are taken and not yet yielded.
 _WINDOW = 8
@@ -43,6 +45,10 @@ def pipeline(
     capturing.refuse("start a pipeline", "capture the pipeline's function instead.")
     if not callable(function):
         raise TypeError(f"pipeline takes a function first, not {type(function).__name__}")
+    if inspect.iscoroutinefunction(function):
+        raise TypeError("a pipeline's function runs on a thread, so it cannot be a coroutine")
+    if isinstance(batches, AsyncIterable) and not isinstance(batches, Iterable):
+        raise TypeError("batches cannot be asynchronous: give a plain iterable, which may block")
     if not isinstance(args, (tuple, list)):
         raise TypeError(f"args must be a tuple of arguments, not {type(args).__name__}")
     if out is not None and (
@@ -104,7 +110,7 @@ class _Run:
                 elif not self._feed():
                     waiting.park(news)
             for station in self._stations:
-                station.streams[1].synchronize()
+                station.kernels.synchronize()
 
     def _feed(self) -> bool:
         """Start the next batch if a device has room for it. Tell whether anything has changed."""
@@ -159,7 +165,8 @@ def _may_wait() -> bool:
     return not (
         sys.is_finalizing()
         or is_our_thread()
-        or any(runtime.lock._is_owned() for runtime in open_runtimes())  # type: ignore[attr-defined]
+        or is_held_here(host_compiler)
+        or any(is_held_here(runtime.lock) for runtime in open_runtimes())
     )
 
 
@@ -172,7 +179,8 @@ class Pipeline:
     def __init__(self, run: _Run) -> None:
         self._run, self._results = run, run.results()
         self._is_unused = True
-        self._thread = Crew("consumer", 1)
+        # Under `async for`, each step runs there. The iterable must find one context throughout.
+        self._crew, self._context = Crew("consumer", 1), copy_context()
 
     def __iter__(self) -> Self:
         return self
@@ -217,10 +225,12 @@ class Pipeline:
         dismiss_idle_threads()
 
     def _off_the_loop(self, call: Callable[[], None], cancelled: Latch | None) -> Errand:
-        context = copy_context()
-        context.run(waiting.cancellation.set, cancelled)
-        errand = Errand(context.run, [call])
-        errand.start(self._thread)
+        def run() -> None:
+            waiting.cancellation.set(cancelled)
+            call()
+
+        errand = Errand(self._context.run, [run])
+        errand.start(self._crew)
         return errand
 
     def __del__(self) -> None:

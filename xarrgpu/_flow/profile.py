@@ -13,7 +13,7 @@ from xarrgpu._flow import summary, timeline
 from xarrgpu._flow.records import ProfileRecord
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.device import open_runtimes
-from xarrgpu._runtime.observing import Activity, Label, Observer, observers
+from xarrgpu._runtime.observing import Activity, Label, Observer, is_profiling, observers
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._threads import new_reentrant_lock
@@ -93,7 +93,7 @@ class Profile:
                 _launch_pending()
         finally:
             observers.remove(self._collector)
-            if not any(observer.needs_timings for observer in tuple(observers)):
+            if not is_profiling():
                 for runtime in open_runtimes():
                     runtime.stop_clock()
 

@@ -7,7 +7,8 @@ import enum
 import gc
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._backends.base import Launch, Place, Queue
-from xarrgpu._dtypes import COMPLEX128, UINT8, DType, HostArray
+from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import capturing, transfer
 from xarrgpu._runtime.block import Operand
 from xarrgpu._runtime.capturing import Routine
@@ -47,11 +48,15 @@ class Slot:
     outer: Allocation | None = None
     is_read: bool = False
     is_written: bool = False
+    # Of an outer one: each range of addresses that is used, and whether it is written.
+    uses: dict[tuple[int, int], bool] = field(default_factory=dict)
 
 
 class Spot(NamedTuple):
     slot: Slot
     offset: int
+    # In an outer slot: the region itself.
+    outer: Region | None = None
 
 
 class Array(NamedTuple):
@@ -60,9 +65,10 @@ class Array(NamedTuple):
     layout: Layout
 
 
-class Kernel(NamedTuple):
+class Enqueue(NamedTuple):
     launch: Launch
     spots: list[Spot]
+    reads: int
     scalars: bytes
 
 
@@ -75,14 +81,18 @@ class Call(NamedTuple):
     def spots(self) -> list[Spot]:
         return [array.spot for array in (*self.inputs, *self.outputs)]
 
+    @property
+    def reads(self) -> int:
+        return len(self.inputs)
 
-Step: TypeAlias = Kernel | Call
+
+Action: TypeAlias = Enqueue | Call
 
 
 class Recording(NamedTuple):
     name: str
     runtime: Runtime
-    steps: list[Step]
+    steps: list[Action]
     checks: list[tuple[Spot, Judge]]
     arguments: list[Array]
     results: list[Array]
@@ -97,6 +107,17 @@ class _Saved(NamedTuple):
     held: list[object]
 
 
+_is_suspended: ContextVar[bool] = ContextVar("xarrgpu_suspended", default=False)
+
+
+def _span(region: Region) -> tuple[int, int]:
+    """Return the first address that a launch may touch, and the one past the last."""
+    if isinstance(region, View):
+        # A table knows its bounds.
+        return region.bounds(getattr(region, "itemsize", 0))
+    return region.address, region.address + region.block.size
+
+
 def fresh_copy(array: ndarray) -> ndarray:
     layout = array._layout
     copy = copy_as(array, layout if layout is SCALAR else copied(layout, "K"))
@@ -104,7 +125,7 @@ def fresh_copy(array: ndarray) -> ndarray:
     return copy
 
 
-class Recorder(Observer):
+class StepRecorder(Observer):
     """The function really runs, on a stream of its own. Its writes to outer arrays are undone."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
@@ -116,6 +137,7 @@ class Recorder(Observer):
         self._own: weakref.WeakKeyDictionary[Allocation, Slot] = weakref.WeakKeyDictionary()
         self._outer: dict[Allocation, Slot] = {}
         self._saved: list[_Saved] = []
+        self._was_bypassed = False
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -149,7 +171,12 @@ class Recorder(Observer):
         slot.role, slot.nbytes = Role.RESULT, array.nbytes
         self.recording.results.append(self._described(array))
 
-    def refuse_survivors(self) -> None:
+    def refuse_what_escaped(self) -> None:
+        if self._was_bypassed:
+            raise RuntimeError(
+                f"{self.name} gave an array to another thread, whose work was not captured: "
+                "do that work in the function itself, or through xarrgpu.spawn"
+            )
         if self._own:
             gc.collect()
         if self._own:
@@ -166,26 +193,21 @@ class Recorder(Observer):
         reads: int,
         scalars: bytes,
     ) -> Launch:
-        label = label_of(launch)
+        label, regions = label_of(launch), cast("Sequence[Region]", operands)
         if stream is not self._stream:
             if stream._runtime is not self._runtime and capturing.recorder() is self:
                 capturing.refuse(
                     f"work on {stream.device}", f"it replays on {self._stream.device}."
                 )
+            if not _is_suspended.get() and any(each.allocation in self._own for each in regions):
+                self._was_bypassed = True
             return launch
         # Unlabelled launches do nothing, and the only downloads are those of checks.
         if label is None or label.kind == "download":
             return launch
-        regions = cast("Sequence[Region]", operands)
-        spots = [Spot(self._slot(region), region.offset) for region in regions]
-        self.recording.steps.append(Kernel(launch, spots, scalars))
-        for spot in spots[:reads]:
-            spot.slot.is_read = True
-        saved = []
-        for spot, region in zip(spots[reads:], regions[reads:], strict=True):
-            spot.slot.is_written = True
-            if spot.slot.role is Role.OUTER:
-                saved += self._to_save(region)
+        spots = [self._use(region, writes=n >= reads) for n, region in enumerate(regions)]
+        self.recording.steps.append(Enqueue(launch, spots, reads, scalars))
+        saved = [each for spot in spots[reads:] if spot.outer for each in self._to_save(spot.outer)]
         if not saved:
             return launch
 
@@ -202,9 +224,7 @@ class Recorder(Observer):
             return upload()
 
     def call(self, routine: Routine, arrays: Sequence[Any]) -> list[Any]:
-        inputs = [self._described(array) for array in arrays]
-        for each in inputs:
-            each.spot.slot.is_read = True
+        inputs = [Array(self._use(launch(a), writes=False), a.dtype, a._layout) for a in arrays]
         with self._suspended():
             results = [fresh_copy(result) for result in routine(arrays)]
         outputs = [self._adopt(result, Role.TEMPORARY) for result in results]
@@ -218,11 +238,23 @@ class Recorder(Observer):
     @contextlib.contextmanager
     def _suspended(self) -> Iterator[None]:
         scope, recorder = self._runtime.scope.set(self._outer_scope), capturing.current.set(None)
+        flag = _is_suspended.set(True)
         try:
             yield
         finally:
+            _is_suspended.reset(flag)
             capturing.current.reset(recorder)
             self._runtime.scope.reset(scope)
+
+    def _use(self, region: Region, writes: bool) -> Spot:
+        slot = self._slot(region)
+        slot.is_written |= writes
+        slot.is_read |= not writes
+        if slot.role is not Role.OUTER:
+            return Spot(slot, region.offset)
+        span = _span(region)
+        slot.uses[span] = writes or slot.uses.get(span, False)
+        return Spot(slot, region.offset, region)
 
     def _adopt(self, array: ndarray, role: Role) -> Array:
         self._own[launch(array).allocation] = Slot(role, array.nbytes)
@@ -245,12 +277,7 @@ class Recorder(Observer):
         return slot
 
     def _to_save(self, region: Region) -> list[_Saved]:
-        allocation = region.allocation
-        low, high = allocation.address, allocation.address + allocation.block.size
-        if region is not allocation:
-            # A region does not know its type, so allow for the widest.
-            first, last = region.bounds(COMPLEX128.itemsize)
-            low, high = max(low, first), min(high, last)
+        allocation, (low, high) = region.allocation, _span(region)
         for each in self._saved:
             if each.start.address <= low and high <= each.start.address + each.values.nbytes:
                 return []

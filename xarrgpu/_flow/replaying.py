@@ -5,20 +5,22 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import TypeAlias
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._backends.base import Launch, Place, Queue, Shifted
 from xarrgpu._dtypes import UINT8
-from xarrgpu._flow.recording import Array, Call, Kernel, Recording, Role, Slot, Spot
+from xarrgpu._flow.recording import Action, Array, Call, Enqueue, Recording, Role, Slot, Spot
 from xarrgpu._runtime import capturing, transfer
-from xarrgpu._runtime.free_list import FreeList
+from xarrgpu._runtime.free_list import FreeList, round_up
 from xarrgpu._runtime.observing import Label, label_of, labelled
 from xarrgpu._runtime.pool import GRANULE
+from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR, dense
-from xarrgpu._tensor.region import Region, View
+from xarrgpu._tensor.layout import SCALAR, Layout, dense
+from xarrgpu._tensor.region import Region, Table, View
 from xarrgpu._tensor.routines import submit_on_regions
 from xarrgpu._tensor.tensor import allocate, wrap
 from xarrgpu._tensor.writing import assign
@@ -36,8 +38,8 @@ Move: TypeAlias = Callable[[Queue, Sequence[Place]], None]
 class Replay:
     """One workspace, which holds all temporaries, and the launches that are bound to it.
 
-    An operation's places are the arguments and the outer arrays that are read; then the results,
-    the workspace, and those that are written.
+    An operation's places are the arguments and the outer arrays; then the results, the workspace,
+    and again those of the first two that are written.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -46,14 +48,27 @@ class Replay:
         ends = [array.spot.slot for array in (*recording.arguments, *recording.results)]
         count = len(recording.arguments)
         self._positions = {slot: n for n, slot in enumerate(ends[:count])}
-        self._read_outer = [slot.outer for slot in recording.outer if slot.outer is not None]
-        first_result = count + len(self._read_outer)
+        self._outer = [slot.outer for slot in recording.outer if slot.outer is not None]
+        first_result = count + len(self._outer)
         self._positions |= {slot: n for n, slot in enumerate(ends[count:], first_result)}
         self._written_outer = [s.outer for s in recording.outer if s.outer and s.is_written]
         self._written_arguments = [n for n, slot in enumerate(ends[:count]) if slot.is_written]
         own_kernels = sum(map(_is_own_kernel, recording.steps))
         self._has_graphs = runtime.driver.traits.graphs and own_kernels >= _GRAPH_KERNELS
-        self._copied = [s for s in ends if self._has_graphs and s.nbytes <= _COPIED_BYTES]
+        # A call can raise, and the writes before it must have happened by then.
+        has_calls = any(isinstance(step, Call) for step in recording.steps)
+        self._copied = [
+            slot
+            for slot in (ends if self._has_graphs else ())
+            if slot.nbytes <= _COPIED_BYTES
+            and not (has_calls and slot.is_written and slot.role is Role.ARGUMENT)
+        ]
+        # For each check, the positions among the targets of what depends on its verdict.
+        written = [s for s in (*ends[:count], *recording.outer) if s.is_written]
+        self._doubted = [
+            [n for n, slot in enumerate((*ends[count:], None, *written)) if slot in reached]
+            for reached in (_dependents(recording, spot.slot) for spot, _ in recording.checks)
+        ]
         self._offsets, nbytes = _lay_out(recording, self._copied)
         self._holder = allocate(runtime, UINT8, dense((nbytes,)))
         self._workspace = launch(self._holder)
@@ -62,42 +77,28 @@ class Replay:
     def run(self, arguments: Sequence[Region]) -> list[ndarray]:
         runtime, recording = self._runtime, self._recording
         results = [allocate(runtime, array.dtype, array.layout) for array in recording.results]
-        sources = [*arguments, *self._read_outer]
+        sources = [*arguments, *self._outer]
         overwritten = [*[arguments[n] for n in self._written_arguments], *self._written_outer]
         fresh = [result._value[1][0] for result in results]
         targets = [*fresh, self._workspace, *overwritten]
         self._workspace.block.doubts = ()
         for stage in self._stages:
             if isinstance(stage, Call):
-                self._call(stage, [*sources, *targets])
+                _call(runtime, stage, partial(self._region, regions=[*sources, *targets]))
             else:
                 submit_on_regions(runtime, stage, sources, targets, overwritten)
-        if recording.checks:
-            stream = runtime.scope.get().stream
-            for spot, judge in recording.checks:
-                transfer.check_later(stream, self._region(spot, ()), judge)
+        for (spot, judge), doubted in zip(recording.checks, self._doubted, strict=True):
+            transfer.check_later(runtime.scope.get().stream, self._region(spot, ()), judge)
             with runtime.lock:
-                runtime.checks.pass_on([self._workspace], targets)
+                runtime.checks.pass_on([self._workspace], [targets[n] for n in doubted])
+                self._workspace.block.doubts = ()
         return results
 
-    def _call(self, call: Call, regions: Sequence[Region]) -> None:
-        def array_at(array: Array) -> ndarray:
-            return wrap(
-                self._runtime, array.dtype, View(self._region(array.spot, regions), array.layout, 0)
-            )
-
-        found = capturing.call(call.routine, [array_at(array) for array in call.inputs])
-        for output, values in zip(call.outputs, found, strict=True):
-            target = array_at(
-                output._replace(layout=dense(()) if output.layout is SCALAR else output.layout)
-            )
-            assign(target, values)
-
     def _region(self, spot: Spot, regions: Sequence[Region]) -> Region:
-        slot, offset = spot
+        slot, offset, outer = spot
         if slot in self._offsets:
             return View(self._workspace, SCALAR, self._offsets[slot] + offset)
-        return View(slot.outer or regions[self._positions[slot]], SCALAR, offset)
+        return outer or View(regions[self._positions[slot]], SCALAR, offset)
 
     def _is_fixed(self, spot: Spot) -> bool:
         return spot.slot in self._offsets or spot.slot.outer is not None
@@ -109,9 +110,9 @@ class Replay:
             for slot in self._copied
             if slot.role is Role.ARGUMENT and slot.nbytes and (slot.is_read or slot.is_written)
         ]
-        for is_fixed, steps in groupby(self._recording.steps, self._suits_graph):
+        for suits, steps in groupby(self._recording.steps, self._suits_graph):
             group = [step if isinstance(step, Call) else self._bound(step) for step in steps]
-            if is_fixed and len(group) >= _GRAPH_KERNELS:
+            if suits and len(group) >= _GRAPH_KERNELS:
                 moves.append(self._graph([move for move in group if callable(move)]))
             else:
                 moves += group
@@ -120,7 +121,7 @@ class Replay:
             for slot in self._copied
             if slot.nbytes and (slot.role is Role.RESULT or slot.is_written)
         ]
-        labels = [label_of(s.launch) for s in self._recording.steps if isinstance(s, Kernel)]
+        labels = [label_of(s.launch) for s in self._recording.steps if isinstance(s, Enqueue)]
         runs = [list(run) for _, run in groupby(moves, callable)]
         nbytes = sum(label.nbytes for label in labels if label is not None)
         share = nbytes // max(sum(callable(run[0]) for run in runs), 1)
@@ -133,7 +134,7 @@ class Replay:
                 stages += [move for move in run if isinstance(move, Call)]
         return stages
 
-    def _suits_graph(self, step: Kernel | Call) -> bool:
+    def _suits_graph(self, step: Action) -> bool:
         return self._has_graphs and _is_own_kernel(step) and all(map(self._is_fixed, step.spots))
 
     def _graph(self, moves: Sequence[Move]) -> Move:
@@ -142,8 +143,8 @@ class Replay:
             graph = self._runtime.driver.graph(lambda queue: in_turn(queue, (), b""))
         return lambda queue, places: graph(queue)
 
-    def _bound(self, kernel: Kernel) -> Move:
-        enqueue, spots, scalars = kernel
+    def _bound(self, kernel: Enqueue) -> Move:
+        enqueue, spots, _, scalars = kernel
         fixed: list[Place] = [
             self._region(spot, ()) if self._is_fixed(spot) else self._workspace for spot in spots
         ]
@@ -174,8 +175,56 @@ class Replay:
         return lambda queue, places: queue.copy(places[position], inner, nbytes)
 
 
-def _is_own_kernel(step: Kernel | Call) -> bool:
-    label = label_of(step.launch) if isinstance(step, Kernel) else None
+def unroll(recording: Recording, arguments: Sequence[Region]) -> list[ndarray]:
+    """Replay step by step, on new temporaries, so that another capture can record each step."""
+    runtime = recording.runtime
+    results = [allocate(runtime, array.dtype, array.layout) for array in recording.results]
+    ends = zip(
+        (*recording.arguments, *recording.results), (*arguments, *map(launch, results)), strict=True
+    )
+    memory = {array.spot.slot: region for array, region in ends}
+
+    def region_at(spot: Spot) -> Region:
+        if spot.outer is not None:
+            return spot.outer
+        if spot.slot not in memory:
+            memory[spot.slot] = launch(allocate(runtime, UINT8, dense((spot.slot.nbytes,))))
+        return Table.over(memory[spot.slot], spot.slot.nbytes, spot.offset)
+
+    for step in recording.steps:
+        if isinstance(step, Call):
+            _call(runtime, step, region_at)
+        else:
+            regions = list(map(region_at, step.spots))
+            targets = regions[step.reads :]
+            submit_on_regions(
+                runtime, step.launch, regions[: step.reads], targets, targets, step.scalars
+            )
+        for spot, judge in recording.checks:
+            if spot in step.spots[step.reads :]:
+                transfer.check_later(runtime.scope.get().stream, region_at(spot), judge)
+    return results
+
+
+def _call(runtime: Runtime, call: Call, region_at: Callable[[Spot], Region]) -> None:
+    def array_at(array: Array, layout: Layout) -> ndarray:
+        return wrap(runtime, array.dtype, View(region_at(array.spot), layout, 0))
+
+    found = capturing.call(call.routine, [array_at(array, array.layout) for array in call.inputs])
+    for output, values in zip(call.outputs, found, strict=True):
+        assign(array_at(output, dense(()) if output.layout is SCALAR else output.layout), values)
+
+
+def _dependents(recording: Recording, source: Slot) -> set[Slot]:
+    reached = {source}
+    for step in recording.steps:
+        if any(spot.slot in reached for spot in step.spots[: step.reads]):
+            reached.update(spot.slot for spot in step.spots[step.reads :])
+    return reached
+
+
+def _is_own_kernel(step: Action) -> bool:
+    label = label_of(step.launch) if isinstance(step, Enqueue) else None
     return label is not None and label.is_own_kernel
 
 
@@ -203,7 +252,7 @@ def _lay_out(recording: Recording, copied: Sequence[Slot]) -> tuple[dict[Slot, i
     for n, slots in enumerate(uses):
         for slot in slots:
             if slot not in offsets and (slot.role is Role.TEMPORARY or slot in copied):
-                size = max(slot.nbytes + -slot.nbytes % GRANULE, GRANULE)
+                size = round_up(max(slot.nbytes, 1), GRANULE)
                 offsets[slot] = start = next(free.fitting(size))[0]
                 free.take(start, start, size)
                 ending[last[slot]].append((start, size))

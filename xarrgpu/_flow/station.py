@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,11 @@ import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._dtypes import HostArray
+from xarrgpu._flow.nests import leaves, rebuilt
 from xarrgpu._flow.scheduling import Load
 from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.operands import own
-from xarrgpu._functions.round_trip import mapped
 from xarrgpu._runtime import transfer, waiting
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.pool import Pool
@@ -49,7 +49,7 @@ class Batch:
                 raise error
             finally:
                 del error
-        return mapped(self.outline, _arrived)
+        return rebuilt(self.outline, _arrived)
 
 
 class _Fetch(Download):
@@ -67,17 +67,16 @@ class Station:
         self, device: Device, function: Callable[..., Any], constants: Sequence[Any], out: Any
     ) -> None:
         self._device, self._out = device, out
-        self._function, self._constants = function, constants
-        self._has_constants = False
+        self._function, self._constants = _with_constants(function, constants, device)
         self.load = Load(_DEPTH)
         runtime = device._runtime
-        self.streams = [
+        self._streams = [
             Stream._wrap(runtime, runtime.driver.new_queue(timed=True)) for _ in range(3)
         ]
-        uploads, kernels, self._downloads = self.streams
-        self._uploading, self._computing = _context_of(uploads), _context_of(kernels)
+        self._uploads, self.kernels, self._downloads = self._streams
+        self._uploading, self._computing = _context_of(self._uploads), _context_of(self.kernels)
         self._computing.run(waiting.cancellation.set, None)
-        self._thread = Crew("pipeline", 1)
+        self._crew = Crew("pipeline", 1)
         self._room = Pool.current(device).limit or device.limits.memory_bytes
         # Set from outside, to drop the batches that have not reached the function.
         self.is_stopped = False
@@ -85,72 +84,58 @@ class Station:
     def accept(self, batch: Batch, data: Any, is_lasting: bool) -> None:
         """Upload a batch and queue it. Unless `data` is lasting, it may change after this."""
         args = self._uploading.run(self._upload, data)
-        arriving = self.streams[0]._crossings
+        arriving = self._uploads._crossings
         self.load.begin()
-        self._thread.submit(partial(self._computing.run, self._compute, batch, args, arriving))
+        self._crew.submit(partial(self._computing.run, self._compute, batch, args, arriving))
         if not is_lasting:
-            transfer.wait_for_sources(self.streams[0])
+            transfer.wait_for_sources(self._uploads)
 
     def drain(self) -> None:
         """Wait until nothing is left to run, even in a cancelled task. Failures are not raised."""
         is_idle = Latch()
-        self._thread.submit(is_idle.set)
+        self._crew.submit(is_idle.set)
         waiting.rest([is_idle])
         runtime = self._downloads._runtime
         if runtime.closed_because is None:
-            waiting.rest([end for stream in self.streams for end in stream._work_so_far()])
+            waiting.rest([end for stream in self._streams for end in stream._work_so_far()])
             runtime.drop_finished_copies()
-            for stream in self.streams:
+            for stream in self._streams:
                 runtime.checks.forget(stream)
                 runtime.crossings.difference_update(stream._crossings)
 
     def _upload(self, data: Any) -> list[Any]:
-        if not self._has_constants:
-            self._place_constants()
-        args = [self._on_device(each) for each in (data if isinstance(data, tuple) else (data,))]
-        sizes: list[int] = []
-        mapped(args, lambda leaf: sizes.append(leaf.nbytes) if isinstance(leaf, ndarray) else None)
-        self.load.depth = min(max(self._room // (_FOOTPRINT * sum(sizes) + 1), 1), _DEPTH)
-        return args
-
-    def _on_device(self, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: self._on_device(each) for key, each in value.items()}
-        if _is_array(value):
-            # A copy even of a device array, whose owner may go on to reuse it.
-            return asarray(value, device=self._device, copy=True, blocking=False)
-        if isinstance(value, (list, tuple)):
-            if all(isinstance(each, numbers.Number) for each in value) and isinstance(value, list):
-                return asarray(value, device=self._device)
-            return getattr(value, "_make", type(value))(map(self._on_device, value))
-        return value
-
-    def _place_constants(self) -> None:
         def placed(leaf: Any) -> Any:
-            return asarray(leaf, device=self._device) if _is_array(leaf) else leaf
+            if not (_is_array(leaf) or _is_numbers(leaf)):
+                return leaf
+            # A copy even of a device array, whose owner may go on to reuse it.
+            return asarray(leaf, device=self._device, copy=True, blocking=False)
 
-        function = self._function
-        if type(function) is partial:
-            args, options = mapped((function.args, function.keywords), placed)
-            self._function = partial(function.func, *args, **options)
-        self._constants, self._has_constants = mapped(self._constants, placed), True
+        args = [
+            rebuilt(each, placed, _is_numbers)
+            for each in (data if isinstance(data, tuple) else (data,))
+        ]
+        nbytes = sum(leaf.nbytes for _, leaf in leaves(args) if isinstance(leaf, ndarray))
+        self.load.depth = min(max(self._room // (_FOOTPRINT * nbytes + 1), 1), _DEPTH)
+        return args
 
     def _compute(self, batch: Batch, args: list[Any], arriving: Sequence[Crossing]) -> None:
         ends: list[waiting.Waitable] = []
         try:
-            # A launch would wait for these too, but under the device's lock.
             waiting.wait(*arriving)
             if not self.is_stopped:
                 result = self._function(*args, *self._constants)
                 args.clear()
                 batch.outline = self._fetched(batch, result, ends)
                 del result
+        except StopIteration as error:
+            batch.error, self.is_stopped = RuntimeError("the function raised StopIteration"), True
+            batch.error.__cause__ = error
         except BaseException as error:
             batch.error, self.is_stopped = error, True
         args.clear()
         try:
             # Whatever it returns, a batch is unfinished while its kernels run.
-            ends += self.streams[1]._work_so_far()
+            ends += self.kernels._work_so_far()
         except Exception as error:
             batch.error = batch.error or error
         ended = waiting.watch(ends)
@@ -173,7 +158,7 @@ class Station:
 
         pairs = _targets(self._out, batch.number, result)
         if pairs is None:
-            return mapped(result, fetch)
+            return rebuilt(result, fetch)
         batch.is_in_out = True
         fetched = [fetch(array, target) for array, target in pairs]
         return (
@@ -188,6 +173,33 @@ def _context_of(stream: Stream) -> contextvars.Context:
     context = contextvars.copy_context()
     context.run(stream.__enter__)
     return context
+
+
+def _with_constants(
+    function: Callable[..., Any], constants: Sequence[Any], device: Device
+) -> tuple[Callable[..., Any], Sequence[Any]]:
+    """Put the arrays among the constants, and among a partial's arguments, on `device`."""
+
+    def placed(constant: Any) -> Any:
+        # Anything else stays the caller's own object, which the function may want to change.
+        if not any(_is_array(leaf) and not is_here(leaf) for _, leaf in leaves(constant)):
+            return constant
+        return rebuilt(
+            constant, lambda leaf: asarray(leaf, device=device) if _is_array(leaf) else leaf
+        )
+
+    def is_here(array: Any) -> bool:
+        return isinstance(array, ndarray) and array.device is device
+
+    if type(function) is partial:
+        options = {name: placed(value) for name, value in function.keywords.items()}
+        function = partial(function.func, *map(placed, function.args), **options)
+    return function, list(map(placed, constants))
+
+
+def _is_numbers(value: Any) -> bool:
+    """Tell whether `value` is a list that stands for one array."""
+    return isinstance(value, list) and all(isinstance(x, numbers.Number) for _, x in leaves(value))
 
 
 def _is_array(value: Any) -> bool:

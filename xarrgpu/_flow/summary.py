@@ -19,7 +19,7 @@ class _Table(NamedTuple):
     rows: Sequence[tuple[str, ...]]
 
 
-def busy_seconds(records: Iterable[ProfileRecord]) -> float:
+def _busy_seconds(records: Iterable[ProfileRecord]) -> float:
     """Return the time during which at least one of the records was running."""
     total, reached = 0.0, -float("inf")
     for record in sorted(records, key=lambda record: record.start):
@@ -60,8 +60,8 @@ def _by_device(records: Sequence[ProfileRecord]) -> _Table:
     rows = []
     for device, group in sorted(groups.items()):
         kinds = ("upload", "kernel", "download", "copy")
-        stages = [busy_seconds(r for r in group if r.kind == kind) for kind in kinds]
-        busy, could_hide = busy_seconds(group), sum(stages) - max(stages)
+        stages = [_busy_seconds(r for r in group if r.kind == kind) for kind in kinds]
+        busy, could_hide = _busy_seconds(group), sum(stages) - max(stages)
         # Of the time that could be hidden behind the longest stage, the share that was.
         overlap = f"{max(sum(stages) - busy, 0) / could_hide:.0%}" if could_hide > 1e-9 else ""
         rows.append((device, *map(_milliseconds, (*stages, busy)), overlap))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextvars
 import inspect
+import os
 import sys
 import threading
 import time
@@ -16,33 +18,48 @@ from typing import Any, Generic, TypeVar, overload
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._threads import Latch, dismiss_idle_threads, threads_are_greenlets
+from xarrgpu._threads import Latch, dismiss_idle_threads, start_thread, threads_are_greenlets
 
 T = TypeVar("T")
 
-# An event loop holds its tasks only weakly.
+# The unfinished tasks that have a thread, and the event loops' tasks, which those hold only weakly.
+_on_threads: set[Task[Any]] = set()
 _on_loops: set[object] = set()
+_parent: contextvars.ContextVar[Task[Any] | None] = contextvars.ContextVar(
+    "xarrgpu_task", default=None
+)
 
 
 class Task(Generic[T]):
     """A function at work on `stream`. It is done once it has returned and the stream is empty."""
+
+    _error: BaseException | None = None
 
     def __init__(self, function: Callable[..., Any], stream: Stream) -> None:
         self.stream = stream
         self._name = getattr(function, "__name__", type(function).__name__)
         self._finished, self._cancelled = Latch(), Latch()
         self._value: T
-        self._error: BaseException | None = None
+        self._children: set[Task[Any]] = set()
+        self._is_greenlet = False
         self._was_heard = False
         self._loop: Any = None
         self._thread: threading.Thread | None = None
 
     def is_done(self) -> bool:
+        if self._is_greenlet and not self._finished.is_done() and waiting.gevent_hub():
+            # Or a loop that polls would never let it finish.
+            sys.modules["gevent"].sleep(0)
         return self._finished.is_done()
 
     def cancel(self) -> None:
-        """Have its next `await`, or wait for a device or a task, raise CancelledError."""
+        """Have its next `await`, or wait for a device or a task, raise CancelledError.
+
+        The tasks that it has spawned are cancelled too.
+        """
         self._cancelled.set()
+        for child in self._children.copy():
+            child.cancel()
 
     def result(self, timeout: float | None = None) -> T:
         """Wait, and return the function's result or raise its exception.
@@ -76,7 +93,7 @@ class Task(Generic[T]):
         return self._outcome()
 
     def __repr__(self) -> str:
-        state = "done" if self.is_done() else "running"
+        state = "done" if self._finished.is_done() else "running"
         return f"<Task {self._name} on {self.stream!r}: {state}>"
 
     def __del__(self) -> None:
@@ -93,20 +110,23 @@ class Task(Generic[T]):
         return self._value
 
     def _join(self) -> None:
-        if self._thread is not None:
+        if self._thread is not None and self._finished.is_done():
             self._thread.join()
 
     def _leave_no_thread(self) -> None:
         self._join()
+        for child in self._children.copy():
+            child._leave_no_thread()
         dismiss_idle_threads()
 
-    def _run(self, call: Callable[[], Any]) -> None:
+    def _run(self, call: Callable[[], Any], had_loop: bool) -> None:
         """Run on a thread or in a greenlet."""
         waiting.cancellation.set(self._cancelled)
+        _parent.set(self)
         try:
             with self.stream:
                 waiting.raise_if_cancelled()
-                self._value = _completed(call(), self._cancelled)
+                self._value = _completed(call(), self._cancelled, had_loop)
         except BaseException as error:
             self._fail(error)
         waiting.cancellation.set(None)
@@ -116,6 +136,7 @@ class Task(Generic[T]):
             self._finish()
 
     async def _run_async(self, call: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        _parent.set(self)
         try:
             with self.stream:
                 self._value = await _cancellable(call(), self._cancelled)
@@ -129,17 +150,20 @@ class Task(Generic[T]):
             raise self._error
 
     def _fail(self, error: BaseException) -> None:
+        # Its frames would keep the function's arrays until the cycle collector runs.
+        traceback.clear_frames(error.__traceback__)
         if not isinstance(error, Exception):
-            # Nobody debugs a cancellation, and its frames would keep the function's arrays.
-            traceback.clear_frames(error.__traceback__)
+            self.cancel()
         self._error = self._error or error
 
     def _remaining_work(self) -> list[waiting.Waitable]:
+        cancelled = self._children.copy() if self._cancelled.is_done() else ()
+        work: list[waiting.Waitable] = [child._finished for child in cancelled]
         try:
-            return self.stream._work_so_far()
+            work += self.stream._work_so_far()
         except Exception as error:
             self._fail(error)
-            return []
+        return work
 
     def _finish(self) -> None:
         try:
@@ -149,6 +173,17 @@ class Task(Generic[T]):
             self._fail(error)
         finally:
             self._finished.set()
+
+    def _adopt(self, child: Task[Any]) -> None:
+        def forget() -> None:
+            # A cancelled family is kept, for its threads to be joined.
+            if not self._cancelled.is_done():
+                self._children.discard(child)
+
+        self._children.add(child)
+        child._finished.call_when_set(forget)
+        if self._cancelled.is_done():
+            child.cancel()
 
     def _abandon(self, _: object) -> None:
         """Finish a task that its event loop cancelled before it began."""
@@ -176,23 +211,45 @@ def spawn(function: Callable[..., Any], /, *args: Any, **options: Any) -> Task[A
     """
     if not callable(function):
         raise TypeError(f"spawn takes a function and its arguments, not {type(function).__name__}")
+    if inspect.isasyncgenfunction(function):
+        raise TypeError("spawn cannot run an asynchronous generator: use `await`, not `yield`")
     array = next((each for each in args if isinstance(each, Tensor._public)), None)
     task: Task[Any] = Task(function, Stream(None if array is None else array.device))
     call, context = partial(function, *args, **options), contextvars.copy_context()
-    if _is_coroutine_function(function) and (loop := _running_loop()) is not None:
+    loop, is_coroutine = _running_loop(), _is_coroutine_function(function)
+    run = partial(context.run, task._run, call, loop is not None)
+    if is_coroutine and loop is not None:
         task._loop = loop
         on_loop = loop.create_task(task._run_async(call), context=context)
         _on_loops.add(on_loop)
         on_loop.add_done_callback(_on_loops.discard)
         on_loop.add_done_callback(task._abandon)
-    elif _is_in_greenlet():
-        import gevent
-
-        gevent.spawn(context.run, task._run, call)
+    elif not is_coroutine and _is_in_greenlet():
+        task._is_greenlet = True
+        sys.modules["gevent"].spawn(run)
     else:
-        task._thread = threading.Thread(None, context.run, "xarrgpu-task", (task._run, call))
-        task._thread.start()
+        task._thread = start_thread(run, "task")
+        _on_threads.add(task)
+        task._finished.call_when_set(partial(_on_threads.discard, task))
+    if (parent := _parent.get()) is not None:
+        parent._adopt(task)
     return task
+
+
+@atexit.register
+def _finish_tasks() -> None:
+    """Let the tasks on threads end, unless the program itself was interrupted."""
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    while tasks := _on_threads.copy():
+        for task in tasks if was_interrupted else ():
+            task.cancel()
+        for task in tasks:
+            task._finished.wait()
+        _on_threads.difference_update(tasks)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_on_threads.clear)
 
 
 def _is_coroutine_function(function: Callable[..., Any]) -> bool:
@@ -214,11 +271,17 @@ def _is_in_greenlet() -> bool:
     )
 
 
-def _completed(returned: Any, cancelled: Latch) -> Any:
+def _completed(returned: Any, cancelled: Latch, had_loop: bool) -> Any:
     """Run what a generator or coroutine function has only made."""
     if inspect.iscoroutine(returned):
         import asyncio
 
+        if had_loop:
+            returned.close()
+            raise TypeError(
+                "the function returned a coroutine, which cannot join the event loop from a "
+                "thread: spawn the `async def` function itself, with its arguments"
+            )
         return asyncio.run(_cancellable(returned, cancelled))
     if not inspect.isgenerator(returned):
         return returned

@@ -102,7 +102,12 @@ def run_routine(
 def _decompose(
     caller: str, routine: str, dtype: DType, options: dict[str, object], operands: Sequence[ndarray]
 ) -> list[ndarray]:
-    runtime = operands[0]._value[0].runtime
+    runtime, first = operands[0]._value[0].runtime, operands[0]
+    # LAPACK refuses these, and other libraries iterate on them to no end.
+    if routine == "svd" and first.dtype.kind in "fc" and reductions.any(isnan(first)):
+        raise LinAlgError("SVD did not converge: the matrix holds a NaN")
+    if routine in ("eig", "eigvals") and not reductions.all(isfinite(first)):
+        raise LinAlgError("Array must not contain infs or NaNs")
     try:
         if runtime.driver.libraries:
             return libraries.decompose(runtime.driver.libraries, routine, operands, dtype, options)
@@ -154,7 +159,7 @@ def singular_values(caller: str, array: ndarray, hermitian: bool = False) -> nda
     if hermitian:
         (values,) = run_routine(caller, "eigvalsh", [matrices(array, square=True)])
         return look_up_along(abs(values), argsort(-abs(values)), values.ndim - 1)
-    return run_routine(caller, "svd", [_without_nan(array)], compute_uv=False)[0]
+    return run_routine(caller, "svd", [array], compute_uv=False)[0]
 
 
 def singular_factors(
@@ -162,20 +167,13 @@ def singular_factors(
 ) -> SVDResult:
     if not hermitian:
         full = bool(full_matrices)
-        return SVDResult(*run_routine(caller, "svd", [_without_nan(array)], full_matrices=full))
+        return SVDResult(*run_routine(caller, "svd", [array], full_matrices=full))
     values, vectors = run_routine(caller, "eigh", [matrices(array, square=True)])
     order = argsort(-abs(values))
     values = look_up_along(values, order, values.ndim - 1)
     vectors = look_up_along(vectors, expand_dims(order, -2), vectors.ndim - 1)
     signed = where(expand_dims(values, -2) < 0, -vectors, vectors)
     return SVDResult(vectors, abs(values), adjoint(signed))
-
-
-def _without_nan(array: ndarray) -> ndarray:
-    # LAPACK refuses a NaN, and other libraries iterate on it to no end.
-    if array.dtype.kind in "fc" and array.dtype != FLOAT16 and reductions.any(isnan(array)):
-        raise LinAlgError("SVD did not converge: the matrix holds a NaN")
-    return array
 
 
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
@@ -206,8 +204,6 @@ def eigvals(a: ArrayLike) -> ndarray:
 def _general(routine: str, a: ArrayLike) -> list[ndarray]:
     array = matrices(a, square=True)
     dtype = np.promote_types(inexact_dtype(array), COMPLEX64)
-    if not reductions.all(isfinite(array)):
-        raise LinAlgError("Array must not contain infs or NaNs")
     results = run_routine(f"linalg.{routine}", routine, [array])
     return [astype(result, dtype, copy=False) for result in results]
 

@@ -26,7 +26,7 @@ from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Program
-from xarrgpu._kernels.source import source_file
+from xarrgpu._kernels.source import routine_name, source_file
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, Tiling, ceil_divide, tile
 from xarrgpu._runtime.kernel_cache import KernelCache
 
@@ -252,7 +252,7 @@ class CGenerators:
         if kernel is None:
             body = self._render(files, signature, operator, dtype, macros)
             build = partial(self._driver.build, body, self._group_size)
-            kernel = self._kernels.compile(key, program.describe(), build)
+            kernel = self._kernels.compile(key, program.describe(routine_name(files[-1])), build)
         return kernel.bind(groups, signature.places, fixed, program.scalar_bytes)
 
     def _render(

@@ -19,7 +19,7 @@ from xarrgpu._kernels.host_blocks import (
 )
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program, identity
-from xarrgpu._runtime.kernel_cache import KernelCache
+from xarrgpu._runtime.kernel_cache import KernelCache, host_compiler
 
 # Memory and a byte offset. A queued job holds no array, so the pool can pass the block on.
 Span: TypeAlias = tuple[HostArray, int]
@@ -155,9 +155,14 @@ def _kernel(
     key = (step.name, program, accesses, rank, step.operator)
     kernel: Callable[..., None] | None = kernels.get(key)
     if kernel is None:
-        from xarrgpu._kernels.numba_support import build
 
-        kernel = kernels.compile(key, program.describe(), lambda: build(numba_source.render(*key)))
+        def build() -> Callable[..., None]:
+            from xarrgpu._kernels import numba_support
+
+            return numba_support.build(numba_source.render(*key))
+
+        with host_compiler:
+            kernel = kernels.get(key) or kernels.compile(key, program.describe(step.name), build)
     return kernel
 
 

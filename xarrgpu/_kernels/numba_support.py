@@ -18,12 +18,9 @@ from numba.extending import intrinsic
 
 from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
-from xarrgpu._threads import new_lock
 
 # The positions that a kernel evaluates at once: a few such blocks fit the first-level cache.
 BLOCK = 1024
-
-_compiling = new_lock()
 
 
 def _type_pointer(context: Any, address: Any, element: Any) -> Any:
@@ -49,26 +46,28 @@ stack_block = intrinsic(_type_stack_block)
 
 
 def build(source: str) -> Callable[..., None]:
-    """Compile the function `run` in `source`, through the disk cache where that works."""
+    """Compile the function `run` in `source`, through the disk cache where that works.
+
+    Hold `host_compiler`.
+    """
     path = disk_cache.entry(
         ".py", source, numba.__version__, np.__version__, sys.version, _callees()
     )
     path = path.with_name(f"xarrgpu_kernel_{path.name}")
-    with _compiling:
-        # numba caches only for a file on disk whose module can be imported.
-        module = sys.modules[path.stem] = types.ModuleType(path.stem)
-        exec(compile(source, str(path), "exec"), module.__dict__)
-        if _holds(path, source) or disk_cache.write_atomically(path, source.encode()):
-            # Damaged cache files fail in many ways; none of them matters to the result.
-            with contextlib.suppress(Exception):
-                return _jit(module.run, cache=True)
-            with contextlib.suppress(OSError):
-                for damaged in path.parent.glob(f"__pycache__/{path.stem}.*"):
-                    damaged.unlink()
-        try:
-            return _jit(module.run, cache=False)
-        except numba.core.errors.NumbaError as error:
-            raise CompileError("numba could not compile a kernel.", source, str(error)) from error
+    # numba caches only for a file on disk whose module can be imported.
+    module = sys.modules[path.stem] = types.ModuleType(path.stem)
+    exec(compile(source, str(path), "exec"), module.__dict__)
+    if _holds(path, source) or disk_cache.write_atomically(path, source.encode()):
+        # Damaged cache files fail in many ways; none of them matters to the result.
+        with contextlib.suppress(Exception):
+            return _jit(module.run, cache=True)
+        with contextlib.suppress(OSError):
+            for damaged in path.parent.glob(f"__pycache__/{path.stem}.*"):
+                damaged.unlink()
+    try:
+        return _jit(module.run, cache=False)
+    except numba.core.errors.NumbaError as error:
+        raise CompileError("numba could not compile a kernel.", source, str(error)) from error
 
 
 @functools.cache

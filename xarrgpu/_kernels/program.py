@@ -47,9 +47,13 @@ class Program:
     def scalar_offset(self, slot: int) -> int:
         return sum(map(slot_bytes, self.scalar_dtypes[:slot]))
 
-    def describe(self) -> str:
+    def describe(self, step: str = "map") -> str:
+        """Name the operations, and what a generator's `step` does with their results."""
         names = [node.operation.name for node in self.nodes if node.operation not in LEAVES]
-        return ", ".join(dict.fromkeys(names)) or "copy"
+        operations = ", ".join(dict.fromkeys(names))
+        if step == "map":
+            return operations or ("copy" if self.input_dtypes else "fill")
+        return f"{step} of {operations}" if operations else step
 
     def __hash__(self) -> int:
         return self._hash

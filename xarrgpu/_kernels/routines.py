@@ -18,16 +18,11 @@ from xarrgpu._dtypes import DType
 from xarrgpu._kernels.c_expressions import Renderer, storage_type
 from xarrgpu._kernels.c_operands import render_context
 from xarrgpu._kernels.geometry import Shape, Strides
-from xarrgpu._kernels.source import source_file
+from xarrgpu._kernels.source import routine_name, source_file
 from xarrgpu._runtime.runtime import Runtime
 
 # An array's type, shape and strides in elements.
 Description = tuple[DType, Shape, Strides]
-
-
-def routine_name(file: str) -> str:
-    """Return the name that a profile shows, which is the same for each shape of a routine."""
-    return file.removesuffix(".c").partition("_")[0]
 
 
 def c_routine(

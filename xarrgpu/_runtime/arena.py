@@ -10,8 +10,8 @@ from typing import NamedTuple
 from xarrgpu._errors import OutOfMemoryError, format_bytes
 from xarrgpu._runtime.block import Block, Mark
 from xarrgpu._runtime.device import DeviceLike
-from xarrgpu._runtime.free_list import FreeList
-from xarrgpu._runtime.pool import ADVICE, GRANULE, LARGE, Pool, PoolStats
+from xarrgpu._runtime.free_list import FreeList, round_up
+from xarrgpu._runtime.pool import ADVICE, GRANULE, LARGE, Pool, PoolStats, block_size
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 
@@ -22,7 +22,10 @@ _MAX_RETIRED = 64
 
 @dataclass(frozen=True)
 class ArenaStats(PoolStats):
-    """A pool's statistics, where `cached` is what is free, and how that is split up."""
+    """A pool's statistics, and how the free bytes are split up.
+
+    They are the `cached` ones, less any that another library may still be using.
+    """
 
     largest_free: int
     free_ranges: int
@@ -54,7 +57,8 @@ class Arena(Pool):
         supplier = Pool(device=device)
         runtime = supplier._runtime
         self._alignment = max(GRANULE, runtime.driver.part_alignment)
-        capacity = self._aligned(operator.index(nbytes))
+        # Rounded as an array of that size is.
+        capacity = round_up(block_size(operator.index(nbytes)), self._alignment)
         self._whole: Block | None = supplier._take(capacity, runtime.scope.get().stream)
         self._free = FreeList(capacity)
         # They do not overlap, and are in order.
@@ -93,16 +97,14 @@ class Arena(Pool):
         self._whole = None
         self._starts.clear()
 
-    def _aligned(self, nbytes: int) -> int:
-        return nbytes + -nbytes % self._alignment
-
     def _take(self, size: int, stream: Stream) -> Block:
-        runtime, size = self._runtime, self._aligned(size)
+        runtime, size = self._runtime, round_up(size, self._alignment)
         if size >= LARGE:
             Runtime.launch_hoarders(runtime)
         if block := self._carve(size, stream):
             return block
         Runtime.launch_hoarders(runtime)
+        runtime.wait_for_crossings()
         self._end_quarantine()
         if block := self._carve(size, stream):
             return block
@@ -133,7 +135,11 @@ class Arena(Pool):
         for hole, end in self._free.fitting(size):
             start = hole
             while detours and start + size <= end:
-                busy = [r for r in self._within(start, start + size) if not _is_over(r, stream)]
+                busy = [
+                    r
+                    for r in self._within(start, start + size)
+                    if not stream._need_not_wait(r.marks)
+                ]
                 if not busy:
                     return hole, start
                 start, detours = busy[-1].end, detours - 1
@@ -177,7 +183,3 @@ class Arena(Pool):
         if size <= stats.cached:
             advice = f"The largest free range is {format_bytes(stats.largest_free)}. {advice}"
         return self._out_of_memory(holder, size, stats.in_use, stats.cached, advice)
-
-
-def _is_over(remnant: _Remnant, stream: Stream) -> bool:
-    return all(stream._follows(mark) or mark.is_done() for mark in remnant.marks)

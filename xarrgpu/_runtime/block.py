@@ -72,7 +72,7 @@ class Block:
 
     def is_ready_for(self, stream: Stream) -> bool:
         """Tell whether `stream` could write here without waiting for another stream."""
-        return all(stream._follows(mark) or mark.is_done() for mark in self.marks())
+        return stream._need_not_wait(self.marks())
 
 
 class Operand(Place, Protocol):

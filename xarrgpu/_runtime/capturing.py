@@ -44,8 +44,9 @@ def refuse(action: str, advice: str) -> None:
 def refuse_host_read() -> None:
     refuse(
         "read a value on the host",
-        "a replay runs no Python. Printing, `if`, `float`, `x[mask]` and `copy_if` all read one. "
-        "Return the value, or use `where` or `copy_if_into`.",
+        "a replay runs no Python. Printing, `if` and `float` read one, and so does a function "
+        "whose result's shape or whose errors depend on values, such as `x[mask]`; the traceback "
+        "shows which. Return the value, or use `where` or `copy_if_into`.",
     )
 
 

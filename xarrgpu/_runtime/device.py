@@ -15,6 +15,7 @@ from xarrgpu import _settings
 from xarrgpu._backends import BACKENDS, find_drivers
 from xarrgpu._backends.base import Driver, Limits
 from xarrgpu._errors import BackendUnavailableError
+from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._threads import dismiss_idle_threads, new_reentrant_lock
 
@@ -285,9 +286,11 @@ def _pause_for_fork() -> None:
     for runtime in _paused:
         runtime.lock.acquire()
     _finish_launched_work(_paused)
+    host_compiler.acquire()
 
 
 def _resume_after_fork() -> None:
+    host_compiler.release()
     while _paused:
         _paused.pop().lock.release()
     _lock.release()
@@ -297,6 +300,7 @@ def _recover_from_fork() -> None:
     global _lock
     _lock = new_reentrant_lock()
     _paused.clear()
+    host_compiler.release()
     for device in _known:
         runtime = device._opened
         if runtime is not None:

@@ -6,6 +6,10 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 
 
+def round_up(nbytes: int, alignment: int) -> int:
+    return nbytes + -nbytes % alignment
+
+
 class FreeList:
     def __init__(self, nbytes: int) -> None:
         # Each hole as (size, start), in order, and again by each of its ends.

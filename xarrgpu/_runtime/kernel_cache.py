@@ -7,11 +7,16 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xarrgpu._runtime.observing import Label, host_work
+from xarrgpu._threads import new_reentrant_lock
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.runtime import Runtime
 
 _Kernel = TypeVar("_Kernel")
+
+# Held to import or call numba and llvmlite. Their own locks survive neither a fork nor gevent's
+# patching. Take no other lock under it.
+host_compiler = new_reentrant_lock()
 
 
 class KernelCache(dict[Any, Any]):

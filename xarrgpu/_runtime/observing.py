@@ -89,6 +89,10 @@ def label_of(launch: Launch) -> Label | None:
     return getattr(launch, "label", None)
 
 
+def is_profiling() -> bool:
+    return any(observer.needs_timings for observer in tuple(observers))
+
+
 def begin(label: Label, stream: Stream) -> Activity:
     """Return an activity, whose `enqueued` the caller must set."""
     timing = [observer for observer in tuple(observers) if observer.needs_timings]

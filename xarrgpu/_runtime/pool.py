@@ -183,6 +183,7 @@ class Pool:
         if block := self._grow(size, stream) or self._reuse(size, stream, even_if_busy=True):
             return block
         Runtime.launch_hoarders(runtime)
+        runtime.wait_for_crossings()
         self.trim()
         if block := self._grow(size, stream):
             return block

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from xarrgpu._backends.base import Clock, Driver
 from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
 from xarrgpu._runtime import waiting
-from xarrgpu._runtime.block import Block, Mark
+from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Checks
 from xarrgpu._runtime.kernel_cache import KernelCache
 from xarrgpu._runtime.staging import Crossing, Ring
-from xarrgpu._threads import new_lock, new_reentrant_lock
+from xarrgpu._threads import is_held_here, new_lock, new_reentrant_lock
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.device import Device
@@ -136,6 +136,18 @@ class Runtime:
     def rival_crossings(self, block: Block, writes: bool) -> list[Crossing]:
         return [c for c in self.crossings.copy() if c.block is block and (writes or c.writes)]
 
+    def let_crossings_pass(self, sources: Sequence[Operand], targets: Sequence[Operand]) -> None:
+        """Wait for what a launch would otherwise wait for under the lock, stopping everyone."""
+        if not is_held_here(self.lock):
+            rivals = [c for each in sources for c in self.rival_crossings(each.block, False)]
+            rivals += [c for each in targets for c in self.rival_crossings(each.block, True)]
+            waiting.rest(rivals)
+
+    def wait_for_crossings(self) -> None:
+        """Block until the transfers through the ring have let go of their memory."""
+        for crossing in self.crossings.copy():
+            crossing.wait()
+
     def end_crossing(self, crossing: Crossing) -> None:
         """Forget one that is over, and raise its failure."""
         self.crossings.discard(crossing)
@@ -163,8 +175,7 @@ class Runtime:
         """Block until all launched work is done."""
         for stream in self._all_streams():
             stream._queue.synchronize()
-        for crossing in self.crossings.copy():
-            crossing.wait()
+        self.wait_for_crossings()
         self.drop_finished_copies()
 
     def _all_streams(self) -> list[Stream]:

@@ -7,7 +7,6 @@ anything, so a stream that is held up cannot tie up buffers or threads.
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ import numpy as np
 from xarrgpu import _settings
 from xarrgpu._backends.base import Driver, Place, Queue, Shifted, Signal
 from xarrgpu._dtypes import UINT8, DType, HostArray
+from xarrgpu._runtime import host_copy
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.observing import Activity
 from xarrgpu._threads import Crew, Errand, Latch
@@ -26,7 +26,7 @@ from xarrgpu._threads import Crew, Errand, Latch
 SLOT_BYTES = 8 << 20
 _MAX_THREADS = 12
 # A transfer is cut into at least this many pieces, if they are large enough.
-MIN_PIECES = 8
+_MIN_PIECES = 8
 # A smaller piece does not pay for waking a thread.
 _SMALLEST_PIECE = 1 << 20
 
@@ -50,7 +50,7 @@ class Piece(NamedTuple):
 
 
 def _piece_bytes(nbytes: int) -> int:
-    share = -(-nbytes // (MIN_PIECES * _SMALLEST_PIECE)) * _SMALLEST_PIECE
+    share = -(-nbytes // (_MIN_PIECES * _SMALLEST_PIECE)) * _SMALLEST_PIECE
     return min(share, SLOT_BYTES)
 
 
@@ -120,7 +120,7 @@ class Ring:
         try:
             slot.finish()
             if isinstance(host, int):
-                _copy(slot.address, host, nbytes)
+                host_copy.copy(slot.address, host, nbytes)
             else:
                 _convert(np.ndarray(host.shape, dtype, slot.buffer), host)
             self._start(slot, self._up, Shifted(target, offset), nbytes, activity)
@@ -136,7 +136,7 @@ class Ring:
         slot = self._fetched(Shifted(source, offset), nbytes, activity)
         try:
             if isinstance(host, int):
-                _copy(host, slot.address, nbytes)
+                host_copy.copy(host, slot.address, nbytes)
             else:
                 _convert(host, np.ndarray(host.shape, dtype, slot.buffer))
         finally:
@@ -197,9 +197,6 @@ class Ring:
     def synchronize(self) -> None:
         self._up.synchronize()
         self._down.synchronize()
-
-
-_copy = ctypes.memmove
 
 
 def _convert(target: HostArray, source: HostArray) -> None:

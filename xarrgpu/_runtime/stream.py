@@ -10,7 +10,7 @@ from xarrgpu._backends.base import Launch, Queue
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.device import Device, DeviceLike, stream_device
-from xarrgpu._runtime.observing import observed, observers
+from xarrgpu._runtime.observing import is_profiling, observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.waiting import Waitable
@@ -28,7 +28,7 @@ class Stream:
 
     def __init__(self, device: DeviceLike = None) -> None:
         runtime = Device(device)._runtime
-        self._attach(runtime, runtime.driver.new_queue(timed=bool(observers)))
+        self._attach(runtime, runtime.driver.new_queue(timed=is_profiling()))
 
     @classmethod
     def _wrap(cls, runtime: Runtime, queue: Queue) -> Self:
@@ -216,6 +216,9 @@ class Stream:
     def _follows(self, mark: Mark) -> bool:
         """Tell whether this stream's next work already comes after `mark`."""
         return mark.stream is self or self._awaited.get(mark.stream._serial, -1) >= mark.number
+
+    def _need_not_wait(self, marks: Iterable[Mark]) -> bool:
+        return all(self._follows(mark) or mark.is_done() for mark in marks)
 
     def _await(self, marks: Iterable[Mark]) -> None:
         for mark in marks:

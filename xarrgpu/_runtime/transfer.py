@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xarrgpu._backends.base import Place, Queue
+from xarrgpu._backends.cpu_queue import bytes_at
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import capturing, host_memory, observing, staging, waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
@@ -158,10 +159,14 @@ def _cross(
         activity.enqueued.set()
         crossing.set()
 
-    runtime.crossings.add(crossing)
     # Whoever only waits to reuse the source must not wait for the arrival.
     errand.call_when_set(partial(staging.crew().submit, end) if writes else end)
-    waiting.watch(earlier).call_when_set(start)
+    try:
+        runtime.crossings.add(crossing)
+        waiting.watch(earlier).call_when_set(start)
+    except BaseException:
+        errand.stop()
+        raise
     return crossing
 
 
@@ -203,6 +208,8 @@ def download(
 
 def _download_plainly(stream: Stream, source: Operand, host: HostArray, label: Label) -> None:
     runtime = stream._runtime
+    if runtime.crossings:
+        runtime.let_crossings_pass((source,), ())
     if not runtime.host_visible:
         if host.nbytes <= _SMALL_BYTES:
             _download_small(stream, source, _bytes_of(host), label)
@@ -259,15 +266,14 @@ def copy_between(
     label = Label("copy", f"{here.device} to {there.device}", nbytes)
     wait_for_access(here, source.block, writes=False)
     if here.host_visible:
-        upload(stream, target, _host_bytes(source, nbytes), UINT8, True, _nothing, label)
+        upload(stream, target, bytes_at(source, nbytes), UINT8, True, _nothing, label)
     elif there.host_visible:
         wait_for_access(there, target.block, writes=True)
-        download(source_stream, source, _host_bytes(target, nbytes), UINT8, label)
+        download(source_stream, source, bytes_at(target, nbytes), UINT8, label)
     elif there.driver.reaches(here.driver):
         copy = labelled(lambda queue, *_: queue.copy(target, source, nbytes), label)
         with there.lock:
             mark = stream._submit(copy, (target,), 0, b"") or stream._mark()
-            there.keep_until(mark, source)
         _finish(mark)
     else:
         relay = partial(here.ring().relay, source, there.ring(), target)
@@ -279,10 +285,6 @@ def copy_between(
 
 def _nothing() -> None:
     """Prepare for a write to memory that nothing reads yet."""
-
-
-def _host_bytes(place: Place, nbytes: int) -> HostArray:
-    return np.ndarray(nbytes, UINT8, place.memory, place.offset)
 
 
 def check_later(stream: Stream, source: Operand, judge: Judge) -> None:
@@ -308,7 +310,12 @@ def wait_for_sources(stream: Stream) -> None:
 
 
 def _finish(mark: Mark) -> None:
-    waiting.wait(mark)
+    try:
+        waiting.wait(mark)
+    except BaseException:
+        # A queued copy cannot be withdrawn, and the caller will take its memory to be free.
+        waiting.rest([mark])
+        raise
     mark.stream._runtime.drop_finished_copies()
 
 

@@ -2,6 +2,9 @@
 
 Drivers wait by spinning, and only some can call back. So one thread polls for all who must not
 block, less and less often while nothing happens.
+
+All of these let other greenlets run. `wait` raises the failure of what it waited for, and ends if
+its task is cancelled. `park` only does the second. `rest`, which is for cleaning up, does neither.
 """
 
 from __future__ import annotations
@@ -51,7 +54,7 @@ class _Watcher:
         """Set `latch` once all of `waitables` are done, or have failed."""
         with self._lock:
             self._watched[latch] = list(waitables)
-            was_running, self._is_running = self._is_running, True
+            was_running = self._is_running
             self._news.set()
         if not was_running:
             self._crew.submit(self._poll)
@@ -64,8 +67,8 @@ class _Watcher:
         last_event = time.monotonic()
         while True:
             with self._lock:
-                if not self._watched:
-                    self._is_running = False
+                self._is_running = bool(self._watched)
+                if not self._is_running:
                     return
                 watched, self._news = list(self._watched.items()), Latch()
             finished = [latch for latch, waitables in watched if _have_ended(waitables)]

@@ -184,6 +184,8 @@ def generate(
             label = kernel_label(step.name, form.program, layout, regions, step.stored_bytes)
             labelled(plan.launch, label)
             remember_plan(runtime, key, plan)
+        if runtime.crossings:
+            runtime.let_crossings_pass(regions, ())
         places = [*regions, *targets]
         if plan.scratch_bytes:
             places.append(

@@ -53,6 +53,8 @@ def launch(array: Tensor) -> Region:
             return regions[0]
         runtime, layout = form.runtime, array._layout
         stream, pool, _ = array._scope
+        if runtime.crossings:
+            runtime.let_crossings_pass(regions, ())
         key = (form, layout, *map(_layout_of, regions))
         try:
             kernel, size = runtime.plans.get(key) or remember_plan(
@@ -88,7 +90,7 @@ def map_kernel(form: Form, layout: Layout, regions: Sequence[Region]) -> Launch:
         operands = [*map(_layout_of, regions), *[layout] * len(program.outputs)]
         geometry = geometry_of(layout, layout.axes, operands)
         stored = layout.size * sum(dtype.itemsize for dtype in program.output_dtypes)
-        label = kernel_label("", program, layout, regions, stored)
+        label = kernel_label("map", program, layout, regions, stored)
         kernel = labelled(generators(runtime).map(program, geometry).launch, label)
         remember_plan(runtime, key, kernel)
     return kernel
@@ -105,10 +107,7 @@ def kernel_label(
             nbytes += dtype.itemsize * min(layout.size, layout.high - layout.low)
         elif use is ops.TABLE:
             nbytes += dtype.itemsize * space.size
-    name = program.describe()
-    if step:
-        name = step if name == "copy" else f"{step} of {name}"
-    return Label("kernel", name if step or inputs or name != "copy" else "fill", nbytes, True)
+    return Label("kernel", program.describe(step), nbytes, True)
 
 
 def _plan_launch(form: Form, layout: Layout, regions: Sequence[Region]) -> tuple[Launch, int]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime.block import Block
-from xarrgpu._tensor.layout import Layout
+from xarrgpu._tensor.layout import SCALAR, Layout
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.pool import Pool
@@ -63,7 +63,10 @@ class Allocation(Region):
 
 
 class View(Region):
-    __slots__ = ("_allocation",)
+    __slots__ = ("_allocation", "itemsize")
+
+    # Only an array's own view has it.
+    itemsize: int
 
     def __init__(self, parent: Region, layout: Layout, shift: int, writable: bool = True) -> None:
         """Look at the memory from `shift` bytes after the parent's first element."""
@@ -89,6 +92,13 @@ class Table(View):
         """Start at the lowest address of `parent`. `layout` is for `OFFSET` to follow."""
         super().__init__(parent, layout, parent.layout.low * itemsize)
         self._bounds = parent.bounds(itemsize)
+
+    @classmethod
+    def over(cls, start: Region, nbytes: int, shift: int) -> Table:
+        """Return one that lies `shift` bytes into the `nbytes` that begin at `start`."""
+        table = cls(View(start, SCALAR, shift), 0, SCALAR)
+        table._bounds = start.address, start.address + nbytes
+        return table
 
     def bounds(self, itemsize: int) -> tuple[int, int]:
         return self._bounds

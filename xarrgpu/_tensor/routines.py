@@ -7,7 +7,8 @@ from types import MappingProxyType
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._kernels.c_generators import group_size
-from xarrgpu._kernels.routines import c_routine, host_routine, routine_name
+from xarrgpu._kernels.routines import c_routine, host_routine
+from xarrgpu._kernels.source import routine_name
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import finish_if_host_sees, launch
@@ -36,15 +37,18 @@ def submit_on_regions(
     sources: Sequence[Region],
     targets: Sequence[Region],
     overwritten: Sequence[Region],
+    scalars: bytes = b"",
 ) -> None:
     """`overwritten` are the targets that a pending array may be reading."""
     stream = runtime.scope.get().stream
+    if runtime.crossings:
+        runtime.let_crossings_pass(sources, ())
     for target in overwritten:
         launch_readers(runtime, target)
     with runtime.lock:
         for target in overwritten:
             launch_readers(runtime, target)
-        stream._submit(work, (*sources, *targets), len(sources), b"")
+        stream._submit(work, (*sources, *targets), len(sources), scalars)
     finish_if_host_sees(stream, (*sources, *targets))
 
 

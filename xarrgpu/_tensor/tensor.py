@@ -11,7 +11,7 @@ from xarrgpu._runtime.pool import block_size
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._tensor.form import Value, stored_form
 from xarrgpu._tensor.layout import Layout
-from xarrgpu._tensor.region import Allocation, Region
+from xarrgpu._tensor.region import Allocation, Region, View
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -43,6 +43,8 @@ def wrap(runtime: Runtime, dtype: DType, region: Region) -> ndarray:
     array = object.__new__(Tensor._public)
     array._value = (stored_form(runtime, dtype), (region,), ())
     array._layout = region.layout
+    if type(region) is View:
+        region.itemsize = dtype.itemsize
     return array
 
 

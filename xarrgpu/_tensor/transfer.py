@@ -58,7 +58,9 @@ def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
     else:
         region, stream = launch(array), runtime.scope.get().stream
         prepare = partial(launch_readers, runtime, region)
-        prepare()
+        # This would wait for the ring, which an upload that need not block does in the background.
+        if blocking or not runtime.rival_crossings(region.block, writes=True):
+            prepare()
         transfer.upload(
             stream,
             region,

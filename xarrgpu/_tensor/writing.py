@@ -114,6 +114,8 @@ def write(
     if not are_current(used):
         return False
     kernel = map_kernel(form, layout, regions)
+    if runtime.crossings:
+        runtime.let_crossings_pass(regions, ())
     stream = runtime.scope.get().stream
     with runtime.lock:
         runtime.rewriting = heir is not None
@@ -138,6 +140,8 @@ def launch_readers(runtime: Runtime, region: Region, *except_for: Tensor | None)
     """
     block = region.block
     block.is_updated = True
+    if runtime.crossings:
+        runtime.let_crossings_pass((), (region,))
     # Launching one reader lets another thread finish making a second from it, so look again.
     while runtime.pending:
         for array in pending_arrays(runtime):
