@@ -1,15 +1,15 @@
 """Times transfers, pipelines and replays on an NVIDIA card, beside CuPy.
 
-Usage: python bench/streaming.py [cuda] [opencl] [--timeline FILE.svg]
+Usage: python bench/streaming.py [--opencl] [--timeline FILE.svg]
 """
 
 import argparse
 import collections
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cupy
-import cupyx
 import numpy as np
 from timing import medians
 
@@ -31,19 +31,21 @@ def no_wait():
     """For calls that return only once they are done."""
 
 
-def filled(make):
-    """Return 4 GiB of batches that all differ, with every page touched."""
-    host = make((BATCHES, BATCH), np.float32)
+def for_each_batch(function, *arguments):
+    with ThreadPoolExecutor() as executor:
+        return list(executor.map(function, *arguments))
+
+
+def filled(host):
+    """Make the batches all differ, which also touches every page."""
     first = np.random.default_rng(0).random(BATCH, np.float32)
-    for number, batch in enumerate(host):
-        np.add(first, number, out=batch)
+    for_each_batch(lambda number: np.add(first, number, out=host[number]), range(BATCHES))
     return host
 
 
-def check_lines(source, target):
-    for batch, result in zip(source, target, strict=True):
-        assert np.array_equal(result, line(batch))
-        result[::1024] = 0
+def check_and_spoil(batch, result):
+    assert np.array_equal(result, line(batch))
+    result[::1024] = 0
 
 
 def show(name, nbytes, seconds, peer, peer_seconds):
@@ -84,7 +86,7 @@ def piped(device, source, target, as_generator=False):
         collections.deque(xg.pipeline(line, batches, device, out=target), 0)
 
     run()
-    check_lines(source, target)
+    for_each_batch(check_and_spoil, source, target)
     return run, no_wait
 
 
@@ -157,11 +159,11 @@ def draw_timeline(device, source, target, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("devices", nargs="*", default=["cuda", "opencl"])
+    parser.add_argument("--opencl", action="store_true", help="time the OpenCL backend too")
     parser.add_argument("--timeline", help="draw the profile of a pipeline into this file")
     options = parser.parse_args()
-    devices = [xg.Device(name) for name in options.devices]
-    source, target = filled(np.empty), filled(np.empty)
+    devices = [xg.Device(name) for name in ["cuda", *["opencl"] * options.opencl]]
+    source, target = (filled(np.empty((BATCHES, BATCH), np.float32)) for _ in range(2))
     for device in devices:
         extra = extra_host_bytes(device, source[:ONE_GIB], target[:ONE_GIB])
         print(f"{device.name}, {device.backend}: {extra >> 20} MiB of extra host memory")
@@ -172,9 +174,8 @@ def main():
     cases = []
     for device in devices:
         pinned = [xg.empty_pinned(source.shape, source.dtype, device=device) for _ in range(2)]
-        pinned[0][...] = source
-        cases.append((device, *pinned))
-    peer = both_ways(*(cupyx.empty_pinned(source.shape, source.dtype) for _ in range(2)))
+        cases.append((device, filled(pinned[0]), pinned[1]))
+    peer = both_ways(*cases[0][1:])
     time_pipelines("Pinned", cases, "Both ways", peer, source.nbytes)
     time_replays(devices)
     if options.timeline:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from holding import held
@@ -9,6 +11,18 @@ from xarrgpu._runtime.free_list import FreeList
 pytestmark = pytest.mark.main_devices
 
 KiB = 1024
+
+
+@pytest.fixture(params=["as it is", "in one buffer"])
+def _both_kinds(request, variant, monkeypatch):
+    """Also do without sub-buffers, as under NVIDIA's OpenCL."""
+    if request.param != "as it is" and variant == "opencl":
+        driver = xg.Device(variant)._driver
+        traits = dataclasses.replace(driver.traits, overlapping_parts=False)
+        monkeypatch.setattr(driver, "traits", traits)
+
+
+both_kinds = pytest.mark.usefixtures("_both_kinds")
 
 
 def take(kibibytes):
@@ -42,6 +56,7 @@ def test_the_best_fit_is_taken_and_neighbours_coalesce(device):
     assert arena.trim() == 0
 
 
+@both_kinds
 def test_arrays_are_aligned_and_apart(device):
     rng, live = np.random.default_rng(0), []
     with xg.Arena(256 * KiB):
@@ -76,6 +91,7 @@ def test_the_free_list_matches_a_map_of_every_byte():
 
 
 @pytest.mark.parametrize("is_first_stream", [False, True])
+@both_kinds
 def test_a_range_is_not_reused_under_another_streams_work(fresh_device, is_first_stream):
     result = take(8)
     result[...] = take(8)
@@ -129,14 +145,28 @@ def test_a_warm_loop_never_calls_the_driver(device, make, monkeypatch):
     assert first == host[host > 0].sum() + host.min()
 
 
+@both_kinds
 def test_exported_memory_returns_once_the_other_library_lets_go(device):
-    with xg.Arena(4 * KiB):
-        native = xg.asarray(np.ones(KiB, "float32")).native()
+    with xg.Arena(8 * KiB):
+        first = xg.asarray(np.zeros(KiB, "float32"))
+        native = xg.asarray(np.arange(KiB, dtype="float32"))[1:].native()
         with pytest.raises(xg.OutOfMemoryError):
             take(4)
-        assert_same(xg.asarray(native), np.ones(KiB, "float32"))
+        assert (native if device.backend == "cpu" else native.get())[0] == 1
+        assert_same(xg.asarray(native), np.arange(1, KiB, dtype="float32"))
         del native
-        assert take(4).size == KiB
+        take(4).fill(1)
+    assert not first.get().any()
+
+
+@both_kinds
+def test_transfers_and_replays_find_their_place_in_an_arena(device):
+    host = random((1 << 20, 2))[:, 0]
+    with xg.Arena(64 << 20):
+        state = take(4), xg.zeros(host.shape, "float32")
+        replay = xg.capture(lambda x: 2 * xg.add(state[1], x, out=state[1]) + 1, host)
+        assert_same(replay(host), 2 * host + 1)
+        assert_same(state[1].get(np.empty((1 << 20, 2), "float32")[:, 0]), host)
 
 
 def test_bad_sizes_and_a_closed_device_are_refused(fresh_device):

@@ -70,7 +70,7 @@ def test_times_are_the_devices_and_streams_are_not_serialised(device):
 @pytest.mark.composed
 @pytest.mark.filterwarnings("ignore::xarrgpu.HostFallbackWarning")
 def test_generators_libraries_and_fallbacks_have_names(device):
-    m = xg.asarray(random((8, 8)))
+    m = xg.asarray(random((128, 128)))
     with xg.profile() as profile:
         xg.evaluate((m * m).sum(), m.cumsum(), m[m > 0], m @ m, xg.sort(m), xg.linalg.inv(m))
     names = {record.name.removeprefix("linalg.") for record in profile.records}

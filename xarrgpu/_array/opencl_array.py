@@ -55,9 +55,10 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         region = sharing.export(array)
         stream = Stream.current(array.device) if queue is None else Stream.adopt(queue)
         sharing.hand_over(region.block, stream)
-        _allocations[region.memory.int_ptr] = region.allocation
+        handle: Any = region.block.handle
+        _allocations[handle.int_ptr] = region.allocation
         # With a handle of its own, the pool can tell whether anybody still has the buffer.
-        buffer = cl.Buffer.from_int_ptr(region.memory.int_ptr, retain=True)
+        buffer = cl.Buffer.from_int_ptr(handle.int_ptr, retain=True)
         with stream._runtime.lock:
             lent = cast(OpenCLQueue, stream._queue)
             lent.is_lent, queue = True, lent.handle
@@ -66,7 +67,7 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
             array.shape,
             array.dtype,
             data=buffer,
-            offset=region.offset,
+            offset=region.offset - region.block.offset,
             strides=array.strides,
         )
         native._used([native])

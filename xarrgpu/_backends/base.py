@@ -44,8 +44,8 @@ class Traits:
     wide_atomics: bool = True
     # Whether `Driver.graph` makes launches cheaper.
     graphs: bool = False
-    # Whether the result of `Driver.part` must be kept until its work is done.
-    fragile_parts: bool = False
+    # Whether results of `Driver.part` may overlap, as a freed range does its successors.
+    overlapping_parts: bool = True
 
 
 class Place(Protocol):

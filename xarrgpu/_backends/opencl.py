@@ -238,8 +238,9 @@ class OpenCLDriver(base.CompilingDriver):
             device.max_parameter_size,
             # OpenCL promises no progress between work-groups; NVIDIA's hardware gives it.
             groups_progress=nvidia,
-            # NVIDIA's driver crashes if a sub-buffer is released while a command on it waits.
-            fragile_parts=True,
+            # NVIDIA's driver crashes in releasing sub-buffers that overlap. It does let two queues
+            # write to one buffer.
+            overlapping_parts=not nvidia,
             wide_atomics="cl_khr_int64_base_atomics" in extensions,
         )
         self._options = ["-w"]

@@ -110,6 +110,10 @@ class _Saved(NamedTuple):
 _is_suspended: ContextVar[bool] = ContextVar("xarrgpu_suspended", default=False)
 
 
+def _offset(operand: Operand) -> int:
+    return operand.offset - operand.block.offset
+
+
 def _span(region: Region) -> tuple[int, int]:
     """Return the first address that a launch may touch, and the one past the last."""
     if isinstance(region, View):
@@ -232,7 +236,7 @@ class StepRecorder(Observer):
         return results
 
     def check(self, verdict: Operand, judge: Judge) -> None:
-        spot = Spot(self._slot(cast(Region, verdict)), verdict.offset)
+        spot = Spot(self._slot(cast(Region, verdict)), _offset(verdict))
         self.recording.checks.append((spot, judge))
 
     @contextlib.contextmanager
@@ -251,10 +255,10 @@ class StepRecorder(Observer):
         slot.is_written |= writes
         slot.is_read |= not writes
         if slot.role is not Role.OUTER:
-            return Spot(slot, region.offset)
+            return Spot(slot, _offset(region))
         span = _span(region)
         slot.uses[span] = writes or slot.uses.get(span, False)
-        return Spot(slot, region.offset, region)
+        return Spot(slot, _offset(region), region)
 
     def _adopt(self, array: ndarray, role: Role) -> Array:
         self._own[launch(array).allocation] = Slot(role, array.nbytes)
@@ -262,7 +266,7 @@ class StepRecorder(Observer):
 
     def _described(self, array: ndarray) -> Array:
         region = launch(array)
-        return Array(Spot(self._slot(region), region.offset), array.dtype, array._layout)
+        return Array(Spot(self._slot(region), _offset(region)), array.dtype, array._layout)
 
     def _slot(self, region: Region) -> Slot:
         allocation = region.allocation

@@ -26,8 +26,8 @@ from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.transfer import Download, host_output
 from xarrgpu._threads import Crew, Latch
 
-# One batch in each stage, and one to absorb their jitter.
-_DEPTH = 4
+# Two batches for each stage, so that none waits while a thread wakes up.
+_DEPTH = 6
 # The device memory that a batch is taken to need, in multiples of its input.
 _FOOTPRINT = 4
 

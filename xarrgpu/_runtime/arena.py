@@ -17,7 +17,6 @@ from xarrgpu._runtime.stream import Stream
 
 # A request passes over at most this many ranges that other streams are still at work on.
 _MAX_DETOURS = 8
-_MAX_RETIRED = 64
 
 
 @dataclass(frozen=True)
@@ -85,10 +84,6 @@ class Arena(Pool):
         self._end_quarantine()
         return 0
 
-    def __del__(self) -> None:
-        if getattr(self, "_starts", None) and self._runtime.driver.traits.fragile_parts:
-            self._runtime.retired.extend(self._starts)
-
     def _trimmable(self) -> int:
         return 0
 
@@ -119,10 +114,14 @@ class Arena(Pool):
             if size > self._free.largest:
                 return None
             hole, start = self._place(size, stream)
-            memory = runtime.driver.part(self._whole.memory, start, size)
-            self._free.take(hole, start, size)
+            whole = self._whole
             # Work from the time when the device had one stream left no remnants.
-            block = Block(memory, self._whole.address + start, size, stream, runtime.solo_mark)
+            block = Block(whole.memory, whole.address + start, size, stream, runtime.solo_mark)
+            if runtime.driver.traits.overlapping_parts:
+                block.memory = block.handle = runtime.driver.part(whole.memory, start, size)
+            else:
+                block.offset, block.handle = start, None
+            self._free.take(hole, start, size)
             for mark in self._claim(start, start + size):
                 if mark.number > getattr(block.reads.get(mark.stream), "number", -1):
                     block.reads[mark.stream] = mark
@@ -166,12 +165,8 @@ class Arena(Pool):
     def _shelve(self, block: Block) -> None:
         start = self._starts.pop(block)
         self._free.give_back(start, block.size)
-        runtime = self._runtime
-        if runtime.driver.traits.fragile_parts:
-            runtime.retired.append(block)
-            if len(runtime.retired) >= _MAX_RETIRED:
-                runtime.drop_finished_copies()
-        if runtime.concurrent:
+        block.handle = None
+        if self._runtime.concurrent:
             insort(self._remnants, _Remnant(start + block.size, start, block.marks()), key=_end_of)
 
     def _give_up(self, block: Block) -> None:

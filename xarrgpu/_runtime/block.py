@@ -38,8 +38,10 @@ class Block:
     __slots__ = (
         "address",
         "doubts",
+        "handle",
         "is_updated",
         "memory",
+        "offset",
         "partner",
         "reads",
         "shared",
@@ -52,6 +54,10 @@ class Block:
         self, memory: Memory, address: int, size: int, stream: Stream, written: Mark | None
     ) -> None:
         self.memory = memory
+        # Where the block lies in `memory`, and a handle on the block alone, for other libraries.
+        # Only an arena's blocks share their memory, and those get a handle when they need one.
+        self.offset = 0
+        self.handle: Memory | None = memory
         self.address = address
         self.size = size
         # Whether another library can reach the memory.

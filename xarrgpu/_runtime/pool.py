@@ -281,7 +281,7 @@ class Pool:
             runtime.driver.wait_for_other_libraries()
         with runtime.lock:
             for block in blocks:
-                if runtime.driver.is_held_elsewhere(block.memory):
+                if runtime.driver.is_held_elsewhere(block.handle):
                     self._give_up(block)
                 else:
                     block.shared, block.partner = False, None

@@ -59,8 +59,6 @@ class Runtime:
         self.rewriting = False
         # Host memory that unfinished copies use.
         self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
-        # Blocks that nobody has any more, but that must outlast their work. Anyone may append.
-        self.retired: deque[Block] = deque()
         # The last error of a launch or an allocation, whose traceback may hold pending arrays.
         self.failure: weakref.ref[Exception] | None = None
         self.checks = Checks(self)
@@ -160,11 +158,6 @@ class Runtime:
 
     def drop_finished_copies(self) -> None:
         with self.lock:
-            if self.retired:
-                blocks = [self.retired.popleft() for _ in range(len(self.retired))]
-                marks = {mark for block in blocks for mark in block.marks()}
-                for stream in {mark.stream for mark in marks if not mark.is_done()}:
-                    self.in_flight.setdefault(stream, deque()).append((stream._mark(), blocks))
             for stream, copies in list(self.in_flight.items()):
                 while copies and copies[0][0].is_done():
                     copies.popleft()
@@ -192,8 +185,6 @@ class Runtime:
         self.checks.report(None)
 
     def release_caches(self) -> None:
-        if self.retired or self.in_flight:
-            self.wait_for_streams()
         with self.lock:
             pools = list(self.pools)
         for pool in pools:

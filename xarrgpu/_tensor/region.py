@@ -50,7 +50,7 @@ class Allocation(Region):
         self.layout = layout
         self.memory = block.memory
         self.address = block.address
-        self.offset = 0
+        self.offset = block.offset
         self.writable = True
 
     def __del__(self) -> None:

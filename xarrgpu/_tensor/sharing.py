@@ -27,6 +27,9 @@ def export(array: ndarray) -> Region:
     runtime.checks.report_read(region.block, runtime.scope.get().stream)
     launch_readers(runtime, region)
     with runtime.lock:
+        block = region.block
+        if block.handle is None:
+            block.handle = runtime.driver.part(block.memory, block.offset, block.size)
         _share(runtime, region.allocation)
         launch_readers(runtime, region)
     return region
