@@ -26,8 +26,8 @@ from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.transfer import Download, host_output
 from xarrgpu._threads import Crew, Latch
 
-# Two batches for each stage, so that none waits while a thread wakes up.
-_DEPTH = 6
+# One batch in each stage, and one to absorb their jitter. More are no faster.
+_DEPTH = 4
 # The device memory that a batch is taken to need, in multiples of its input.
 _FOOTPRINT = 4
 
