@@ -11,7 +11,7 @@ from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._dtypes import HostArray
-from xarrgpu._runtime import transfer
+from xarrgpu._runtime.crossings import wait_for_access
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
@@ -54,7 +54,7 @@ class CpuArray(NativeArray, np.ndarray[Any, Any]):
     def _of(cls, array: ndarray) -> Self:
         region, runtime = sharing.export(array), array._value[0].runtime
         block = region.block
-        transfer.wait_for_access(runtime, block, writes=True)
+        wait_for_access(runtime, block, writes=True)
         memory = np.asarray(_Bytes(region.allocation, block.address, block.size, runtime))
         native = cls(array.shape, array.dtype, memory, region.offset, array.strides)
         native.flags.writeable = region.writable

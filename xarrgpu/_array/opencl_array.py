@@ -16,7 +16,7 @@ from xarrgpu._array import capsules
 from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.native_base import NativeArray, view_of
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._backends.opencl import OpenCLQueue
+from xarrgpu._backends.opencl_queue import OpenCLQueue
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._runtime.device import Device, backend_devices
 from xarrgpu._runtime.pool import Pool

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
-import time
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -17,6 +15,7 @@ from cupy_backends.cuda.libs import nvrtc
 
 from xarrgpu._backends import base, disk_cache
 from xarrgpu._backends.cuda_libraries import CudaLibraries
+from xarrgpu._backends.cuda_queue import CudaClock, CudaLane, CudaQueue
 from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
@@ -24,10 +23,7 @@ from xarrgpu._threads import new_reentrant_lock
 
 _ARGUMENT_BYTES = 4096
 _OUT_OF_MEMORY = 2
-_NOT_READY = 600
 _Result = TypeVar("_Result")
-
-_lane_thread = threading.local()
 
 
 def find_drivers() -> list[base.Driver]:
@@ -39,123 +35,6 @@ def find_drivers() -> list[base.Driver]:
         return [CudaDriver(index) for index in range(count)]
     except RuntimeError as error:
         raise BackendUnavailableError(str(error)) from error
-
-
-class CudaSignal(base.Signal):
-    __slots__ = ("_driver", "_spare", "event")
-
-    def __init__(self, owner: CudaDriver, event: int, spare: list[int]) -> None:
-        self._driver = owner
-        self.event = event
-        self._spare = spare
-
-    def __del__(self) -> None:
-        # A queued wait keeps the state that it saw, so the event can be recorded again at once.
-        self._spare.append(self.event)
-
-    def is_done(self) -> bool:
-        return bool(self._ask(runtime.eventQuery) != _NOT_READY)
-
-    def synchronize(self) -> None:
-        self._ask(runtime.eventSynchronize)
-
-    def _ask(self, function: Callable[[int], Any]) -> Any:
-        # Any context will do, but a thread that has none would start the one on device 0.
-        return (
-            self._driver.call(function, self.event) if self._driver.index else function(self.event)
-        )
-
-
-class CudaQueue(base.Queue):
-    def __init__(self, owner: CudaDriver, stream: Any) -> None:
-        self._driver = owner
-        self.handle = stream
-        self.pointer: int = stream.ptr
-
-    def upload(self, place: base.Place, host: HostArray) -> None:
-        self._copy(place.address, host.ctypes.data, host.nbytes)
-
-    def download(self, place: base.Place, host: HostArray) -> None:
-        self._copy(host.ctypes.data, place.address, host.nbytes)
-
-    def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
-        self._copy(target.address, source.address, nbytes)
-
-    def _copy(self, target: int, source: int, nbytes: int) -> None:
-        kind = runtime.memcpyDefault
-        self._driver.call(runtime.memcpyAsync, target, source, nbytes, kind, self.pointer)
-
-    def record(self) -> CudaSignal:
-        return self._record(self._driver.spare_events, runtime.eventDisableTiming)
-
-    def record_time(self) -> CudaSignal:
-        return self._record(self._driver.spare_timers, runtime.eventDefault)
-
-    def _record(self, spare: list[int], flags: int) -> CudaSignal:
-        owner = self._driver
-        try:
-            event = spare.pop()
-        except IndexError:
-            event = owner.call(runtime.eventCreateWithFlags, flags)
-        owner.call(runtime.eventRecord, event, self.pointer)
-        return CudaSignal(self._driver, event, spare)
-
-    def wait(self, signal: CudaSignal) -> None:
-        self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event)
-
-    def is_done(self) -> bool:
-        return bool(self._driver.call(runtime.streamQuery, self.pointer) != _NOT_READY)
-
-    def synchronize(self) -> None:
-        self._driver.call(runtime.streamSynchronize, self.pointer)
-
-
-class CudaLane(CudaQueue):
-    """Each call gives up the GIL, which a dozen threads want. So none asks for its context."""
-
-    def _copy(self, target: int, source: int, nbytes: int) -> None:
-        context = self._driver.context
-        if getattr(_lane_thread, "context", None) != context:
-            driver.ctxSetCurrent(context)
-            _lane_thread.context = context
-        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, self.pointer)
-
-    def end_of(self, copy: object) -> CudaSignal:
-        spare = self._driver.spare_events
-        try:
-            event = spare.pop()
-        except IndexError:
-            return self.record()
-        runtime.eventRecord(event, self.pointer)
-        return CudaSignal(self._driver, event, spare)
-
-
-class CudaClock(base.Clock):
-    def __init__(self, idle: CudaQueue) -> None:
-        # The first event on a new stream is slow, so the second ties the two clocks together.
-        for _ in range(2):
-            origin = idle.record_time()
-            origin.synchronize()
-            self._origin = origin, time.perf_counter()
-        self._driver = idle._driver
-
-    def time(self, queue: CudaQueue, work: Callable[[CudaQueue], object]) -> base.Timing:
-        start = queue.record_time()
-        work(queue)
-        end = queue.record_time()
-
-        def read() -> tuple[float, float]:
-            origin, host_time = self._origin
-            began = host_time + self._seconds(origin, start)
-            # The driver answers in float32, which is too coarse for a distant origin.
-            if began - host_time > 1:
-                self._origin = start, began
-            return began, began + self._seconds(start, end)
-
-        return base.Timing(end, read)
-
-    def _seconds(self, start: CudaSignal, end: CudaSignal) -> float:
-        return float(self._driver.call(runtime.eventElapsedTime, start.event, end.event)) / 1000
 
 
 class CudaKernel(base.Kernel):

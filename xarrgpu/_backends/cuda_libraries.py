@@ -17,7 +17,8 @@ from xarrgpu._backends.libraries import Borrow, Libraries, Loan, Product, Stride
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, real_part
 
 if TYPE_CHECKING:
-    from xarrgpu._backends.cuda import CudaDriver, CudaQueue
+    from xarrgpu._backends.cuda import CudaDriver
+    from xarrgpu._backends.cuda_queue import CudaQueue
 
 _DATA_TYPES = {
     FLOAT16: runtime.CUDA_R_16F,

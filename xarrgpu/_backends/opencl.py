@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import struct
-import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,12 @@ import pyopencl as cl
 from xarrgpu import _settings
 from xarrgpu._backends import base, disk_cache
 from xarrgpu._backends.dialects import KERNEL_NAME, prelude
+from xarrgpu._backends.opencl_queue import TIMES_COMMANDS, OpenCLClock, OpenCLQueue
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
 
 _ZERO = np.uint64(0)
 _SMALLEST_GROUP = 16
-_TIMES_COMMANDS = cl.command_queue_properties.PROFILING_ENABLE
 _NO_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -45,143 +44,6 @@ def find_drivers() -> list[base.Driver]:
         raise BackendUnavailableError("no OpenCL platform has a device")
     devices.sort(key=lambda d: (not d.type & cl.device_type.GPU, bool(d.host_unified_memory)))
     return [OpenCLDriver(device) for device in devices]
-
-
-class OpenCLSignal(base.Signal):
-    __slots__ = ("event",)
-
-    def __init__(self, event: Any) -> None:
-        self.event = event
-
-    def is_done(self) -> bool:
-        # Negative states are failures, which `synchronize` reports.
-        return bool(self.event.command_execution_status <= cl.command_execution_status.COMPLETE)
-
-    def synchronize(self) -> None:
-        self.event.wait()
-
-
-class OpenCLQueue(base.Queue):
-    def __init__(self, handle: Any, is_lent: bool = False) -> None:
-        self.handle = handle
-        # Whether another library has the handle, which must then never be exchanged.
-        self.is_lent = is_lent
-        # The event of the last work enqueued. A new marker is never finished at once.
-        self.latest: Any = None
-
-    def upload(self, place: base.Place, host: HostArray) -> object:
-        self.latest = event = cl.enqueue_copy(
-            self.handle, place.memory, host, dst_offset=place.offset, is_blocking=False
-        )
-        return event
-
-    def download(self, place: base.Place, host: HostArray) -> object:
-        self.latest = event = cl.enqueue_copy(
-            self.handle, host, place.memory, src_offset=place.offset, is_blocking=False
-        )
-        return event
-
-    def end_of(self, copy: object) -> OpenCLSignal:
-        self.handle.flush()
-        return OpenCLSignal(copy)
-
-    def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
-        offsets = {"src_offset": source.offset, "dst_offset": target.offset}
-        self.latest = cl.enqueue_copy(
-            self.handle, target.memory, source.memory, byte_count=nbytes, **offsets
-        )
-
-    def record(self) -> OpenCLSignal:
-        self.latest = event = cl.enqueue_marker(self.handle)
-        # Unflushed work may never start, and whoever waits for it would hang.
-        self.handle.flush()
-        return OpenCLSignal(event)
-
-    def wait(self, signal: OpenCLSignal) -> None:
-        self.latest = cl.enqueue_barrier(self.handle, wait_for=[signal.event])
-
-    def move_to(self, handle: Any) -> None:
-        """Go on in another queue of the driver's, after the work in this one."""
-        self.latest = cl.enqueue_barrier(handle, wait_for=[self.record().event])
-        self.handle = handle
-
-    def is_done(self) -> bool:
-        latest = self.latest
-        self.handle.flush()
-        return latest is None or OpenCLSignal(latest).is_done()
-
-    def synchronize(self) -> None:
-        self.handle.finish()
-
-
-class _NotingQueue(OpenCLQueue):
-    """Keeps the event of everything that is enqueued."""
-
-    def __init__(self, handle: Any) -> None:
-        self.handle = handle
-        self.events: list[Any] = []
-
-    @property
-    def latest(self) -> Any:
-        return self.events[-1] if self.events else None
-
-    @latest.setter
-    def latest(self, event: Any) -> None:
-        self.events.append(event)
-
-
-class OpenCLClock(base.Clock):
-    """Only a queue that was made for it times its commands. Any other moves to such a twin.
-
-    One that is lent must move back after each command, and so NVIDIA's driver overlaps no copies.
-    """
-
-    def __init__(self, owner: OpenCLDriver) -> None:
-        self._driver = owner
-        # For each queue that has a twin: whichever of the two it is not using.
-        self._spare: weakref.WeakKeyDictionary[OpenCLQueue, Any] = weakref.WeakKeyDictionary()
-        queue, buffer = self._timing_queue(), owner.allocate(_ZERO.nbytes)
-        # The first command on a new queue is slow, so the second ties the two clocks together.
-        for _ in range(2):
-            self._host_origin = time.perf_counter()
-            origin = cl.enqueue_fill_buffer(queue, buffer, _ZERO, 0, _ZERO.nbytes)
-            origin.wait()
-        self._origin: int = origin.profile.queued
-
-    def _timing_queue(self) -> Any:
-        return self._driver.new_queue(timed=True).handle
-
-    def time(self, queue: OpenCLQueue, work: Callable[[OpenCLQueue], object]) -> base.Timing:
-        must_move = not queue.handle.properties & _TIMES_COMMANDS
-        if must_move:
-            self._exchange(queue)
-        noting = _NotingQueue(queue.handle)
-        try:
-            work(noting)
-        finally:
-            end = noting.end_of(noting.latest) if noting.events else noting.record()
-            queue.latest = end.event
-            if must_move and queue.is_lent:
-                self._exchange(queue)
-        commands = noting.events
-
-        def read() -> tuple[float, float]:
-            return self._seconds(commands[0].profile.start), self._seconds(commands[-1].profile.end)
-
-        return base.Timing(end, read)
-
-    def stop(self) -> None:
-        for queue in list(self._spare):
-            if queue.handle.properties & _TIMES_COMMANDS and not queue.is_lent:
-                self._exchange(queue)
-
-    def _exchange(self, queue: OpenCLQueue) -> None:
-        former = queue.handle
-        queue.move_to(self._spare.get(queue) or self._timing_queue())
-        self._spare[queue] = former
-
-    def _seconds(self, nanoseconds: int) -> float:
-        return self._host_origin + (nanoseconds - self._origin) / 1e9
 
 
 class OpenCLKernel(base.Kernel):
@@ -258,7 +120,7 @@ class OpenCLDriver(base.CompilingDriver):
 
     def new_queue(self, timed: bool = False) -> OpenCLQueue:
         # Timing adds 5 µs to each launch on NVIDIA's driver.
-        properties = _TIMES_COMMANDS if timed else 0
+        properties = TIMES_COMMANDS if timed else 0
         return OpenCLQueue(cl.CommandQueue(self.context, self.device, properties))
 
     def new_lane(self) -> OpenCLQueue:

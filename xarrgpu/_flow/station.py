@@ -18,9 +18,9 @@ from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.operands import own
 from xarrgpu._runtime import transfer, waiting
+from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.pool import Pool
-from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.transfer import Download, host_output

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from numpy.lib.array_utils import byte_bounds
 
 from xarrgpu._dtypes import HostArray
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Mark
-from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.waiting import Waitable
+
+if TYPE_CHECKING:
+    from xarrgpu._runtime.stream import Stream
 
 
 class _Use(NamedTuple):

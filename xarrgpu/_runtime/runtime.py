@@ -13,8 +13,9 @@ from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Checks
+from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.kernel_cache import KernelCache
-from xarrgpu._runtime.staging import Crossing, Ring
+from xarrgpu._runtime.staging import Ring
 from xarrgpu._threads import is_held_here, new_lock, new_reentrant_lock
 
 if TYPE_CHECKING:

@@ -19,9 +19,8 @@ from xarrgpu import _settings
 from xarrgpu._backends.base import Driver, Place, Queue, Shifted, Signal
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import host_copy
-from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.observing import Activity
-from xarrgpu._threads import Crew, Errand, Latch
+from xarrgpu._threads import Crew
 
 SLOT_BYTES = 8 << 20
 _MAX_THREADS = 12
@@ -202,25 +201,3 @@ class Ring:
 def _convert(target: HostArray, source: HostArray) -> None:
     with np.errstate(all="ignore"):
         np.copyto(target, source, "unsafe")
-
-
-class Crossing(Latch):
-    """A transfer through a ring, which is set once its bytes have arrived.
-
-    No queue holds it, so whoever needs its block meanwhile waits on the host.
-    """
-
-    def __init__(self, errand: Errand, block: Block, writes: bool, kept: object) -> None:
-        super().__init__()
-        # Done once the host's memory is no longer needed.
-        self.errand = errand
-        self.block = block
-        self.writes = writes
-        # The owners of the memory on both sides.
-        self.kept = kept
-        self.error: BaseException | None = None
-
-    def synchronize(self) -> None:
-        self.wait()
-        if self.error is not None:
-            raise self.error

@@ -9,10 +9,10 @@ from typing import Any, Self
 from xarrgpu._backends.base import Launch, Queue
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Mark, Operand
+from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.device import Device, DeviceLike, stream_device
 from xarrgpu._runtime.observing import is_profiling, observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
-from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.waiting import Waitable
 
 # Past this many entries, the tables of other streams are pruned.

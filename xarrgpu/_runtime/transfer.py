@@ -6,24 +6,23 @@ strides and type. It goes directly if it is small or pinned, and through the dev
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from xarrgpu._backends.base import Place, Queue
 from xarrgpu._backends.cpu_queue import bytes_at
 from xarrgpu._dtypes import UINT8, DType, HostArray
-from xarrgpu._runtime import capturing, host_memory, observing, staging, waiting
-from xarrgpu._runtime.block import Block, Mark, Operand
+from xarrgpu._runtime import capturing, host_memory, staging, waiting
+from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
-from xarrgpu._runtime.observing import Activity, Label, labelled
+from xarrgpu._runtime.crossings import Crossing, cross, follow, wait_for_access
+from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._runtime.staging import Crossing
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.waiting import Waitable
-from xarrgpu._threads import Errand
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
 _SNAPSHOT_BYTES = 1 << 20
@@ -34,8 +33,6 @@ _RING_BYTES = 2 << 20
 
 # Launches what must precede a write. It is called under the device's lock.
 Prepare: TypeAlias = Callable[[], None]
-# Moves one part of a transfer through the ring.
-Move: TypeAlias = Callable[[Activity, Any], None]
 
 
 def is_direct(runtime: Runtime, host: HostArray, dtype: DType) -> bool:
@@ -59,18 +56,18 @@ def upload(
     """Start the copy. If `blocking`, return only once `host` may change."""
     runtime = stream._runtime
     label = label or Label("upload", "upload", host.size * dtype.itemsize)
-    is_straight = is_direct(runtime, host, dtype)
     is_large = label.nbytes >= _RING_BYTES
+    is_straight = (is_large or not blocking) and is_direct(runtime, host, dtype)
     # Casts that can warn or fail are made here, in the caller's thread.
     if is_large and not is_straight and host.dtype.kind in "biuf" + dtype.kind:
         send = partial(runtime.ring().send, target, dtype)
         rivals = host_memory.rivals(host, False)
         with runtime.lock:
             prepare()
-            crossing = _cross(
+            crossing = cross(
                 stream, target, True, send, staging.pieces(host, dtype), host, label, rivals
             )
-        _follow(stream, crossing, host, blocking)
+        follow(stream, crossing, host, blocking)
         return
     host_memory.wait_for_rivals(host, False, stream if is_straight and not blocking else None)
     if not _is_plain(host, dtype):
@@ -95,94 +92,7 @@ def _fetch_through_ring(
     runtime = stream._runtime
     fetch, rivals = partial(runtime.ring().fetch, source, dtype), host_memory.rivals(host, True)
     with runtime.lock:
-        return _cross(
-            stream, source, False, fetch, staging.pieces(host, dtype), host, label, rivals
-        )
-
-
-def _follow(stream: Stream, crossing: Crossing, host: HostArray | None, blocking: bool) -> None:
-    """Wait for a transfer through the ring, or else make it a part of the stream's work."""
-    if not blocking and host is not None:
-        with stream._runtime.lock:
-            stream._add_crossings([crossing])
-        host_memory.note_use(host, not crossing.writes, crossing.errand)
-        return
-    try:
-        waiting.wait(crossing)
-    finally:
-        crossing.errand.abandon()
-        crossing.wait()
-        stream._runtime.crossings.discard(crossing)
-
-
-def _cross(
-    stream: Stream,
-    operand: Operand,
-    writes: bool,
-    move: Move,
-    parts: Iterable[Any],
-    other_side: object,
-    label: Label,
-    rivals: Sequence[Waitable] = (),
-) -> Crossing:
-    """Have the ring's threads move the parts, as soon as they may. Needs the lock."""
-    runtime, ring = stream._runtime, stream._runtime.ring()
-    runtime.check_open()
-    runtime.launches += 1
-    earlier = [*rivals, *_last_uses(runtime, operand.block, writes)]
-    activity = observing.begin(label, stream)
-    errand = Errand(partial(move, activity), parts)
-    crossing = Crossing(errand, operand.block, writes, (operand, other_side))
-    if writes:
-        operand.block.stream = stream
-
-    def start() -> None:
-        try:
-            # They are done, but this raises if one of them failed.
-            for each in earlier:
-                each.synchronize()
-            errand.start(staging.crew())
-        except Exception as error:
-            errand.stop(error)
-
-    def end() -> None:
-        crossing.error = errand.error
-        try:
-            if writes:
-                ring.sent().synchronize()
-        except Exception as error:
-            crossing.error = crossing.error or error
-        # A failed upload stays until its error has been raised, so that no kernel reads its target.
-        if crossing.error is None or not writes:
-            runtime.crossings.discard(crossing)
-            crossing.kept = None
-        activity.enqueued.set()
-        crossing.set()
-
-    # Whoever only waits to reuse the source must not wait for the arrival.
-    errand.call_when_set(partial(staging.crew().submit, end) if writes else end)
-    try:
-        runtime.crossings.add(crossing)
-        waiting.watch(earlier).call_when_set(start)
-    except BaseException:
-        errand.stop()
-        raise
-    return crossing
-
-
-def _last_uses(runtime: Runtime, block: Block, writes: bool) -> list[Waitable]:
-    """Return what the host must wait for before it reads or writes the block. Needs the lock."""
-    marks = block.marks() if writes else [block.written] if block.written else []
-    if block.partner is not None:
-        marks.append(block.partner._mark())
-    signals = [mark.signal or mark.stream._queue.record() for mark in marks if not mark.is_done()]
-    return [*signals, *runtime.rival_crossings(block, writes)]
-
-
-def wait_for_access(runtime: Runtime, block: Block, writes: bool) -> None:
-    with runtime.lock:
-        earlier = _last_uses(runtime, block, writes)
-    waiting.wait(*earlier)
+        return cross(stream, source, False, fetch, staging.pieces(host, dtype), host, label, rivals)
 
 
 def download(
@@ -195,7 +105,7 @@ def download(
     label = label or Label("download", "download", nbytes)
     host_memory.wait_for_rivals(host, True)
     if nbytes >= _RING_BYTES and not is_direct(runtime, host, dtype):
-        _follow(stream, _fetch_through_ring(stream, source, host, dtype, label), host, True)
+        follow(stream, _fetch_through_ring(stream, source, host, dtype, label), host, True)
     elif _is_plain(host, dtype):
         _download_plainly(stream, source, host, label)
     else:
@@ -254,7 +164,7 @@ def start_download(
         host_memory.note_use(host, True, mark)
         return mark
     crossing = _fetch_through_ring(stream, source, host, dtype, label)
-    _follow(stream, crossing, host, False)
+    follow(stream, crossing, host, False)
     return crossing
 
 
@@ -278,8 +188,8 @@ def copy_between(
     else:
         relay = partial(here.ring().relay, source, there.ring(), target)
         with there.lock:
-            crossing = _cross(stream, target, True, relay, staging.spans(nbytes), source, label)
-        _follow(stream, crossing, None, True)
+            crossing = cross(stream, target, True, relay, staging.spans(nbytes), source, label)
+        follow(stream, crossing, None, True)
     here.checks.report_read(source.block, source_stream)
 
 
