@@ -15,7 +15,7 @@ from holding import held
 from support import assert_same, random
 
 import xarrgpu as xg
-from xarrgpu._runtime import host_copy, staging
+from xarrgpu._runtime import crossings, host_copy, staging
 
 MiB = 1 << 20
 SIDE = 1100
@@ -308,3 +308,42 @@ def test_an_interrupted_download_writes_nothing_afterwards(device):
     out[...] = 1
     xg.synchronize()
     assert (out == 1).all()
+
+
+def test_asking_after_an_unfinished_upload_does_not_wait_for_it(device):
+    stream, x = xg.Stream(), xg.asarray(square())
+    xg.evaluate(2 * x + 1)
+    x.fill(0)
+
+    async def main():
+        with stream:
+            with held(stream):
+                x.fill(1)
+                x.set(square(), blocking=False)
+                y = 2 * x + 1
+                waiter = asyncio.ensure_future(stream)
+                await asyncio.sleep(0.01)
+                assert not stream.is_done()
+            await waiter
+        assert_same(y, 2 * square() + 1)
+
+    asyncio.run(main())
+
+
+def test_transfers_that_need_not_block_cannot_pile_up(device, monkeypatch):
+    monkeypatch.setattr(crossings, "_BACKLOG_BYTES", 0)
+    host, unfinished = square(), []
+    before_each_piece(monkeypatch, lambda: time.sleep(0.001))
+    for _ in range(30):
+        xg.asarray(host, blocking=False)
+        unfinished.append(len(device._runtime.crossings))
+    xg.synchronize()
+    assert 1 < max(unfinished) <= crossings._BACKLOG
+
+
+def test_many_threads_can_be_the_first_to_use_a_buffer(device):
+    host = np.ones(2 * MiB, "float32")[::2]
+    for _ in range(10):
+        with xg.Pool():
+            arrays = [xg.asarray(host) for _ in range(10)]
+    assert_same(arrays[-1], host)

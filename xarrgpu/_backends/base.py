@@ -46,6 +46,8 @@ class Traits:
     graphs: bool = False
     # Whether results of `Driver.part` may overlap, as a freed range does its successors.
     overlapping_parts: bool = True
+    # Whether several threads may give a lane copies at the same moment.
+    unlocked_lanes: bool = True
 
 
 class Place(Protocol):
@@ -162,7 +164,7 @@ class Driver(ABC):
 
     @abstractmethod
     def new_lane(self) -> Queue:
-        """Return a queue to which our transfer threads give copies, all at once and unlocked."""
+        """Return a queue to which our transfer threads give copies, without the device's lock."""
 
     def adopt_queue(self, foreign: Any) -> Queue:
         """Wrap another library's stream on this device."""

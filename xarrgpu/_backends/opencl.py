@@ -103,6 +103,8 @@ class OpenCLDriver(base.CompilingDriver):
             # NVIDIA's driver crashes in releasing sub-buffers that overlap. It does let two queues
             # write to one buffer.
             overlapping_parts=not nvidia,
+            # PoCL crashes if two threads are the first to use a buffer.
+            unlocked_lanes=nvidia,
             wide_atomics="cl_khr_int64_base_atomics" in extensions,
         )
         self._options = ["-w"]

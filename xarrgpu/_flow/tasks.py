@@ -238,10 +238,10 @@ def spawn(function: Callable[..., Any], /, *args: Any, **options: Any) -> Task[A
 
 @atexit.register
 def _finish_tasks() -> None:
-    """Let the tasks on threads end, unless the program itself was interrupted."""
-    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    """Let the tasks on threads end, unless the program itself failed or was interrupted."""
+    has_failed = hasattr(sys, "last_value")
     while tasks := _on_threads.copy():
-        for task in tasks if was_interrupted else ():
+        for task in tasks if has_failed else ():
             task.cancel()
         for task in tasks:
             task._finished.wait()

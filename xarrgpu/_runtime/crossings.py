@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xarrgpu._dtypes import HostArray
-from xarrgpu._runtime import host_memory, observing, staging, waiting
+from xarrgpu._runtime import host_memory, staging, waiting
 from xarrgpu._runtime.block import Block, Operand
 from xarrgpu._runtime.observing import Activity, Label
 from xarrgpu._runtime.waiting import Waitable
@@ -21,96 +21,126 @@ if TYPE_CHECKING:
 Move: TypeAlias = Callable[[Activity, Any], None]
 
 
+# A caller waits once its stream has this many unfinished crossings, and this many bytes in them.
+_BACKLOG = 8
+_BACKLOG_BYTES = 256 << 20
+
+
 class Crossing(Latch):
     """A transfer through a ring, which is set once its bytes have arrived.
 
     No queue holds it, so whoever needs its block meanwhile waits on the host.
     """
 
-    def __init__(self, errand: Errand, block: Block, writes: bool, kept: object) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        operand: Operand,
+        writes: bool,
+        move: Move,
+        parts: Iterable[Any],
+        label: Label,
+    ) -> None:
         super().__init__()
-        # Done once the host's memory is no longer needed.
-        self.errand = errand
-        self.block = block
+        self._runtime = stream._runtime
+        self._activity = Activity(label, stream)
+        self.nbytes = label.nbytes
         self.writes = writes
-        # The owners of the memory on both sides.
-        self.kept = kept
         self.error: BaseException | None = None
+        # These three are let go of when it ends.
+        self._ring: staging.Ring | None = stream._runtime.ring()
+        self.operand: Operand | None = operand
+        self._host: HostArray | None = None
+        # Done once the host's memory is no longer needed, which for an upload is before it arrives.
+        self.errand = Errand(partial(move, self._activity), parts)
+        self.errand.call_when_set(
+            partial(staging.crew().submit, self._end) if writes else self._end
+        )
+
+    def needs(self, block: Block) -> bool:
+        operand = self.operand
+        return operand is not None and operand.block is block
+
+    def run(
+        self, host: HostArray | None, blocking: bool, prepare: Callable[[], None] | None = None
+    ) -> None:
+        """Start it. Wait for it, or else make it a part of its stream's work.
+
+        `prepare` launches what must precede it, and is called under the device's lock.
+        """
+        runtime, stream = self._runtime, self._activity.stream
+        self._host = host
+        try:
+            if not blocking:
+                _relieve(stream)
+            rivals = [] if host is None else host_memory.rivals(host, not self.writes)
+            with runtime.lock:
+                runtime.check_open()
+                if prepare is not None:
+                    prepare()
+                self._enter(rivals)
+                if not blocking:
+                    stream._add_crossings([self])
+            if blocking:
+                waiting.wait(self)
+            elif host is not None:
+                host_memory.note_use(host, not self.writes, self.errand)
+        except BaseException:
+            # The caller will take the memory on both sides to be free.
+            self.errand.abandon()
+            self.wait()
+            runtime.crossings.discard(self)
+            raise
 
     def synchronize(self) -> None:
         self.wait()
         if self.error is not None:
             raise self.error
 
+    def _enter(self, rivals: Sequence[Waitable]) -> None:
+        assert self.operand is not None
+        runtime, block = self._runtime, self.operand.block
+        earlier = [*rivals, *_last_uses(runtime, block, self.writes)]
+        runtime.launches += 1
+        if self.writes:
+            block.stream = self._activity.stream
+        self._activity.announce()
+        runtime.crossings.add(self)
+        waiting.watch(earlier).call_when_set(partial(self._start, earlier))
 
-def follow(stream: Stream, crossing: Crossing, host: HostArray | None, blocking: bool) -> None:
-    """Wait for a transfer through the ring, or else make it a part of the stream's work."""
-    if not blocking and host is not None:
-        with stream._runtime.lock:
-            stream._add_crossings([crossing])
-        host_memory.note_use(host, not crossing.writes, crossing.errand)
-        return
-    try:
-        waiting.wait(crossing)
-    finally:
-        crossing.errand.abandon()
-        crossing.wait()
-        stream._runtime.crossings.discard(crossing)
-
-
-def cross(
-    stream: Stream,
-    operand: Operand,
-    writes: bool,
-    move: Move,
-    parts: Iterable[Any],
-    other_side: object,
-    label: Label,
-    rivals: Sequence[Waitable] = (),
-) -> Crossing:
-    """Have the ring's threads move the parts, as soon as they may. Needs the lock."""
-    runtime, ring = stream._runtime, stream._runtime.ring()
-    runtime.check_open()
-    runtime.launches += 1
-    earlier = [*rivals, *_last_uses(runtime, operand.block, writes)]
-    activity = observing.begin(label, stream)
-    errand = Errand(partial(move, activity), parts)
-    crossing = Crossing(errand, operand.block, writes, (operand, other_side))
-    if writes:
-        operand.block.stream = stream
-
-    def start() -> None:
+    def _start(self, earlier: Sequence[Waitable]) -> None:
         try:
             # They are done, but this raises if one of them failed.
             for each in earlier:
-                each.synchronize()
-            errand.start(staging.crew())
+                if isinstance(each, Crossing):
+                    self._runtime.end_crossing(each)
+                else:
+                    each.synchronize()
+            self.errand.start(staging.crew())
         except Exception as error:
-            errand.stop(error)
+            self.errand.stop(error)
 
-    def end() -> None:
-        crossing.error = errand.error
+    def _end(self) -> None:
+        self.error = self.errand.error
         try:
-            if writes:
-                ring.sent().synchronize()
+            if self.writes and self._ring is not None:
+                self._ring.sent().synchronize()
         except Exception as error:
-            crossing.error = crossing.error or error
+            self.error = self.error or error
+        self._host = self._ring = None
         # A failed upload stays until its error has been raised, so that no kernel reads its target.
-        if crossing.error is None or not writes:
-            runtime.crossings.discard(crossing)
-            crossing.kept = None
-        activity.enqueued.set()
-        crossing.set()
+        if self.error is None or not self.writes:
+            self._runtime.crossings.discard(self)
+            self.operand = None
+        self._activity.enqueued.set()
+        self.set()
 
-    # Whoever only waits to reuse the source must not wait for the arrival.
-    errand.call_when_set(partial(staging.crew().submit, end) if writes else end)
-    try:
-        runtime.crossings.add(crossing)
-        waiting.watch(earlier).call_when_set(start)
-    except BaseException:
-        errand.stop()
-        raise
-    return crossing
+
+def _relieve(stream: Stream) -> None:
+    """Each crossing holds memory on the device, so a caller must not run too far ahead."""
+    unfinished = [crossing for crossing in stream._crossings if not crossing.is_done()]
+    if len(unfinished) >= _BACKLOG and sum(each.nbytes for each in unfinished) >= _BACKLOG_BYTES:
+        waiting.park(unfinished[0])
 
 
 def _last_uses(runtime: Runtime, block: Block, writes: bool) -> list[Waitable]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import logging  # noqa: F401 - its fork hook must run after ours, since importing numba logs
 import operator
 import os
 import sys

@@ -31,13 +31,20 @@ class Label(NamedTuple):
 class Activity:
     """One labelled piece of work, which may be enqueued in several goes, from several threads."""
 
-    def __init__(self, label: Label, stream: Stream, is_timed: bool = False) -> None:
+    def __init__(self, label: Label, stream: Stream) -> None:
         self.label = label
         self.stream = stream
-        self.is_timed = is_timed
+        self.is_timed = False
         self.timings: list[Timing] = []
         self.host_seconds = 0.0
         self.enqueued = Latch()
+
+    def announce(self) -> None:
+        """Have it timed, if any profile is active. The caller must then set `enqueued`."""
+        for observer in tuple(observers):
+            if observer.needs_timings:
+                self.is_timed = True
+                observer.note_activity(self)
 
     def enqueue(self, queue: Queue, work: Callable[[Any], object]) -> None:
         if not self.is_timed:
@@ -93,15 +100,6 @@ def is_profiling() -> bool:
     return any(observer.needs_timings for observer in tuple(observers))
 
 
-def begin(label: Label, stream: Stream) -> Activity:
-    """Return an activity, whose `enqueued` the caller must set."""
-    timing = [observer for observer in tuple(observers) if observer.needs_timings]
-    activity = Activity(label, stream, bool(timing))
-    for observer in timing:
-        observer.note_activity(activity)
-    return activity
-
-
 def observed(
     stream: Stream, launch: Launch, operands: Sequence[Operand], reads: int, scalars: bytes
 ) -> Launch:
@@ -118,8 +116,9 @@ def observed(
 
 
 def enqueue_whole(label: Label, stream: Stream, queue: Queue, work: Callable[[Any], None]) -> None:
-    activity = begin(label, stream)
+    activity = Activity(label, stream)
     try:
+        activity.announce()
         activity.enqueue(queue, work)
     finally:
         activity.enqueued.set()

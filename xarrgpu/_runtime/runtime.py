@@ -133,7 +133,7 @@ class Runtime:
                 clock.stop()
 
     def rival_crossings(self, block: Block, writes: bool) -> list[Crossing]:
-        return [c for c in self.crossings.copy() if c.block is block and (writes or c.writes)]
+        return [c for c in self.crossings.copy() if c.needs(block) and (writes or c.writes)]
 
     def let_crossings_pass(self, sources: Sequence[Operand], targets: Sequence[Operand]) -> None:
         """Wait for what a launch would otherwise wait for under the lock, stopping everyone."""
@@ -181,7 +181,7 @@ class Runtime:
         Runtime.launch_pending(self, None)
         for stream in self._all_streams():
             stream._wait()
-        waiting.park(waiting.watch(list(self.crossings.copy())))
+        waiting.park_for(list(self.crossings.copy()))
         self.drop_finished_copies()
         self.checks.report(None)
 

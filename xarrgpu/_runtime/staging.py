@@ -19,11 +19,13 @@ from xarrgpu import _settings
 from xarrgpu._backends.base import Driver, Place, Queue, Shifted, Signal
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import host_copy
+from xarrgpu._runtime.free_list import round_up
 from xarrgpu._runtime.observing import Activity
-from xarrgpu._threads import Crew
+from xarrgpu._threads import Crew, new_lock
 
 SLOT_BYTES = 8 << 20
 _MAX_THREADS = 12
+_MAX_SLOTS = 20
 # A transfer is cut into at least this many pieces, if they are large enough.
 _MIN_PIECES = 8
 # A smaller piece does not pay for waking a thread.
@@ -49,7 +51,7 @@ class Piece(NamedTuple):
 
 
 def _piece_bytes(nbytes: int) -> int:
-    share = -(-nbytes // (_MIN_PIECES * _SMALLEST_PIECE)) * _SMALLEST_PIECE
+    share = round_up(nbytes, _MIN_PIECES * _SMALLEST_PIECE) // _MIN_PIECES
     return min(share, SLOT_BYTES)
 
 
@@ -102,7 +104,7 @@ class Ring:
     """One device's buffers, made as they are needed: at most two for each thread.
 
     A dozen threads with cold caches share the GIL here, so each call for a piece costs bandwidth.
-    A lock around the driver's calls would cost half of it.
+    A lock around the driver's calls costs half of it, so only drivers that need one get one.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -110,7 +112,8 @@ class Ring:
         self._up, self._down = driver.new_lane(), driver.new_lane()
         # Those that no thread has, the first to be free first.
         self._slots: deque[_Slot] = deque()
-        self._unmade = deque(range(2 * crew().size))
+        self._unmade = deque(range(min(2 * crew().size, _MAX_SLOTS)))
+        self._turn = None if driver.traits.unlocked_lanes else new_lock()
 
     def send(self, target: Place, dtype: DType, activity: Activity, piece: Piece) -> None:
         """Start an upload. The piece may change once this returns."""
@@ -169,7 +172,12 @@ class Ring:
         staged = slot.buffer if nbytes == SLOT_BYTES else slot.buffer[:nbytes]
 
         def enqueue(queue: Queue) -> None:
-            slot.copy = (queue.upload if lane is self._up else queue.download)(place, staged)
+            copy = queue.upload if lane is self._up else queue.download
+            if self._turn is None:
+                slot.copy = copy(place, staged)
+            else:
+                with self._turn:
+                    slot.copy = copy(place, staged)
 
         if activity is not None and activity.is_timed:
             activity.enqueue(lane, enqueue)

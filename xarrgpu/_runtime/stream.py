@@ -70,8 +70,12 @@ class Stream:
 
     def is_done(self) -> bool:
         """Launch this stream's pending arrays, and tell without waiting whether all is finished."""
-        self._launch_pending()
+        self._runtime.check_open()
         waiting.raise_if_cancelled()
+        # Launching what needs an unfinished upload would wait for it.
+        if self._unfinished_uploads():
+            return False
+        self._launch_pending()
         crossings = self._crossings
         if done := self._queue.is_done() and all(crossing.is_done() for crossing in crossings):
             self._report(crossings)
@@ -85,7 +89,9 @@ class Stream:
 
     def __await__(self) -> Generator[Any, None, None]:
         """Like `synchronize`, while asyncio's loop runs."""
-        return self.record().__await__()
+        if uploads := self._unfinished_uploads():
+            yield from waiting.rest_async(uploads).__await__()
+        yield from self.record().__await__()
 
     def record(self) -> Event:
         """Return an event that happens when all work given so far is finished."""
@@ -130,6 +136,9 @@ class Stream:
         self._runtime.check_open()
         Runtime.launch_pending(self._runtime, self)
 
+    def _unfinished_uploads(self) -> list[Crossing]:
+        return [each for each in self._crossings if each.writes and not each.is_done()]
+
     def _work_so_far(self) -> list[Waitable]:
         """Return the ends of the work that has been launched."""
         with self._runtime.lock:
@@ -139,7 +148,7 @@ class Stream:
         crossings = self._crossings
         waiting.wait_for_queue(self._queue)
         if crossings:
-            waiting.park(waiting.watch(crossings))
+            waiting.park_for(crossings)
             self._end_crossings(crossings)
 
     def _report(self, finished: Sequence[Crossing]) -> None:
@@ -253,7 +262,7 @@ class Event:
     def synchronize(self) -> None:
         self.stream._runtime.check_open()
         if self._crossings:
-            waiting.park(waiting.watch(self._crossings))
+            waiting.park_for(self._crossings)
         waiting.wait(self._mark)
         self.stream._report(self._crossings)
 

@@ -18,7 +18,7 @@ from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import capturing, host_memory, staging, waiting
 from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
-from xarrgpu._runtime.crossings import Crossing, cross, follow, wait_for_access
+from xarrgpu._runtime.crossings import Crossing, wait_for_access
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -61,13 +61,9 @@ def upload(
     # Casts that can warn or fail are made here, in the caller's thread.
     if is_large and not is_straight and host.dtype.kind in "biuf" + dtype.kind:
         send = partial(runtime.ring().send, target, dtype)
-        rivals = host_memory.rivals(host, False)
-        with runtime.lock:
-            prepare()
-            crossing = cross(
-                stream, target, True, send, staging.pieces(host, dtype), host, label, rivals
-            )
-        follow(stream, crossing, host, blocking)
+        Crossing(stream, target, True, send, staging.pieces(host, dtype), label).run(
+            host, blocking, prepare
+        )
         return
     host_memory.wait_for_rivals(host, False, stream if is_straight and not blocking else None)
     if not _is_plain(host, dtype):
@@ -75,6 +71,8 @@ def upload(
             converted = np.ascontiguousarray(host, dtype)
         upload(stream, target, converted, dtype, blocking, prepare, label)
         return
+    if runtime.crossings:
+        runtime.let_crossings_pass((), (target,))
     queued = len(runtime.in_flight.get(stream, ()))
     is_private = blocking and host.nbytes <= _SNAPSHOT_BYTES and queued < _MAX_SNAPSHOTS
     with runtime.lock:
@@ -87,12 +85,12 @@ def upload(
 
 
 def _fetch_through_ring(
-    stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label
+    stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label, blocking: bool
 ) -> Crossing:
-    runtime = stream._runtime
-    fetch, rivals = partial(runtime.ring().fetch, source, dtype), host_memory.rivals(host, True)
-    with runtime.lock:
-        return cross(stream, source, False, fetch, staging.pieces(host, dtype), host, label, rivals)
+    fetch = partial(stream._runtime.ring().fetch, source, dtype)
+    crossing = Crossing(stream, source, False, fetch, staging.pieces(host, dtype), label)
+    crossing.run(host, blocking)
+    return crossing
 
 
 def download(
@@ -105,7 +103,7 @@ def download(
     label = label or Label("download", "download", nbytes)
     host_memory.wait_for_rivals(host, True)
     if nbytes >= _RING_BYTES and not is_direct(runtime, host, dtype):
-        follow(stream, _fetch_through_ring(stream, source, host, dtype, label), host, True)
+        _fetch_through_ring(stream, source, host, dtype, label, blocking=True)
     elif _is_plain(host, dtype):
         _download_plainly(stream, source, host, label)
     else:
@@ -163,9 +161,7 @@ def start_download(
         mark = _start(stream, source, host, True, label)
         host_memory.note_use(host, True, mark)
         return mark
-    crossing = _fetch_through_ring(stream, source, host, dtype, label)
-    follow(stream, crossing, host, False)
-    return crossing
+    return _fetch_through_ring(stream, source, host, dtype, label, blocking=False)
 
 
 def copy_between(
@@ -179,7 +175,12 @@ def copy_between(
         upload(stream, target, bytes_at(source, nbytes), UINT8, True, _nothing, label)
     elif there.host_visible:
         wait_for_access(there, target.block, writes=True)
-        download(source_stream, source, bytes_at(target, nbytes), UINT8, label)
+        try:
+            download(source_stream, source, bytes_at(target, nbytes), UINT8, label)
+        except BaseException:
+            # The target is about to return to a pool that knows nothing of this copy.
+            source_stream._queue.synchronize()
+            raise
     elif there.driver.reaches(here.driver):
         copy = labelled(lambda queue, *_: queue.copy(target, source, nbytes), label)
         with there.lock:
@@ -187,9 +188,7 @@ def copy_between(
         _finish(mark)
     else:
         relay = partial(here.ring().relay, source, there.ring(), target)
-        with there.lock:
-            crossing = cross(stream, target, True, relay, staging.spans(nbytes), source, label)
-        follow(stream, crossing, None, True)
+        Crossing(stream, target, True, relay, staging.spans(nbytes), label).run(None, blocking=True)
     here.checks.report_read(source.block, source_stream)
 
 
@@ -214,7 +213,7 @@ def wait_for_sources(stream: Stream) -> None:
         copies = stream._runtime.in_flight.get(stream)
         last = copies[-1][0] if copies else None
     if stream._crossings:
-        waiting.park(waiting.watch([crossing.errand for crossing in stream._crossings]))
+        waiting.park_for([crossing.errand for crossing in stream._crossings])
     if last is not None:
         _finish(last)
 

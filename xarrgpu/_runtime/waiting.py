@@ -138,8 +138,7 @@ def wait(*waitables: Waitable) -> None:
         while not _have_ended(remaining) and time.perf_counter() < deadline:
             pass
         if remaining:
-            with _watching(remaining) as latch:
-                park(latch)
+            park_for(remaining)
     for waitable in waitables:
         waitable.synchronize()
 
@@ -155,6 +154,11 @@ def rest(waitables: Sequence[Waitable]) -> None:
     """Wait without spinning, even in a cancelled task, and leave any failure for later."""
     with _watching(waitables) as latch:
         _sleep_until(latch, None)
+
+
+def park_for(waitables: Sequence[Waitable]) -> None:
+    with _watching(waitables) as latch:
+        park(latch)
 
 
 def park(latch: Latch, timeout: float | None = None) -> None:
