@@ -54,13 +54,11 @@ def show(name, nbytes, seconds, peer, peer_seconds):
 
 
 def extra_host_bytes(device, source, target):
-    """Return how far an upload and a download raise the process's peak memory."""
+    """Return the process's peak memory after an upload and a download, less its memory before."""
     xg.ones(1, device=device).get()
-    # This resets the peak to the present.
-    Path("/proc/self/clear_refs").write_text("5")
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     xg.asarray(source, device=device).get(out=target)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) << 10
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10) - before
 
 
 def time_transfers(devices, source, target):

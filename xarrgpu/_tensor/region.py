@@ -54,8 +54,12 @@ class Allocation(Region):
         self.writable = True
 
     def __del__(self) -> None:
-        if self.pool is not None:
-            self.pool._returned.append(self.block)
+        try:
+            if self.pool is not None:
+                self.pool._returned.append(self.block)
+        except AttributeError:
+            # Ctrl-C cut its construction short.
+            return
 
     @property
     def allocation(self) -> Allocation:
