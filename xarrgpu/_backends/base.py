@@ -138,6 +138,17 @@ class Clock(ABC):
 Launch: TypeAlias = Callable[[Any, Sequence[Place], bytes], None]
 
 
+def in_turn(launches: Sequence[Launch]) -> Launch:
+    if len(launches) == 1:
+        return launches[0]
+
+    def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
+        for each in launches:
+            each(queue, places, scalars)
+
+    return launch
+
+
 class Driver(ABC):
     """One device of one backend. Nothing is allocated on it before `open`."""
 

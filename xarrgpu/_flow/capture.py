@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -126,7 +126,7 @@ class Captured:
         recording.runtime.check_open()
         given: Sequence[Any] = args
         if not (self._takes_only_arrays and not options and len(args) == len(recording.arguments)):
-            given = self._matched(self._arguments, (args, _sorted(options)), {})
+            given = list(self._matched(self._arguments, (args, _sorted(options))))
         arrays = [self._checked(n, each) for n, each in enumerate(given)]
         regions = [launch(array) for array in arrays]
         if self._has_writes:
@@ -162,10 +162,10 @@ class Captured:
             f"<Captured {self._name}: {len(recording.steps)} steps on {recording.runtime.device}>"
         )
 
-    def _matched(self, recorded: Any, given: Any, found: dict[int, Any]) -> list[Any]:
-        """Return the arrays among the arguments, once everything else has proved the same."""
+    def _matched(self, recorded: Any, given: Any) -> Iterator[Any]:
+        """Yield the arrays among the arguments, and raise if anything else differs."""
         if type(recorded) is _Marker:
-            found[recorded.number] = given
+            yield given
         elif (expected := entries(recorded)) is not None:
             items = entries(given)
             if items is None or [key for key, _ in items] != [key for key, _ in expected]:
@@ -173,13 +173,12 @@ class Captured:
                     f"{self._name} must be replayed with arguments arranged as at its capture"
                 )
             for (_, theirs), (_, item) in zip(expected, items, strict=True):
-                self._matched(theirs, item, found)
+                yield from self._matched(theirs, item)
         elif not _is_same(recorded, given):
             raise ValueError(
                 f"{self._name} was captured with {recorded!r}, which is frozen, so it cannot be "
                 f"replayed with {given!r}. Pass what changes as an array, if need be a 0-d one."
             )
-        return [found[number] for number in sorted(found)]
 
     def _checked(self, number: int, given: Any) -> ndarray:
         recording = self._recording

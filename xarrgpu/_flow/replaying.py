@@ -7,10 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import TypeAlias
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._backends.base import Launch, Place, Queue, Shifted
+from xarrgpu._backends.base import Launch, Place, Queue, Shifted, in_turn
 from xarrgpu._dtypes import UINT8
 from xarrgpu._flow.recording import Action, Array, Call, Enqueue, Recording, Role, Slot, Spot
 from xarrgpu._runtime import capturing, transfer
@@ -31,15 +30,12 @@ _COPIED_BYTES = 4 << 20
 # Fewer kernels than this are launched no faster by a graph.
 _GRAPH_KERNELS = 4
 
-# Enqueues some of a replay. Its places are those of the whole replay.
-Move: TypeAlias = Callable[[Queue, Sequence[Place]], None]
-
 
 class Replay:
     """One workspace, which holds all temporaries, and the launches that are bound to it.
 
-    An operation's places are the arguments and the outer arrays; then the results, the workspace,
-    and again those of the first two that are written.
+    Each launch takes the places of the whole replay: the arguments and the outer arrays; then the
+    results, the workspace, and again those of the first two that are written.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -105,7 +101,7 @@ class Replay:
 
     def _plan_stages(self) -> list[Launch | Call]:
         """Return the launches between the calls, with the calls."""
-        moves: list[Move | Call] = [
+        moves: list[Launch | Call] = [
             self._copy(slot, inward=True)
             for slot in self._copied
             if slot.role is Role.ARGUMENT and slot.nbytes and (slot.is_read or slot.is_written)
@@ -129,7 +125,7 @@ class Replay:
         stages: list[Launch | Call] = []
         for run in runs:
             if launches := [move for move in run if callable(move)]:
-                stages.append(labelled(_in_turn(launches), label))
+                stages.append(labelled(in_turn(launches), label))
             else:
                 stages += [move for move in run if isinstance(move, Call)]
         return stages
@@ -137,14 +133,14 @@ class Replay:
     def _suits_graph(self, step: Action) -> bool:
         return self._has_graphs and _is_own_kernel(step) and all(map(self._is_fixed, step.spots))
 
-    def _graph(self, moves: Sequence[Move]) -> Move:
-        in_turn = _in_turn(moves)
+    def _graph(self, moves: Sequence[Launch]) -> Launch:
+        kernels = in_turn(moves)
         with self._runtime.lock:
-            graph = self._runtime.driver.graph(lambda queue: in_turn(queue, (), b""))
-        return lambda queue, places: graph(queue)
+            graph = self._runtime.driver.graph(lambda queue: kernels(queue, (), b""))
+        return lambda queue, places, _: graph(queue)
 
-    def _bound(self, kernel: Enqueue) -> Move:
-        enqueue, spots, _, scalars = kernel
+    def _bound(self, kernel: Enqueue) -> Launch:
+        enqueue, spots, scalars = kernel.launch, kernel.spots, kernel.scalars
         fixed: list[Place] = [
             self._region(spot, ()) if self._is_fixed(spot) else self._workspace for spot in spots
         ]
@@ -154,9 +150,9 @@ class Replay:
             if not self._is_fixed(spot)
         ]
         if not loose:
-            return lambda queue, places: enqueue(queue, fixed, scalars)
+            return lambda queue, places, _: enqueue(queue, fixed, scalars)
 
-        def move(queue: Queue, places: Sequence[Place]) -> None:
+        def move(queue: Queue, places: Sequence[Place], _: bytes) -> None:
             own = fixed.copy()
             for index, position, offset in loose:
                 own[index] = Shifted(places[position], offset) if offset else places[position]
@@ -164,15 +160,15 @@ class Replay:
 
         return move
 
-    def _copy(self, slot: Slot, inward: bool) -> Move:
+    def _copy(self, slot: Slot, inward: bool) -> Launch:
         inner, position, nbytes = (
             self._region(Spot(slot, 0), ()),
             self._positions[slot],
             slot.nbytes,
         )
         if inward:
-            return lambda queue, places: queue.copy(inner, places[position], nbytes)
-        return lambda queue, places: queue.copy(places[position], inner, nbytes)
+            return lambda queue, places, _: queue.copy(inner, places[position], nbytes)
+        return lambda queue, places, _: queue.copy(places[position], inner, nbytes)
 
 
 def unroll(recording: Recording, arguments: Sequence[Region]) -> list[ndarray]:
@@ -226,14 +222,6 @@ def _dependents(recording: Recording, source: Slot) -> set[Slot]:
 def _is_own_kernel(step: Action) -> bool:
     label = label_of(step.launch) if isinstance(step, Enqueue) else None
     return label is not None and label.is_own_kernel
-
-
-def _in_turn(moves: Sequence[Move]) -> Launch:
-    def launch(queue: Queue, places: Sequence[Place], scalars: bytes) -> None:
-        for move in moves:
-            move(queue, places)
-
-    return launch
 
 
 def _lay_out(recording: Recording, copied: Sequence[Slot]) -> tuple[dict[Slot, int], int]:

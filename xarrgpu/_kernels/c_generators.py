@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from xarrgpu._backends.base import CompilingDriver, Driver, Kernel, Launch, Place
+from xarrgpu._backends.base import CompilingDriver, Driver, Kernel, Launch, Place, in_turn
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from xarrgpu._errors import CompileError
 from xarrgpu._kernels import operations as ops
@@ -117,7 +117,7 @@ class CGenerators:
             )
             if tiling.parts == 1:
                 item_bytes = len(fold.dtypes) * max(field.itemsize for field in fold.dtypes)
-                return Plan(_in_turn(launches), max(target, 1) * item_bytes)
+                return Plan(in_turn(launches), max(target, 1) * item_bytes)
             lines = lines._replace(length=tiling.parts)
             source, target = target, target + math.prod(lines)
 
@@ -142,7 +142,7 @@ class CGenerators:
             for stage in ((0, 1) if tiling.parts > 1 else (1,))
         ]
         totals = lines.outer * tiling.parts * lines.inner if tiling.parts > 1 else 1
-        return Plan(_in_turn(launches), totals * dtype.itemsize)
+        return Plan(in_turn(launches), totals * dtype.itemsize)
 
     def _tile(self, lines: Lines, width: int, is_scan: bool) -> Tiling:
         return tile(lines, width, self._group_size, self._driver.limits.compute_units, is_scan)
@@ -191,7 +191,7 @@ class CGenerators:
             chunks, span = _chunks(packs)
             stages = (0, 1) if chunks > 1 else (1,)
             return Plan(
-                _in_turn([bind(chunks, span, chunks, s, ()) for s in stages]), chunks * item_bytes
+                in_turn([bind(chunks, span, chunks, s, ()) for s in stages]), chunks * item_bytes
             )
 
         # Local memory holds each pack's total and staged values, and two rows for group scans.
@@ -214,7 +214,7 @@ class CGenerators:
                 bind_pass(1, "CARRIES"),
                 bind_pass(tiles, "FINISH"),
             ]
-            return Plan(_in_turn(passes if tiles > 1 else passes[2:]), tiles * item_bytes)
+            return Plan(in_turn(passes if tiles > 1 else passes[2:]), tiles * item_bytes)
 
         # A ticket counter, then each tile's total and running total, at 8 bytes for every 4.
         scratch_bytes = 8 + tiles * 4 * item_bytes
@@ -223,7 +223,7 @@ class CGenerators:
         def reset(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
             clear(queue, places[-1], scratch_bytes)
 
-        return Plan(_in_turn([reset, single_pass] if tiles > 1 else [single_pass]), scratch_bytes)
+        return Plan(in_turn([reset, single_pass] if tiles > 1 else [single_pass]), scratch_bytes)
 
     def _bind(
         self,
@@ -314,14 +314,3 @@ def _chunks(packs: int) -> tuple[int, int]:
     """Return how many contiguous runs to make, and the packs in each."""
     span = max(CHUNK_PACKS, ceil_divide(packs, MAX_CHUNKS))
     return ceil_divide(packs, span), span
-
-
-def _in_turn(launches: Sequence[Launch]) -> Launch:
-    if len(launches) == 1:
-        return launches[0]
-
-    def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
-        for each in launches:
-            each(queue, places, scalars)
-
-    return launch

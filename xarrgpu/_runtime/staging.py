@@ -61,9 +61,14 @@ def spans(nbytes: int) -> list[tuple[int, int]]:
     return [(offset, min(step, nbytes - offset)) for offset in range(0, nbytes, step)]
 
 
+def is_plain(host: HostArray, dtype: DType) -> bool:
+    """Tell whether the host has the very bytes that the device has."""
+    return host.dtype == dtype and host.flags.c_contiguous
+
+
 def pieces(host: HostArray, dtype: DType) -> list[Piece]:
     """Cut up an array whose elements the device holds in C order, as `dtype`. Keep it alive."""
-    if host.dtype == dtype and host.flags.c_contiguous:
+    if is_plain(host, dtype):
         first = host.ctypes.data
         return [Piece(offset, nbytes, first + offset) for offset, nbytes in spans(host.nbytes)]
     limit = _piece_bytes(host.size * dtype.itemsize)

@@ -37,11 +37,7 @@ Prepare: TypeAlias = Callable[[], None]
 
 def is_direct(runtime: Runtime, host: HostArray, dtype: DType) -> bool:
     """Tell whether a stream can copy `host` as it is, at full speed and without blocking."""
-    return _is_plain(host, dtype) and runtime.driver.is_pinned(host)
-
-
-def _is_plain(host: HostArray, dtype: DType) -> bool:
-    return host.dtype == dtype and host.flags.c_contiguous
+    return staging.is_plain(host, dtype) and runtime.driver.is_pinned(host)
 
 
 def upload(
@@ -66,7 +62,7 @@ def upload(
         )
         return
     host_memory.wait_for_rivals(host, False, stream if is_straight and not blocking else None)
-    if not _is_plain(host, dtype):
+    if not staging.is_plain(host, dtype):
         with np.errstate(all="ignore"):
             converted = np.ascontiguousarray(host, dtype)
         upload(stream, target, converted, dtype, blocking, prepare, label)
@@ -104,7 +100,7 @@ def download(
     host_memory.wait_for_rivals(host, True)
     if nbytes >= _RING_BYTES and not is_direct(runtime, host, dtype):
         _fetch_through_ring(stream, source, host, dtype, label, blocking=True)
-    elif _is_plain(host, dtype):
+    elif staging.is_plain(host, dtype):
         _download_plainly(stream, source, host, label)
     else:
         plain = np.empty(host.shape, dtype)
