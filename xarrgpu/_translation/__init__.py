@@ -1,0 +1,1 @@
+"""Translates scalar Python functions into typed procedures."""
