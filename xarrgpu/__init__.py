@@ -70,6 +70,11 @@ from xarrgpu._functions.turning import *
 from xarrgpu._functions.ufunc import Ufunc as ufunc
 from xarrgpu._functions.updates import *
 from xarrgpu._functions.windows import *
+from xarrgpu._modules.kernel import Kernel
+from xarrgpu._modules.local_memory import LocalMemory
+from xarrgpu._modules.module import Module
+from xarrgpu._modules.processing import Processing
+from xarrgpu._modules.vectors import pack_vectors, unpack_vectors
 from xarrgpu._runtime.arena import Arena, ArenaStats
 from xarrgpu._runtime.device import Device, devices, set_default_device, synchronize
 from xarrgpu._runtime.pool import Pool, PoolStats
@@ -102,7 +107,11 @@ for _public in (
     Captured,
     Device,
     Event,
+    Kernel,
+    LocalMemory,
+    Module,
     Pipeline,
+    Processing,
     Profile,
     ProfileRecord,
     Task,

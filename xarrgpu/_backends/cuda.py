@@ -188,26 +188,40 @@ class CudaDriver(base.CompilingDriver):
         self.call(runtime.memsetAsync, place.address, 0, nbytes, queue.pointer)
 
     def build(self, body: str, group_size: int) -> CudaKernel:
-        source = prelude("cuda") + body
-        known = nvrtc.getSupportedArchs()
-        # A card newer than the compiler runs PTX for the newest architecture that it knows.
-        native = self._architecture <= max(known)
-        target = f"sm_{self._architecture}" if native else f"compute_{max(known)}"
-        options = (*NVRTC_OPTIONS, f"--gpu-architecture={target}")
-        path = disk_cache.entry(".cubin", source, *options, self._compiler)
-        binary = disk_cache.load(path)
-        if binary is None:
-            binary = _compile(source, options, native)
-            disk_cache.store(path, binary)
+        binary, _ = self.compile(NVRTC_OPTIONS, prelude("cuda") + body)
         return self.call(CudaKernel, self, binary, group_size)
 
+    @property
+    def target(self) -> int:
+        """The architecture to compile for, which is the card's if the compiler knows it."""
+        return min(self._architecture, max(map(int, nvrtc.getSupportedArchs())))
 
-def _compile(source: str, options: tuple[str, ...], native: bool) -> bytes:
+    def compile(
+        self, options: Sequence[str], source: str, names: Sequence[str] = (), ptx: bool = False
+    ) -> tuple[bytes, list[str]]:
+        """Return the code, and the mangled form of each name expression."""
+        # A card newer than the compiler runs PTX.
+        native = self.target == self._architecture and not ptx
+        options = (*options, f"--gpu-architecture={'sm' if native else 'compute'}_{self.target}")
+        path = disk_cache.entry(".cubin", source, *options, *names, self._compiler)
+        content = disk_cache.load(path)
+        if content is None:
+            content = _compile(source, options, names, native)
+            disk_cache.store(path, content)
+        *mangled, binary = content.split(b"\n", len(names))
+        return binary, [name.decode() for name in mangled]
+
+
+def _compile(source: str, options: Sequence[str], names: Sequence[str], native: bool) -> bytes:
+    """Return a line for each mangled name, and then the code."""
     # CuPy's own compile path appends -ftz=true, which flushes subnormals.
     program = nvrtc.createProgram(source, "xarrgpu.cu", (), ())
     try:
+        for name in names:
+            nvrtc.addNameExpression(program, name)
         nvrtc.compileProgram(program, options)
-        return bytes(nvrtc.getCUBIN(program) if native else nvrtc.getPTX(program))
+        lines = "".join(f"{nvrtc.getLoweredName(program, name)}\n" for name in names)
+        return lines.encode() + bytes(nvrtc.getCUBIN(program) if native else nvrtc.getPTX(program))
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise CompileError("NVRTC could not compile a kernel.", source, log) from error

@@ -184,27 +184,31 @@ class OpenCLDriver(base.CompilingDriver):
 
     def build(self, body: str, group_size: int) -> OpenCLKernel:
         float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" if self.limits.float64 else ""
-        source = float64 + prelude("opencl") + body
-        path = disk_cache.entry(".clbin", source, *self._options, self.name, self.version)
-        if (binary := disk_cache.load(path)) is not None:
+        program = self.compile(float64 + prelude("opencl") + body, self._options)
+        return OpenCLKernel(program, group_size)
+
+    def compile(self, source: str, options: list[str], is_cached: bool = True) -> Any:
+        """Return a built program."""
+        path = disk_cache.entry(".clbin", source, *options, self.name, self.version)
+        if is_cached and (binary := disk_cache.load(path)) is not None:
             # A driver may refuse what an earlier one built.
             with contextlib.suppress(cl.Error):
-                program = self._built(cl.Program(self.context, [self.device], [binary]))
-                return OpenCLKernel(program, group_size)
+                return self._built(cl.Program(self.context, [self.device], [binary]), options)
         try:
-            program = self._built(cl.Program(self.context, source))
+            program = self._built(cl.Program(self.context, source), options)
         except cl.Error as error:
             message = f"{self.name} could not compile a kernel."
             raise CompileError(message, source, str(error)) from error
-        self._save(program, path)
-        return OpenCLKernel(program, group_size)
+        if is_cached:
+            self._save(program, path)
+        return program
 
     def _save(self, program: Any, path: Path) -> None:
         disk_cache.store(path, bytes(program.binaries[program.devices.index(self.device)]))
 
-    def _built(self, program: Any) -> Any:
+    def _built(self, program: Any, options: list[str]) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return program.build(self._options, [self.device], cache_dir=False)
+            return program.build(options, [self.device], cache_dir=False)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from xarrgpu._flow.scheduling import Load
 from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.operands import own
+from xarrgpu._modules.kernel import Kernel
 from xarrgpu._runtime import transfer, waiting
 from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.device import Device
@@ -191,7 +192,9 @@ def _with_constants(
     def is_here(array: Any) -> bool:
         return isinstance(array, ndarray) and array.device is device
 
-    if type(function) is partial:
+    if isinstance(function, Kernel):
+        function = function._with_arrays(placed)
+    elif type(function) is partial:
         options = {name: placed(value) for name, value in function.keywords.items()}
         function = partial(function.func, *map(placed, function.args), **options)
     return function, list(map(placed, constants))

@@ -1,0 +1,134 @@
+"""Compiles and launches users' OpenCL kernels."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import struct
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
+
+from xarrgpu._backends.base import Launch, Place
+from xarrgpu._backends.modules import SHIFTED_PREFIX, Extents, Function, KernelLimits, Slot
+from xarrgpu._backends.opencl import OpenCLDriver
+from xarrgpu._backends.opencl_queue import OpenCLQueue
+
+_pack_offset = struct.Struct("q").pack
+# NVIDIA's driver has the limits of CUDA's grid, and no way to ask for them.
+_NVIDIA_GROUPS = (2**31 - 1, 65535, 65535)
+
+
+def predefined_macros(owner: OpenCLDriver) -> dict[str, int]:
+    """Return those that differ between devices."""
+    macros = dict.fromkeys(owner.device.extensions.split(), 1)
+    if version := re.match(r"OpenCL (\d)\.(\d)", owner.device.version):
+        macros["__OPENCL_VERSION__"] = 100 * int(version[1]) + 10 * int(version[2])
+    return macros
+
+
+def compile_module(
+    owner: OpenCLDriver, source: str, options: Sequence[str], folders: Sequence[Path]
+) -> Any:
+    includes = [f'-I "{folder}"' if " " in str(folder) else f"-I {folder}" for folder in folders]
+    # To give us a binary, PoCL would compile every kernel of the module a second time.
+    is_cached = not has_src_build_cache(owner.device)
+    return owner.compile(source, [*options, *includes], is_cached)
+
+
+def kernel_names(program: Any) -> list[str]:
+    names = program.kernel_names.split(";")
+    return [name for name in names if name and not name.startswith(SHIFTED_PREFIX)]
+
+
+class OpenCLFunction(Function):
+    def __init__(self, owner: OpenCLDriver, program: Any, name: str) -> None:
+        self._driver, self._name, device = owner, name, owner.device
+        self._plain = cl.Kernel(program, name)
+        self._shifted = cl.Kernel(program, SHIFTED_PREFIX + name)
+
+        def ask(question: str, kernel: Any = self._plain) -> Any:
+            return kernel.get_work_group_info(getattr(cl.kernel_work_group_info, question), device)
+
+        static_bytes, required = ask("LOCAL_MEM_SIZE"), tuple(ask("COMPILE_WORK_GROUP_SIZE"))
+        # A kernel that another calls need not get its own local variables, and on PoCL does not.
+        self._can_shift = ask("LOCAL_MEM_SIZE", self._shifted) >= static_bytes
+        threads = min(ask("WORK_GROUP_SIZE", each) for each in (self._plain, self._shifted))
+        self.limits = KernelLimits(
+            most_threads=min(threads, owner.limits.max_group_size),
+            multiple=ask("PREFERRED_WORK_GROUP_SIZE_MULTIPLE"),
+            largest_group=tuple(device.max_work_item_sizes[:3]),
+            most_groups=_NVIDIA_GROUPS if owner.bus is not None else (sys.maxsize,) * 3,
+            local_bytes=owner.limits.local_memory_bytes - static_bytes,
+            required_group=required if any(required) else None,
+        )
+
+    def bind(self, slots: Sequence[Slot], places: int, groups: Extents, group: Extents) -> Launch:
+        total = tuple([count * extent for count, extent in zip(groups, group, strict=True)])
+        pointers = [(n, slot) for n, slot in enumerate(slots) if slot.kind == "pointer"]
+        positions = [(n, slot.start) for n, slot in pointers]
+        values = [
+            (n, slice(slot.start, slot.start + slot.nbytes))
+            for n, slot in enumerate(slots)
+            if slot.kind == "value"
+        ]
+        areas = [(n, cl.LocalMemory(s.nbytes)) for n, s in enumerate(slots) if s.kind == "local"]
+        enqueue = cl.enqueue_nd_range_kernel
+
+        def launch(queue: OpenCLQueue, operands: Sequence[Place], scalars: bytes) -> None:
+            offsets = [operands[position].offset for _, position in positions]
+            kernel = self._shifted if any(offsets) and self._can_shift else self._plain
+            set_argument = kernel.set_arg
+            for n, position in positions:
+                set_argument(n, operands[position].memory)
+            for n, part in values:
+                kernel._set_arg_buf(n, scalars[part])
+            for n, area in areas:
+                set_argument(n, area)
+            if kernel is self._shifted:
+                for n, offset in enumerate(offsets, len(slots)):
+                    kernel._set_arg_buf(n, _pack_offset(offset))
+            elif any(offsets):
+                views = [(n, slot, operands[slot.start]) for n, slot in pointers]
+                return self._run_on_copies(queue, views, total, group)
+            queue.latest = enqueue(queue.handle, kernel, total, group)
+
+        return launch
+
+    def _run_on_copies(
+        self,
+        queue: OpenCLQueue,
+        views: Sequence[tuple[int, Slot, Place]],
+        total: Extents,
+        group: Extents,
+    ) -> None:
+        """Give the kernel a buffer of its own for each array that lies at an offset."""
+        spans: dict[tuple[int, int], bool] = {}
+        for _, slot, place in views:
+            span = place.address, place.address + slot.nbytes
+            spans[span] = slot.is_written or spans.get(span, False)
+        for one, other in itertools.combinations(spans, 2):
+            if one[0] < other[1] and other[0] < one[1] and (spans[one] or spans[other]):
+                raise ValueError(
+                    f"{self._name} has __local variables, so on {self._driver.name} it cannot "
+                    "write to views that overlap: pass the local memory as an argument"
+                )
+        copies: dict[tuple[int, int], tuple[Any, Place]] = {}
+        for n, slot, place in views:
+            span = place.address, place.address + slot.nbytes
+            if place.offset and slot.nbytes:
+                if span not in copies:
+                    buffer = cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, slot.nbytes)
+                    copies[span] = buffer, place
+                    part = {"byte_count": slot.nbytes, "src_offset": place.offset}
+                    queue.latest = cl.enqueue_copy(queue.handle, buffer, place.memory, **part)
+                self._plain.set_arg(n, copies[span][0])
+        queue.latest = cl.enqueue_nd_range_kernel(queue.handle, self._plain, total, group)
+        for span, (buffer, place) in copies.items():
+            if spans[span]:
+                part = {"byte_count": buffer.size, "dst_offset": place.offset}
+                queue.latest = cl.enqueue_copy(queue.handle, place.memory, buffer, **part)

@@ -1,0 +1,199 @@
+"""Asks NVRTC what a text's kernels take.
+
+A first pass gives PTX, which lists the kernels and the variables that each uses. The second adds a
+probe, whose mangled names describe the types. Only names, and structs' fields, come from reading.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from xarrgpu._modules.reading.builtin_types import integer_type, named_types
+from xarrgpu._modules.reading.declarations import OVERLOADED, Declarations
+from xarrgpu._modules.signature import Element, Kind, Parameter, Signature
+
+# From a text, name expressions and whether PTX is wanted, to the code and the mangled names.
+Compiler: TypeAlias = Callable[[str, Sequence[str], bool], tuple[bytes, list[str]]]
+
+_FUNCTION = re.compile(r"^(?:\.\w+ +)*\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
+_CONSTANT = re.compile(r"^(?:\.\w+ +)*\.const [^=;]*?([\w$]+)(?:\[\d+\])?;", re.MULTILINE)
+_DYNAMIC = re.compile(r"\.extern \.shared [^;]*?([\w$]+)\[\];")
+_FACTS = re.compile(r"7XgFactsI((?:Li\d+E){6})(.*?)EEEE$")
+_COMPLEX = re.compile(r"N(?:6thrust|4cuda3std|St).*7complexI([fd])EE|St7complexI([fd])E")
+_INTEGERS = {
+    "c": "char",
+    "a": "signed char",
+    "h": "unsigned char",
+    "s": "short",
+    "t": "unsigned short",
+    "i": "int",
+    "j": "unsigned int",
+    "l": "long",
+    "m": "unsigned long",
+    "x": "long long",
+    "y": "unsigned long long",
+}
+_OTHERS = {"v": "void", "b": "bool", "f": "float", "d": "double", "DF16_": "half"}
+
+
+class CudaKernel(NamedTuple):
+    signature: Signature
+    mangled: str = ""
+    symbols: frozenset[str] = frozenset()
+    uses_dynamic_memory: bool = False
+
+
+class CudaProgram(NamedTuple):
+    binary: bytes
+    kernels: dict[str, CudaKernel]
+    # By name: each as a parameter, and its mangled name.
+    symbols: dict[str, tuple[Parameter, str]]
+
+
+class _Facts(NamedTuple):
+    pointers: int
+    is_const: bool
+    element: Element
+    whole_bytes: int
+
+
+def compile_and_describe(
+    compiler: Compiler, text: str, read: Declarations | None, instance: str | None
+) -> CudaProgram:
+    """Compile a text, and describe its kernels, or else one instance of a template."""
+    code, lowered = compiler(text, [instance] if instance else [], True)
+    ptx = code.decode()
+    entries, bodies = _functions(ptx)
+    plain = [(name, entry) for entry in entries if (name := _demangled(entry))]
+    counts = Counter(name for name, _ in plain)
+    chosen = {instance: lowered[0]} if instance else {n: e for n, e in plain if counts[n] == 1}
+    constants = {
+        name: symbol
+        for symbol in _CONSTANT.findall(ptx)
+        if (name := _demangled(symbol)) and (read is None or name in read.symbols)
+    }
+    probes = {
+        name: [
+            _probe(f"ParameterFacts<{n}, decltype(&{name})>") for n in range(entries.get(entry, 0))
+        ]
+        for name, entry in chosen.items()
+    }
+    probes |= {f"&{name}": [_probe(f"Facts<decltype({name})>")] for name in constants}
+    expressions = [each for name, own in probes.items() for each in (name, *own)]
+    probe = files(__package__).joinpath("cuda_probe.h").read_text(encoding="utf-8")
+    binary, lowered = compiler(text + probe, expressions, False)
+    mangled = dict(zip(expressions, lowered, strict=True))
+    facts = {name: [_facts(mangled[each]) for each in own] for name, own in probes.items()}
+
+    kernels = {n: CudaKernel(Signature(problem=OVERLOADED)) for n in counts if counts[n] > 1}
+    for name, entry in chosen.items():
+        used = _reached(entry, bodies)
+        is_read = read is not None and name.partition("<")[0] in read.kernels
+        kernels[name] = CudaKernel(
+            _signature(facts[name], read.signature(name) if read and is_read else Signature()),
+            mangled[name],
+            frozenset(symbol for symbol in constants if constants[symbol] in used),
+            not used.isdisjoint(_DYNAMIC.findall(ptx)),
+        )
+    symbols = {}
+    for name in constants:
+        ((pointers, _, element, whole_bytes),) = facts[f"&{name}"]
+        element = _with_fields(element, read.symbols[name] if read else None)
+        if not pointers:
+            symbol = Parameter(name, Kind.SYMBOL, element, capacity=whole_bytes // element.size)
+            symbols[name] = symbol, mangled[f"&{name}"]
+    return CudaProgram(binary, kernels, symbols)
+
+
+def _probe(facts: str) -> str:
+    return f"&xarrgpu_probe::report<xarrgpu_probe::{facts}>"
+
+
+def _functions(ptx: str) -> tuple[dict[str, int], dict[str, set[str]]]:
+    """Return each kernel's count of parameters, and the words in every function."""
+    entries: dict[str, int] = {}
+    bodies: dict[str, set[str]] = {}
+    # Variables are declared among the functions, and belong to none of them.
+    variables = r"^(\.\w+ +)*\.(const|shared|global) .*"
+    _, *parts = _FUNCTION.split(re.sub(variables, "", ptx, flags=re.MULTILINE))
+    for kind, name, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        bodies.setdefault(name, set()).update(re.findall(r"[\w$]+", re.sub("//.*", "", text)))
+        if kind == "entry":
+            entries[name] = text.partition(")")[0].count(".param ")
+    return entries, bodies
+
+
+def _reached(entry: str, bodies: dict[str, set[str]]) -> set[str]:
+    reached, waiting = {entry}, [entry]
+    while waiting:
+        found = bodies.get(waiting.pop(), set()) - reached
+        reached |= found
+        waiting += found
+    return reached
+
+
+def _demangled(symbol: str) -> str | None:
+    """Return a name with its namespaces, or None for an instance of a template."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    is_nested = symbol.startswith("_ZN")
+    rest = symbol[2 + is_nested :]
+    names: list[str] = []
+    while (length := re.match(r"L?(\d+)", rest)) and (is_nested or not names):
+        end = length.end() + int(length[1])
+        names.append(rest[length.end() : end])
+        rest = rest[end:]
+    if rest.startswith("I"):
+        return None
+    return "::".join(name for name in names if not name.startswith(("_GLOBAL__N", "_INTERNAL")))
+
+
+def _facts(mangled: str) -> _Facts:
+    match = _FACTS.search(mangled)
+    assert match is not None, mangled
+    pointers, is_const, size, alignment, is_enum, whole = map(int, re.findall(r"\d+", match[1]))
+    code, types = match[2], named_types("cuda")
+    name = _OTHERS.get(code) or _demangled(f"_Z{code}") or "its type"
+    if code in _INTEGERS:
+        element = integer_type(_INTEGERS[code].split(), "cuda")
+    elif is_enum:
+        element = Element.of(name, np.dtype(f"i{size}"))
+    elif part := _COMPLEX.fullmatch(code):
+        element = types[f"complex<{_OTHERS[part[1] or part[2]]}>"]
+    else:
+        element = types.get(re.sub("_(16|32)a$", "", name), Element(name, None))
+    if element.size != size:
+        element = Element(name, None, 1, size)
+    return _Facts(pointers, bool(is_const), element._replace(alignment=alignment), whole)
+
+
+def _with_fields(element: Element, read: Parameter | None) -> Element:
+    if read is None or element.dtype is not None or not read.element.is_struct:
+        return element
+    agrees = (read.element.size, read.element.alignment) == (element.size, element.alignment)
+    return read.element if agrees else element
+
+
+def _signature(facts: Sequence[_Facts], read: Signature) -> Signature:
+    is_read = len(read.parameters) == len(facts)
+    parameters = []
+    for position, (pointers, is_const, element, _) in enumerate(facts):
+        if pointers > 1:
+            problem = f"its parameter {position + 1} is a reference, or a pointer to pointers"
+            return Signature(problem=problem)
+        known = read.parameters[position] if is_read else None
+        parameters.append(
+            Parameter(
+                known.name if known else "",
+                Kind.POINTER if pointers else Kind.VALUE,
+                _with_fields(element, known),
+                bool(pointers) and not is_const,
+            )
+        )
+    return Signature(tuple(parameters))

@@ -1,0 +1,262 @@
+"""A user's kernel, and the two ways to a launch: by a remembered plan, or by checking it all."""
+
+from __future__ import annotations
+
+import copy
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xarrgpu._array.ndarray import ndarray
+from xarrgpu._backends.modules import KernelLimits
+from xarrgpu._functions.operands import own
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._modules.arrays import MOST_ALIGNMENT
+from xarrgpu._modules.host_data import Fixed, fixed, prepare, unfixed
+from xarrgpu._modules.local_memory import LocalMemory
+from xarrgpu._modules.matching import Match, match
+from xarrgpu._modules.plans import Plan, plan_launch
+from xarrgpu._modules.scalars import packed
+from xarrgpu._modules.shapes import as_extents, preferred_threads
+from xarrgpu._modules.signature import Kind
+from xarrgpu._runtime.device import Device
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.launching import launch, remember_plan
+from xarrgpu._tensor.routines import submit_on_regions
+from xarrgpu._tensor.transfer import download
+
+if TYPE_CHECKING:
+    from xarrgpu._modules.module import Module
+
+_LOW_BITS = MOST_ALIGNMENT - 1
+_REFUSALS = (KeyError, TypeError, ValueError, OverflowError, struct.error)
+
+
+class Kernel:
+    """One kernel of a `Module`, which runs on the device of the arrays that it is given.
+
+    Get one as `module.name` or `module["name"]`.
+    """
+
+    def __init__(self, module: Module, name: str) -> None:
+        self._module, self.__name__ = module, name
+        # In the keys of its plans, which must not keep the module alive.
+        self._identity = _Identity(module._identity)
+        self._is_bound = False
+        self._args: tuple[Any, ...] = ()
+        self._named: dict[str, Any] = {}
+        self._size = self._group = self._stream = None
+
+    @property
+    def name(self) -> str:
+        return self.__name__
+
+    @property
+    def max_group_size(self) -> int:
+        """The most threads that one group can have on the current device."""
+        limits = self._limits()
+        return preferred_threads(limits) if limits.required_group else limits.most_threads
+
+    @property
+    def preferred_group_size(self) -> int:
+        """The threads in the group that a large launch gets on the current device."""
+        return preferred_threads(self._limits())
+
+    def _limits(self) -> KernelLimits:
+        version = self._module._entry(Device()._runtime, self.name).version
+        assert version is not None
+        return version.limits
+
+    def bind(
+        self, /, *args: Any, size: Any = None, group: Any = None, stream: Any = None, **named: Any
+    ) -> Kernel:
+        """Return this kernel with leading or named arguments, or its launch's options, fixed.
+
+        Host data that the kernel only reads is copied now, and goes to each device once.
+        """
+        bound = copy.copy(self)
+        bound._is_bound = True
+        bound._args = (*self._args, *map(fixed, args))
+        bound._named = self._named | {key: fixed(value) for key, value in named.items()}
+        bound._size = self._size if size is None else size
+        bound._group = self._group if group is None else group
+        bound._stream = self._stream if stream is None else stream
+        return bound
+
+    def _with_arrays(self, change: Callable[[Any], Any]) -> Kernel:
+        """Return a twin in which `change` has been applied to each bound device array."""
+
+        def changed(value: Any) -> Any:
+            return change(value) if isinstance(own(value), ndarray) else value
+
+        twin = copy.copy(self)
+        twin._args = tuple(map(changed, self._args))
+        twin._named = {key: changed(value) for key, value in self._named.items()}
+        return twin
+
+    def __call__(
+        self, /, *args: Any, size: Any = None, group: Any = None, stream: Any = None, **named: Any
+    ) -> Any:
+        """Launch `size` threads in groups of `group`, and return the arrays that are written.
+
+        The last axis of `size` is x. By default it is the count of the first array's elements.
+        """
+        if self._is_bound:
+            args = self._args + args
+            named = self._named | named
+            size = self._size if size is None else size
+            group = self._group if group is None else group
+            stream = self._stream if stream is None else stream
+        # This is the hot path. Whatever it does not know goes the long way, which remembers it.
+        key = [self._identity, size, group]
+        if named:
+            key += named
+            args += tuple(named.values())
+        flat, form = [], None
+        for value in args:
+            kind = type(value)
+            if kind is ndarray:
+                form, regions, _ = value._value
+                if form.pending:
+                    form, value = form.stored, launch(value)
+                else:
+                    value = regions[0]
+                key += form, value.layout, value.address & _LOW_BITS, value.writable
+            elif kind is LocalMemory:
+                key.append(value._description)
+            elif kind is Fixed and (upload := value.latest) is not None:
+                its_form, (value,), _ = upload._value
+                key += Fixed, its_form, value.layout
+            else:
+                key.append(kind)
+            flat.append(value)
+        try:
+            runtime = form.runtime  # type: ignore[union-attr]
+            work, pick_operands, reads, pick_scalars, pack, result = runtime.plans[tuple(key)]
+            payload = pack(*pick_scalars(flat))
+        except (AttributeError, *_REFUSALS):
+            work = None
+        if work is None or (stream is not None and not _is_plain(stream, runtime)):
+            return self._check_and_run(list(args), list(named), size, group, stream)
+        operands = pick_operands(flat)
+        with runtime.lock:
+            if not (runtime.pending or runtime.crossings or runtime.careful):
+                for target in operands[reads:]:
+                    target.block.is_updated = True
+                (stream or runtime.scope.get().stream)._submit(work, operands, reads, payload)
+                return result(args)
+        _submit(runtime, stream, work, operands, reads, payload)
+        return result(args)
+
+    def _check_and_run(
+        self, given: list[Any], names: list[str], size: Any, group: Any, stream: Any
+    ) -> Any:
+        name = self.name
+        size_extents = None if size is None else as_extents(name, "size", size)
+        group_extents = None if group is None else as_extents(name, "group", group)
+        values = [own(unfixed(each)) for each in given]
+        runtime = _runtime_for(name, values, stream)
+        if stream is not None and stream is not runtime.scope.get().stream:
+            # During a capture, entering a stream leaves the recorded one current.
+            with stream:
+                return self._check_and_run(given, names, size, group, None)
+        entry = self._module._entry(runtime, name)
+        matches = match(name, entry, values, names)
+        results = prepare(runtime, matches, given, values)
+        shape = _as_given(size, size_extents), _as_given(group, group_extents)
+        key = (self._identity, *shape, *names, *_traits(given, values))
+        plan: Plan | None = runtime.plans.get(key)
+        if plan is None:
+            plan = plan_launch(name, runtime, entry, matches, values, size_extents, group_extents)
+        flat = [launch(each) if isinstance(each, ndarray) else each for each in values]
+        try:
+            payload = plan.pack(*plan.scalars(flat))
+        except _REFUSALS:
+            payload = _packed_slowly(matches, values)
+        # Without a text, the types of a tuple's items decide the plan, and the key lacks them.
+        if entry.signature is not None:
+            remember_plan(runtime, key, plan)
+        if plan.launch is not None:
+            _submit(runtime, None, plan.launch, plan.operands(flat), plan.reads, payload)
+            for host, array in results:
+                host.give_back(download(array))
+        return plan.result(list(map(unfixed, given)))
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}{', with bound arguments' * self._is_bound}>"
+
+
+class _Identity:
+    __slots__ = ("module",)
+
+    def __init__(self, module: object) -> None:
+        self.module = module
+
+
+def forget_plans(runtime: Runtime, module_identity: object) -> None:
+    for key in list(runtime.plans):
+        if type(key) is tuple and type(key[0]) is _Identity and key[0].module is module_identity:
+            runtime.plans.pop(key, None)
+
+
+def _as_given(given: Any, extents: Shape | None) -> object:
+    return extents if extents is None or isinstance(given, (tuple, list)) else extents[0]
+
+
+def _traits(given: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """Return what `Kernel.__call__` puts in a key for these values."""
+    traits: list[Any] = []
+    for original, value in zip(given, values, strict=True):
+        if isinstance(value, ndarray):
+            region = launch(value)
+            if type(original) is Fixed and original.latest is value:
+                traits += Fixed, value._value[0], region.layout
+            else:
+                traits += (
+                    value._value[0],
+                    region.layout,
+                    region.address & _LOW_BITS,
+                    region.writable,
+                )
+        else:
+            traits.append(value._description if type(value) is LocalMemory else type(value))
+    return traits
+
+
+def _is_plain(stream: Any, runtime: Runtime) -> bool:
+    is_ours = type(stream) is Stream and stream._runtime is runtime
+    return is_ours and not runtime.scope.get().stream._is_recorded
+
+
+def _submit(
+    runtime: Runtime, stream: Stream | None, work: Any, operands: Any, reads: int, payload: bytes
+) -> None:
+    runtime.check_open()
+    if stream is not None:
+        with stream:
+            return _submit(runtime, None, work, operands, reads, payload)
+    targets = operands[reads:]
+    submit_on_regions(runtime, work, operands[:reads], targets, targets, payload)
+
+
+def _runtime_for(name: str, values: Sequence[Any], stream: Any) -> Runtime:
+    runtimes = [value._value[0].runtime for value in values if isinstance(value, ndarray)]
+    if stream is not None:
+        if not isinstance(stream, Stream):
+            raise TypeError(f"stream must be an xarrgpu.Stream, not {type(stream).__name__}")
+        runtimes.append(stream._runtime)
+    for runtime in runtimes:
+        runtime.check_open()
+        if runtime is not runtimes[0]:
+            raise ValueError(
+                f"{name} was given arrays or a stream on two devices, {runtimes[0].device} and "
+                f"{runtime.device}: move the arrays with to_device"
+            )
+    return runtimes[0] if runtimes else Device()._runtime
+
+
+def _packed_slowly(matches: Sequence[Match], values: Sequence[Any]) -> bytes:
+    """Pack the scalars one by one, so that a refusal names its argument."""
+    by_value = [each for each in matches if each.parameter.kind is Kind.VALUE]
+    return b"".join([packed(m.parameter.element, values[m.position], m.title) for m in by_value])

@@ -1,0 +1,149 @@
+"""Checks a call's arguments once, and works out its launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from xarrgpu._backends.base import Launch, Place, Queue
+from xarrgpu._backends.modules import Slot
+from xarrgpu._errors import format_bytes
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._modules import scalars
+from xarrgpu._modules.arrays import check_not_scalar, check_region, count_elements
+from xarrgpu._modules.local_memory import LocalMemory
+from xarrgpu._modules.matching import Match
+from xarrgpu._modules.programs import Entry, PythonVersion
+from xarrgpu._modules.python_versions import python_launch
+from xarrgpu._modules.shapes import launch_shape
+from xarrgpu._modules.signature import Kind
+from xarrgpu._runtime.observing import Label, labelled
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.region import Region
+
+# What CUDA offers, and the least that OpenCL promises.
+_CONSTANT_BYTES = 64 << 10
+_LOCAL_ALIGNMENT = 16
+
+
+class Plan(NamedTuple):
+    """How to launch on a list of values, in which each array has been replaced by its region."""
+
+    # None if there is nothing to run.
+    launch: Launch | None
+    operands: Callable[[Sequence[Any]], Sequence[Region]]
+    reads: int
+    scalars: Callable[[Sequence[Any]], Sequence[Any]]
+    pack: Callable[..., bytes]
+    # Picks the result of the call from its values.
+    result: Callable[[Sequence[Any]], Any]
+
+
+def plan_launch(
+    name: str,
+    runtime: Runtime,
+    entry: Entry,
+    matches: Sequence[Match],
+    values: Sequence[Any],
+    size: Shape | None,
+    group: Shape | None,
+) -> Plan:
+    """Each pointer's value is an array on the device by now."""
+    version, on_host = entry.version, runtime.host_visible
+    assert version is not None
+    arrays = [each for each in matches if each.parameter.kind not in (Kind.VALUE, Kind.LOCAL)]
+    counts = [_checked_count(each, values[each.position], runtime) for each in arrays]
+    if size is None:
+        sizes = (n for n, a in zip(counts, arrays, strict=True) if a.parameter.kind is Kind.POINTER)
+        if (first := next(sizes, None)) is None:
+            raise TypeError(f"{name} has no array to take its size from: pass size=")
+        size = (first,)
+    shape = launch_shape(name, version.limits, size, group)
+
+    written = [each for each in arrays if each.parameter.is_written]
+    operands = [each for each in arrays if not each.parameter.is_written] + written
+    by_value = [each for each in matches if each.parameter.kind is Kind.VALUE]
+    slots = [_slot(each, values[each.position], operands, by_value) for each in matches]
+    local_bytes = 0
+    for slot in slots:
+        if slot.kind == "local":
+            local_bytes += -local_bytes % _LOCAL_ALIGNMENT + slot.nbytes
+    if local_bytes > version.limits.local_bytes:
+        raise ValueError(
+            f"{name} cannot have {local_bytes} bytes of local memory: "
+            f"{runtime.device} leaves it {version.limits.local_bytes}"
+        )
+
+    variables: list[Region] = []
+    if isinstance(version, PythonVersion):
+        examples = [values[each.position] for each in matches]
+        arguments = list(zip(matches, slots, examples, strict=True))
+        work = python_launch(name, version.function, arguments, shape, entry.signature is None)
+    else:
+        passed, fills = [], []
+        for each, slot in zip(matches, slots, strict=True):
+            if each.parameter.kind is not Kind.SYMBOL:
+                passed.append(slot)
+            elif (variable := entry.symbols[each.parameter.name].memory) and slot.nbytes:
+                fills.append((len(operands) + len(variables), slot))
+                variables.append(variable)
+        work = version.bind(passed, len(operands) + len(variables), shape.groups, shape.group)
+        work = _after_filling(work, fills) if fills else work
+    nbytes = sum(slot.nbytes for slot in slots if slot.kind == "pointer")
+    pick = _picker(operands)
+    return Plan(
+        labelled(work, Label("kernel", name, nbytes, not on_host)) if all(size) else None,
+        (lambda flat: (*pick(flat), *variables)) if variables else pick,
+        len(operands) - len(written),
+        _picker(by_value),
+        scalars.packer(
+            [each.parameter.element for each in by_value],
+            [each.title for each in by_value],
+            [values[each.position] for each in by_value],
+        ),
+        itemgetter(*[each.position for each in written]) if written else lambda _: None,
+    )
+
+
+def _checked_count(match: Match, array: Any, runtime: Runtime) -> int:
+    parameter = match.parameter
+    count = count_elements(match, array.dtype, array.shape, runtime.host_visible)
+    check_not_scalar(match, array._layout)
+    check_region(match, launch(array), runtime.host_visible)
+    if parameter.capacity and count > parameter.capacity:
+        raise ValueError(f"{match.title} holds {parameter.capacity} elements, not {count}")
+    if parameter.kind in (Kind.CONSTANT, Kind.SYMBOL) and array.nbytes > _CONSTANT_BYTES:
+        raise ValueError(
+            f"{match.title} is constant memory, which holds {format_bytes(_CONSTANT_BYTES)}, not "
+            f"{array.nbytes} bytes: make it a const pointer to global memory"
+        )
+    return count
+
+
+def _slot(match: Match, value: Any, operands: list[Match], by_value: list[Match]) -> Slot:
+    parameter = match.parameter
+    if parameter.kind is Kind.LOCAL:
+        assert isinstance(value, LocalMemory)
+        return Slot("local", 0, value.nbytes)
+    if parameter.kind is Kind.VALUE:
+        start = sum(each.parameter.element.size for each in by_value[: by_value.index(match)])
+        return Slot("value", start, parameter.element.size)
+    return Slot("pointer", operands.index(match), value.nbytes, parameter.is_written)
+
+
+def _picker(matches: Sequence[Match]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    positions = [each.position for each in matches]
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _after_filling(work: Launch, fills: Sequence[tuple[int, Slot]]) -> Launch:
+    def launch(queue: Queue, places: Sequence[Place], payload: bytes) -> None:
+        for variable, source in fills:
+            queue.copy(places[variable], places[source.start], source.nbytes)
+        work(queue, places, payload)
+
+    return launch

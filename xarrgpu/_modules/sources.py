@@ -1,0 +1,160 @@
+"""A module's text in one dialect, with all that decides what it compiles to."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from xarrgpu._errors import CompileError
+from xarrgpu._modules.reading.declarations import Declarations
+from xarrgpu._modules.reading.preprocessor import Preprocessor, read_text
+from xarrgpu._modules.reading.tokens import UnreadableError, tokens_of
+
+Text: TypeAlias = str | os.PathLike[str]
+
+LANGUAGES = {"cuda": "CUDA C++", "opencl": "OpenCL C"}
+_SUFFIXES = {".cu": "cuda", ".cuh": "cuda", ".cl": "opencl", ".ocl": "opencl"}
+_FILE_NAME = re.compile(r"[^\n{};#]+\.(cuh?|o?cl|[ch](pp)?)")
+_OPTION = re.compile(r"(-[DUI]|--(?:define-macro|undefine-macro|include-path)\b)[= ]*(.*)")
+_C_NAMES = {"?": "bool", "e": "half", "f": "float", "d": "double"}
+_C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_QUOTED_LINES = 10
+
+# What a text is read with where no compiler is at hand.
+TYPICAL_MACROS = {
+    "cuda": {"__CUDACC__": 1, "__CUDACC_RTC__": 1, "__cplusplus": 201703, "__CUDA_ARCH__": 900},
+    "opencl": {
+        "__OPENCL_VERSION__": 120,
+        "__OPENCL_C_VERSION__": 120,
+        "__ENDIAN_LITTLE__": 1,
+        "cl_khr_fp64": 1,
+        **{f"CL_VERSION_1_{minor}": 100 + 10 * minor for minor in range(3)},
+    },
+}
+
+
+class Reading(NamedTuple):
+    # Or why the text could not be read.
+    declarations: Declarations | str
+    files: dict[Path, str]
+    # What the compiler is given. It changes with any included file, so that every cache notices.
+    text: str
+
+
+class Source:
+    def __init__(
+        self,
+        dialect: str,
+        given: Text,
+        options: Sequence[str],
+        defines: Mapping[str, object],
+        folders: Iterable[Text],
+    ) -> None:
+        self.dialect = dialect
+        self._path = _path_of(given)
+        self.text = str(given) if self._path is None else read_text(self._path)
+        self.name = (
+            self._path.name if self._path else f"module.{'cu' if dialect == 'cuda' else 'cl'}"
+        )
+        self.folders = [self._path.parent] if self._path else []
+        self.folders += [Path(folder).absolute() for folder in folders]
+        self.options: list[str] = []
+        self._directives = ""
+        self._take_options(iter(options))
+        for name, value in defines.items():
+            self._directives += f"#define {name} {_c_value(value, dialect)}\n"
+
+    def _take_options(self, options: Iterable[str]) -> None:
+        """Take out those that the preprocessor follows, since ours must follow them too."""
+        for option in options:
+            match = _OPTION.fullmatch(option.strip())
+            if match is None:
+                self.options.append(option)
+                continue
+            letter, value = match[1].lstrip("-")[0].upper(), match[2] or next(iter(options), "")
+            name, equals, meaning = value.partition("=")
+            if letter == "I":
+                self.folders.append(Path(value.strip('"')).absolute())
+            elif letter == "U":
+                self._directives += f"#undef {name}\n"
+            else:
+                self._directives += f"#define {name} {meaning if equals else 1}\n"
+
+    def read(self, macros: Mapping[str, int]) -> Reading:
+        """Read it, and the files that it includes now, as a compiler with these macros would."""
+        preprocessor = Preprocessor(self.folders)
+        found: Declarations | str
+        salt = b""
+        try:
+            preprocessor.run("".join(f"#define {name} {value}\n" for name, value in macros.items()))
+            preprocessor.run(self._directives + self.text, self._path)
+            found = Declarations(preprocessor.tokens, self.dialect, preprocessor.packs_structs)
+        except UnreadableError as error:
+            # It may include files that we never came to, so no cached build will do.
+            found, salt = str(error), os.urandom(16)
+        digest = hashlib.sha256(salt + repr(preprocessor.files).encode()).hexdigest()
+        heading = f'#define XARRGPU_INCLUDES_{digest}\n{self._directives}#line 1 "{self.name}"\n'
+        return Reading(found, preprocessor.files, f"{heading}{self.text}\n\n")
+
+    def failure(self, message: str, log: str, reading: Reading) -> CompileError:
+        """Return the error for a failed build, with the lines that the log points to."""
+        texts = {path.name: text for path, text in reading.files.items()} | {self.name: self.text}
+        # NVIDIA's OpenCL compiler may ignore the name that `#line` gives.
+        places = re.findall(r"([^\s/\\:(\"]+)[:(](\d+)[:)]", log.replace("<kernel>", self.name))
+        quoted = [
+            f"{name}:{number}: {line}"
+            for name, number in dict.fromkeys(places)
+            for line in texts.get(name, "").split("\n")[int(number) - 1 : int(number)]
+            if name in texts
+        ]
+        return CompileError("\n".join([message, *quoted[:_QUOTED_LINES]]), self.text, log)
+
+
+def dialect_of(given: Text) -> str:
+    path = _path_of(given)
+    if path is not None and path.suffix in _SUFFIXES:
+        return _SUFFIXES[path.suffix]
+    words = set(tokens_of(str(given) if path is None else read_text(path)))
+    is_cuda = "__global__" in words
+    if is_cuda == ("__kernel" in words or (not is_cuda and "kernel" in words)):
+        raise ValueError(
+            "cannot tell whether a source is CUDA C++ or OpenCL C: pass it as cuda= or opencl="
+        )
+    return "cuda" if is_cuda else "opencl"
+
+
+def _path_of(given: Text) -> Path | None:
+    if not isinstance(given, (str, os.PathLike)):
+        raise TypeError(f"a source is a string or a path, not {type(given).__name__}")
+    is_file = not isinstance(given, str) or _FILE_NAME.fullmatch(given)
+    return Path(given).resolve() if is_file else None
+
+
+def _c_value(value: object, dialect: str) -> str:
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return _c_type(np.dtype(value), dialect)
+    if value is None or isinstance(value, str):
+        return (value or "").replace("\n", " ")
+    if isinstance(value, (int, np.integer, np.bool_)):
+        return str(int(value))
+    if isinstance(value, (float, np.floating)) and np.isfinite(value):
+        return f"{float(value)!r}{'' if isinstance(value, float) else 'f'}"
+    raise TypeError(f"a define is a string, a finite number, a real dtype or None, not {value!r}")
+
+
+def _c_type(dtype: np.dtype, dialect: str) -> str:
+    if dtype.kind in "iu":
+        twice = " long" if dialect == "cuda" and dtype.itemsize == 8 else ""
+        sign = "unsigned " if dtype.kind == "u" else "signed " * (dtype.itemsize == 1)
+        return f"{sign}{_C_INTEGERS[dtype.itemsize]}{twice}"
+    if dtype.char not in _C_NAMES:
+        raise TypeError(
+            f"{LANGUAGES[dialect]} has no plain type for {dtype}: define it as a string"
+        )
+    return _C_NAMES[dtype.char]
