@@ -15,6 +15,8 @@ from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from xarrgpu._errors import CompileError
+from xarrgpu._translation.bytecode import UnreadableError
+from xarrgpu._translation.structure import rebuild
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -25,7 +27,11 @@ class _File(NamedTuple):
 
 
 def body_of(code: CodeType) -> list[ast.stmt]:
-    """Return the statements of a function or lambda, less its docstring. Do not mutate them."""
+    """Return the statements of a function or lambda, less its docstring. Do not mutate them.
+
+    Without source that can be trusted, they are rebuilt from the bytecode. They then behave like
+    the original, but may be arranged differently and use temporaries whose names start with a dot.
+    """
     # No statement need show these two, since a `yield` counts even where it is never reached.
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise refusal(code, code.co_firstlineno, "an async function is not supported")
@@ -35,7 +41,10 @@ def body_of(code: CodeType) -> list[ast.stmt]:
         raise refusal(code, line, "yield is not supported")
     definition, _ = _source_of(code)
     if definition is None:
-        raise refusal(code, code.co_firstlineno, "its source cannot be found")
+        try:
+            return rebuild(code)
+        except UnreadableError as error:
+            raise refusal(code, error.line, error.problem) from None
     if isinstance(definition, ast.Lambda):
         return [ast.copy_location(ast.Return(definition.body), definition.body)]
     if ast.get_docstring(definition, clean=False) is None:
