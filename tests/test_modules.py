@@ -69,6 +69,13 @@ def test_arguments_by_name(device):
         assert_same(high, x >> 4)
 
 
+def test_arrangements_of_one_kernel_do_not_mix(device):
+    x = ramp()
+    for _ in range(3):
+        assert_same(axpy(a=2, n=N, x=x, y=zeros()), 2 * RAMP)
+        assert_same(axpy(n=N, a=3, y=zeros(), x=x), 3 * RAMP)
+
+
 def test_scalars_take_their_parameters_types(device):
     out = xg.zeros(7, "float64")
     for values in [
@@ -298,7 +305,22 @@ def test_constants_belong_to_their_launch(device):
     assert_same(results[0][:-2], RAMP[:-2])
     assert_same(results[1][:-2], 2 * RAMP[2:])
     with pytest.raises(ValueError, match=r"weights.* holds"):
-        MODULE.smooth(x, zeros(), 1, weights=zeros(1 << 15))
+        MODULE.smooth(x, zeros(), 1, weights=zeros(1 << 19))
+
+
+def test_constants_within_a_large_allocation(device):
+    large = xg.asarray(np.arange(1 << 19, dtype=np.float32))
+    y = MODULE.smooth(ramp(), zeros(), N - 2, weights=large[1:4])
+    assert_same(y[:-2], np.correlate(RAMP, np.float32([1, 2, 3])))
+
+
+@pytest.mark.only("opencl")
+def test_views_that_would_be_copied_must_not_overlap(device, monkeypatch):
+    monkeypatch.setattr(MODULE._entry(device._runtime, "axpy").version, "_can_shift", False)
+    x = xg.asarray(np.tile(RAMP, 2))
+    assert_same(axpy(x[N:], x[N:], 1, N), 2 * RAMP)
+    with pytest.raises(ValueError, match="cannot write to views that overlap"):
+        axpy(x[:N], x[1 : N + 1], 1, N)
 
 
 def test_binding(device):

@@ -99,6 +99,7 @@ typedef float real;
 typedef real real3 __attribute__((ext_vector_type(3)));
 typedef GLOBAL const real *inputs;
 typedef struct { float3 origin; char hit; } Ray;
+typedef struct Pair Pair;
 struct Pair { int a, b; };
 typedef enum { FAST, SLOW } Mode;
 #define FILL(type) kernel void fill_##type(GLOBAL type *x, type value) {}
@@ -108,7 +109,7 @@ kernel void spaces(inputs a, GLOBAL real *const restrict b, constant int *c, loc
 __kernel __attribute__((reqd_work_group_size(4, 2 * 1, 1))) void fixed(
     volatile GLOBAL unsigned *a, GLOBAL short b[], GLOBAL const float (*c)[4], private ulong n) {}
 kernel void vectors(GLOBAL float3 *a, int8 b, GLOBAL half *c, GLOBAL void *d) {}
-kernel void structs(Ray ray, GLOBAL const struct Pair *pairs, Mode mode) {}
+kernel void structs(Ray ray, GLOBAL const struct Pair *pairs, Mode mode, Pair pair) {}
 kernel void attributed(GLOBAL real3 *x) {}
 kernel void pictured(read_only image2d_t image) {}
 """
@@ -119,7 +120,7 @@ OPENCL_SIGNATURES = {
     "spaces": "a: const f4*, b: f4*, c: constant i4*, d: local f4*",
     "fixed": "a: u4*, b: i2*, c: const f4*, n: u8",
     "vectors": "a: f4x3*, b: i4x8, c: f2*, d: void*",
-    "structs": "ray: V32, pairs: const V8*, mode: i4",
+    "structs": "ray: V32, pairs: const V8*, mode: i4, pair: V8",
 }
 
 
@@ -295,3 +296,25 @@ def test_defines_and_options_reach_the_reader(tmp_path):
         defines={"C": np.uint64},
     )
     assert brief(read(module).signature("k")) == "a: f4, b: i2, c: u8"
+
+
+def test_a_name_shared_with_a_device_function_spoils_one_kernel_only():
+    kernels = describe(
+        xg.Module("__global__ void max(int *x) {} __global__ void k(int x) {}")
+    ).kernels
+    assert "overloaded" in kernels["max"].signature.problem
+    assert brief(kernels["k"].signature) == "x: i4"
+
+
+@pytest.mark.only("cpu")
+def test_a_struct_is_filled_without_its_padding(device):
+    seen = []
+    module = xg.Module(
+        "typedef struct { float3 at; float row[4]; } S; kernel void k(S s) {}",
+        python={"k": seen.append},
+    )
+    module.k(((1, 2, 3), (4, 5, 6, 7)), size=1)
+    xg.synchronize()
+    assert seen[0].tobytes() == np.float32([1, 2, 3, 0, 4, 5, 6, 7]).tobytes()
+    with pytest.raises(ValueError, match="field row takes 4 numbers"):
+        module.k(((1, 2, 3), (4, 5, 6)), size=1)

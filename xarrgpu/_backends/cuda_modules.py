@@ -15,10 +15,9 @@ from cupy_backends.cuda.api import driver, runtime
 from xarrgpu._backends.base import Launch, Place
 from xarrgpu._backends.cuda import CudaDriver
 from xarrgpu._backends.cuda_queue import CudaQueue
-from xarrgpu._backends.modules import Extents, Function, KernelLimits, Slot
+from xarrgpu._backends.modules import Extents, Function, KernelLimits, Slot, local_bytes_of
 
 _POINTER_BYTES = 8
-_SHARED_ALIGNMENT = 16
 
 
 @cache
@@ -77,10 +76,7 @@ class CudaFunction(Function):
 
     def bind(self, slots: Sequence[Slot], places: int, groups: Extents, group: Extents) -> Launch:
         owner, function = self._driver, self._function.ptr
-        shared = 0
-        for slot in slots:
-            if slot.kind == "local":
-                shared += -shared % _SHARED_ALIGNMENT + slot.nbytes
+        shared = local_bytes_of(slots)
         if shared > self._usual_bytes:
             # The most, so that no launch that is already planned loses its allowance.
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

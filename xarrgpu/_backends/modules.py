@@ -10,6 +10,7 @@ from xarrgpu._backends.base import Launch
 
 # Before the name of an OpenCL kernel's twin, which also takes an offset into each buffer.
 SHIFTED_PREFIX = "xarrgpu_shifted_"
+_LOCAL_ALIGNMENT = 16
 
 # Along x, y and z.
 Extents: TypeAlias = tuple[int, ...]
@@ -24,6 +25,8 @@ class KernelLimits(NamedTuple):
     # What is left for a launch to ask for.
     local_bytes: int
     required_group: Extents | None = None
+    # What CUDA offers, and the least that OpenCL promises.
+    constant_bytes: int = 64 << 10
 
 
 class Slot(NamedTuple):
@@ -34,6 +37,16 @@ class Slot(NamedTuple):
     start: int
     nbytes: int
     is_written: bool = False
+    is_constant: bool = False
+
+
+def local_bytes_of(slots: Sequence[Slot]) -> int:
+    """Return the room for all the local arguments, one after another."""
+    total = 0
+    for slot in slots:
+        if slot.kind == "local":
+            total += -total % _LOCAL_ALIGNMENT + slot.nbytes
+    return total
 
 
 class Function(ABC):

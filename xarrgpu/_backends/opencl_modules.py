@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-import struct
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
@@ -18,7 +19,7 @@ from xarrgpu._backends.modules import SHIFTED_PREFIX, Extents, Function, KernelL
 from xarrgpu._backends.opencl import OpenCLDriver
 from xarrgpu._backends.opencl_queue import OpenCLQueue
 
-_pack_offset = struct.Struct("q").pack
+_BYTES, _OFFSET = np.dtype("V8"), np.dtype(np.int64)
 # NVIDIA's driver has the limits of CUDA's grid, and no way to ask for them.
 _NVIDIA_GROUPS = (2**31 - 1, 65535, 65535)
 
@@ -45,11 +46,19 @@ def kernel_names(program: Any) -> list[str]:
     return [name for name in names if name and not name.startswith(SHIFTED_PREFIX)]
 
 
+@dataclass
+class _Copy:
+    memory: Any
+    address: int
+    offset: int = 0
+
+
 class OpenCLFunction(Function):
     def __init__(self, owner: OpenCLDriver, program: Any, name: str) -> None:
         self._driver, self._name, device = owner, name, owner.device
         self._plain = cl.Kernel(program, name)
         self._shifted = cl.Kernel(program, SHIFTED_PREFIX + name)
+        self._is_typed = False
 
         def ask(question: str, kernel: Any = self._plain) -> Any:
             return kernel.get_work_group_info(getattr(cl.kernel_work_group_info, question), device)
@@ -65,6 +74,7 @@ class OpenCLFunction(Function):
             most_groups=_NVIDIA_GROUPS if owner.bus is not None else (sys.maxsize,) * 3,
             local_bytes=owner.limits.local_memory_bytes - static_bytes,
             required_group=required if any(required) else None,
+            constant_bytes=device.max_constant_buffer_size,
         )
 
     def bind(self, slots: Sequence[Slot], places: int, groups: Extents, group: Extents) -> Launch:
@@ -76,35 +86,54 @@ class OpenCLFunction(Function):
             for n, slot in enumerate(slots)
             if slot.kind == "value"
         ]
-        areas = [(n, cl.LocalMemory(s.nbytes)) for n, s in enumerate(slots) if s.kind == "local"]
-        enqueue = cl.enqueue_nd_range_kernel
+        template = [cl.LocalMemory(s.nbytes) if s.kind == "local" else None for s in slots]
+        if not self._is_typed:
+            # Untyped, each launch would find each argument's type by trial and error.
+            types = [_BYTES if slot.kind == "value" else None for slot in slots]
+            self._plain.set_scalar_arg_dtypes(types)
+            self._shifted.set_scalar_arg_dtypes(types + [_OFFSET] * len(pointers))
+            self._is_typed = True
+
+        constants = [slot for _, slot in pointers if slot.is_constant]
 
         def launch(queue: OpenCLQueue, operands: Sequence[Place], scalars: bytes) -> None:
-            offsets = [operands[position].offset for _, position in positions]
-            kernel = self._shifted if any(offsets) and self._can_shift else self._plain
-            set_argument = kernel.set_arg
+            for slot in constants:
+                # The limit is on the whole buffer, which may be an arena's or a replay's.
+                if operands[slot.start].memory.size > self.limits.constant_bytes:
+                    operands = list(operands)
+                    operands[slot.start] = self._copy_of(queue, operands[slot.start], slot.nbytes)
+            arguments: list[Any] = template.copy()
+            offsets = []
             for n, position in positions:
-                set_argument(n, operands[position].memory)
+                place = operands[position]
+                arguments[n] = place.memory
+                offsets.append(place.offset)
             for n, part in values:
-                kernel._set_arg_buf(n, scalars[part])
-            for n, area in areas:
-                set_argument(n, area)
-            if kernel is self._shifted:
-                for n, offset in enumerate(offsets, len(slots)):
-                    kernel._set_arg_buf(n, _pack_offset(offset))
-            elif any(offsets):
+                arguments[n] = scalars[part]
+            if not any(offsets):
+                queue.latest = self._plain(queue.handle, total, group, *arguments)
+            elif self._can_shift:
+                queue.latest = self._shifted(queue.handle, total, group, *arguments, *offsets)
+            else:
                 views = [(n, slot, operands[slot.start]) for n, slot in pointers]
-                return self._run_on_copies(queue, views, total, group)
-            queue.latest = enqueue(queue.handle, kernel, total, group)
+                self._run_on_copies(queue, views, (total, group), arguments)
 
         return launch
+
+    def _copy_of(self, queue: OpenCLQueue, place: Place, nbytes: int) -> Place:
+        """The driver keeps the new buffer until the work that is queued on it is done."""
+        buffer = cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+        copy = _Copy(buffer, self._driver.address(buffer))
+        if nbytes:
+            queue.copy(copy, place, nbytes)
+        return copy
 
     def _run_on_copies(
         self,
         queue: OpenCLQueue,
         views: Sequence[tuple[int, Slot, Place]],
-        total: Extents,
-        group: Extents,
+        shape: tuple[Extents, Extents],
+        arguments: list[Any],
     ) -> None:
         """Give the kernel a buffer of its own for each array that lies at an offset."""
         spans: dict[tuple[int, int], bool] = {}
@@ -117,18 +146,14 @@ class OpenCLFunction(Function):
                     f"{self._name} has __local variables, so on {self._driver.name} it cannot "
                     "write to views that overlap: pass the local memory as an argument"
                 )
-        copies: dict[tuple[int, int], tuple[Any, Place]] = {}
+        copies: dict[tuple[int, int], tuple[Place, Place]] = {}
         for n, slot, place in views:
             span = place.address, place.address + slot.nbytes
             if place.offset and slot.nbytes:
                 if span not in copies:
-                    buffer = cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, slot.nbytes)
-                    copies[span] = buffer, place
-                    part = {"byte_count": slot.nbytes, "src_offset": place.offset}
-                    queue.latest = cl.enqueue_copy(queue.handle, buffer, place.memory, **part)
-                self._plain.set_arg(n, copies[span][0])
-        queue.latest = cl.enqueue_nd_range_kernel(queue.handle, self._plain, total, group)
-        for span, (buffer, place) in copies.items():
+                    copies[span] = place, self._copy_of(queue, place, slot.nbytes)
+                arguments[n] = copies[span][1].memory
+        queue.latest = self._plain(queue.handle, *shape, *arguments)
+        for span, (place, copy) in copies.items():
             if spans[span]:
-                part = {"byte_count": buffer.size, "dst_offset": place.offset}
-                queue.latest = cl.enqueue_copy(queue.handle, place.memory, buffer, **part)
+                queue.copy(place, copy, span[1] - span[0])

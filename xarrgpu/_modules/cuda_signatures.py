@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from xarrgpu._errors import CompileError
 from xarrgpu._modules.reading.builtin_types import integer_type, named_types
 from xarrgpu._modules.reading.declarations import OVERLOADED, Declarations
 from xarrgpu._modules.signature import Element, Kind, Parameter, Signature
@@ -68,7 +69,7 @@ def compile_and_describe(
 ) -> CudaProgram:
     """Compile a text, and describe its kernels, or else one instance of a template."""
     code, lowered = compiler(text, [instance] if instance else [], True)
-    ptx = code.decode()
+    ptx = code.decode(errors="replace")
     entries, bodies = _functions(ptx)
     plain = [(name, entry) for entry in entries if (name := _demangled(entry))]
     counts = Counter(name for name, _ in plain)
@@ -85,13 +86,22 @@ def compile_and_describe(
         for name, entry in chosen.items()
     }
     probes |= {f"&{name}": [_probe(f"Facts<decltype({name})>")] for name in constants}
-    expressions = [each for name, own in probes.items() for each in (name, *own)]
-    probe = files(__package__).joinpath("cuda_probe.h").read_text(encoding="utf-8")
-    binary, lowered = compiler(text + probe, expressions, False)
-    mangled = dict(zip(expressions, lowered, strict=True))
+    probed = text + files(__package__).joinpath("cuda_probe.h").read_text(encoding="utf-8")
+    ambiguous = [name for name in counts if counts[name] > 1 and not instance]
+    try:
+        binary, mangled = _compile_probes(compiler, probed, probes)
+    except CompileError:
+        # A kernel may share its name with a device function, and must not spoil the others.
+        for name in list(chosen):
+            try:
+                compiler(probed, [name, *probes[name]], True)
+            except CompileError:
+                ambiguous.append(name)
+                del chosen[name], probes[name]
+        binary, mangled = _compile_probes(compiler, probed, probes)
     facts = {name: [_facts(mangled[each]) for each in own] for name, own in probes.items()}
 
-    kernels = {n: CudaKernel(Signature(problem=OVERLOADED)) for n in counts if counts[n] > 1}
+    kernels = dict.fromkeys(ambiguous, CudaKernel(Signature(problem=OVERLOADED)))
     for name, entry in chosen.items():
         used = _reached(entry, bodies)
         is_read = read is not None and name.partition("<")[0] in read.kernels
@@ -109,6 +119,14 @@ def compile_and_describe(
             symbol = Parameter(name, Kind.SYMBOL, element, capacity=whole_bytes // element.size)
             symbols[name] = symbol, mangled[f"&{name}"]
     return CudaProgram(binary, kernels, symbols)
+
+
+def _compile_probes(
+    compiler: Compiler, text: str, probes: dict[str, list[str]]
+) -> tuple[bytes, dict[str, str]]:
+    expressions = [each for name, own in probes.items() for each in (name, *own)]
+    binary, lowered = compiler(text, expressions, False)
+    return binary, dict(zip(expressions, lowered, strict=True))
 
 
 def _probe(facts: str) -> str:
@@ -174,10 +192,10 @@ def _facts(mangled: str) -> _Facts:
 
 
 def _with_fields(element: Element, read: Parameter | None) -> Element:
-    if read is None or element.dtype is not None or not read.element.is_struct:
+    if read is None or element.dtype is not None or read.element.dtype is None:
         return element
     agrees = (read.element.size, read.element.alignment) == (element.size, element.alignment)
-    return read.element if agrees else element
+    return read.element if agrees and read.element.is_struct else element
 
 
 def _signature(facts: Sequence[_Facts], read: Signature) -> Signature:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,17 @@ from xarrgpu._array.ndarray import ndarray
 from xarrgpu._backends.modules import KernelLimits
 from xarrgpu._functions.operands import own
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._modules.arrays import MOST_ALIGNMENT
-from xarrgpu._modules.host_data import Fixed, fixed, prepare, unfixed
-from xarrgpu._modules.local_memory import LocalMemory
+from xarrgpu._modules.host_data import fixed, prepare, unfixed
+from xarrgpu._modules.launchers import (
+    REFUSALS,
+    UNPLANNED,
+    Launcher,
+    key_of,
+    launcher_for,
+    no_launcher,
+    roles_of,
+    submit,
+)
 from xarrgpu._modules.matching import Match, match
 from xarrgpu._modules.plans import Plan, plan_launch
 from xarrgpu._modules.scalars import packed
@@ -23,14 +30,10 @@ from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.launching import launch, remember_plan
-from xarrgpu._tensor.routines import submit_on_regions
 from xarrgpu._tensor.transfer import download
 
 if TYPE_CHECKING:
     from xarrgpu._modules.module import Module
-
-_LOW_BITS = MOST_ALIGNMENT - 1
-_REFUSALS = (KeyError, TypeError, ValueError, OverflowError, struct.error)
 
 
 class Kernel:
@@ -44,6 +47,8 @@ class Kernel:
         # In the keys of its plans, which must not keep the module alive.
         self._identity = _Identity(module._identity)
         self._is_bound = False
+        # By the names in a call: for the last such call that was checked in full.
+        self._launchers: dict[tuple[str, ...], Launcher] = {}
         self._args: tuple[Any, ...] = ()
         self._named: dict[str, Any] = {}
         self._size = self._group = self._stream = None
@@ -76,7 +81,7 @@ class Kernel:
         Host data that the kernel only reads is copied now, and goes to each device once.
         """
         bound = copy.copy(self)
-        bound._is_bound = True
+        bound._is_bound, bound._launchers = True, self._launchers.copy()
         bound._args = (*self._args, *map(fixed, args))
         bound._named = self._named | {key: fixed(value) for key, value in named.items()}
         bound._size = self._size if size is None else size
@@ -104,53 +109,21 @@ class Kernel:
         """
         if self._is_bound:
             args = self._args + args
-            named = self._named | named
+            named = self._named | named if named else self._named
             size = self._size if size is None else size
             group = self._group if group is None else group
             stream = self._stream if stream is None else stream
-        # This is the hot path. Whatever it does not know goes the long way, which remembers it.
-        key = [self._identity, size, group]
+        names: tuple[str, ...] = ()
         if named:
-            key += named
-            args += tuple(named.values())
-        flat, form = [], None
-        for value in args:
-            kind = type(value)
-            if kind is ndarray:
-                form, regions, _ = value._value
-                if form.pending:
-                    form, value = form.stored, launch(value)
-                else:
-                    value = regions[0]
-                key += form, value.layout, value.address & _LOW_BITS, value.writable
-            elif kind is LocalMemory:
-                key.append(value._description)
-            elif kind is Fixed and (upload := value.latest) is not None:
-                its_form, (value,), _ = upload._value
-                key += Fixed, its_form, value.layout
-            else:
-                key.append(kind)
-            flat.append(value)
-        try:
-            runtime = form.runtime  # type: ignore[union-attr]
-            work, pick_operands, reads, pick_scalars, pack, result = runtime.plans[tuple(key)]
-            payload = pack(*pick_scalars(flat))
-        except (AttributeError, *_REFUSALS):
-            work = None
-        if work is None or (stream is not None and not _is_plain(stream, runtime)):
-            return self._check_and_run(list(args), list(named), size, group, stream)
-        operands = pick_operands(flat)
-        with runtime.lock:
-            if not (runtime.pending or runtime.crossings or runtime.careful):
-                for target in operands[reads:]:
-                    target.block.is_updated = True
-                (stream or runtime.scope.get().stream)._submit(work, operands, reads, payload)
-                return result(args)
-        _submit(runtime, stream, work, operands, reads, payload)
-        return result(args)
+            names, args = tuple(named), (*args, *named.values())
+        launcher = self._launchers.get(names, no_launcher)
+        result = launcher(self._identity, args, names, size, group, stream)
+        if result is UNPLANNED:
+            return self._check_and_run(args, names, size, group, stream)
+        return result
 
     def _check_and_run(
-        self, given: list[Any], names: list[str], size: Any, group: Any, stream: Any
+        self, given: Sequence[Any], names: tuple[str, ...], size: Any, group: Any, stream: Any
     ) -> Any:
         name = self.name
         size_extents = None if size is None else as_extents(name, "size", size)
@@ -165,23 +138,27 @@ class Kernel:
         matches = match(name, entry, values, names)
         results = prepare(runtime, matches, given, values)
         shape = _as_given(size, size_extents), _as_given(group, group_extents)
-        key = (self._identity, *shape, *names, *_traits(given, values))
+        roles = roles_of(given, values)
+        key = (self._identity, *shape, names, *key_of(roles, values))
         plan: Plan | None = runtime.plans.get(key)
         if plan is None:
             plan = plan_launch(name, runtime, entry, matches, values, size_extents, group_extents)
-        flat = [launch(each) if isinstance(each, ndarray) else each for each in values]
+        reads, writes, scalars = plan.order
         try:
-            payload = plan.pack(*plan.scalars(flat))
-        except _REFUSALS:
+            payload = plan.pack(*[values[position] for position in scalars])
+        except REFUSALS:
             payload = _packed_slowly(matches, values)
         # Without a text, the types of a tuple's items decide the plan, and the key lacks them.
         if entry.signature is not None:
             remember_plan(runtime, key, plan)
+            self._launchers[names] = launcher_for(roles, plan.order)
         if plan.launch is not None:
-            _submit(runtime, None, plan.launch, plan.operands(flat), plan.reads, payload)
+            operands = [launch(values[position]) for position in (*reads, *writes)]
+            submit(runtime, None, plan.launch, (*operands, *plan.variables), len(reads), payload)
             for host, array in results:
                 host.give_back(download(array))
-        return plan.result(list(map(unfixed, given)))
+        written = tuple([unfixed(given[position]) for position in writes])
+        return written[0] if len(written) == 1 else written or None
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}{', with bound arguments' * self._is_bound}>"
@@ -202,42 +179,6 @@ def forget_plans(runtime: Runtime, module_identity: object) -> None:
 
 def _as_given(given: Any, extents: Shape | None) -> object:
     return extents if extents is None or isinstance(given, (tuple, list)) else extents[0]
-
-
-def _traits(given: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    """Return what `Kernel.__call__` puts in a key for these values."""
-    traits: list[Any] = []
-    for original, value in zip(given, values, strict=True):
-        if isinstance(value, ndarray):
-            region = launch(value)
-            if type(original) is Fixed and original.latest is value:
-                traits += Fixed, value._value[0], region.layout
-            else:
-                traits += (
-                    value._value[0],
-                    region.layout,
-                    region.address & _LOW_BITS,
-                    region.writable,
-                )
-        else:
-            traits.append(value._description if type(value) is LocalMemory else type(value))
-    return traits
-
-
-def _is_plain(stream: Any, runtime: Runtime) -> bool:
-    is_ours = type(stream) is Stream and stream._runtime is runtime
-    return is_ours and not runtime.scope.get().stream._is_recorded
-
-
-def _submit(
-    runtime: Runtime, stream: Stream | None, work: Any, operands: Any, reads: int, payload: bytes
-) -> None:
-    runtime.check_open()
-    if stream is not None:
-        with stream:
-            return _submit(runtime, None, work, operands, reads, payload)
-    targets = operands[reads:]
-    submit_on_regions(runtime, work, operands[:reads], targets, targets, payload)
 
 
 def _runtime_for(name: str, values: Sequence[Any], stream: Any) -> Runtime:

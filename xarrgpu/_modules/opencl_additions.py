@@ -19,15 +19,13 @@ def additions(signatures: Mapping[str, Signature]) -> str:
 def _check(name: str, signature: Signature) -> str:
     """Return declarations that compile only if the signature was read rightly."""
     types = ", ".join(parameter.declarator.format("") for parameter in signature.parameters)
-    sizes = [
-        f"sizeof({element.name}) == {element.size}"
-        for element in dict.fromkeys(parameter.element for parameter in signature.parameters)
-        if element.size
+    sizes = {each.element.name: each.element.size for each in signature.parameters}
+    assertions = [
+        f"typedef char xarrgpu_size_{n}_{name}[sizeof({type_name}) == {size} ? 1 : -1];"
+        for n, (type_name, size) in enumerate(sizes.items())
+        if size
     ]
-    return (
-        f"__kernel void {name}({types or 'void'});\n"
-        f"typedef char xarrgpu_sizes_{name}[{' && '.join(sizes) or 1} ? 1 : -1];"
-    )
+    return "\n".join([f"__kernel void {name}({types or 'void'});", *assertions])
 
 
 def _shifted_twin(name: str, signature: Signature) -> str:
@@ -45,7 +43,8 @@ def _shifted_twin(name: str, signature: Signature) -> str:
             cast = parameter.declarator.format("")
             argument = f"({cast})(({space} char *){argument} + {argument}_offset)"
         arguments.append(argument)
-    return (
+    group = signature.required_group
+    return (f"__attribute__((reqd_work_group_size{group})) " if group else "") + (
         f"__kernel void {SHIFTED_PREFIX}{name}({', '.join(parameters + offsets) or 'void'}) "
         f"{{ {name}({', '.join(arguments)}); }}"
     )

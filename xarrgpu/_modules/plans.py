@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from xarrgpu._backends.base import Launch, Place, Queue
-from xarrgpu._backends.modules import Slot
+from xarrgpu._backends.modules import KernelLimits, Slot, local_bytes_of
 from xarrgpu._errors import format_bytes
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._modules import scalars
@@ -23,22 +22,22 @@ from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.region import Region
 
-# What CUDA offers, and the least that OpenCL promises.
-_CONSTANT_BYTES = 64 << 10
-_LOCAL_ALIGNMENT = 16
+
+class Order(NamedTuple):
+    """Positions among a call's values. A launch's places are the reads, then the writes."""
+
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    scalars: tuple[int, ...]
 
 
 class Plan(NamedTuple):
-    """How to launch on a list of values, in which each array has been replaced by its region."""
-
     # None if there is nothing to run.
     launch: Launch | None
-    operands: Callable[[Sequence[Any]], Sequence[Region]]
-    reads: int
-    scalars: Callable[[Sequence[Any]], Sequence[Any]]
+    # The `__constant__` variables that it fills, which are its last places.
+    variables: tuple[Region, ...]
     pack: Callable[..., bytes]
-    # Picks the result of the call from its values.
-    result: Callable[[Sequence[Any]], Any]
+    order: Order
 
 
 def plan_launch(
@@ -53,27 +52,26 @@ def plan_launch(
     """Each pointer's value is an array on the device by now."""
     version, on_host = entry.version, runtime.host_visible
     assert version is not None
+    limits = version.limits
     arrays = [each for each in matches if each.parameter.kind not in (Kind.VALUE, Kind.LOCAL)]
-    counts = [_checked_count(each, values[each.position], runtime) for each in arrays]
+    counts = [_checked_count(each, values[each.position], limits, on_host) for each in arrays]
     if size is None:
         sizes = (n for n, a in zip(counts, arrays, strict=True) if a.parameter.kind is Kind.POINTER)
         if (first := next(sizes, None)) is None:
             raise TypeError(f"{name} has no array to take its size from: pass size=")
         size = (first,)
-    shape = launch_shape(name, version.limits, size, group)
+    shape = launch_shape(name, limits, size, group)
 
     written = [each for each in arrays if each.parameter.is_written]
-    operands = [each for each in arrays if not each.parameter.is_written] + written
+    read = [each for each in arrays if not each.parameter.is_written]
+    operands = read + written
     by_value = [each for each in matches if each.parameter.kind is Kind.VALUE]
     slots = [_slot(each, values[each.position], operands, by_value) for each in matches]
-    local_bytes = 0
-    for slot in slots:
-        if slot.kind == "local":
-            local_bytes += -local_bytes % _LOCAL_ALIGNMENT + slot.nbytes
-    if local_bytes > version.limits.local_bytes:
+    local_bytes = local_bytes_of(slots)
+    if local_bytes > limits.local_bytes:
         raise ValueError(
             f"{name} cannot have {local_bytes} bytes of local memory: "
-            f"{runtime.device} leaves it {version.limits.local_bytes}"
+            f"{runtime.device} leaves it {limits.local_bytes}"
         )
 
     variables: list[Region] = []
@@ -92,31 +90,29 @@ def plan_launch(
         work = version.bind(passed, len(operands) + len(variables), shape.groups, shape.group)
         work = _after_filling(work, fills) if fills else work
     nbytes = sum(slot.nbytes for slot in slots if slot.kind == "pointer")
-    pick = _picker(operands)
     return Plan(
         labelled(work, Label("kernel", name, nbytes, not on_host)) if all(size) else None,
-        (lambda flat: (*pick(flat), *variables)) if variables else pick,
-        len(operands) - len(written),
-        _picker(by_value),
+        tuple(variables),
         scalars.packer(
             [each.parameter.element for each in by_value],
             [each.title for each in by_value],
             [values[each.position] for each in by_value],
         ),
-        itemgetter(*[each.position for each in written]) if written else lambda _: None,
+        Order(*[tuple([each.position for each in part]) for part in (read, written, by_value)]),
     )
 
 
-def _checked_count(match: Match, array: Any, runtime: Runtime) -> int:
+def _checked_count(match: Match, array: Any, limits: KernelLimits, on_host: bool) -> int:
     parameter = match.parameter
-    count = count_elements(match, array.dtype, array.shape, runtime.host_visible)
+    count = count_elements(match, array.dtype, array.shape, on_host)
     check_not_scalar(match, array._layout)
-    check_region(match, launch(array), runtime.host_visible)
+    check_region(match, launch(array), on_host)
     if parameter.capacity and count > parameter.capacity:
         raise ValueError(f"{match.title} holds {parameter.capacity} elements, not {count}")
-    if parameter.kind in (Kind.CONSTANT, Kind.SYMBOL) and array.nbytes > _CONSTANT_BYTES:
+    if parameter.kind in (Kind.CONSTANT, Kind.SYMBOL) and array.nbytes > limits.constant_bytes:
+        room = format_bytes(limits.constant_bytes)
         raise ValueError(
-            f"{match.title} is constant memory, which holds {format_bytes(_CONSTANT_BYTES)}, not "
+            f"{match.title} is constant memory, which holds {room}, not "
             f"{array.nbytes} bytes: make it a const pointer to global memory"
         )
     return count
@@ -130,14 +126,8 @@ def _slot(match: Match, value: Any, operands: list[Match], by_value: list[Match]
     if parameter.kind is Kind.VALUE:
         start = sum(each.parameter.element.size for each in by_value[: by_value.index(match)])
         return Slot("value", start, parameter.element.size)
-    return Slot("pointer", operands.index(match), value.nbytes, parameter.is_written)
-
-
-def _picker(matches: Sequence[Match]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    positions = [each.position for each in matches]
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    is_constant = parameter.kind is Kind.CONSTANT
+    return Slot("pointer", operands.index(match), value.nbytes, parameter.is_written, is_constant)
 
 
 def _after_filling(work: Launch, fills: Sequence[tuple[int, Slot]]) -> Launch:

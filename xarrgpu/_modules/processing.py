@@ -120,6 +120,9 @@ class Processing:
             if runtime.closed_because is None:
                 Runtime.launch_pending(runtime, self.__pool)
                 self.__stream.synchronize()
+                if self.__modules:
+                    # Its kernels may have been launched on any stream.
+                    runtime.wait_for_streams()
         finally:
             self.__arrays.clear()
             while self.__modules:

@@ -150,7 +150,7 @@ def _store(target: HostArray, value: Any, subject: str) -> None:
                 f"{subject} takes a tuple or a dict of {', '.join(names)}, not {value!r}"
             )
         for name, each in zip(names, value, strict=True):
-            field = target[name]
+            field: Any = target[name]
             # OpenCL pads a three-vector.
-            is_padded = field.shape == (4,) and np.shape(each) == (3,)
-            _store(field[:3] if is_padded else field, each, f"{subject}s field {name}")
+            lanes = field.dtype.metadata and field.dtype.metadata["lanes"]
+            _store(field[..., :lanes] if lanes else field, each, f"{subject}s field {name}")

@@ -69,7 +69,7 @@ def _x_first(shape: Shape) -> Extents:
 def _check_group(refusal: str, limits: KernelLimits, group: Extents) -> None:
     if limits.required_group not in (None, group):
         raise ValueError(f"{refusal}: its text requires x, y, z = {limits.required_group}")
-    if math.prod(group) > limits.most_threads:
+    if limits.required_group is None and math.prod(group) > limits.most_threads:
         raise ValueError(f"{refusal}: its max_group_size is {limits.most_threads} on this device")
     if any(map(operator.gt, group, limits.largest_group)):
         raise ValueError(f"{refusal}: the device allows at most {limits.largest_group[::-1]}")

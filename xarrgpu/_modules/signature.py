@@ -38,7 +38,10 @@ class Element(NamedTuple):
     def storage(self) -> DType:
         """The type of one whole element in a NumPy struct."""
         assert self.dtype is not None
-        return self.dtype if self.lanes == 1 else np.dtype((self.dtype, (self.width,)))
+        if self.lanes == 1:
+            return self.dtype
+        lane = np.dtype(self.dtype, metadata={"lanes": self.lanes})
+        return np.dtype((lane, (self.width,)))
 
 
 VOID = Element("void", None)

@@ -118,6 +118,10 @@ class Scope:
             if isinstance(found, str):
                 raise UnreadableError(found)
             if found is not None:
+                # `typedef struct S S;` may come before the struct's fields do.
+                later = self.names.get(found.element.name) if self.dialect == "opencl" else None
+                if isinstance(later, CType) and found.element.dtype is None:
+                    return found._replace(element=later.element)
                 return found
         plain = _LIBRARIES.sub("", name)
         if inner := re.fullmatch(r"complex<([\w:]+)>", plain):

@@ -35,7 +35,7 @@ _ATTRIBUTES = (
     "__maxnreg__",
     "__cluster_dims__",
 )
-OVERLOADED = "it is overloaded. Give each version a name of its own"
+OVERLOADED = "its name is overloaded. Give it one that no other function has"
 
 
 class _Heading(NamedTuple):
