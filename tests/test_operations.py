@@ -10,7 +10,7 @@ from support import DTYPES, assert_same, has, random, special_values
 import xarrgpu as xg
 from xarrgpu._functions.elementwise import from_parts
 from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
-from xarrgpu._kernels.numba_source import can_compile
+from xarrgpu._kernels.numba_expressions import can_compile
 
 # The bounds that docs/numpy-differences.md states, in units of the last place.
 REAL_ULPS, POWER_ULPS, COMPLEX_ULPS = 8, 16, 16

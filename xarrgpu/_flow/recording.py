@@ -93,7 +93,8 @@ class Recording(NamedTuple):
     name: str
     runtime: Runtime
     steps: list[Action]
-    checks: list[tuple[Spot, Judge]]
+    # Each with the number of the step that it follows.
+    checks: list[tuple[Spot, Judge, int]]
     arguments: list[Array]
     results: list[Array]
     outer: list[Slot]
@@ -237,7 +238,7 @@ class StepRecorder(Observer):
 
     def check(self, verdict: Operand, judge: Judge) -> None:
         spot = Spot(self._slot(cast(Region, verdict)), _offset(verdict))
-        self.recording.checks.append((spot, judge))
+        self.recording.checks.append((spot, judge, len(self.recording.steps) - 1))
 
     @contextlib.contextmanager
     def _suspended(self) -> Iterator[None]:

@@ -63,7 +63,7 @@ class Replay:
         written = [s for s in (*ends[:count], *recording.outer) if s.is_written]
         self._doubted = [
             [n for n, slot in enumerate((*ends[count:], None, *written)) if slot in reached]
-            for reached in (_dependents(recording, spot.slot) for spot, _ in recording.checks)
+            for reached in (_dependents(recording, spot.slot) for spot, *_ in recording.checks)
         ]
         self._offsets, nbytes = _lay_out(recording, self._copied)
         self._holder = allocate(runtime, UINT8, dense((nbytes,)))
@@ -83,10 +83,10 @@ class Replay:
                 _call(runtime, stage, partial(self._region, regions=[*sources, *targets]))
             else:
                 submit_on_regions(runtime, stage, sources, targets, overwritten)
-        for (spot, judge), doubted in zip(recording.checks, self._doubted, strict=True):
-            transfer.check_later(runtime.scope.get().stream, self._region(spot, ()), judge)
+        for (spot, judge, _), doubted in zip(recording.checks, self._doubted, strict=True):
+            stream, spoilt = runtime.scope.get().stream, [targets[n] for n in doubted]
             with runtime.lock:
-                runtime.checks.pass_on([self._workspace], [targets[n] for n in doubted])
+                transfer.check_later(stream, self._region(spot, ()), judge, spoilt)
                 self._workspace.block.doubts = ()
         return results
 
@@ -187,18 +187,18 @@ def unroll(recording: Recording, arguments: Sequence[Region]) -> list[ndarray]:
             memory[spot.slot] = launch(allocate(runtime, UINT8, dense((spot.slot.nbytes,))))
         return Table.over(memory[spot.slot], spot.slot.nbytes, spot.offset)
 
-    for step in recording.steps:
+    for number, step in enumerate(recording.steps):
+        regions = list(map(region_at, step.spots))
+        targets = regions[step.reads :]
         if isinstance(step, Call):
             _call(runtime, step, region_at)
         else:
-            regions = list(map(region_at, step.spots))
-            targets = regions[step.reads :]
             submit_on_regions(
                 runtime, step.launch, regions[: step.reads], targets, targets, step.scalars
             )
-        for spot, judge in recording.checks:
-            if spot in step.spots[step.reads :]:
-                transfer.check_later(runtime.scope.get().stream, region_at(spot), judge)
+        for spot, judge, after in recording.checks:
+            if after == number:
+                transfer.check_later(runtime.scope.get().stream, region_at(spot), judge, targets)
     return results
 
 
@@ -231,7 +231,7 @@ def _lay_out(recording: Recording, copied: Sequence[Slot]) -> tuple[dict[Slot, i
     uses = [
         first_uses,
         *([spot.slot for spot in step.spots] for step in recording.steps),
-        last_uses + [spot.slot for spot, _ in recording.checks],
+        last_uses + [spot.slot for spot, *_ in recording.checks],
     ]
     last = {slot: n for n, slots in enumerate(uses) for slot in slots}
     free, total = FreeList(sys.maxsize), 0

@@ -2,54 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
-from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType, HostArray, real_part
+from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType, real_part
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.c_procedures import CProcedure, results_type
+from xarrgpu._kernels.c_types import from_storage, storage_type, tag, value_type
 from xarrgpu._kernels.operations import Operation, text_for
+from xarrgpu._kernels.procedure import LOOP_COST, Call, Procedure
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.source import source_file
 
 _HELPER_FILES = {"i": "integer.h", "u": "integer.h", "f": "real.h", "c": "complex.h"}
-
-
-def tag(dtype: DType) -> str:
-    return f"{dtype.kind}{8 * dtype.itemsize}"
-
-
-def value_type(dtype: DType) -> str:
-    """Return the C type of a value. A float16 is a float that is rounded after every step."""
-    if dtype.kind == "f":
-        return "double" if dtype == FLOAT64 else "float"
-    return "u8" if dtype == BOOL else tag(dtype)
-
-
-def storage_type(dtype: DType) -> str:
-    return "u16" if dtype == FLOAT16 else value_type(dtype)
-
-
-def from_storage(text: str, dtype: DType) -> str:
-    if dtype == FLOAT16:
-        return f"half_to_float({text})"
-    return f"(u8)({text} != 0)" if dtype == BOOL else text
-
-
-def to_storage(text: str, dtype: DType) -> str:
-    return f"float_to_half({text})" if dtype == FLOAT16 else text
-
-
-def literal(value: HostArray) -> str:
-    dtype = value.dtype
-    if dtype.kind == "c":
-        return f"make_{tag(dtype)}({literal(value.real)}, {literal(value.imag)})"
-    if dtype.kind != "f":
-        return f"({value_type(dtype)}){int(value) % 2**64:#x}UL"
-    number = float(value)
-    if math.isnan(number):
-        return f"({value_type(dtype)})NOT_A_NUMBER"
-    magnitude = "INFINITE" if math.isinf(number) else f"{abs(number)!r}f"
-    return f"({value_type(dtype)}){'-' if math.copysign(1, number) < 0 else ''}{magnitude}"
 
 
 class Renderer:
@@ -57,6 +21,10 @@ class Renderer:
 
     def __init__(self, dtypes: Iterable[DType] = ()) -> None:
         self._headers: list[tuple[str, DType | None]] = [("common.h", None)]
+        self._procedures: dict[Procedure, str] = {}
+        self.use_types(dtypes)
+
+    def use_types(self, dtypes: Iterable[DType]) -> None:
         for dtype in dtypes:
             if dtype.kind == "c":
                 self._use_helpers(dtype)
@@ -83,7 +51,14 @@ class Renderer:
             parts += [f"#define {macro} {text}" for macro, text in macros.items()]
             parts.append(source_file(file))
             parts += [f"#undef {macro.partition('(')[0]}" for macro in macros]
-        return "\n".join(parts)
+        return "\n".join([*parts, *self._procedures.values()])
+
+    def define(self, procedure: Procedure) -> str:
+        """Add a procedure and those that it calls to the helpers, and return their text."""
+        for each in (*procedure.callees, procedure):
+            if each not in self._procedures:
+                self._procedures[each] = CProcedure(each, self).text()
+        return "\n\n".join(self._procedures[each] for each in (*procedure.callees, procedure))
 
     def statements(self, program: Program, inputs: Sequence[str] = ()) -> list[str]:
         """Define `v0`, `v1`, ... from the values `inputs`, or else from `in`, `lane` and `c`."""
@@ -92,6 +67,11 @@ class Renderer:
             if dtype.kind == "c":
                 self._use_helpers(dtype)
             if operation is ops.TABLE:
+                table = inputs[args[0]] if inputs else f"c->operand{args[0]}"
+                lines.append(f"GLOBAL {storage_type(dtype)} *const v{number} = {table};")
+                continue
+            if isinstance(operation, Call):
+                lines += self._call(operation.procedure, number, args, is_of_lane=not inputs)
                 continue
             if operation is ops.LOAD and inputs:
                 text = inputs[args[0]]
@@ -99,8 +79,7 @@ class Renderer:
                 text = from_storage(f"in->operand{args[0]}.lane[lane]", dtype)
             elif operation is ops.GATHER:
                 # Past the end, the offset is computed from zeros and may lie anywhere.
-                table, offset = program.nodes[args[0]].args[0], f"lane < in->count ? v{args[1]} : 0"
-                text = from_storage(f"c->operand{table}[{offset}]", dtype)
+                text = from_storage(f"v{args[0]}[lane < in->count ? v{args[1]} : 0]", dtype)
             elif operation is ops.SCALAR:
                 text = from_storage(f"c->arguments.scalar{args[0]}", dtype)
             elif operation is ops.INDEX:
@@ -108,12 +87,25 @@ class Renderer:
             elif operation is ops.CONSTANT:
                 text = f"({value_type(dtype)}){args[0]}"
             elif operation is ops.CAST:
-                text = self._cast(f"v{args[0]}", program.nodes[args[0]].dtype, dtype)
+                text = self.cast(f"v{args[0]}", program.nodes[args[0]].dtype, dtype)
             else:
                 operand_dtype = program.nodes[args[-1]].dtype
                 text = self.apply(operation, [f"v{arg}" for arg in args], operand_dtype, dtype)
             lines.append(f"const {value_type(dtype)} v{number} = {text};")
         return lines
+
+    def _call(
+        self, procedure: Procedure, number: int, args: Sequence[int], is_of_lane: bool
+    ) -> list[str]:
+        self.define(procedure)
+        call = f"v{number} = {procedure}({', '.join(f'v{n}' for n in args[: len(procedure.operands)])});"
+        if is_of_lane and (procedure.has_effects or procedure.cost >= LOOP_COST):
+            # On the zeros past the end, it might fail or never return.
+            return [
+                f"{results_type(procedure)} v{number} = {{0}};",
+                f"if (lane < in->count) {call}",
+            ]
+        return [f"const {results_type(procedure)} {call}"]
 
     def apply(
         self, operation: Operation, operands: Sequence[str], operand_dtype: DType, dtype: DType
@@ -129,14 +121,14 @@ class Renderer:
         )
         return _narrow(text, dtype)
 
-    def _cast(self, value: str, source: DType, target: DType) -> str:
+    def cast(self, value: str, source: DType, target: DType) -> str:
         if source == target:
             return value
         if source.kind == "c":
             if target == BOOL:
                 return f"(u8)({value}.re != 0 || {value}.im != 0)"
             if target.kind != "c":
-                return self._cast(f"{value}.re", real_part(source), target)
+                return self.cast(f"{value}.re", real_part(source), target)
         if target.kind == "c":
             re, im = (f"{value}.re", f"{value}.im") if source.kind == "c" else (value, "0")
             real = value_type(real_part(target))

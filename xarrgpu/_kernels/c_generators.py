@@ -11,21 +11,23 @@ from typing import Any
 from xarrgpu._backends.base import CompilingDriver, Driver, Kernel, Launch, Place, in_turn
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from xarrgpu._errors import CompileError
+from xarrgpu._kernels import c_items
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.c_expressions import (
-    Renderer,
+from xarrgpu._kernels.c_expressions import Renderer
+from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_operands
+from xarrgpu._kernels.c_types import (
     from_storage,
-    literal,
     storage_type,
     to_storage,
     value_type,
 )
-from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_fold, render_operands
-from xarrgpu._kernels.folds import Fold, neutral
+from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines, Plan
+from xarrgpu._kernels.procedure import LOOP_COST
 from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.source import routine_name, source_file
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, Tiling, ceil_divide, tile
 from xarrgpu._runtime.kernel_cache import KernelCache
@@ -43,7 +45,9 @@ _MAX_SCAN_WIDTH = 4
 _FLAG_BYTES = COMPACT_PACKS * _MAX_SCAN_WIDTH // 8
 # What a thread may hold of its inputs, and compute on them, before registers run out.
 _THREAD_INPUT_BYTES = 256
+_THREAD_ITEM_BYTES = 128
 _THREAD_COST = 1024
+_SMALLEST_GROUP = 16
 
 Macros = tuple[tuple[str, object], ...]
 
@@ -63,7 +67,10 @@ class CGenerators:
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
         width = _width(program.input_dtypes + program.output_dtypes)
-        if geometry.strided or program.cost * width > _THREAD_COST // 8:
+        if program.cost >= LOOP_COST:
+            # The threads of a warp loop for about as long as each other if they are neighbours.
+            width = 1
+        elif geometry.strided or program.cost * width > _THREAD_COST // 8:
             width = min(width, _MAX_SCAN_WIDTH)
         packs = ceil_divide(geometry.size, width)
         groups, span = (
@@ -129,11 +136,55 @@ class CGenerators:
             return self._scan(
                 signature, geometry, operator, dtype, SCAN_PACKS, 0, (0, 0), (("COMPACT", 0),)
             )
-        signature = _signature(program, geometry, width, ("scratch",), (*Tiling._fields, "stage"))
+        return self._scan_lines(program, geometry, width, (), operator, dtype, lines)
+
+    def custom_scan(
+        self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
+    ) -> Plan:
+        size, room = c_items.item_bytes(steps.dtypes), self._driver.limits.local_memory_bytes
+        while self._group_size > _SMALLEST_GROUP and 4 * self._group_size * (size + 8) > room:
+            self._group_size //= 2
+        cost = program.cost + sum(step.cost for step in steps.programs)
+        width = min(_width(steps.dtypes), _MAX_SCAN_WIDTH)
+        # Where neighbouring threads have neighbouring positions, a user's stores coalesce.
+        while width > 1 and (
+            steps.written
+            or width * cost > _THREAD_COST
+            or 2 * width * self._group_size * (size + 8) > room
+        ):
+            width //= 2
+        if steps.finish is None:
+            kept = tuple(f"kept{k}" for k in range(len(steps.dtypes)))
+            return self._scan_lines(program, geometry, width, kept, steps, INT32, lines)
+        if not lines.is_single:
+            return self._scan_lines(program, geometry, width, (), steps, INT32, lines)
+        buffers = (*(f"written{k}" for k in range(steps.written)), "scratch")
+        signature = _signature(program, geometry, width, buffers, _SCAN_INTEGERS)
+        packs = SCAN_PACKS * _MAX_SCAN_WIDTH // width
+        while packs > 1 and (
+            packs * width * size > _THREAD_ITEM_BYTES or packs * width * cost > 2 * _THREAD_COST
+        ):
+            packs //= 2
+        return self._scan(signature, geometry, steps, INT32, packs, 0, (0, 0), (("COMPACT", 0),))
+
+    def _scan_lines(
+        self,
+        program: Program,
+        geometry: Geometry,
+        width: int,
+        kept: tuple[str, ...],
+        operator: Operation | ScanSteps,
+        dtype: DType,
+        lines: Lines,
+    ) -> Plan:
+        buffers, integers = (*kept, "scratch"), (*Tiling._fields, "stage")
+        signature = _signature(program, geometry, width, buffers, integers)
         tiling = self._tile(lines, width, is_scan=True)
-        files, macros = (
-            ("lines.h", "scan_lines.c"),
-            (("COLUMNS", int(lines.inner > 1)), ("PACKS", LINE_PACKS)),
+        files = ("lines.h", "partial.h", "scan_lines.c")
+        macros = (
+            ("COLUMNS", int(lines.inner > 1)),
+            ("PACKS", LINE_PACKS),
+            ("REDUCES", int(bool(kept))),
         )
         launches = [
             self._bind(
@@ -142,7 +193,7 @@ class CGenerators:
             for stage in ((0, 1) if tiling.parts > 1 else (1,))
         ]
         totals = lines.outer * tiling.parts * lines.inner if tiling.parts > 1 else 1
-        return Plan(in_turn(launches), totals * dtype.itemsize)
+        return Plan(in_turn(launches), totals * _item_bytes(operator, dtype))
 
     def _tile(self, lines: Lines, width: int, is_scan: bool) -> Tiling:
         return tile(lines, width, self._group_size, self._driver.limits.compute_units, is_scan)
@@ -169,7 +220,7 @@ class CGenerators:
         self,
         signature: Signature,
         geometry: Geometry,
-        operator: Operation,
+        operator: Operation | ScanSteps,
         dtype: DType,
         thread_packs: int,
         staged_bytes: int,
@@ -178,8 +229,9 @@ class CGenerators:
     ) -> Plan:
         """Plan a scan whose output step keeps `staged_bytes` of local memory for each pack."""
         packs = ceil_divide(geometry.size, signature.width)
-        item_bytes = max(dtype.itemsize, 4)
-        files = ("chunk.h" if self._style == "chunks" else "group.h", f"scan_{self._style}.c")
+        item_bytes = _item_bytes(operator, dtype)
+        headers = ("chunk.h", "partial.h") if self._style == "chunks" else ("group.h",)
+        files = (*headers, f"scan_{self._style}.c")
 
         def bind(groups: int, span: int, parts: int, stage: int, more: Macros) -> Launch:
             integers = (span, parts, stage, *target)
@@ -200,7 +252,8 @@ class CGenerators:
         while staged_packs > 1 and staged_packs * staged_bytes > budget // 2:
             staged_packs //= 2
         budget -= staged_packs * staged_bytes + (_FLAG_BYTES if staged_bytes else 0)
-        while thread_packs > staged_packs and thread_packs * 1.125 * item_bytes > budget:
+        fewest = staged_packs if staged_bytes else 1
+        while thread_packs > fewest and thread_packs * 1.125 * item_bytes > budget:
             thread_packs //= 2
         tiles = ceil_divide(packs, thread_packs * self._group_size)
 
@@ -232,7 +285,7 @@ class CGenerators:
         geometry: Geometry,
         groups: int,
         integers: Sequence[int],
-        operator: Operation | Fold | None = None,
+        operator: Operation | Fold | ScanSteps | None = None,
         dtype: DType = INT32,
         macros: Macros = (),
     ) -> Launch:
@@ -259,23 +312,20 @@ class CGenerators:
         self,
         files: tuple[str, ...],
         signature: Signature,
-        operator: Operation | Fold | None,
+        operator: Operation | Fold | ScanSteps | None,
         dtype: DType,
         macros: Macros,
     ) -> str:
-        renderer = Renderer()
+        renderer, program = Renderer(), signature.program
         parts = [render_operands(signature, renderer)]
         parts += [f"#define {name} {value}" for name, value in macros]
         if isinstance(operator, Fold):
-            parts.append(render_fold(operator, renderer))
+            parts += c_items.render_fold(operator, renderer)
+        elif isinstance(operator, ScanSteps):
+            stored = len(signature.accesses) - len(program.input_dtypes)
+            parts += c_items.render_steps(operator, program, stored, renderer)
         elif operator is not None:
-            combined = renderer.apply(operator, ("a", "b"), dtype, dtype)
-            parts += [
-                f"typedef {value_type(dtype)} Item;",
-                f"#define NEUTRAL {literal(neutral(operator, dtype))}",
-                f"#define ITEM(results) ((results).value{len(signature.program.outputs) - 1})",
-                f"INLINE Item combine(Item a, Item b) {{ return {combined}; }}",
-            ]
+            parts += c_items.render_operator(operator, dtype, program, renderer)
         parts += map(source_file, files)
         return "\n".join([f"#define GROUP_SIZE {self._group_size}", renderer.helpers(), *parts])
 
@@ -294,6 +344,10 @@ def _signature(
     return Signature(
         program, geometry.accesses, geometry.rank, width, wide_index, buffers, integers
     )
+
+
+def _item_bytes(operator: Operation | ScanSteps, dtype: DType) -> int:
+    return c_items.item_bytes(operator.dtypes if isinstance(operator, ScanSteps) else (dtype,))
 
 
 def _width(dtypes: Iterable[DType]) -> int:

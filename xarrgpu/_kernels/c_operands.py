@@ -12,17 +12,15 @@ from dataclasses import dataclass
 
 from xarrgpu._dtypes import DType
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.c_expressions import (
-    Renderer,
-    literal,
+from xarrgpu._kernels.c_expressions import Renderer
+from xarrgpu._kernels.c_types import (
+    declaration,
     storage_type,
     tag,
     to_storage,
-    value_type,
 )
-from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Access
-from xarrgpu._kernels.program import Program, slot_bytes
+from xarrgpu._kernels.program import Node, Program, slot_bytes
 
 VECTOR_BYTES = 16
 _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
@@ -61,7 +59,7 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
     inputs = range(len(program.input_dtypes))
     outputs = range(len(inputs), len(signature.accesses))
     dtypes = signature.dtypes
-    results = list(enumerate(program.output_dtypes))
+    results = [(n, program.nodes[output]) for n, output in enumerate(program.outputs)]
 
     def packs(operands: Iterable[int]) -> list[str]:
         return [f"Pack_{tag(dtypes[k])} operand{k};" for k in operands]
@@ -77,14 +75,14 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
             f"typedef {'i64' if signature.wide_index else 'i32'} index_t;",
             *(_pack_type(dtype, signature.width) for dtype in dict.fromkeys(dtypes)),
             _context(signature),
-            _struct("Inputs", ["index_t position;", "int count;", *packs(inputs)]),
-            _struct("Outputs", ["int unused;", *packs(outputs)]),
-            _struct("Results", [f"{value_type(dtype)} value{n};" for n, dtype in results]),
+            struct("Inputs", ["index_t position;", "int count;", *packs(inputs)]),
+            struct("Outputs", ["int unused;", *packs(outputs)]),
+            struct("Results", [f"{_result_type(node)}value{n};" for n, node in results]),
             _locate(signature),
-            _function(
+            function(
                 "bool is_aligned(const Context *c)", [f"return {' && '.join(['1', *aligned])};"]
             ),
-            _function(
+            function(
                 f"void load_lanes({_PACK_PARAMETERS}, Inputs *in)",
                 [
                     "in->position = position;",
@@ -92,7 +90,7 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
                     *_moves(signature, inputs, "LOAD", "in"),
                 ],
             ),
-            _function(
+            function(
                 "Results evaluate(const Context *c, const Inputs *in, int lane)",
                 [
                     *renderer.statements(program),
@@ -101,14 +99,14 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
                     "return results;",
                 ],
             ),
-            _function(
+            function(
                 "void put(Outputs *out, int lane, Results results)",
                 [
                     f"out->operand{k}.lane[lane] = {to_storage(f'results.value{n}', dtypes[k])};"
                     for n, k in enumerate(outputs)
                 ],
             ),
-            _function(
+            function(
                 f"void store_lanes({_PACK_PARAMETERS}, const Outputs *out)",
                 _moves(signature, outputs, "STORE", "out"),
             ),
@@ -121,45 +119,15 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
     )
 
 
-def render_fold(fold: Fold, renderer: Renderer) -> str:
-    """Render `Item`, and `start`, `lift`, `combine` and `keep`, which stores its kept fields."""
-    fields = range(len(fold.dtypes))
-
-    def item_of(values: Iterable[str]) -> list[str]:
-        return [
-            "Item item;",
-            *(f"item.field{k} = {v};" for k, v in enumerate(values)),
-            "return item;",
-        ]
-
-    def computed(program: Program, inputs: Sequence[str]) -> list[str]:
-        return [*renderer.statements(program, inputs), *item_of(f"v{n}" for n in program.outputs)]
-
-    results = [f"results.value{n}" for n in range(len(fold.lift.input_dtypes) - 1)]
-    pair = [f"{side}.field{k}" for side in "ab" for k in fields]
-    stores = [
-        f"((GLOBAL {storage_type(fold.dtypes[k])} *)c->kept{k})[place] = "
-        f"{to_storage(f'item.field{k}', fold.dtypes[k])};"
-        for k in fold.kept
-    ]
-    return "\n".join(
-        [
-            _struct("Item", [f"{value_type(fold.dtypes[k])} field{k};" for k in fields]),
-            _function("Item start()", item_of(map(literal, fold.start))),
-            _function(
-                "Item lift(Results results, i64 place)", computed(fold.lift, [*results, "place"])
-            ),
-            _function("Item combine(Item a, Item b)", computed(fold.combine, pair)),
-            _function("void keep(const Context *c, index_t place, Item item)", stores),
-        ]
-    )
+def _result_type(node: Node) -> str:
+    return declaration(node.dtype, is_table=node.operation is ops.TABLE)
 
 
-def _struct(name: str, fields: Sequence[str]) -> str:
+def struct(name: str, fields: Sequence[str]) -> str:
     return "\n".join(["typedef struct {", *(f"    {field}" for field in fields), f"}} {name};"])
 
 
-def _function(head: str, body: Sequence[str]) -> str:
+def function(head: str, body: Sequence[str]) -> str:
     return "\n".join([f"INLINE {head} {{", *(f"    {line}" for line in body), "}"])
 
 
@@ -181,8 +149,8 @@ def render_context(pointers: Sequence[tuple[str, str]], fields: Sequence[str]) -
     )
     return "\n".join(
         [
-            _struct("Arguments", [f"Place place[{len(pointers)}];", *fields]),
-            _struct(
+            struct("Arguments", [f"Place place[{len(pointers)}];", *fields]),
+            struct(
                 "Context",
                 ["Arguments arguments;", *(f"GLOBAL {kind} *{name};" for kind, name in pointers)],
             ),
@@ -205,7 +173,7 @@ def _context(signature: Signature) -> str:
             fields.append(f"char padding{slot}[{padding}];")
     pointers = [(storage_type(dtype), f"operand{k}") for k, dtype in enumerate(signature.dtypes)]
     pointers += [("char", name) for name in signature.buffers]
-    lanes_at = _function(
+    lanes_at = function(
         "int lanes_at(const Context *c, index_t position)",
         [
             "const index_t left = (index_t)c->arguments.size - position;",
@@ -239,9 +207,9 @@ def _locate(signature: Signature) -> str:
         step.insert(0, f"if ({wrapped}) return locate(c, position);")
     return "\n".join(
         [
-            _struct("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in strided)]),
-            _function("Cursor locate(const Context *c, index_t position)", body),
-            _function(
+            struct("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in strided)]),
+            function("Cursor locate(const Context *c, index_t position)", body),
+            function(
                 "Cursor advance(const Context *c, Cursor at, index_t position)",
                 [*step, "return at;"],
             ),

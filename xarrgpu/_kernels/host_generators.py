@@ -22,17 +22,22 @@ from xarrgpu._kernels.host_passes import (
     Runner,
     Span,
     Step,
+    address_of,
     compiled_evaluation,
     compiled_pass,
     mixed_pass,
+    numba_kernel,
     numpy_evaluation,
     numpy_pass,
+    runner,
 )
 from xarrgpu._kernels.host_threads import run_parts
-from xarrgpu._kernels.numba_source import can_compile, carry_dtype
+from xarrgpu._kernels.numba_expressions import can_compile
+from xarrgpu._kernels.numba_source import carry_dtype
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Builder, Program, identity
+from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.kernel_cache import KernelCache
 
@@ -128,6 +133,39 @@ class HostGenerators:
 
         return _plan(job, geometry)
 
+    def custom_scan(
+        self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
+    ) -> Plan:
+        assert lines.inner == 1, "on the host, lines are rows"
+        accesses, length = geometry.accesses, lines.length
+        kernel = numba_kernel("scan", program, accesses, geometry.rank, steps, self._kernels)
+        parts = ceil_divide(length, PART_SIZE)
+        # Short lines go several to a task, and a long one is cut into parts.
+        stride = max(PART_SIZE // length, 1) * length
+        tasks = [
+            (start, min(start + PART_SIZE, first + stride, geometry.size))
+            for first in range(0, geometry.size, stride)
+            for start in range(first, first + length, PART_SIZE)
+        ]
+        totalled = [task for task in tasks if task[1] % length]
+        finished = [task for task in tasks if steps.finish is not None or task[1] % length == 0]
+
+        def job(spans: Sequence[Span], scalars: bytes) -> None:
+            room = lines.outer * parts if totalled else 0
+            totals = [(np.empty(room, dtype), 0) for dtype in steps.dtypes]
+            kept = spans[len(accesses) :] if steps.finish is None else totals
+            state = np.array([*map(address_of, (*totals, *kept))], np.int64)
+
+            def run_pass(chosen: Sequence[tuple[int, int]], only_totals: bool) -> None:
+                run = runner(kernel, geometry, spans, scalars, (length, PART_SIZE, only_totals))
+                run_parts(lambda task: run(*chosen[task], state), len(chosen), self._threads)
+
+            if totalled:
+                run_pass(totalled, only_totals=True)
+            run_pass(finished, only_totals=False)
+
+        return _plan(job, geometry)
+
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         builder = Builder(program)
         flags = builder.finish(builder.cast(program.outputs[1], INT64))
@@ -193,11 +231,11 @@ class HostGenerators:
             return lambda spans, scalars: np.full(1, start)
         return lambda spans, scalars: _accumulate(operator, totals_of(spans, scalars))[:-1]
 
-    def _run(self, runner: Runner, geometry: Geometry, states: HostArray | None) -> None:
+    def _run(self, run: Runner, geometry: Geometry, states: HostArray | None) -> None:
         def work(part: int) -> None:
             start = part * PART_SIZE
             state = NO_STATE if states is None else states[part : part + 1]
-            runner(start, min(start + PART_SIZE, geometry.size), state)
+            run(start, min(start + PART_SIZE, geometry.size), state)
 
         run_parts(work, _parts(geometry), self._threads)
 

@@ -19,6 +19,7 @@ from xarrgpu._kernels.host_blocks import (
 )
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program, identity
+from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._runtime.kernel_cache import KernelCache, host_compiler
 
 # Memory and a byte offset. A queued job holds no array, so the pool can pass the block on.
@@ -44,22 +45,36 @@ class Step(NamedTuple):
 
 
 def compiled_pass(program: Program, geometry: Geometry, step: Step, kernels: KernelCache) -> Pass:
-    kernel = _kernel(program, geometry.accesses, geometry.rank, step, kernels)
-    operands, numbers = len(geometry.accesses), geometry.numbers()
+    kernel = numba_kernel(
+        step.name, program, geometry.accesses, geometry.rank, step.operator, kernels
+    )
 
     def prepare(spans: Sequence[Span], scalars: bytes) -> Runner:
-        packed = np.frombuffer(scalars, np.uint8).copy()
-        addresses = [memory.ctypes.data + offset for memory, offset in spans]
-        kept = addresses[operands] if step.name == "compact" else 0
-        integers = [*addresses[:operands], packed.ctypes.data, kept, step.room, step.stride]
-        arguments = np.array([*integers, *numbers], np.int64)
-
-        def run(start: int, stop: int, state: HostArray, _alive: object = packed) -> None:
-            kernel(arguments, start, stop, state.ctypes.data)
-
-        return run
+        kept = address_of(spans[len(geometry.accesses)]) if step.name == "compact" else 0
+        return runner(kernel, geometry, spans, scalars, (kept, step.room, step.stride))
 
     return prepare
+
+
+def runner(
+    kernel: Callable[..., None],
+    geometry: Geometry,
+    spans: Sequence[Span],
+    scalars: bytes,
+    integers: tuple[int, int, int],
+) -> Runner:
+    packed = np.frombuffer(scalars, np.uint8).copy()
+    addresses = map(address_of, spans[: len(geometry.accesses)])
+    arguments = np.array([*addresses, packed.ctypes.data, *integers, *geometry.numbers()], np.int64)
+
+    def run(start: int, stop: int, state: HostArray, _alive: object = packed) -> None:
+        kernel(arguments, start, stop, state.ctypes.data)
+
+    return run
+
+
+def address_of(span: Span) -> int:
+    return span[0].ctypes.data + span[1]
 
 
 def numpy_pass(program: Program, geometry: Geometry, step: Step) -> Pass:
@@ -91,11 +106,11 @@ def mixed_pass(program: Program, geometry: Geometry, step: Step, kernels: Kernel
     inputs = len(program.input_dtypes)
     dtypes = [_movable(dtype) for dtype in program.output_dtypes]
     accesses = (Access.DENSE,) * (len(dtypes) + (step.name == "scan"))
-    kernel = _kernel(identity(*dtypes), accesses, 1, step, kernels)
+    kernel = numba_kernel(step.name, identity(*dtypes), accesses, 1, step.operator, kernels)
 
     def prepare(spans: Sequence[Span], scalars: bytes) -> Runner:
         views = _views(program, geometry, spans)
-        kept = spans[inputs][0].ctypes.data + spans[inputs][1] if step.name == "compact" else 0
+        kept = address_of(spans[inputs]) if step.name == "compact" else 0
 
         def run(start: int, stop: int, state: HostArray) -> None:
             for first, last in blocks(start, stop):
@@ -149,10 +164,15 @@ def _movable(dtype: DType) -> DType:
     return np.dtype(np.uint16) if dtype == FLOAT16 else dtype
 
 
-def _kernel(
-    program: Program, accesses: tuple[Access, ...], rank: int, step: Step, kernels: KernelCache
+def numba_kernel(
+    step: str,
+    program: Program,
+    accesses: tuple[Access, ...],
+    rank: int,
+    operator: Operation | ScanSteps | None,
+    kernels: KernelCache,
 ) -> Callable[..., None]:
-    key = (step.name, program, accesses, rank, step.operator)
+    key = (step, program, accesses, rank, operator)
     kernel: Callable[..., None] | None = kernels.get(key)
     if kernel is None:
 
@@ -162,7 +182,7 @@ def _kernel(
             return numba_support.build(numba_source.render(*key))
 
         with host_compiler:
-            kernel = kernels.get(key) or kernels.compile(key, program.describe(step.name), build)
+            kernel = kernels.get(key) or kernels.compile(key, program.describe(step), build)
     return kernel
 
 

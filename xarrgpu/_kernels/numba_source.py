@@ -12,29 +12,20 @@ from collections.abc import Sequence
 from string import Template
 from textwrap import indent
 
-from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, FLOAT16, UINT64, DType
+from xarrgpu._dtypes import DOUBLE_PRECISION, DType
+from xarrgpu._kernels import numba_scans
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access
-from xarrgpu._kernels.operations import Operation, text_for
-from xarrgpu._kernels.program import LEAVES, Program
+from xarrgpu._kernels.numba_expressions import apply, statements, storage_type, to_storage
+from xarrgpu._kernels.numba_procedures import definitions
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.procedure import Call
+from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.source import source_file
 
 # The integers that a generator may pass after the address of the scalars.
 STEP_INTEGERS = 3
-
-
-def can_compile(program: Program, approximately: bool) -> bool:
-    """Tell whether numba can run `program`, with NumPy's bits unless `approximately`."""
-    for operation, dtype, args in program.nodes:
-        if dtype == FLOAT16:
-            return False
-        if operation not in LEAVES and operation not in (ops.CAST, ops.GATHER):
-            kind = program.nodes[args[-1]].dtype.kind
-            if text_for(operation.numba, kind) is None or (
-                operation.approximate and not approximately
-            ):
-                return False
-    return True
 
 
 def carry_dtype(dtype: DType) -> DType:
@@ -43,7 +34,11 @@ def carry_dtype(dtype: DType) -> DType:
 
 
 def render(
-    step: str, program: Program, accesses: Sequence[Access], rank: int, operator: Operation | None
+    step: str,
+    program: Program,
+    accesses: Sequence[Access],
+    rank: int,
+    operator: Operation | ScanSteps | None,
 ) -> str:
     inputs = len(program.input_dtypes)
     strided = [k for k, access in enumerate(accesses) if access is Access.STRIDED]
@@ -56,16 +51,31 @@ def render(
             return offset if use is ops.OFFSET else f"operand{k}"
         return f"repeated{k}" if accesses[k] is Access.REPEATED else f"operand{k}[{offset}]"
 
-    body = _statements(program, [element(k) for k in range(inputs)])
-    body += [f"block{n}[filled + i] = v{node}" for n, node in enumerate(program.outputs)]
+    body = statements(program, [element(k) for k in range(inputs)])
+    body += [
+        f"block{n}[filled + i] = {to_storage(f'v{node}', program.nodes[node].dtype)}"
+        for n, node in enumerate(program.outputs)
+        if program.nodes[node].operation is not ops.TABLE
+    ]
     stores = [f"{element(k)} = block{k - inputs}[filled + i]" for k in range(inputs, len(accesses))]
-    imports = sorted({node.operation.numba_import for node in program.nodes} - {""})
+    setup = _setup(program, accesses, strided, rank)
+    store = _over_block(stores, [k for k in strided if k >= inputs], rank)
+    programs, functions = [program], ""
+    if isinstance(operator, ScanSteps):
+        programs += operator.programs
+        functions, opening, steps = numba_scans.render(operator, program, len(accesses) - inputs)
+        setup += opening
+    else:
+        steps = _step(step, program.output_dtypes[0], operator)
+    used = [node.operation for each in programs for node in each.nodes]
     return Template(source_file("host_kernel.py.txt")).substitute(
-        imports="\n".join(imports),
-        setup=_lines(_setup(program, accesses, strided, rank), 1),
+        imports="\n".join(sorted({operation.numba_import for operation in used} - {""})),
+        procedures=definitions(each.procedure for each in used if isinstance(each, Call)),
+        functions=functions,
+        setup=_lines(setup, 1),
         evaluate=_lines(_over_block(body, [k for k in strided if k < inputs], rank), 2),
-        step=_lines(_step(step, program.output_dtypes[0], operator), 2),
-        store=_lines(_over_block(stores, [k for k in strided if k >= inputs], rank), 2),
+        step=_lines(steps, 2),
+        store=_lines(store, 2),
     )
 
 
@@ -76,14 +86,14 @@ def _setup(
     dtypes = program.input_dtypes + program.output_dtypes
     lines = [f"integers = arguments[{operands + 1} :]"]
     for k, access in enumerate(accesses):
-        lines.append(f"operand{k} = pointer(arguments[{k}], {_stored(dtypes[k])})")
+        lines.append(f"operand{k} = pointer(arguments[{k}], {storage_type(dtypes[k])})")
         if access is Access.REPEATED and program.use_of(k) is ops.LOAD:
             lines.append(f"repeated{k} = operand{k}[0]")
     for slot, dtype in enumerate(program.scalar_dtypes):
         address = f"arguments[{operands}] + {program.scalar_offset(slot)}"
-        lines.append(f"scalar{slot} = pointer({address}, {_stored(dtype)})[0]")
+        lines.append(f"scalar{slot} = pointer({address}, {storage_type(dtype)})[0]")
     for n, dtype in enumerate(program.output_dtypes):
-        lines.append(f"block{n} = stack_block({_stored(dtype)})")
+        lines.append(f"block{n} = stack_block({storage_type(dtype)})")
     if strided:
         names = [f"extent{axis}" for axis in range(rank)]
         names += [f"stride{k}_{axis}" for k in strided for axis in range(rank)]
@@ -109,70 +119,14 @@ def _over_block(body: Sequence[str], strided: Sequence[int], rank: int) -> list[
 def _step(step: str, item: DType, operator: Operation | None) -> list[str]:
     if step == "map":
         return []
-    names = {"Item": _stored(item)}
+    names = {"Item": storage_type(item)}
     if operator is not None:
         carry = carry_dtype(item)
-        names["Carry"] = _stored(carry)
-        names["combine"] = f"{_stored(carry)}({_apply(operator, ('a', 'b'), carry, carry)})"
-        names["combine_items"] = _apply(operator, ("a", "b"), item, item)
+        names["Carry"] = storage_type(carry)
+        names["combine"] = f"{storage_type(carry)}({apply(operator, ('a', 'b'), carry, carry)})"
+        names["combine_items"] = apply(operator, ("a", "b"), item, item)
     return Template(source_file(f"host_{step}.py.txt")).substitute(names).splitlines()
 
 
 def _lines(lines: Sequence[str], depth: int) -> str:
     return indent("\n".join(lines), "    " * depth).lstrip()
-
-
-def _type(dtype: DType) -> str:
-    return "np.bool_" if dtype == BOOL else f"np.{dtype.name}"
-
-
-def _stored(dtype: DType) -> str:
-    return "np.uint8" if dtype == BOOL else _type(dtype)
-
-
-def _statements(program: Program, elements: Sequence[str]) -> list[str]:
-    # numba's promotion is not NumPy's, so every step is cast.
-    lines = []
-    for number, (operation, dtype, args) in enumerate(program.nodes):
-        if operation in (ops.LOAD, ops.OFFSET):
-            text = f"{_type(dtype)}({elements[args[0]]})"
-        elif operation is ops.TABLE:
-            text = elements[args[0]]
-        elif operation is ops.GATHER:
-            text = f"{_type(dtype)}(v{args[0]}[v{args[1]}])"
-        elif operation is ops.SCALAR:
-            text = f"{_type(dtype)}(scalar{args[0]})"
-        elif operation is ops.INDEX:
-            text = "here + i"
-        elif operation is ops.CONSTANT:
-            text = f"{_type(dtype)}({args[0]})"
-        elif operation is ops.CAST:
-            text = _cast(f"v{args[0]}", program.nodes[args[0]].dtype, dtype)
-        else:
-            text = _apply(
-                operation, [f"v{arg}" for arg in args], program.nodes[args[-1]].dtype, dtype
-            )
-        lines.append(f"v{number} = {text}")
-    return lines
-
-
-def _apply(
-    operation: Operation, operands: Sequence[str], operand_dtype: DType, dtype: DType
-) -> str:
-    template = text_for(operation.numba, operand_dtype.kind)
-    assert template is not None, "can_compile allowed a kind that has no numba text"
-    return f"{_type(dtype)}({template.format(*operands, T=_type(operand_dtype))})"
-
-
-def _cast(value: str, source: DType, target: DType) -> str:
-    if target == BOOL:
-        return f"{value} != 0"
-    if source == BOOL:
-        value = f"np.uint8({value})"
-    if source.kind == "c" and target.kind != "c":
-        value = f"{value}.real"
-    if source.kind in "fc" and target == UINT64:
-        return f"np.uint64(np.int64({value})) if {value} < 0 else np.uint64({value})"
-    if source.kind in "fc" and target.kind in "iu":
-        value = f"np.int64({value})"
-    return f"{_type(target)}({value})"

@@ -9,18 +9,21 @@ import sys
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
 
 # The positions that a kernel evaluates at once: a few such blocks fit the first-level cache.
 BLOCK = 1024
+INLINING = {"forceinline": True, "error_model": "numpy"}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _type_pointer(context: Any, address: Any, element: Any) -> Any:
@@ -43,6 +46,12 @@ def _type_stack_block(context: Any, element: Any) -> Any:
 pointer = intrinsic(_type_pointer)
 # stack_block(np.float32): room for BLOCK values, which the compiler knows nothing else points to.
 stack_block = intrinsic(_type_stack_block)
+
+
+def inlined(function: _Function) -> _Function:
+    """Let kernels call `function`. A loop vectorises only if all that it calls is inlined."""
+    register_jitable(**INLINING)(function)
+    return function
 
 
 def build(source: str) -> Callable[..., None]:

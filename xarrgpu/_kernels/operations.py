@@ -354,3 +354,15 @@ BESSEL_I0 = Operation(
     approximate=True,
     numpy=host_functions.bessel_i0,
 )
+
+
+def _of_math(name: str, c_name: str) -> Operation:
+    """Describe a function of Python's `math` that only procedures use, since NumPy lacks it."""
+    c, numba = {"f": f"{c_name}({{0}})"}, {"f": f"math.{name}({{0}})"}
+    return Operation(name, None, c, numba, cost=24, approximate=True)
+
+
+ERF = _of_math("erf", "erf")
+ERFC = _of_math("erfc", "erfc")
+GAMMA = _of_math("gamma", "tgamma")
+LGAMMA = _of_math("lgamma", "lgamma")

@@ -9,6 +9,7 @@ from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.scan_steps import ScanSteps
 
 
 class Plan(NamedTuple):
@@ -51,6 +52,13 @@ class Generators(Protocol):
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         """Store the running totals of each line. The geometry's operands are as for `map`."""
+
+    def custom_scan(
+        self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
+    ) -> Plan:
+        """Scan each line in order. The geometry's operands are the inputs, then what `finish`
+        stores. Without that step, there is one dense output for each field, as for `reduce`.
+        """
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         """Scan the second result, a flag, and store the first at the count of flags before it.

@@ -50,7 +50,7 @@ class Program:
     def describe(self, step: str = "map") -> str:
         """Name the operations, and what a generator's `step` does with their results."""
         names = [node.operation.name for node in self.nodes if node.operation not in LEAVES]
-        operations = ", ".join(dict.fromkeys(names))
+        operations = ", ".join(dict.fromkeys(filter(None, names)))
         if step == "map":
             return operations or ("copy" if self.input_dtypes else "fill")
         return f"{step} of {operations}" if operations else step

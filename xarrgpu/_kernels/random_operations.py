@@ -9,17 +9,12 @@ import numpy as np
 
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, HostArray
 from xarrgpu._kernels import philox, variates
-from xarrgpu._kernels.c_expressions import tag
-from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.c_types import tag
 from xarrgpu._kernels.host_blocks import BLOCK_SIZE
-from xarrgpu._kernels.host_passes import Step, compiled_pass
+from xarrgpu._kernels.host_calls import on_arrays
 from xarrgpu._kernels.lanes import Lanes
 from xarrgpu._kernels.operations import LOAD, Operation
 from xarrgpu._kernels.program import Builder
-from xarrgpu._runtime.kernel_cache import KernelCache
-
-# These are compiled inside another kernel's job, which does not know its device.
-_kernels = KernelCache(None)
 
 
 def _operation(
@@ -57,11 +52,7 @@ def _compiled_block(operation: Operation, values: tuple[HostArray, ...], dtype: 
     builder = Builder()
     loads = [builder.add(LOAD, value.dtype, slot) for slot, value in enumerate(values)]
     program = builder.finish(builder.add(operation, dtype, *loads))
-    arrays = [*(np.asarray(value, order="C") for value in values), np.empty(BLOCK_SIZE, dtype)]
-    geometry = Geometry((BLOCK_SIZE,), [(array.ndim,) for array in arrays], (0,))
-    prepare = compiled_pass(program, geometry, Step("map"), _kernels)
-    prepare([(array, 0) for array in arrays], b"")(0, BLOCK_SIZE, np.empty(1))
-    return arrays[-1]
+    return on_arrays(program, values)[0]
 
 
 WORD = _operation(philox.word, UINT64, 40)

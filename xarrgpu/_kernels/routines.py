@@ -15,8 +15,9 @@ import numpy as np
 
 from xarrgpu._backends.base import CompilingDriver, Launch, Place
 from xarrgpu._dtypes import DType
-from xarrgpu._kernels.c_expressions import Renderer, storage_type
+from xarrgpu._kernels.c_expressions import Renderer
 from xarrgpu._kernels.c_operands import render_context
+from xarrgpu._kernels.c_types import storage_type
 from xarrgpu._kernels.geometry import Shape, Strides
 from xarrgpu._kernels.source import routine_name, source_file
 from xarrgpu._runtime.runtime import Runtime

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -42,6 +42,13 @@ class Check:
         return self.has_failed and not (self.was_raised and block.is_updated)
 
 
+class Watched(Protocol):
+    """A verdict that any kernel which takes it may write to."""
+
+    def fetch(self, stream: Stream, targets: Sequence[Operand]) -> None:
+        """Check it after a launch, which wrote to `targets`. Needs the device's lock."""
+
+
 class Checks:
     """The device's lock guards all of this, and each block's doubts."""
 
@@ -53,7 +60,20 @@ class Checks:
         self._slots: list[HostArray] = []
         # The checks that have not passed, while any block refers to them.
         self._live: weakref.WeakSet[Check] = weakref.WeakSet()
+        self._watched: weakref.WeakSet[Any] = weakref.WeakSet()
         self.in_doubt = False
+
+    def watch(self, verdict: Watched) -> None:
+        with self._runtime.lock:
+            self._watched.add(verdict)
+            self.in_doubt = True
+
+    def follow(self, stream: Stream, sources: Sequence[Any], targets: Sequence[Operand]) -> None:
+        """Check the verdicts that a launch has just been given."""
+        if self._watched:
+            for source in sources:
+                if source in self._watched:
+                    source.fetch(stream, targets)
 
     def free_slot(self) -> HostArray:
         self._settle()
@@ -105,7 +125,7 @@ class Checks:
             for check in failures:
                 check.was_raised = True
             self._failed = {key: c for key, c in self._failed.items() if not c.was_raised}
-            self.in_doubt = bool(self._live)
+            self.in_doubt = bool(self._live or self._watched)
         if failures:
             raise failures[0].judge(failures[0].verdict)  # type: ignore[arg-type, misc]
 

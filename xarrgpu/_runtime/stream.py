@@ -186,14 +186,23 @@ class Stream:
                         runtime.end_crossing(crossing)
         if runtime.checks.in_doubt:
             runtime.checks.pass_on(operands[:reads], operands[reads:])
-        if not runtime.concurrent:
+        if runtime.concurrent:
+            mark = self._launch_in_order(launch, operands, reads, payload)
+        else:
+            mark = None
             launch(self._queue, operands, payload)
-            return None
+        if runtime.checks.in_doubt:
+            runtime.checks.follow(self, operands[:reads], operands[reads:])
+        return mark
+
+    def _launch_in_order(
+        self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
+    ) -> Mark:
         sources, targets = operands[:reads], operands[reads:]
         self._await([mark for source in sources if (mark := source.block.written)])
         for target in targets:
             self._await(target.block.marks())
-        partners = self._partners(operands) if runtime.careful else ()
+        partners = self._partners(operands) if self._runtime.careful else ()
         self._await([partner._mark() for partner in partners])
         try:
             launch(self._queue, operands, payload)

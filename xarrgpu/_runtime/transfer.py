@@ -192,8 +192,13 @@ def _nothing() -> None:
     """Prepare for a write to memory that nothing reads yet."""
 
 
-def check_later(stream: Stream, source: Operand, judge: Judge) -> None:
-    """Fetch a uint64 without waiting. The error that `judge` finds in it is raised later."""
+def check_later(
+    stream: Stream, source: Operand, judge: Judge, spoilt: Sequence[Operand] = ()
+) -> None:
+    """Fetch a uint64 without waiting. The error that `judge` finds in it is raised later.
+
+    Reading `spoilt` raises it too, as does reading whatever is computed from them or from `source`.
+    """
     if (recorder := capturing.recorder()) is not None:
         recorder.check(source, judge)
     checks = stream._runtime.checks
@@ -201,6 +206,7 @@ def check_later(stream: Stream, source: Operand, judge: Judge) -> None:
         slot = checks.free_slot()
         mark = _start(stream, source, slot, True, Label("download", "index check", slot.nbytes))
         checks.add(Check(mark, slot, judge), source.block)
+        checks.pass_on((source,), spoilt)
 
 
 def wait_for_sources(stream: Stream) -> None:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, INT64, DType, HostArray
+from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, HostArray
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_generators import group_size
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Builder, Program
 from xarrgpu._kernels.tiling import CHUNK_PACKS, ceil_divide
+from xarrgpu._runtime.checks import Judge
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand, combine, copy_as
 from xarrgpu._tensor.folding import Step, generate, in_c_order
@@ -23,6 +24,7 @@ from xarrgpu._tensor.layout import Layout, dense
 from xarrgpu._tensor.region import Region, Table
 from xarrgpu._tensor.routines import run_kernel, run_on_host
 from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.verdicts import Verdict
 from xarrgpu._tensor.writing import overlapping, set_apart
 
 if TYPE_CHECKING:
@@ -51,6 +53,24 @@ def _input(runtime: Runtime, use: Operation, dtype: DType, region: Region) -> Va
     return form, (region,), ()
 
 
+def table_of(array: ndarray) -> Value:
+    """Return the operand through which a kernel reaches every element, from the lowest address."""
+    table = Table(launch(array), array.itemsize, dense(()))
+    return _input(array._value[0].runtime, ops.TABLE, array.dtype, table)
+
+
+def new_verdict(runtime: Runtime, judge: Judge) -> Value:
+    """Return a table of one zero, which is judged after each launch that takes it."""
+    verdict = Verdict(launch(_zeros(runtime, UINT64, 1)), judge)
+    runtime.checks.watch(verdict)
+    return _input(runtime, ops.TABLE, UINT64, verdict)
+
+
+def _zeros(runtime: Runtime, dtype: DType, size: int) -> ndarray:
+    zero = (scalar_form(runtime, dtype), (), (bytes(8),))
+    return combine(None, (zero,), (dtype,), dtype, dense((size,)))
+
+
 def _from_lowest(places: Places, region: Region) -> ndarray:
     """Return the whole offsets, counted from the array's lowest address."""
     array, sliced, offsets = places
@@ -64,10 +84,8 @@ def _from_lowest(places: Places, region: Region) -> ndarray:
 
 def gather(places: Places, layout: Layout | None = None) -> ndarray:
     """Return the pending values at some places, of which there is at least one."""
-    array, region = places.array, launch(places.array)
-    runtime, dtype = array._value[0].runtime, array.dtype
-    table = _input(runtime, ops.TABLE, dtype, Table(region, dtype.itemsize, dense(())))
-    operands = (table, _from_lowest(places, region))
+    dtype = places.array.dtype
+    operands = (table_of(places.array), _from_lowest(places, launch(places.array)))
     return combine(
         ops.GATHER, operands, (dtype, INT64), dtype, layout or dense(places.sliced.shape)
     )
@@ -101,7 +119,7 @@ def scatter(places: Places, values: Operand, flags: Operand, operator: Operation
     operands, dtypes = (values, offsets, own, flags), (dtype, INT64, INT64, BOOL)
     name = "scatter" if operator is None else f"scatter({operator.name})"
     step = Step(("scatter", operator), name, layout.size * dtype.itemsize)
-    generate(step, plan, layout, operands, dtypes, (target,), region)
+    generate(step, plan, layout, operands, dtypes, (target,), (region,))
 
 
 def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
@@ -118,8 +136,7 @@ def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
     if size > _MAX_RANKED:
         raise ValueError(f"an assignment takes at most {_MAX_RANKED} indices at once, not {size}")
     bits, threads = size.bit_length() + 1, group_size(runtime.driver)
-    zero = (scalar_form(runtime, _UINT32), (), (bytes(8),))
-    table = combine(None, (zero,), (_UINT32,), _UINT32, dense((1 << bits,)))
+    table = _zeros(runtime, _UINT32, 1 << bits)
     span = CHUNK_PACKS if threads == 1 else 1
     for stage in (0, 1):
         run_kernel(

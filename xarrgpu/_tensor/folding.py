@@ -11,9 +11,11 @@ from xarrgpu._dtypes import BOOL, INT64, DType
 from xarrgpu._kernels import generators
 from xarrgpu._kernels.folds import Fold, plain
 from xarrgpu._kernels.geometry import Geometry, dense_strides
+from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Lines, Plan
 from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._runtime.observing import labelled
 from xarrgpu._runtime.pool import block_size
 from xarrgpu._tensor.deferral import Operand, are_current, cast_value, fuse
@@ -104,7 +106,7 @@ def reduce_items(fold: Fold, arrays: Sequence[Tensor], axes: Axes, keepdims: boo
 def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = None) -> ndarray:
     """Return the running totals of a non-empty array along `axis`, or flat and in C order."""
     layout, form = array._layout, array._value[0]
-    if form.program.input_bytes > _SCAN_INPUT_BYTES or form.program.cost > _SCAN_COST:
+    if _is_too_heavy_to_scan(form.program):
         launch(array)
     if axis is None:
         order, lines = tuple(range(len(layout.shape))), Lines(1, layout.size, 1)
@@ -119,6 +121,51 @@ def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = No
 
     step = Step(("scan", operator, axis), f"scan({operator.name})", totals.nbytes)
     generate(step, plan, layout, (array,), (dtype,), (launch(totals),))
+    return totals
+
+
+def _is_too_heavy_to_scan(program: Program) -> bool:
+    return program.input_bytes > _SCAN_INPUT_BYTES or program.cost > _SCAN_COST
+
+
+def custom_scan(
+    name: str,
+    steps: ScanSteps,
+    operands: Sequence[Operand],
+    dtypes: tuple[DType, ...],
+    layout: Layout,
+    axes: Axes,
+    written: Sequence[Region] = (),
+) -> list[ndarray]:
+    """Scan non-empty operands that broadcast to `layout`, through `axes` in C order.
+
+    They are cast to `dtypes`, and then are what `ScanSteps` describes. Return what is stored.
+    """
+    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
+    runtime = arrays[0]._value[0].runtime
+    order, lines, result = _arrange(layout, axes, False, True)
+    for array in arrays:
+        program = array._value[0].program
+        # There is no NumPy form of this scan, and numba must not change an operand's bits.
+        is_inexact = runtime.host_visible and not can_compile(program, approximately=False)
+        if is_inexact or _is_too_heavy_to_scan(program):
+            launch(array)
+    if runtime.host_visible:
+        order = tuple(sorted(order, key=lambda axis: axes is None or axis in axes))
+        lines = Lines(lines.outer * lines.inner, lines.length, 1)
+    by_position = []
+    if steps.finish is not None:
+        result = result_layout(layout)
+        by_position = [result] * len(steps.finish.outputs)
+    stored = steps.dtypes if steps.finish is None else steps.finish.output_dtypes
+    totals = [allocate(runtime, dtype, result) for dtype in stored]
+
+    def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
+        geometry = geometry_of(layout, order, [*inputs, *by_position])
+        return make.custom_scan(program, geometry, steps, lines)
+
+    step = Step((steps, axes), name, sum(total.nbytes for total in totals))
+    generate(step, plan, layout, operands, dtypes, [*map(launch, totals), *written], written)
     return totals
 
 
@@ -146,7 +193,7 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
         (values, flags),
         (dtype, BOOL),
         (target, launch(count)),
-        target,
+        (target,),
     )
     return count
 
@@ -162,14 +209,14 @@ def generate(
     operands: Sequence[Operand],
     dtypes: tuple[DType, ...],
     targets: Sequence[Region],
-    overwritten: Region | None = None,
+    overwritten: Sequence[Region] = (),
 ) -> None:
     """Enqueue a generator on `operands`, cast to `dtypes` and broadcast to `layout`."""
     first = operands[0]
     runtime = (first._value if isinstance(first, Tensor) else first)[0].runtime
     stream, pool, _ = runtime.scope.get()
-    if overwritten is not None:
-        launch_readers(runtime, overwritten)
+    for target in overwritten:
+        launch_readers(runtime, target)
     while True:
         (form, regions, scalars), used = (
             cast_value(first, dtypes[0], layout)
@@ -192,8 +239,8 @@ def generate(
                 Allocation(pool._take(block_size(plan.scratch_bytes), stream), pool, SCALAR)
             )
         with runtime.lock:
-            if overwritten is not None:
-                launch_readers(runtime, overwritten)
+            for target in overwritten:
+                launch_readers(runtime, target)
             if are_current(used):
                 stream._submit(plan.launch, places, len(regions), b"".join(scalars))
                 break

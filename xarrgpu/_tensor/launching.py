@@ -26,6 +26,7 @@ from xarrgpu._tensor.form import Form
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
+from xarrgpu._tensor.verdicts import Verdict
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -105,7 +106,7 @@ def kernel_label(
         layout = region.layout
         if use is ops.LOAD:
             nbytes += dtype.itemsize * min(layout.size, layout.high - layout.low)
-        elif use is ops.TABLE:
+        elif use is ops.TABLE and type(region) is not Verdict:
             nbytes += dtype.itemsize * space.size
     return Label("kernel", program.describe(step), nbytes, True)
 

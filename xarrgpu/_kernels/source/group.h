@@ -5,31 +5,31 @@
 #define SEGMENTS (GROUP_SIZE / SEGMENT)
 #define RAKE_ITEMS (SEGMENTS * (SEGMENT + 1))
 
-/* Return the combination of the earlier threads' values, and put that of all threads in `total`.
-   Every thread must call it. `rake` can be used again only after another barrier. */
-INLINE Item scan_group(Item value, SHARED_POINTER Item *rake, Item *total) {
-    const int segment = THREAD / SEGMENT;
-    rake[THREAD + segment] = value;
+/* Scan the threads' values within each segment. Every thread must call it. `rake` can be used
+   again only after another barrier. */
+INLINE void rake_group(const Context *c, Item value, SHARED_POINTER Item *rake) {
+    rake[THREAD + THREAD / SEGMENT] = value;
     BARRIER();
     if (THREAD < SEGMENTS) {
         SHARED_POINTER Item *own = rake + THREAD * (SEGMENT + 1);
         Item items[SEGMENT];
         UNROLLED for (int j = 0; j < SEGMENT; ++j) items[j] = own[j];
-        Item running = NEUTRAL;
-        UNROLLED for (int j = 0; j < SEGMENT; ++j) {
-            own[j] = running;
-            running = combine(running, items[j]);
-        }
-        own[SEGMENT] = running;
+        Item running = items[0];
+        UNROLLED for (int j = 1; j < SEGMENT; ++j) own[j] = running = combine(running, items[j]);
     }
     BARRIER();
-    Item before = NEUTRAL, all = NEUTRAL;
-    UNROLLED for (int s = 0; s < SEGMENTS; ++s) {
+}
+
+/* After that, return the combination of the values of the first threads, at least one. */
+INLINE Item total_of_first(const Context *c, SHARED_POINTER Item *rake, int threads) {
+    const int segment = (u32)(threads - 1) / SEGMENT;
+    Item all = rake[SEGMENT - 1], before = all;
+    UNROLLED for (int s = 1; s < SEGMENTS; ++s) {
         if (s == segment) before = all;
-        all = combine(all, rake[s * (SEGMENT + 1) + SEGMENT]);
+        all = combine(all, rake[s * (SEGMENT + 1) + SEGMENT - 1]);
     }
-    *total = all;
-    return combine(before, rake[THREAD + segment]);
+    const Item last = rake[threads - 1 + segment];
+    return segment ? combine(before, last) : last;
 }
 
 /* A tile is PACKS rows of GROUP_SIZE packs, so that a row is one coalesced access. */

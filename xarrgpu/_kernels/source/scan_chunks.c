@@ -1,4 +1,46 @@
 /* Scan on a CPU device. Stage 0 totals each chunk; stage 1 scans it from the chunks before. */
+
+/* Sums restart every BLOCK positions, so that rounding errors grow slowly. */
+#define BLOCK (128 * WIDTH)
+#define EACH_BLOCK for (index_t block = first; block < end; block += BLOCK)
+#define EACH_POSITION_IN_BLOCK \
+    for (index_t position = block; position < min(block + BLOCK, end); position += WIDTH)
+
+/* Our own operators are commutative, so each lane can keep a total, and the loop vectorises. */
+#ifdef NEUTRAL
+#define TOTAL_OF(lane) lanes[lane]
+#else
+#define TOTAL_OF(lane) lanes[0]
+#endif
+
+INLINE Item chunk_total(const Context *c) {
+    OPEN_CHUNK;
+    Partial total = NOTHING;
+    EACH_BLOCK {
+        Partial lanes[WIDTH];
+        EACH_LANE lanes[lane] = NOTHING;
+        EACH_POSITION_IN_BLOCK {
+            Inputs in;
+            load_at(c, position, whole_end, &in);
+            EACH_LANE if (lane < in.count) TOTAL_OF(lane) = join(TOTAL_OF(lane), SOME(ITEM(evaluate(c, &in, lane))));
+        }
+        EACH_LANE if (lane) lanes[0] = join(lanes[0], lanes[lane]);
+        total = join(total, lanes[0]);
+    }
+    return ITEM_OF(total);
+}
+
+INLINE Item total_of_chunks(const Context *c, index_t chunks) {
+    const GLOBAL Item *totals = (const GLOBAL Item *)c->scratch;
+    Item total = START;
+    for (index_t block = 0; block < chunks; block += 32) {
+        Item part = totals[block];
+        for (index_t chunk = block + 1; chunk < min(block + 32, chunks); ++chunk) part = combine(part, totals[chunk]);
+        total = combine(total, part);
+    }
+    return total;
+}
+
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
     if (c->arguments.stage == 0) {
@@ -6,33 +48,33 @@ KERNEL run(PARAMETERS) {
         return;
     }
     OPEN_CHUNK;
-    const Item carry = total_of_chunks(c, (index_t)GROUP);
-    Item blocks = NEUTRAL;
+    const Partial carry = SOME(total_of_chunks(c, (index_t)GROUP));
+    Partial blocks = NOTHING;
     EACH_BLOCK {
-        const Item before = combine(carry, blocks);
-        Item running = NEUTRAL;
+        const Item before = ITEM_OF(join(carry, blocks));
+        Item previous = before;
+        Partial running = NOTHING;
         EACH_POSITION_IN_BLOCK {
             Inputs in;
             Outputs out;
             load_at(c, position, whole_end, &in);
             EACH_LANE if (lane < in.count) {
-                Results results = evaluate(c, &in, lane);
+                const Results results = evaluate(c, &in, lane);
+                running = join(running, SOME(ITEM(results)));
+                const Item item = combine(before, ITEM_OF(running));
 #if COMPACT
-                const i64 place = combine(before, running);
-                if (ITEM(results) && place < c->arguments.room)
-                    ((GLOBAL KEPT *)c->kept)[place * c->arguments.kept_stride] = TO_KEPT(results.value0);
-                running = combine(running, ITEM(results));
+                if (ITEM(results) && previous < c->arguments.room)
+                    ((GLOBAL KEPT *)c->kept)[previous * c->arguments.kept_stride] = TO_KEPT(results.value0);
 #else
-                running = combine(running, ITEM(results));
-                results.value0 = combine(before, running);
-                put(&out, lane, results);
+                finish(c, &out, lane, results, item, previous);
 #endif
+                previous = item;
             }
             store_at(c, position, whole_end, &out);
         }
-        blocks = combine(blocks, running);
+        blocks = join(blocks, running);
     }
 #if COMPACT
-    if (GROUP == c->arguments.parts - 1) *(GLOBAL i64 *)c->count = combine(carry, blocks);
+    if (GROUP == c->arguments.parts - 1) *(GLOBAL i64 *)c->count = join(carry, blocks);
 #endif
 }

@@ -1,5 +1,6 @@
-/* Scan on a GPU, a tile for each group. The output step stores the running totals, or, with
-   COMPACT, the flagged values.
+/* Scan on a GPU, a tile for each group. The output step is `finish`, or, with COMPACT, stores the
+   flagged values. Items are combined in order. START comes before the first, and otherwise only
+   fills places whose totals are not used.
 
    Where a group may wait for another, PASS is LOOK_BACK and the data is read once. OpenCL promises
    no such progress, so elsewhere three passes run: TILE_TOTALS, CARRIES and FINISH. */
@@ -17,11 +18,15 @@ KERNEL run(PARAMETERS) {
     GLOBAL Item *totals = (GLOBAL Item *)c->scratch;
     const index_t tiles = (index_t)c->arguments.parts, each = (tiles + GROUP_SIZE - 1) / GROUP_SIZE;
     const index_t first = THREAD * each, end = min(first + each, tiles);
-    Item running = NEUTRAL, all;
-    for (index_t tile = first; tile < end; ++tile) running = combine(running, totals[tile]);
-    const Item before = scan_group(running, rake, &all);
-    running = NEUTRAL;
-    for (index_t tile = first; tile < end; ++tile) {
+    Item running = START;
+    if (first < end) running = totals[first];
+    for (index_t tile = first + 1; tile < end; ++tile) running = combine(running, totals[tile]);
+    rake_group(c, running, rake);
+    if (first >= end) return;
+    const Item before = THREAD ? combine(START, total_of_first(c, rake, THREAD)) : START;
+    running = totals[first];
+    totals[first] = before;
+    for (index_t tile = first + 1; tile < end; ++tile) {
         const Item total = totals[tile];
         totals[tile] = combine(before, running);
         running = combine(running, total);
@@ -66,16 +71,15 @@ INLINE Item receive(volatile GLOBAL u64 *words) {
 /* Combine the running total of the tile GROUP_SIZE back with the totals of the tiles since.
    Which posts are read never depends on timing, so every run gives the same bits. */
 INLINE Item look_back(const Context *c, index_t tile, SHARED_POINTER Item *rake) {
-    const index_t earlier = tile - GROUP_SIZE + THREAD;
-    Item item = NEUTRAL, carry;
-    if (earlier >= 0) item = receive(post_of(c, earlier, THREAD == 0));
-    if (THREAD == 0) {
-        /* Added last, the large running total rounds once instead of once for each small one. */
-        rake[RAKE_ITEMS] = item;
-        item = NEUTRAL;
-    }
-    scan_group(item, rake, &carry);
-    return combine(rake[RAKE_ITEMS], carry);
+    const int since = (int)min(tile, (index_t)GROUP_SIZE - 1);
+    const bool is_last = THREAD == GROUP_SIZE - 1;
+    Item item = START;
+    if (is_last ? tile >= GROUP_SIZE : THREAD < since)
+        item = receive(post_of(c, is_last ? tile - GROUP_SIZE : tile - since + THREAD, is_last));
+    /* Added last, the large running total rounds once instead of once for each small one. */
+    if (is_last) rake[RAKE_ITEMS] = item;
+    rake_group(c, item, rake);
+    return since ? combine(rake[RAKE_ITEMS], total_of_first(c, rake, since)) : START;
 }
 #endif
 
@@ -89,7 +93,7 @@ KERNEL
 #endif
 run(PARAMETERS) {
     OPEN_CONTEXT;
-    SHARED Item packs[PADDED(PACKS * GROUP_SIZE)];
+    SHARED Item packs[PADDED(PACKS * GROUP_SIZE) + 1];
     SHARED Item rake[RAKE_ITEMS];
     const index_t tiles = (index_t)c->arguments.parts;
 #if COMPACT && PASS != TILE_TOTALS
@@ -130,23 +134,24 @@ run(PARAMETERS) {
     SHARED u32 parked_flags[FLAG_WORDS][GROUP_SIZE];
     EACH_FLAG_WORD parked_flags[w][THREAD] = flags[w];
 #else
+    Results results[PACKS][WIDTH];
     Item running[PACKS][WIDTH];
     EACH_PACK {
-        Item total = NEUTRAL;
         EACH_LANE {
-            const Item value = ITEM(evaluate(c, &in[k], lane));
-            const Item item = IS_INSIDE(start) ? value : NEUTRAL;
-            running[k][lane] = total = lane ? combine(total, item) : item;
+            results[k][lane] = evaluate(c, &in[k], lane);
+            const Item item = IS_INSIDE(start) ? ITEM(results[k][lane]) : START;
+            running[k][lane] = lane ? combine(running[k][lane ? lane - 1 : 0], item) : item;
         }
-        packs[PADDED(k * GROUP_SIZE + THREAD)] = total;
+        packs[PADDED(k * GROUP_SIZE + THREAD)] = running[k][WIDTH - 1];
     }
 #endif
     BARRIER();
 
     /* Scan the packs' totals, with each thread on PACKS consecutive ones. */
-    Item own = NEUTRAL, tile_total;
-    EACH_PACK own = combine(own, packs[PADDED(THREAD * PACKS + k)]);
-    const Item before_thread = scan_group(own, rake, &tile_total);
+    Item own = packs[PADDED(THREAD * PACKS)];
+    EACH_PACK if (k) own = combine(own, packs[PADDED(THREAD * PACKS + k)]);
+    rake_group(c, own, rake);
+    const Item tile_total = total_of_first(c, rake, GROUP_SIZE);
 
 #if PASS == TILE_TOTALS
     if (THREAD == 0) ((GLOBAL Item *)c->scratch)[tile] = tile_total;
@@ -154,12 +159,16 @@ run(PARAMETERS) {
 #if PASS == LOOK_BACK
     if (THREAD == 0) publish(post_of(c, tile, false), tile_total);
 #endif
-    own = NEUTRAL;
-    EACH_PACK {
+    /* Leave in each place the combination of the packs before it. */
+    const Item ahead = total_of_first(c, rake, max(THREAD, 1));
+    own = packs[PADDED(THREAD * PACKS)];
+    packs[PADDED(THREAD * PACKS)] = THREAD ? ahead : START;
+    EACH_PACK if (k) {
         const Item total = packs[PADDED(THREAD * PACKS + k)];
-        packs[PADDED(THREAD * PACKS + k)] = combine(before_thread, own);
+        packs[PADDED(THREAD * PACKS + k)] = THREAD ? combine(ahead, own) : own;
         own = combine(own, total);
     }
+    if (THREAD == 0) packs[PADDED(PACKS * GROUP_SIZE)] = tile_total;
     BARRIER();
 
 #if COMPACT
@@ -180,7 +189,7 @@ run(PARAMETERS) {
     if (THREAD == 0) publish(post_of(c, tile, true), combine(carry, tile_total));
 #else
     BARRIER();
-    const Item carry = tile ? ((GLOBAL Item *)c->scratch)[tile] : NEUTRAL;
+    const Item carry = tile ? ((GLOBAL Item *)c->scratch)[tile] : START;
 #endif
 
 #if COMPACT
@@ -208,11 +217,16 @@ run(PARAMETERS) {
 #else
     Outputs out[PACKS];
     EACH_PACK {
-        const Item before = packs[PADDED(k * GROUP_SIZE + THREAD)];
+        const int pack = k * GROUP_SIZE + THREAD;
+        const bool is_first = k == 0 && THREAD == 0;
+        const Item before = packs[PADDED(pack)];
+        Item previous = is_first ? carry : combine(carry, before);
         EACH_LANE {
-            Results results;
-            results.value0 = combine(carry, combine(before, running[k][lane]));
-            put(&out[k], lane, results);
+            Item within = is_first ? running[k][lane] : combine(before, running[k][lane]);
+            if (lane == WIDTH - 1) within = packs[PADDED(pack + 1)];
+            const Item item = combine(carry, within);
+            if (!FINISH_HAS_EFFECTS || IS_INSIDE(start)) finish(c, &out[k], lane, results[k][lane], item, previous);
+            previous = item;
         }
     }
     if (is_whole_tile(c, start)) {

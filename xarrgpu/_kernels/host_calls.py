@@ -1,0 +1,47 @@
+"""Runs single steps with numba, where NumPy evaluates the rest of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, HostArray
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.host_passes import NO_STATE, Step, compiled_pass
+from xarrgpu._kernels.procedure import Call, Procedure, result
+from xarrgpu._kernels.program import Builder, Program
+from xarrgpu._runtime.kernel_cache import KernelCache
+
+# These are compiled inside another kernel's job, which does not know its device.
+_kernels = KernelCache(None)
+
+
+def on_arrays(program: Program, values: Sequence[HostArray]) -> list[HostArray]:
+    """Return the results for inputs that are tables, 0-d, or flat and of one size."""
+    uses = zip(values, program.input_uses, strict=False)
+    shapes = [value.shape if use is ops.LOAD else () for value, use in uses]
+    shape = max(shapes, default=())
+    outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
+    arrays = [*(np.asarray(value, order="C") for value in values[: len(shapes)]), *outputs]
+    strides = [(len(each),) for each in shapes] + [(1,)] * len(outputs)
+    # A single position would make every operand dense, and so need a kernel of its own.
+    geometry = Geometry((max(outputs[0].size, 2),), strides, (0,))
+    prepare = compiled_pass(program, geometry, Step("map"), _kernels)
+    prepare([(array, 0) for array in arrays], b"")(0, outputs[0].size, NO_STATE)
+    return outputs
+
+
+@lru_cache(1024)
+def call_of(procedure: Procedure) -> Call:
+    call = Call(procedure, lambda *values: on_arrays(alone, values))
+    builder = Builder()
+    inputs = [
+        builder.add(ops.TABLE if each.is_table else ops.LOAD, each.dtype, slot)
+        for slot, each in enumerate(procedure.operands)
+    ]
+    node, results = builder.add(call, BOOL, *inputs), enumerate(procedure.results)
+    alone = builder.finish(*[builder.add(result(n), each.dtype, node) for n, each in results])
+    return call

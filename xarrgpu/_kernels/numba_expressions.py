@@ -1,0 +1,114 @@
+"""Renders a program's arithmetic as Python for numba. Its promotion is not NumPy's, so every step
+is cast. A float16 is a float32 that is rounded after every step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, UINT64, DType
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.operations import Operation, text_for
+from xarrgpu._kernels.procedure import Call
+from xarrgpu._kernels.program import LEAVES, Program
+
+# Inside procedures: the integer operations that numba's own ufuncs lack, get wrong or die of.
+_INTEGER_TEXTS = {
+    ops.FMOD: "{T}(0) if {1} == 0 or np.int64({1}) == -1 and {1} < 0 else np.fmod({0}, {1})",
+    ops.POWER: "scalars.power(np.uint64({0}), np.uint64({1}))",
+    ops.RECIPROCAL: "{0} if scalars.magnitude({0}) == 1 else {T}(0)",
+    ops.GCD: "scalars.gcd(scalars.magnitude({0}), scalars.magnitude({1}))",
+    ops.LCM: "scalars.lcm(scalars.magnitude({0}), scalars.magnitude({1}))",
+    ops.BITWISE_COUNT: "scalars.count_bits(scalars.magnitude({0}))",
+}
+
+
+def can_compile(program: Program, approximately: bool) -> bool:
+    """Tell whether numba can run `program`, with NumPy's bits unless `approximately`.
+
+    A procedure is always compiled, so its bits never depend on the answer.
+    """
+    for operation, dtype, args in program.nodes:
+        if dtype == FLOAT16:
+            return False
+        if operation not in (*LEAVES, ops.CAST, ops.GATHER) and not isinstance(operation, Call):
+            kind = program.nodes[args[-1]].dtype.kind
+            if text_for(operation.numba, kind) is None or (
+                operation.approximate and not approximately
+            ):
+                return False
+    return True
+
+
+def converter(dtype: DType) -> str:
+    """Return the function that gives a value of this type."""
+    if dtype == FLOAT16:
+        return "scalars.round_to_half"
+    return "np.bool_" if dtype == BOOL else f"np.{dtype.name}"
+
+
+def storage_type(dtype: DType) -> str:
+    return {BOOL: "np.uint8", FLOAT16: "np.uint16"}.get(dtype) or converter(dtype)
+
+
+def from_storage(text: str, dtype: DType) -> str:
+    return f"{'scalars.half_to_float' if dtype == FLOAT16 else converter(dtype)}({text})"
+
+
+def to_storage(text: str, dtype: DType) -> str:
+    return f"scalars.float_to_half({text})" if dtype == FLOAT16 else text
+
+
+def statements(program: Program, inputs: Sequence[str], are_stored: bool = True) -> list[str]:
+    """Define `v0`, `v1`, ... from `inputs`, which are in their stored form or else values."""
+    lines = []
+    for number, (operation, dtype, args) in enumerate(program.nodes):
+        operands = [f"v{arg}" for arg in args]
+        if operation is ops.TABLE or (operation is ops.LOAD and not are_stored):
+            text = inputs[args[0]]
+        elif operation in (ops.LOAD, ops.OFFSET):
+            text = from_storage(inputs[args[0]], dtype)
+        elif operation is ops.SCALAR:
+            text = from_storage(f"scalar{args[0]}", dtype)
+        elif operation is ops.INDEX:
+            text = "here + i"
+        elif operation is ops.CONSTANT:
+            text = f"{converter(dtype)}({args[0]})"
+        elif isinstance(operation, Call):
+            procedure = operation.procedure
+            text = f"{procedure}({', '.join(operands[: len(procedure.operands)])})"
+        else:
+            text = apply(operation, operands, program.nodes[args[-1]].dtype, dtype)
+        lines.append(f"v{number} = {text}")
+    return lines
+
+
+def apply(operation: Operation, operands: Sequence[str], operand_dtype: DType, dtype: DType) -> str:
+    if operation is ops.CAST:
+        return _cast(operands[0], operand_dtype, dtype)
+    if operation is ops.GATHER:
+        return from_storage(f"{operands[0]}[{operands[1]}]", dtype)
+    template = text_for(operation.numba, operand_dtype.kind)
+    if template is None and operand_dtype.kind in "iu":
+        template = _INTEGER_TEXTS.get(operation)
+    if template is None:
+        assert operation.ufunc is not None, "can_compile allowed a kind that has no numba text"
+        template = f"np.{operation.ufunc.__name__}({', '.join(operands)})"
+    computed_as = converter(FLOAT32 if operand_dtype == FLOAT16 else operand_dtype)
+    return f"{converter(dtype)}({template.format(*operands, T=computed_as)})"
+
+
+def _cast(value: str, source: DType, target: DType) -> str:
+    if source == target:
+        return value
+    if target == BOOL:
+        return f"{value} != 0"
+    if source == BOOL:
+        value = f"np.uint8({value})"
+    if source.kind == "c" and target.kind != "c":
+        value = f"{value}.real"
+    if source.kind in "fc" and target == UINT64:
+        return f"np.uint64(np.int64({value})) if {value} < 0 else np.uint64({value})"
+    if source.kind in "fc" and target.kind in "iu":
+        value = f"np.int64({value})"
+    return f"{converter(target)}({value})"
