@@ -10,6 +10,10 @@ from xarrgpu._array import natives as _natives
 from xarrgpu._array.dlpack import from_dlpack as from_dlpack
 from xarrgpu._array.flat import flatiter as flatiter
 from xarrgpu._array.ndarray import ndarray as ndarray
+from xarrgpu._custom.elementwise import Elementwise, elementwise
+from xarrgpu._custom.folds import reduce, scan
+from xarrgpu._custom.runs import partition_if, reduce_by_key, run_length_encode, unique_consecutive
+from xarrgpu._custom.scan_kernel import ScanKernel
 from xarrgpu._errors import (
     BackendUnavailableError,
     CompileError,
@@ -106,10 +110,12 @@ for _public in (
     ArenaStats,
     Captured,
     Device,
+    Elementwise,
     Event,
     Kernel,
     LocalMemory,
     Module,
+    ScanKernel,
     Pipeline,
     Processing,
     Profile,

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 # The exponents that NumPy computes without pow, and so exactly.
 _WHOLE_POWERS: dict[Any, Operation] = {2: ops.SQUARE, 1: ops.POSITIVE}
-_EXACT_POWERS = {
+EXACT_POWERS = {
     "i": _WHOLE_POWERS,
     "u": _WHOLE_POWERS,
     "f": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.HALF_POWER},
@@ -89,7 +89,7 @@ def resolve(
         # With no array to adapt to, Python's scalars take their default types.
         operands[0] = canonical(np.result_type(*operands)).type(operands[0])
     kinds = [_kind(operand) for operand in operands]
-    loop = _loop(ufunc, wanted, casting, *kinds)
+    loop = ufunc_loop(ufunc, wanted, casting, *kinds)
     if casting == "unsafe":
         for kind, target in zip(kinds, loop, strict=False):
             warn_if_imaginary_is_lost(np.dtype(kind), target)
@@ -180,7 +180,9 @@ def _kind(operand: Normalised) -> Any:
 
 # The cache must be typed: a dtype equals the Python type that stands for it.
 @lru_cache(4096, typed=True)
-def _loop(ufunc: np.ufunc, wanted: DType | None, casting: Any, *kinds: Any) -> tuple[DType, ...]:
+def ufunc_loop(
+    ufunc: np.ufunc, wanted: DType | None, casting: Any, *kinds: Any
+) -> tuple[DType, ...]:
     if casting == "equiv":
         # Under this rule Python's scalars do not adapt, and their types crash `resolve_dtypes`.
         kinds = tuple(map(np.dtype, kinds))
@@ -224,8 +226,8 @@ def _power(runtime: Runtime, operands: list[Normalised], dtype: DType) -> ndarra
     elif dtype.kind == "u" and type(exponent) is int:
         # Refuses an exponent that does not fit, which an exact power would drop unseen.
         converted_scalar(runtime, exponent, dtype)
-    if type(exponent) in (int, float) and exponent in _EXACT_POWERS[dtype.kind]:
-        return elementwise(runtime, _EXACT_POWERS[dtype.kind][exponent], [base], [dtype], dtype)
+    if type(exponent) in (int, float) and exponent in EXACT_POWERS[dtype.kind]:
+        return elementwise(runtime, EXACT_POWERS[dtype.kind][exponent], [base], [dtype], dtype)
     return elementwise(runtime, ops.POWER, operands, (dtype, dtype), dtype)
 
 

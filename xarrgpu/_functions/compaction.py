@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._errors import OutOfMemoryError
-from xarrgpu._functions.application import check_output_dtype, constant, output_array
+from xarrgpu._functions.application import apply, check_output_dtype, constant, output_array
 from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, on_stream, runtime_of
 from xarrgpu._kernels import operations as ops
@@ -24,7 +24,7 @@ from xarrgpu._tensor.transfer import download
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-__all__ = ["copy_if", "copy_if_into"]
+__all__ = ["copy_if", "copy_if_into", "remove_if"]
 
 Predicate: TypeAlias = "ArrayLike | Callable[[ndarray], ArrayLike]"
 
@@ -45,7 +45,14 @@ def copy_if(x: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = No
     """
     array = as_array(x)
     with on_stream(stream, array), one_call(array._value[0].runtime):
-        return _selected(array, _flags(array, predicate))
+        return _selected(array, flags_of(array, predicate))
+
+
+def remove_if(x: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = None) -> ndarray:
+    """Return the elements that `copy_if` would leave out, in C order."""
+    array = as_array(x)
+    with on_stream(stream, array), one_call(array._value[0].runtime):
+        return _selected(array, apply(ops.LOGICAL_NOT, flags_of(array, predicate)))
 
 
 def copy_if_into(
@@ -62,8 +69,8 @@ def copy_if_into(
     check_output_dtype(array.dtype, target.dtype, "copy_if_into")
     with on_stream(stream, array), one_call(runtime):
         if array.size:
-            return folding.compact(array, _flags(array, predicate), target)
-        _flags(array, predicate)
+            return folding.compact(array, flags_of(array, predicate), target)
+        flags_of(array, predicate)
         return constant(runtime, 0, INT64)
 
 
@@ -100,7 +107,7 @@ def coordinates(places: ndarray, shape: Shape) -> list[ndarray]:
     return [places, *found[::-1]]
 
 
-def _flags(array: ndarray, predicate: Predicate) -> ndarray:
+def flags_of(array: ndarray, predicate: Predicate) -> ndarray:
     given = predicate(array) if callable(predicate) else predicate
     if given is None:
         raise TypeError("the predicate must be, or return, a mask; got None")

@@ -98,7 +98,8 @@ class Renderer:
         self, procedure: Procedure, number: int, args: Sequence[int], is_of_lane: bool
     ) -> list[str]:
         self.define(procedure)
-        call = f"v{number} = {procedure}({', '.join(f'v{n}' for n in args[: len(procedure.operands)])});"
+        operands = ", ".join(f"v{arg}" for arg in args[: len(procedure.operands)])
+        call = f"v{number} = {procedure}({operands});"
         if is_of_lane and (procedure.has_effects or procedure.cost >= LOOP_COST):
             # On the zeros past the end, it might fail or never return.
             return [

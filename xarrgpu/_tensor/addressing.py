@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, HostArray
+from xarrgpu._dtypes import BOOL, INT64, UINT32, UINT64, DType, HostArray
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_generators import group_size
 from xarrgpu._kernels.operations import Operation
@@ -30,7 +30,6 @@ from xarrgpu._tensor.writing import overlapping, set_apart
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_UINT32 = np.dtype(np.uint32)
 _MAX_RANKED = 2**32 - 1
 
 
@@ -136,7 +135,7 @@ def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
     if size > _MAX_RANKED:
         raise ValueError(f"an assignment takes at most {_MAX_RANKED} indices at once, not {size}")
     bits, threads = size.bit_length() + 1, group_size(runtime.driver)
-    table = _zeros(runtime, _UINT32, 1 << bits)
+    table = _zeros(runtime, UINT32, 1 << bits)
     span = CHUNK_PACKS if threads == 1 else 1
     for stage in (0, 1):
         run_kernel(

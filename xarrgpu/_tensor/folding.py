@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 # A scanning thread holds many positions at once; beyond these, it would run out of registers.
 _SCAN_INPUT_BYTES = 16
 _SCAN_COST = 48
+# With a user's operator it holds fewer if need be, since the order need not match another scan's.
+_CUSTOM_SCAN_COST = 256
 
 # None stands for all.
 Axes: TypeAlias = tuple[int, ...] | None
@@ -106,7 +108,7 @@ def reduce_items(fold: Fold, arrays: Sequence[Tensor], axes: Axes, keepdims: boo
 def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = None) -> ndarray:
     """Return the running totals of a non-empty array along `axis`, or flat and in C order."""
     layout, form = array._layout, array._value[0]
-    if _is_too_heavy_to_scan(form.program):
+    if form.program.input_bytes > _SCAN_INPUT_BYTES or form.program.cost > _SCAN_COST:
         launch(array)
     if axis is None:
         order, lines = tuple(range(len(layout.shape))), Lines(1, layout.size, 1)
@@ -122,10 +124,6 @@ def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = No
     step = Step(("scan", operator, axis), f"scan({operator.name})", totals.nbytes)
     generate(step, plan, layout, (array,), (dtype,), (launch(totals),))
     return totals
-
-
-def _is_too_heavy_to_scan(program: Program) -> bool:
-    return program.input_bytes > _SCAN_INPUT_BYTES or program.cost > _SCAN_COST
 
 
 def custom_scan(
@@ -148,7 +146,7 @@ def custom_scan(
         program = array._value[0].program
         # There is no NumPy form of this scan, and numba must not change an operand's bits.
         is_inexact = runtime.host_visible and not can_compile(program, approximately=False)
-        if is_inexact or _is_too_heavy_to_scan(program):
+        if is_inexact or program.cost > _CUSTOM_SCAN_COST:
             launch(array)
     if runtime.host_visible:
         order = tuple(sorted(order, key=lambda axis: axes is None or axis in axes))

@@ -1,0 +1,125 @@
+"""Scalar Python functions that run over arrays."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._backends import BACKENDS
+from xarrgpu._custom.calls import calling, leaves, python_function, runtime_for
+from xarrgpu._custom.feeding import Feeder
+from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.outputs import write_outputs
+from xarrgpu._kernels import numba_procedures
+from xarrgpu._kernels.c_expressions import Renderer
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._translation.closures import Inputs, Translatable
+from xarrgpu._translation.functions import Translation, bind, translate
+from xarrgpu._translation.syntax import refusal
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+_NUMBERS = (int, float, complex, np.generic)
+
+
+def elementwise(function: Callable[..., Any]) -> Elementwise:
+    """Make a function of numbers run over arrays, on every backend. Use it as a decorator."""
+    return Elementwise(function)
+
+
+class Elementwise(Translatable):
+    """A scalar function that is compiled for the types of each call.
+
+    Arrays broadcast, except those that it indexes or measures, which it gets whole. With nothing to
+    broadcast and no device array, it runs as plain Python. `__wrapped__` is that plain function.
+    """
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, python_function(function, "what elementwise compiles"))
+
+    def __call__(
+        self, *arguments: Any, out: ArrayLike = None, stream: Stream | None = None, **options: Any
+    ) -> Any:
+        given = list(leaves((*arguments, *options.values())))
+        may_be_plain = out is None and not any(isinstance(each, Tensor) for each in given)
+        if may_be_plain and all(
+            isinstance(each, _NUMBERS) or not np.iterable(each) for each in given
+        ):
+            return self.__wrapped__(*arguments, **options)
+        runtime = runtime_for((*given, out), stream)
+        translation, inputs = self._translate(runtime, arguments, options)
+        broadcast = [source for source in inputs.arrays if source not in translation.tables]
+        if may_be_plain and not broadcast:
+            return self.__wrapped__(*arguments, **options)
+        outs = self._outputs(out, len(translation.kinds))
+        with calling(runtime, stream):
+            results = _results(Feeder(runtime, translation, inputs), broadcast)
+            del inputs, given, arguments, options
+            answers = [results[k] if each is None else each for k, each in enumerate(outs)]
+            if targets := [each for each in outs if each is not None]:
+                results = [results[k] for k, each in enumerate(outs) if each is not None]
+                write_outputs(results, targets, self.__name__, None, "same_kind")
+        return tuple(answers) if translation.returns_tuple else answers[0]
+
+    def source(self, *arguments: Any, backend: str | None = None, **options: Any) -> str:
+        """Return the function that a call with such arguments compiles.
+
+        That is C for "cuda" and "opencl", and Python for numba for "cpu". Without a `backend`, it
+        is that of the arguments.
+        """
+        if backend not in (None, *BACKENDS):
+            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+        runtime = runtime_for((*arguments, *options.values()), None)
+        procedure = self._translate(runtime, arguments, options)[0].procedure
+        if (backend or runtime.driver.backend) == "cpu":
+            return numba_procedures.definitions([procedure])
+        return Renderer().define(procedure)
+
+    def _translate(
+        self, runtime: Runtime, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[Translation, Inputs]:
+        inputs = Inputs(runtime.driver.limits.float64)
+        function = inputs.function(self.__wrapped__)
+        described = {name: inputs.argument(each) for name, each in options.items()}
+        bound = bind(function, list(map(inputs.argument, arguments)), described)
+        translation = translate(function, bound, inputs.has_float64)
+        for variable, feed in zip(translation.procedure.parameters, translation.feeds, strict=True):
+            if feed.part == "element" and feed.source in translation.tables:
+                problem = f"{variable.name} is used both as a number and as an array: pass it twice"
+                raise refusal(function.code, function.code.co_firstlineno, problem)
+        return translation, inputs
+
+    def _outputs(self, out: ArrayLike, count: int) -> tuple[Any, ...]:
+        if out is None:
+            return (None,) * count
+        if not isinstance(out, tuple) and count > 1:
+            raise TypeError(f"{self.__name__} has {count} results, so out must be a tuple")
+        outs = out if isinstance(out, tuple) else (out,)
+        if len(outs) != count:
+            raise ValueError(
+                f"{self.__name__} has {count} results, but out has {len(outs)} entries"
+            )
+        return outs
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator, this has taken the name by which a pickle would find the function.
+        has_the_name = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
+        return self.__qualname__ if has_the_name else (Elementwise, (self.__wrapped__,))
+
+    def __repr__(self) -> str:
+        return f"<xarrgpu elementwise function {self.__name__}>"
+
+
+def _results(feeder: Feeder, broadcast: list[int]) -> list[ndarray]:
+    return feeder.results(result_layout(*[feeder.array(source)._layout for source in broadcast]))

@@ -1,0 +1,138 @@
+"""Makes the operands of a translated function, and calls it in pending arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._dtypes import BOOL, UINT64, DType, canonical
+from xarrgpu._functions.operands import converted_scalar
+from xarrgpu._kernels.host_calls import call_of
+from xarrgpu._kernels.procedure import CHECK_BITS, LOOP_COST, REPORTED_LIMIT, result
+from xarrgpu._runtime.checks import Judge
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.addressing import new_verdict, table_of
+from xarrgpu._tensor.deferral import Operand, are_current, copy_as, defer, fuse
+from xarrgpu._tensor.grouping import launch_all
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import Layout, dense
+from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import upload
+from xarrgpu._tensor.writing import overlapping
+from xarrgpu._translation.closures import Inputs
+from xarrgpu._translation.functions import Translation
+from xarrgpu._translation.values import Feed
+from xarrgpu._translation.writer import Check
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# An operand that costs more is stored, or a loop of calls would make ever larger kernels.
+_FUSED_COST = 512
+
+
+class Feeder:
+    def __init__(self, runtime: Runtime, translation: Translation, inputs: Inputs) -> None:
+        self._runtime, self._translation, self._values = runtime, translation, inputs.values
+        # The items of a scan have negative sources, and come from the scan itself.
+        self._feeds = [feed for feed in translation.feeds if feed.source >= 0]
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return (*(feed.dtype for feed in self._feeds), *[UINT64] * self._is_checked)
+
+    @property
+    def _is_checked(self) -> bool:
+        return self._translation.procedure.is_checked
+
+    def array(self, source: int) -> ndarray:
+        """Return an input that is an array, which the first use uploads if need be."""
+        given = self._values[source]
+        if isinstance(given, np.ndarray):
+            dtype = self._runtime.implicit(canonical(given.dtype))
+            order = "C" if source in self._translation.tables else "K"
+            self._values[source] = upload(self._runtime, given, dtype, order)
+        elif given._value[0].runtime is not self._runtime:
+            given._value[0].runtime.check_open()
+            raise ValueError(
+                f"{self._translation.procedure.name} runs on {self._runtime.device}, but uses an "
+                f"array on {given.device}: move it with to_device"
+            )
+        array: ndarray = self._values[source]
+        return array
+
+    def operands(self, written: Sequence[tuple[Region, DType]] = ()) -> list[Operand]:
+        """What overlaps a `written` array is copied, unless it is the table that is written to."""
+        copies: dict[int, ndarray] = {}
+
+        def operand(feed: Feed) -> Operand:
+            if not isinstance(self._values[feed.source], (Tensor, np.ndarray)):
+                return converted_scalar(self._runtime, self._values[feed.source], feed.dtype)
+            array = self.array(feed.source)
+            is_read = feed.part == "element" or feed.source not in self._translation.written
+            if is_read and any(overlapping(array._value, *each) for each in written):
+                if feed.source not in copies:
+                    launch(copies.setdefault(feed.source, copy_as(array, dense(array.shape))))
+                array = copies[feed.source]
+            if feed.part == "element":
+                return array
+            if feed.part == "table":
+                return table_of(array)
+            layout = array._layout
+            numbers = {"extent": layout.shape, "stride": layout.strides, "first": (-layout.low,)}
+            return converted_scalar(self._runtime, numbers[feed.part][feed.axis], feed.dtype)
+
+        operands = list(map(operand, self._feeds))
+        if self._is_checked:
+            shapes = {source: self._values[source].shape for source in self._translation.tables}
+            operands.append(new_verdict(self._runtime, _judge(self._translation.checks, shapes)))
+        return operands
+
+    def results(self, layout: Layout) -> list[ndarray]:
+        """Return the function's results, to which all its elements must broadcast."""
+        runtime, procedure = self._runtime, self._translation.procedure
+        operands = self.operands() or [converted_scalar(runtime, False, BOOL)]
+        for each in operands:
+            if isinstance(each, Tensor) and each._value[0].program.cost > _FUSED_COST:
+                launch(each)
+        while True:
+            called, used = fuse(call_of(procedure), operands, self.dtypes or (BOOL,), BOOL, layout)
+            results = []
+            for position, kind in enumerate(self._translation.kinds):
+                held, dtype = (
+                    procedure.results[position].dtype,
+                    runtime.implicit(kind.default_dtype),
+                )
+                value = fuse(result(position), (called,), (BOOL,), held, layout)[0]
+                results.append(defer(fuse(None, (value,), (dtype,), dtype, layout)[0], layout))
+            if are_current(used):
+                break
+        if len(results) > 1 and procedure.cost >= LOOP_COST:
+            # Each would run the loops again.
+            launch_all(results)
+        return results
+
+
+def _judge(checks: Sequence[Check], shapes: dict[int, Any]) -> Judge:
+    def judge(verdict: int) -> Exception | None:
+        if not verdict:
+            return None
+        check = checks[verdict % 2**CHECK_BITS - 1]
+        value = (verdict - 2**64 * (verdict >> 63)) >> CHECK_BITS
+        shape = (0,) if check.source is None else shapes[check.source]
+        text = check.text.format(
+            value=f"{value} or beyond" if abs(value) == REPORTED_LIMIT else value,
+            axis=len(shape) + check.axis,
+            extent=shape[check.axis],
+        )
+        code = check.code
+        error: Exception = check.error(
+            f'{text}, in {code.co_name} (file "{code.co_filename}", line {check.line})'
+        )
+        error.add_note("That happened in a kernel, so this is raised after the call.")
+        return error
+
+    return judge

@@ -1,0 +1,150 @@
+"""Reductions and scans with any associative operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from xarrgpu._custom.calls import calling, runtime_for
+from xarrgpu._custom.operators import Operator, check_operator, steps_of
+from xarrgpu._dtypes import BOOL
+from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, converted_scalar
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor import folding
+from xarrgpu._tensor.deferral import Operand, combine
+from xarrgpu._tensor.layout import Layout, broadcasts_to, dense, result_layout
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._translation import kinds
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def reduce(
+    op: Callable[[Any, Any], Any],
+    x: ArrayLike,
+    identity: Any,
+    axis: int | Sequence[int] | None = None,
+    *,
+    keepdims: bool = False,
+    stream: Stream | None = None,
+) -> Any:
+    """Combine the elements along `axis`, or all of them in C order, by an associative operator.
+
+    It need not be commutative. If `x` is a tuple of arrays, which broadcast, then `op` takes two
+    tuples and returns one, and the identity and the result are tuples too.
+    """
+    runtime = runtime_for((x,), stream)
+    with calling(runtime, stream):
+        operator, elements, layout = _prepare(runtime, op, x, identity)
+        axes = None if axis is None else normalize_axis_tuple(axis, len(layout.shape))
+        if layout.size:
+            totals = _run(operator, "total", elements, layout, axes, None)
+        else:
+            reduced = folding.reduced_layout(layout, axes, keepdims=False)
+            starts = zip(operator.start(), operator.dtypes, strict=True)
+            totals = [combine(None, (each,), (dtype,), dtype, reduced) for each, dtype in starts]
+        del elements
+        if keepdims:
+            shape = folding.reduced_layout(layout, axes, keepdims=True).shape
+            totals = [total.reshape(shape) for total in totals]
+    return tuple(totals) if isinstance(x, tuple) else totals[0]
+
+
+def scan(
+    op: Callable[[Any, Any], Any],
+    x: ArrayLike,
+    identity: Any,
+    axis: int | None = 0,
+    exclusive: bool = False,
+    segments: ArrayLike = None,
+    *,
+    stream: Stream | None = None,
+) -> Any:
+    """Return the running results of an associative operator along `axis`, or flat in C order.
+
+    The operator and tuples are as for `reduce`. An exclusive scan leaves out each position's own
+    element. `segments` flags the positions at which it starts afresh: they broadcast to `x`, except
+    that one-dimensional flags lie along `axis`.
+    """
+    runtime = runtime_for((x, segments), stream)
+    with calling(runtime, stream):
+        operator, elements, layout = _prepare(runtime, op, x, identity)
+        if axis is None:
+            layout, axes = dense(layout.shape), None
+        else:
+            axes = (normalize_axis_index(axis, len(layout.shape)),)
+        flags = None if segments is None else _flags(as_array(segments, runtime), layout, axes)
+        if layout.size:
+            output = "exclusive" if exclusive else "inclusive"
+            totals = _run(operator, output, elements, layout, axes, flags)
+        else:
+            totals = [allocate(runtime, dtype, dense(layout.shape)) for dtype in operator.dtypes]
+        del elements, flags
+        if axis is None:
+            totals = [total.reshape(-1) for total in totals]
+    return tuple(totals) if isinstance(x, tuple) else totals[0]
+
+
+def _prepare(
+    runtime: Runtime, op: Callable[..., Any], x: ArrayLike, identity: Any
+) -> tuple[Operator, list[Operand], Layout]:
+    check_operator(op)
+    given = x if isinstance(x, tuple) else (x,)
+    if not given:
+        raise ValueError("a tuple of arrays to combine cannot be empty")
+    # Beside arrays, a Python number adapts as it does in arithmetic.
+    adapts = not all(type(each) in PYTHON_SCALARS for each in given)
+    fields = [
+        each if adapts and type(each) in PYTHON_SCALARS else as_array(each, runtime)
+        for each in given
+    ]
+    types = [
+        kinds.of_dtype(each._value[0].dtype)
+        if isinstance(each, Tensor)
+        else kinds.of_argument(each)
+        for each in fields
+    ]
+    operator = Operator(runtime, op, identity, types, isinstance(x, tuple))
+    elements: list[Operand] = [
+        each if isinstance(each, Tensor) else converted_scalar(runtime, each, dtype)
+        for each, dtype in zip(fields, operator.dtypes, strict=True)
+    ]
+    layouts = [each._layout for each in elements if isinstance(each, Tensor)]
+    return operator, elements, result_layout(*layouts)
+
+
+def _flags(flags: ndarray, layout: Layout, axes: tuple[int] | None) -> ndarray:
+    if flags.dtype.kind not in "biu" and flags.size:
+        raise TypeError(f"segments must be boolean or integer flags, not {flags.dtype}")
+    given, shape = flags.shape, layout.shape
+    if flags.ndim == 1 and axes is not None:
+        flags = flags.reshape(given + (1,) * (len(shape) - 1 - axes[0]))
+    elif axes is None and given == (layout.size,):
+        flags = flags.reshape(shape)
+    if not broadcasts_to(flags.shape, shape):
+        raise ValueError(f"segments of shape {given} do not match a scan of shape {shape}")
+    return flags
+
+
+def _run(
+    operator: Operator,
+    output: str,
+    elements: Sequence[Operand],
+    layout: Layout,
+    axes: folding.Axes,
+    flags: ndarray | None,
+) -> list[ndarray]:
+    steps = steps_of(operator.translation, operator.dtypes, output, flags is not None)
+    start, fed = operator.start(), operator.feeder.operands()
+    operands, dtypes = [*elements, *start, *fed], (*steps.dtypes * 2, *operator.feeder.dtypes)
+    if flags is not None:
+        unset = converted_scalar(flags._value[0].runtime, False, BOOL)
+        operands = [*elements, flags, *start, unset, *fed]
+        if output == "exclusive":
+            operands, dtypes = [*operands, flags, *start], (*dtypes, BOOL, *operator.dtypes)
+    name = f"{'reduce' if output == 'total' else 'scan'}({operator.name})"
+    return folding.custom_scan(name, steps, operands, dtypes, layout, axes)
