@@ -24,6 +24,7 @@ typedef unsigned long long u64;
 #define SHARED_INCREMENT(counter) atomicAdd(counter, 1)
 #define SWAP_IF_32(word, expected, next) atomicCAS((u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atomicCAS((u64 *)(word), expected, next)
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 #define POPCOUNT(bits) __popc(bits)
 #define ZERO(Type) Type{}
 #define FLOAT_FROM_BITS(bits) __uint_as_float(bits)

@@ -27,6 +27,12 @@ typedef ulong u64;
 #define SHARED_INCREMENT(counter) atomic_inc(counter)
 #define SWAP_IF_32(word, expected, next) atomic_cmpxchg((volatile __global u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atom_cmpxchg((volatile __global u64 *)(word), expected, next)
+#ifdef __NV_CL_C_VERSION
+/* NVIDIA's compiler ignores the standard's prefetch. */
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
+#else
+#define PREFETCH(pointer)
+#endif
 #define POPCOUNT(bits) popcount((u32)(bits))
 #define ZERO(Type) ((Type)(0))
 #define FLOAT_FROM_BITS(bits) as_float(bits)

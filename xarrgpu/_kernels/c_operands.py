@@ -50,6 +50,16 @@ class Signature:
     def places(self) -> int:
         return len(self.accesses) + len(self.buffers)
 
+    @property
+    def streamed(self) -> list[int]:
+        """The inputs that are read from one end to the other."""
+        uses = enumerate(self.program.input_uses)
+        return [k for k, use in uses if use is ops.LOAD and self.accesses[k] is Access.DENSE]
+
+    @property
+    def streamed_bytes(self) -> int:
+        return sum(self.dtypes[k].itemsize for k in self.streamed)
+
     def having(self, access: Access) -> list[int]:
         return [k for k, own in enumerate(self.accesses) if own is access]
 
@@ -64,11 +74,8 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
     def packs(operands: Iterable[int]) -> list[str]:
         return [f"Pack_{tag(dtypes[k])} operand{k};" for k in operands]
 
-    aligned = [
-        f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})"
-        for k in signature.having(Access.DENSE)
-        if program.use_of(k) is ops.LOAD
-    ]
+    dense = [k for k in signature.having(Access.DENSE) if program.use_of(k) is ops.LOAD]
+    aligned = [f"ALIGNED(c->operand{k}, Pack_{tag(dtypes[k])})" for k in dense]
     return "\n".join(
         [
             f"#define WIDTH {signature.width}",
@@ -79,6 +86,8 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
             struct("Outputs", ["int unused;", *packs(outputs)]),
             struct("Results", [f"{_result_type(node)}value{n};" for n, node in results]),
             _locate(signature),
+            "#define EACH_DENSE_INPUT(action) "
+            + " ".join(f"action(c->operand{k})" for k in signature.streamed),
             function(
                 "bool is_aligned(const Context *c)", [f"return {' && '.join(['1', *aligned])};"]
             ),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xarrgpu._backends.base import Driver
 from xarrgpu._dtypes import DType
-from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.c_binding import group_size
 from xarrgpu._kernels.c_types import value_type
 
 # Eight 32-byte vector registers hold a row of sums on a CPU.

@@ -9,7 +9,7 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT64, UINT32, UINT64, DType, HostArray
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.c_binding import group_size
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Builder, Program

@@ -11,7 +11,7 @@ import numpy as np
 from xarrgpu._dtypes import INT32, INT64, DType
 from xarrgpu._kernels import host_sorting
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.c_binding import group_size
 from xarrgpu._kernels.c_types import storage_type
 from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._kernels.tiling import ceil_divide

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 from xarrgpu._backends.base import Launch
-from xarrgpu._kernels.c_generators import group_size
+from xarrgpu._kernels.c_binding import group_size
 from xarrgpu._kernels.routines import c_routine, host_routine
 from xarrgpu._kernels.source import routine_name
 from xarrgpu._runtime.observing import Label, labelled

@@ -51,3 +51,13 @@ INLINE void load_tile(const Context *c, index_t start, Inputs *in) {
         EACH_PACK load(c, PACK_POSITION(start, k), false, &in[k]);
     }
 }
+
+/* Ask for a tile's dense inputs to be brought into the cache. */
+INLINE void prefetch_tile(const Context *c, i64 start) {
+#define CACHE_LINE 128
+#define PREFETCH_INPUT(input)                                                             \
+    UNROLLED for (int at = 0; at < TILE * (int)sizeof(*input); at += GROUP_SIZE * CACHE_LINE) \
+        if (at + THREAD * CACHE_LINE < TILE * (int)sizeof(*input))                            \
+            PREFETCH((GLOBAL char *)(input + start) + at + THREAD * CACHE_LINE);
+    if (start + TILE <= c->arguments.size) { EACH_DENSE_INPUT(PREFETCH_INPUT) }
+}

@@ -84,9 +84,10 @@ INLINE Item look_back(const Context *c, index_t tile, SHARED_POINTER Item *rake)
 #endif
 
 #define PADDED(index) ((u32)(index) + (u32)(index) / 32)
+#define IN_ROW(k, thread) (GROUP_SIZE % 32 ? PADDED((k) * GROUP_SIZE + (thread)) : PADDED((k) * GROUP_SIZE) + PADDED(thread))
 
 /* While one group waits for earlier tiles, others must keep the memory busy. */
-#if COMPACT && PACKS > 8
+#if IS_CROWDED
 CROWDED_KERNEL(3)
 #else
 KERNEL
@@ -107,6 +108,8 @@ run(PARAMETERS) {
     if (THREAD == 0) ticket = tiles > 1 ? ATOMIC_ADD(c->scratch, 1u) : 0;
     BARRIER();
     const index_t tile = (index_t)ticket;
+    /* No loads are in flight while a group waits, so each asks for those of a later one. */
+    prefetch_tile(c, ((i64)tile + AHEAD) * TILE);
 #else
     const index_t tile = (index_t)GROUP;
 #endif
@@ -139,7 +142,7 @@ run(PARAMETERS) {
     EACH_PACK {
         EACH_LANE {
             results[k][lane] = evaluate(c, &in[k], lane);
-            const Item item = IS_INSIDE(start) ? ITEM(results[k][lane]) : START;
+            const Item item = COMBINES_ANYTHING || IS_INSIDE(start) ? ITEM(results[k][lane]) : START;
             running[k][lane] = lane ? combine(running[k][lane ? lane - 1 : 0], item) : item;
         }
         packs[PADDED(k * GROUP_SIZE + THREAD)] = running[k][WIDTH - 1];
@@ -217,15 +220,15 @@ run(PARAMETERS) {
 #else
     Outputs out[PACKS];
     EACH_PACK {
-        const int pack = k * GROUP_SIZE + THREAD;
         const bool is_first = k == 0 && THREAD == 0;
-        const Item before = packs[PADDED(pack)];
+        const Item before = packs[IN_ROW(k, THREAD)];
         Item previous = is_first ? carry : combine(carry, before);
         EACH_LANE {
             Item within = is_first ? running[k][lane] : combine(before, running[k][lane]);
-            if (lane == WIDTH - 1) within = packs[PADDED(pack + 1)];
+            if (lane == WIDTH - 1) within = packs[IN_ROW(k, THREAD + 1)];
             const Item item = combine(carry, within);
-            if (!FINISH_HAS_EFFECTS || IS_INSIDE(start)) finish(c, &out[k], lane, results[k][lane], item, previous);
+            if (FINISH_HAS_EFFECTS && !(IS_INSIDE(start))) return;
+            if (!finish(c, &out[k], lane, results[k][lane], item, previous)) return;
             previous = item;
         }
     }
