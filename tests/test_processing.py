@@ -57,6 +57,16 @@ def test_an_exception_also_closes(device):
     assert xg.Stream.current() is before
 
 
+def test_a_failure_in_closing_does_not_hide_an_exception(device, monkeypatch):
+    processing = xg.Processing()
+    processing.work_array("a", 1)
+    monkeypatch.setattr(processing.stream, "synchronize", lambda: 1 / 0)
+    with pytest.raises(KeyError) as caught, processing:
+        raise KeyError
+    assert "ZeroDivisionError" in caught.value.__notes__[0]
+    assert (processing.closed, processing.pool.stats().in_use) == (True, 0)
+
+
 def test_work_arrays_last_while_shape_and_dtype_do(device):
     # The pool has room for one of them.
     with xg.Processing(pool=xg.Pool(limit=4096)) as processing:

@@ -137,13 +137,18 @@ class Processing:
         self.__entries += 1
         return self
 
-    def __exit__(self, kind: Any, *exception: Any) -> None:
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.__entries -= 1
-        with contextlib.ExitStack() as steps:
-            if not self.__entries:
-                steps.callback(self.close)
-            steps.callback(self.__stream.__exit__, kind, *exception)
-            steps.callback(self.__pool.__exit__, kind, *exception)
+        try:
+            with contextlib.ExitStack() as steps:
+                if not self.__entries:
+                    steps.callback(self.close)
+                steps.callback(self.__stream.__exit__, kind, error, traceback)
+                steps.callback(self.__pool.__exit__, kind, error, traceback)
+        except Exception as second:
+            if error is None:
+                raise
+            error.add_note(f"While {self!r} was finishing its work: {second!r}")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {self.device}{', closed' * self.__is_closed}>"
