@@ -12,9 +12,7 @@ from module_kernels import CUDA, MODULE, PYTHON, TYPES
 from support import assert_same, is_pending, launches
 
 import xarrgpu as xg
-from xarrgpu._backends.modules import KernelLimits
 from xarrgpu._modules.kernel import Kernel
-from xarrgpu._modules.shapes import launch_shape
 
 pytestmark = pytest.mark.main_devices
 
@@ -100,6 +98,8 @@ def test_scalars_take_their_parameters_types(device):
         (1, (1, 2), ValueError, r"\(b\).* takes one number"),
         (2, np.int8(-1), OverflowError, r"\(c\).* takes 0 to 65535"),
         (4, 2**64, OverflowError, r"\(e\).* takes 0 to"),
+        pytest.param(1, 10**400, OverflowError, r"\(b\).* cannot hold", id="huge"),
+        (5, [[1], [1, 2]], ValueError, r"\(f\).* rows of different lengths"),
         (5, (1, 2, 3), ValueError, r"\(f\).* takes 2 numbers"),
         (5, (1e40, 0), OverflowError, r"\(f\).* cannot hold"),
     ],
@@ -139,6 +139,7 @@ def read_only(array):
         (lambda x, y: axpy(x, y, 1, N, size=-1), ValueError, "size of axpy"),
         (lambda x, y: axpy(x, y, 1, N, size=(1, 1, 1, 1)), ValueError, "1 to 3 extents"),
         (lambda x, y: axpy(x, y, 1, N, size=1.5), TypeError, "size of axpy must be an integer"),
+        (lambda x, y: axpy(x, y, 1, N, size=2**80), ValueError, "axpy cannot run with the size"),
         (lambda x, y: axpy(x, y, 1, N, stream=0), TypeError, "xarrgpu.Stream"),
         (lambda x, y: MODULE.totals(x[1:5], y, 1), ValueError, r"\(x\).*aligned to 16"),
         (lambda x, y: MODULE.totals(x[:6], y, 1), ValueError, r"\(x\).*multiple of 4"),
@@ -212,27 +213,6 @@ def test_the_last_axis_is_x(device, shape, group):
     assert_same(out, (100 * z + 10 * y + x).reshape(shape))
 
 
-@pytest.mark.parametrize(
-    ("size", "group", "groups"),
-    [
-        ((1000,), (256, 1, 1), (4, 1, 1)),
-        ((5,), (8, 1, 1), (1, 1, 1)),
-        ((100, 100), (32, 8, 1), (4, 13, 1)),
-        ((1000, 3), (4, 64, 1), (1, 16, 1)),
-        ((64, 64, 64), (32, 4, 2), (2, 16, 32)),
-        ((1000, 1, 1), (1, 1, 64), (1, 1, 16)),
-        ((4_000_000, 64), (4, 64, 1), (16, 62500, 1)),
-    ],
-)
-def test_the_chosen_shape_respects_a_gpus_limits(size, group, groups):
-    limits = KernelLimits(1024, 32, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 0)
-    assert launch_shape("k", limits, size, None) == (size, groups, group)
-    with pytest.raises(ValueError, match="Put the long axis last"):
-        launch_shape("k", limits, (10**9, 1), None)
-    with pytest.raises(ValueError, match="the device allows at most"):
-        launch_shape("k", limits, (128, 1, 1), (128, 1, 1))
-
-
 def test_group_sizes(device):
     assert 1 <= axpy.preferred_group_size <= axpy.max_group_size
     assert MODULE.reverse_eights.max_group_size == 8
@@ -268,6 +248,46 @@ def test_four_vectors(device):
     records = RAMP.view([(name, "f4") for name in "xyzw"])
     for x in (ramp(), ramp().reshape(-1, 4), records):
         assert_same(MODULE.totals(x, zeros(N // 4), N // 4), expected)
+
+
+PORTED = xg.Module(
+    """
+    kernel void normalize(global float3 *points, global T *flat, float4 by, int size) {
+        points[0] /= by.w;
+    }
+    kernel void wide(global float16 *x) { x[get_global_id(0)] += ONE; }
+    """,
+    options=["-cl-mad-enable -D T=float -DONE=1"],
+)
+
+
+@pytest.mark.only("opencl")
+def test_what_pyopencl_users_bring(device):
+    import pyopencl as cl
+    from pyopencl import array, cltypes
+
+    # PoCL has its own name for a kernel that is called like a built-in function.
+    assert PORTED.kernels == ("normalize", "wide")
+    x, by = zeros(), cltypes.make_float4(0, 0, 0, 2)
+    points = array.to_device(x.native().queue, RAMP[:4].view(cltypes.float3))
+    assert PORTED.normalize(points, x, by, 1)[0] is points
+    assert points.get().item()[:3] == (0, 0.5, 1)
+    with pytest.raises(TypeError, match=r"\(points\) of normalize is float3, whose dtype"):
+        PORTED.normalize(points.view(cltypes.int4), x, by, 1)
+    with pytest.raises(TypeError, match="Its size goes by position"):
+        PORTED.normalize(points, x, by, size=1)
+    with pytest.raises(TypeError, match=r"xarrgpu\.LocalMemory, but was given pyopencl"):
+        MODULE.reverse(cl.LocalMemory(4), x)
+    host = np.zeros((2, 3), np.float32)
+    with pytest.raises(ValueError, match=r"\(points\).*\(flat\).*one host array"):
+        PORTED.normalize(host, host, by, 1)
+
+
+@pytest.mark.only("opencl")
+def test_a_replay_keeps_wide_vectors_aligned(device):
+    replay, x = xg.capture(PORTED.wide, zeros(16)), ramp()
+    replay(x[4:20])
+    assert_same(x, RAMP + ((RAMP >= 4) & (RAMP < 20)))
 
 
 def test_structs(device):
@@ -521,6 +541,8 @@ def test_a_python_version_alone(device):
         ({"python": lambda: None}, TypeError, "no kernel's name"),
         ({"python": {"k": "text"}}, TypeError, "is a function"),
         ({"cuda": CUDA, "options": {"gpu": []}}, ValueError, "not for 'gpu'"),
+        ({"cuda": CUDA, "options": [3]}, TypeError, "options are strings"),
+        ({"cuda": CUDA, "defines": ["A"]}, TypeError, "names to values"),
         ({"cuda": CUDA, "defines": {"A": [1]}}, TypeError, "a define is"),
     ],
 )

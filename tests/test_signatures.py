@@ -1,5 +1,8 @@
 """Signatures are read rightly or refused, and the compilers agree."""
 
+import random
+import re
+
 import numpy as np
 import pytest
 from cuda_compiler import describe
@@ -286,6 +289,60 @@ def test_preprocessing(text, expected):
 def test_preprocessing_refuses_what_it_cannot_follow(text, reason):
     with pytest.raises(UnreadableError, match=reason):
         Preprocessor([]).run(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("#if " + "(" * 999 + "1" + ")" * 999 + "\n#endif", "nested too deeply"),
+        ("namespace a {" * 1500 + "}" * 1500, "nested too deeply"),
+        ("".join(f"#define A{n} A{n + 1} A{n + 1}\n" for n in range(60)) + "A0", "too much text"),
+        ("/* " * 50_000, "never closed"),
+    ],
+    ids=["brackets", "namespaces", "macros", "comments"],
+)
+def test_extreme_texts_are_refused(text, reason, monkeypatch):
+    monkeypatch.setattr("xarrgpu._modules.reading.macros._MOST_STEPS", 1000)
+    assert reason in read(xg.Module(f"__global__ void k() {{}}\n{text}"))
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "reason"),
+    [
+        ("struct S { float a[1L << 40]; }; __global__ void k(S s) {}", "k", "layout of `S`"),
+        ("template <int n = (1)> __global__ a {} __global__ void k(B b) {}", "k", "type `B`"),
+        ("template <class T> __global__ void k(T x) {}", "k<(>", "never closed"),
+    ],
+)
+def test_odd_declarations_spoil_only_their_kernel(text, name, reason):
+    assert reason in read(xg.Module(text)).signature(name).problem
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text"), [("cuda", CUDA), ("opencl", OPENCL)], ids=["cu", "cl"]
+)
+def test_a_damaged_text_is_read_or_refused(dialect, text):
+    chance, words, readable = random.Random(0), re.findall(r"\w+\s*|\S\s*", text), 0
+    for _ in range(40):
+        damaged = words.copy()
+        for position in chance.sample(range(len(words)), 3):
+            damaged[position] = chance.choice(["", chance.choice(words)])
+        found = read(xg.Module(**{dialect: "".join(damaged)}))
+        if not isinstance(found, str):
+            signatures = map(found.signature, found.kernels)
+            readable += any(signature.problem is None for signature in signatures)
+    assert 0 < readable < 40
+
+
+def test_the_opencl_standard_is_followed():
+    text = """
+        #if __OPENCL_C_VERSION__ >= CL_VERSION_2_0
+        kernel void k(volatile global atomic_uint *x) {}
+        #else
+        kernel void k(global int *x) {}
+        #endif"""
+    for options, expected in [(None, "x: i4*"), ("-cl-std=CL3.0", "x: u4*")]:
+        assert brief(read(xg.Module(text, options=options)).signature("k")) == expected
 
 
 def test_defines_and_options_reach_the_reader(tmp_path):

@@ -15,7 +15,7 @@ from cupy_backends.cuda.api import driver, runtime
 from xarrgpu._backends.base import Launch, Place
 from xarrgpu._backends.cuda import CudaDriver
 from xarrgpu._backends.cuda_queue import CudaQueue
-from xarrgpu._backends.modules import Extents, Function, KernelLimits, Slot, local_bytes_of
+from xarrgpu._backends.modules import Function, Grid, KernelLimits, Slot, local_bytes_of
 
 _POINTER_BYTES = 8
 
@@ -74,7 +74,8 @@ class CudaFunction(Function):
     def _attribute(self, which: int) -> int:
         return int(self._driver.call(driver.funcGetAttribute, which, self._function.ptr))
 
-    def bind(self, slots: Sequence[Slot], places: int, groups: Extents, group: Extents) -> Launch:
+    def bind(self, slots: Sequence[Slot], places: int, grid: Grid) -> Launch:
+        groups, group = grid.groups, grid.group
         owner, function = self._driver, self._function.ptr
         shared = local_bytes_of(slots)
         if shared > self._usual_bytes:

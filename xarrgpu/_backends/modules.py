@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
@@ -16,6 +17,24 @@ _LOCAL_ALIGNMENT = 16
 Extents: TypeAlias = tuple[int, ...]
 
 
+class Coupling(enum.Enum):
+    """What a kernel's threads depend on, besides their own indices."""
+
+    # So it may run in several launches.
+    NOTHING = enum.auto()
+    # The launch's size or its groups.
+    SHAPE = enum.auto()
+    # Each other. Those that halve their group step by step need a power of two.
+    THREADS = enum.auto()
+
+
+class Grid(NamedTuple):
+    groups: Extents
+    group: Extents
+    # The index of the first thread, which only OpenCL can move.
+    first: Extents = (0, 0, 0)
+
+
 class KernelLimits(NamedTuple):
     most_threads: int
     # The threads that run in step.
@@ -27,6 +46,9 @@ class KernelLimits(NamedTuple):
     required_group: Extents | None = None
     # What CUDA offers, and the least that OpenCL promises.
     constant_bytes: int = 64 << 10
+    coupling: Coupling = Coupling.THREADS
+    # Whether it is expected to ignore threads beyond the size.
+    tests_index: bool = False
 
 
 class Slot(NamedTuple):
@@ -53,5 +75,5 @@ class Function(ABC):
     limits: KernelLimits
 
     @abstractmethod
-    def bind(self, slots: Sequence[Slot], places: int, groups: Extents, group: Extents) -> Launch:
+    def bind(self, slots: Sequence[Slot], places: int, grid: Grid) -> Launch:
         """Return the launch with these arguments. It may ignore some of its places."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from xarrgpu._backends.base import Launch, Place
-from xarrgpu._backends.modules import SHIFTED_PREFIX, Extents, Function, KernelLimits, Slot
+from xarrgpu._backends.modules import SHIFTED_PREFIX, Function, Grid, KernelLimits, Slot
 from xarrgpu._backends.opencl import OpenCLDriver
 from xarrgpu._backends.opencl_queue import OpenCLQueue
 
 _BYTES, _OFFSET = np.dtype("V8"), np.dtype(np.int64)
 # NVIDIA's driver has the limits of CUDA's grid, and no way to ask for them.
 _NVIDIA_GROUPS = (2**31 - 1, 65535, 65535)
+# Others count groups in 32 bits.
+_OTHER_GROUPS = (2**32 - 1,) * 3
 
 
 def predefined_macros(owner: OpenCLDriver) -> dict[str, int]:
@@ -54,9 +56,9 @@ class _Copy:
 
 
 class OpenCLFunction(Function):
-    def __init__(self, owner: OpenCLDriver, program: Any, name: str) -> None:
+    def __init__(self, owner: OpenCLDriver, program: Any, name: str, symbol: str) -> None:
         self._driver, self._name, device = owner, name, owner.device
-        self._plain = cl.Kernel(program, name)
+        self._plain = cl.Kernel(program, symbol)
         self._shifted = cl.Kernel(program, SHIFTED_PREFIX + name)
         self._is_typed = False
 
@@ -71,13 +73,14 @@ class OpenCLFunction(Function):
             most_threads=min(threads, owner.limits.max_group_size),
             multiple=ask("PREFERRED_WORK_GROUP_SIZE_MULTIPLE"),
             largest_group=tuple(device.max_work_item_sizes[:3]),
-            most_groups=_NVIDIA_GROUPS if owner.bus is not None else (sys.maxsize,) * 3,
+            most_groups=_NVIDIA_GROUPS if owner.bus is not None else _OTHER_GROUPS,
             local_bytes=owner.limits.local_memory_bytes - static_bytes,
             required_group=required if any(required) else None,
             constant_bytes=device.max_constant_buffer_size,
         )
 
-    def bind(self, slots: Sequence[Slot], places: int, groups: Extents, group: Extents) -> Launch:
+    def bind(self, slots: Sequence[Slot], places: int, grid: Grid) -> Launch:
+        groups, group, first = grid
         total = tuple([count * extent for count, extent in zip(groups, group, strict=True)])
         pointers = [(n, slot) for n, slot in enumerate(slots) if slot.kind == "pointer"]
         positions = [(n, slot.start) for n, slot in pointers]
@@ -94,6 +97,9 @@ class OpenCLFunction(Function):
             self._shifted.set_scalar_arg_dtypes(types + [_OFFSET] * len(pointers))
             self._is_typed = True
 
+        plain, shifted = self._plain, self._shifted
+        if any(first):
+            plain, shifted = (partial(each, global_offset=first) for each in (plain, shifted))
         constants = [slot for _, slot in pointers if slot.is_constant]
 
         def launch(queue: OpenCLQueue, operands: Sequence[Place], scalars: bytes) -> None:
@@ -111,12 +117,14 @@ class OpenCLFunction(Function):
             for n, part in values:
                 arguments[n] = scalars[part]
             if not any(offsets):
-                queue.latest = self._plain(queue.handle, total, group, *arguments)
+                queue.latest = plain(queue.handle, total, group, *arguments)
             elif self._can_shift:
-                queue.latest = self._shifted(queue.handle, total, group, *arguments, *offsets)
+                queue.latest = shifted(queue.handle, total, group, *arguments, *offsets)
             else:
                 views = [(n, slot, operands[slot.start]) for n, slot in pointers]
-                self._run_on_copies(queue, views, (total, group), arguments)
+                self._run_on_copies(
+                    queue, views, partial(plain, queue.handle, total, group), arguments
+                )
 
         return launch
 
@@ -132,7 +140,7 @@ class OpenCLFunction(Function):
         self,
         queue: OpenCLQueue,
         views: Sequence[tuple[int, Slot, Place]],
-        shape: tuple[Extents, Extents],
+        run: Callable[..., object],
         arguments: list[Any],
     ) -> None:
         """Give the kernel a buffer of its own for each array that lies at an offset."""
@@ -153,7 +161,7 @@ class OpenCLFunction(Function):
                 if span not in copies:
                     copies[span] = place, self._copy_of(queue, place, slot.nbytes)
                 arguments[n] = copies[span][1].memory
-        queue.latest = self._plain(queue.handle, *shape, *arguments)
+        queue.latest = run(*arguments)
         for span, (place, copy) in copies.items():
             if spans[span]:
                 queue.copy(place, copy, span[1] - span[0])

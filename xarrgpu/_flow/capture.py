@@ -10,11 +10,12 @@ import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._flow.nests import entries, leaves, rebuilt
-from xarrgpu._flow.recording import Array, Recording, StepRecorder
+from xarrgpu._flow.recording import Array, Enqueue, Recording, StepRecorder
 from xarrgpu._flow.replaying import Replay, unroll
 from xarrgpu._functions.aliasing import shares_memory
 from xarrgpu._functions.operands import as_array, own, runtime_of
 from xarrgpu._runtime import capturing
+from xarrgpu._runtime.observing import label_of
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
@@ -118,6 +119,8 @@ class Captured:
         self._takes_only_arrays = not options and all(type(each) is _Marker for each in args)
         self._written = [n for n, a in enumerate(recording.arguments) if a.spot.slot.is_written]
         self._has_writes = bool(self._written) or any(s.is_written for s in recording.outer)
+        labels = [label_of(step.launch) for step in recording.steps if isinstance(step, Enqueue)]
+        self._alignment = max([_ALIGNMENT, *[label.alignment for label in labels if label]])
         # A replay that is interrupted by a wait keeps its workspace, so another may need a second.
         self._idle = [Replay(recording)]
 
@@ -135,7 +138,7 @@ class Captured:
         for n, (expected, region) in enumerate(zip(recording.arguments, regions, strict=True)):
             layout = arrays[n]._layout
             is_alike = layout is expected.layout or layout.is_dense_in(expected.layout.axes)
-            if region.address % _ALIGNMENT or not is_alike:
+            if region.address % self._alignment or not is_alike:
                 stand_ins[n] = copy_as(arrays[n], expected.layout)
                 regions[n] = launch(stand_ins[n])
         results = (

@@ -9,9 +9,8 @@ import numpy as np
 from xarrgpu._dtypes import BOOL, UINT8, DType, HostArray, canonical, real_part
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._modules.matching import Match
-from xarrgpu._modules.scalars import check_record, converted, packed
-from xarrgpu._modules.signature import VOID, Element, Kind
-from xarrgpu._tensor.layout import SCALAR
+from xarrgpu._modules.scalars import check_record, converted, is_record, packed
+from xarrgpu._modules.signature import VOID, Element, Kind, Parameter
 from xarrgpu._tensor.region import Region
 
 # No device loads more at once.
@@ -27,8 +26,7 @@ def count_elements(match: Match, dtype: DType, shape: Shape, on_host: bool) -> i
     if element == VOID:
         return size
     if element.is_struct:
-        allowed = {UINT8, *_field_types(element.dtype)} if element.dtype else {UINT8}
-        if dtype != UINT8 and allowed != {UINT8, dtype}:
+        if dtype != UINT8 and not (element.dtype and _field_types(element.dtype) == {dtype}):
             raise TypeError(f"{subject}, so it takes NumPy records or uint8 bytes, not {dtype}")
         width = element.size // dtype.itemsize or 1
         if size % width:
@@ -73,7 +71,7 @@ def check_region(match: Match, region: Region, on_host: bool) -> None:
         )
     if parameter.is_written and not region.writable:
         raise ValueError(_read_only(match))
-    alignment = min(parameter.element.alignment, _HOST_ALIGNMENT if on_host else MOST_ALIGNMENT)
+    alignment = alignment_of(parameter, on_host)
     if layout.size and parameter.kind is not Kind.SYMBOL and region.address % alignment:
         raise ValueError(
             f"{match.title} points to {parameter.element.name}, so it must be aligned to "
@@ -81,9 +79,8 @@ def check_region(match: Match, region: Region, on_host: bool) -> None:
         )
 
 
-def check_not_scalar(match: Match, layout: object) -> None:
-    if match.parameter.is_written and layout is SCALAR:
-        raise TypeError(f"{match.title} cannot be a scalar result: make it an array with asarray")
+def alignment_of(parameter: Parameter, on_host: bool) -> int:
+    return min(parameter.element.alignment, _HOST_ALIGNMENT if on_host else MOST_ALIGNMENT)
 
 
 def _read_only(match: Match) -> str:
@@ -104,13 +101,8 @@ class HostArgument:
         self.title = match.title
         self.given = self.values = given
         self._is_padded = False
-        if given.dtype.names is not None and element.lanes > 1:
-            # PyOpenCL's vector types are records.
-            check_record(element._replace(dtype=element.storage), given.dtype, match.title)
-            self.values = _reinterpreted(given, element.dtype)
-        elif given.dtype.names is not None and (element.is_struct or element == VOID):
-            check_record(element, given.dtype, match.title)
-            self.values = _reinterpreted(given, UINT8)
+        if is_record(given):
+            self.values = as_numbers(match, np.asarray(given, order="C"))
         elif element.lanes == 3 and element.width == 4 and given.shape[-1:] == (3,):
             self.values = np.zeros((*given.shape[:-1], 4), given.dtype)
             self.values[..., :3], self._is_padded = given, True
@@ -128,9 +120,22 @@ class HostArgument:
         self.given[...] = result
 
 
-def _reinterpreted(records: HostArray, dtype: Any) -> HostArray:
-    lanes: HostArray = np.asarray(records, order="C")[..., None].view(dtype)
-    return lanes
+def as_numbers(match: Match, records: Any) -> Any:
+    """Return a view of any library's records, with a last axis of their lanes or their bytes."""
+    element = match.parameter.element
+    # PyOpenCL's vector types are records too.
+    is_vector = element.lanes > 1
+    layout = element._replace(dtype=element.storage) if is_vector else element
+    check_record(layout, records.dtype, match.title)
+    return reinterpreted(records, element.dtype if is_vector else UINT8)
+
+
+def reinterpreted(records: Any, dtype: Any) -> Any:
+    if not records.flags.c_contiguous:
+        raise ValueError("a kernel's device array of records must be C-contiguous")
+    # PyOpenCL would widen whichever axis has the smallest stride.
+    numbers = records.reshape(records.size).view(dtype)
+    return numbers.reshape(*records.shape, records.dtype.itemsize // dtype.itemsize)
 
 
 def _as_array(match: Match, given: Any) -> HostArray:

@@ -14,9 +14,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from xarrgpu._backends.modules import Coupling
 from xarrgpu._errors import CompileError
 from xarrgpu._modules.reading.builtin_types import integer_type, named_types
-from xarrgpu._modules.reading.declarations import OVERLOADED, Declarations
+from xarrgpu._modules.reading.declarations import OVERLOADED, Declarations, reached
 from xarrgpu._modules.signature import Element, Kind, Parameter, Signature
 
 # From a text, name expressions and whether PTX is wanted, to the code and the mangled names.
@@ -27,6 +28,8 @@ _CONSTANT = re.compile(r"^(?:\.\w+ +)*\.const [^=;]*?([\w$]+)(?:\[\d+\])?;", re.
 _DYNAMIC = re.compile(r"\.extern \.shared [^;]*?([\w$]+)\[\];")
 _FACTS = re.compile(r"7XgFactsI((?:Li\d+E){6})(.*?)EEEE$")
 _COMPLEX = re.compile(r"N(?:6thrust|4cuda3std|St).*7complexI([fd])EE|St7complexI([fd])E")
+# The parts of PTX's instructions by which threads work together.
+_COOPERATION = ("bar", "barrier", "shared", "shfl", "vote", "match", "redux", "wmma", "mma")
 _INTEGERS = {
     "c": "char",
     "a": "signed char",
@@ -48,6 +51,9 @@ class CudaKernel(NamedTuple):
     mangled: str = ""
     symbols: frozenset[str] = frozenset()
     uses_dynamic_memory: bool = False
+    coupling: Coupling = Coupling.THREADS
+    # Without any comparison, it cannot be testing its index.
+    compares: bool = True
 
 
 class CudaProgram(NamedTuple):
@@ -103,13 +109,15 @@ def compile_and_describe(
 
     kernels = dict.fromkeys(ambiguous, CudaKernel(Signature(problem=OVERLOADED)))
     for name, entry in chosen.items():
-        used = _reached(entry, bodies)
+        used = reached(entry, bodies)
         is_read = read is not None and name.partition("<")[0] in read.kernels
         kernels[name] = CudaKernel(
             _signature(facts[name], read.signature(name) if read and is_read else Signature()),
             mangled[name],
             frozenset(symbol for symbol in constants if constants[symbol] in used),
             not used.isdisjoint(_DYNAMIC.findall(ptx)),
+            Coupling.SHAPE if used.isdisjoint(_COOPERATION) else Coupling.THREADS,
+            "setp" in used,
         )
     symbols = {}
     for name in constants:
@@ -145,15 +153,6 @@ def _functions(ptx: str) -> tuple[dict[str, int], dict[str, set[str]]]:
         if kind == "entry":
             entries[name] = text.partition(")")[0].count(".param ")
     return entries, bodies
-
-
-def _reached(entry: str, bodies: dict[str, set[str]]) -> set[str]:
-    reached, waiting = {entry}, [entry]
-    while waiting:
-        found = bodies.get(waiting.pop(), set()) - reached
-        reached |= found
-        waiting += found
-    return reached
 
 
 def _demangled(symbol: str) -> str | None:

@@ -11,10 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
+from xarrgpu._dtypes import UINT8
 from xarrgpu._functions.operands import host_array, own
-from xarrgpu._modules.arrays import HostArgument
+from xarrgpu._modules.arrays import HostArgument, as_numbers, reinterpreted
 from xarrgpu._modules.local_memory import LocalMemory
 from xarrgpu._modules.matching import Match
+from xarrgpu._modules.scalars import is_record
 from xarrgpu._modules.signature import Element, Kind
 from xarrgpu._runtime import capturing
 from xarrgpu._runtime.device import Device
@@ -53,6 +55,16 @@ def unfixed(value: Any) -> Any:
     return value.given if type(value) is Fixed else value
 
 
+def adopted(value: Any) -> Any:
+    """Return an argument as ours, if it is on a device. Records there become their bytes."""
+    return own(reinterpreted(value, UINT8) if _holds_records(value) else value)
+
+
+def _holds_records(value: Any) -> bool:
+    is_native = hasattr(value, "base_data") or hasattr(type(value), "__cuda_array_interface__")
+    return is_native and is_record(value)
+
+
 def prepare(
     runtime: Runtime, matches: Sequence[Match], given: Sequence[Any], values: list[Any]
 ) -> list[Uploaded]:
@@ -63,16 +75,23 @@ def prepare(
         parameter, position = match.parameter, match.position
         value, bound = values[position], given[position]
         if (parameter.kind is Kind.LOCAL) != isinstance(value, LocalMemory):
-            need = "a" if parameter.kind is Kind.LOCAL else "no"
-            kind = type(value).__name__
-            raise TypeError(f"{match.title} takes {need} LocalMemory, but was given {kind}")
+            need = "an" if parameter.kind is Kind.LOCAL else "no"
+            kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+            raise TypeError(f"{match.title} takes {need} xarrgpu.LocalMemory, but was given {kind}")
         if parameter.kind is Kind.VALUE:
             values[position] = bound.snapshot if type(bound) is Fixed else _by_value(match, value)
+        elif _holds_records(bound):
+            values[position] = own(as_numbers(match, bound))
         elif parameter.kind is Kind.LOCAL or isinstance(value, ndarray):
             continue
         elif id(value) in results:
-            _host_argument(runtime, match, value)
-            values[position] = results[id(value)][1]
+            first, values[position] = results[id(value)]
+            host = _host_argument(runtime, match, value)
+            if (host.dtype, host.values.shape) != (first.dtype, first.values.shape):
+                raise ValueError(
+                    f"{first.title} and {host.title} are one host array, but need it laid out "
+                    "in two ways: pass a copy"
+                )
         elif type(bound) is Fixed and not parameter.is_written:
             values[position] = bound.on(runtime, match)
         else:

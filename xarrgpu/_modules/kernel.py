@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._backends.modules import KernelLimits
-from xarrgpu._functions.operands import own
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._modules.host_data import fixed, prepare, unfixed
+from xarrgpu._modules.host_data import adopted, fixed, prepare, unfixed
 from xarrgpu._modules.launchers import (
     REFUSALS,
     UNPLANNED,
@@ -93,7 +92,7 @@ class Kernel:
         """Return a twin in which `change` has been applied to each bound device array."""
 
         def changed(value: Any) -> Any:
-            return change(value) if isinstance(own(value), ndarray) else value
+            return change(value) if isinstance(adopted(value), ndarray) else value
 
         twin = copy.copy(self)
         twin._args = tuple(map(changed, self._args))
@@ -128,7 +127,7 @@ class Kernel:
         name = self.name
         size_extents = None if size is None else as_extents(name, "size", size)
         group_extents = None if group is None else as_extents(name, "group", group)
-        values = [own(unfixed(each)) for each in given]
+        values = [adopted(unfixed(each)) for each in given]
         runtime = _runtime_for(name, values, stream)
         if stream is not None and stream is not runtime.scope.get().stream:
             # During a capture, entering a stream leaves the recorded one current.

@@ -16,6 +16,7 @@ from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.tensor import Tensor
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_LAUNCH_OPTIONS = ("size", "group", "stream")
 
 
 class Match(NamedTuple):
@@ -61,9 +62,10 @@ def match(name: str, entry: Entry, values: Sequence[object], names: Sequence[str
     for key in named.keys() - own:
         raise TypeError(f"{name} has no parameter named {key!r}: it takes ({listed})")
     if len(unnamed) + len(named) != len(parameters):
+        hints = [f". Its {key} goes by position" for key in _LAUNCH_OPTIONS if key in own]
         raise TypeError(
             f"{name} takes {len(parameters)} arguments ({listed}), "
-            f"but was given {len(unnamed) + len(named)}"
+            f"but was given {len(unnamed) + len(named)}{''.join(hints)}"
         )
     matches = []
     for number, parameter in enumerate(parameters, 1):

@@ -46,6 +46,8 @@ class Module:
             texts[dialect] = source
         is_one = isinstance(include_dirs, (str, os.PathLike))
         folders: list[Any] = [include_dirs] if is_one else list(include_dirs)  # type: ignore[arg-type]
+        if not isinstance(defines or {}, Mapping):
+            raise TypeError(f"defines maps macros' names to values, unlike {defines!r}")
         listed = _options_by_dialect(options)
         self._sources = {
             dialect: Source(dialect, text, listed[dialect], defines or {}, folders)
@@ -190,13 +192,17 @@ class Module:
 
 def _options_by_dialect(options: _Options | Mapping[str, _Options]) -> dict[str, list[str]]:
     if not isinstance(options, Mapping):
-        options = dict.fromkeys(LANGUAGES, options if isinstance(options, str) else list(options))
+        return dict.fromkeys(LANGUAGES, _listed(options))
     if unknown := options.keys() - LANGUAGES.keys():
         raise ValueError(f"options are for 'cuda' and 'opencl', not for {unknown.pop()!r}")
-    own = {dialect: options.get(dialect, ()) for dialect in LANGUAGES}
-    return {
-        d: shlex.split(each) if isinstance(each, str) else list(each) for d, each in own.items()
-    }
+    return {dialect: _listed(options.get(dialect, ())) for dialect in LANGUAGES}
+
+
+def _listed(options: _Options) -> list[str]:
+    listed = shlex.split(options) if isinstance(options, str) else list(options or ())
+    if not all(isinstance(each, str) for each in listed):
+        raise TypeError(f"a compiler's options are strings, not {listed}")
+    return listed
 
 
 def _functions_by_name(given: Any) -> dict[str, _Function]:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xarrgpu._backends.base import Launch, Place, Queue
+from xarrgpu._backends.base import Launch, Place, Queue, in_turn
 from xarrgpu._backends.modules import KernelLimits, Slot, local_bytes_of
 from xarrgpu._errors import format_bytes
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._modules import scalars
-from xarrgpu._modules.arrays import check_not_scalar, check_region, count_elements
+from xarrgpu._modules.arrays import alignment_of, check_region, count_elements
 from xarrgpu._modules.local_memory import LocalMemory
 from xarrgpu._modules.matching import Match
 from xarrgpu._modules.programs import Entry, PythonVersion
 from xarrgpu._modules.python_versions import python_launch
-from xarrgpu._modules.shapes import launch_shape
+from xarrgpu._modules.shapes import grids_for, is_starved
 from xarrgpu._modules.signature import Kind
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.region import Region
 
 
@@ -60,7 +62,13 @@ def plan_launch(
         if (first := next(sizes, None)) is None:
             raise TypeError(f"{name} has no array to take its size from: pass size=")
         size = (first,)
-    shape = launch_shape(name, limits, size, group)
+    grids = grids_for(name, limits, size, group)
+    if not (group or limits.required_group or on_host) and is_starved(limits, grids[0]):
+        message = (
+            f"{name} is slow at the size {size}, which no good group divides. If it tests its "
+            "index, pass group=, which rounds the size up."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     written = [each for each in arrays if each.parameter.is_written]
     read = [each for each in arrays if not each.parameter.is_written]
@@ -78,7 +86,8 @@ def plan_launch(
     if isinstance(version, PythonVersion):
         examples = [values[each.position] for each in matches]
         arguments = list(zip(matches, slots, examples, strict=True))
-        work = python_launch(name, version.function, arguments, shape, entry.signature is None)
+        facts = {"size": size, "group": grids[0].group[len(size) - 1 :: -1]}
+        work = python_launch(name, version.function, arguments, facts, entry.signature is None)
     else:
         passed, fills = [], []
         for each, slot in zip(matches, slots, strict=True):
@@ -87,11 +96,15 @@ def plan_launch(
             elif (variable := entry.symbols[each.parameter.name].memory) and slot.nbytes:
                 fills.append((len(operands) + len(variables), slot))
                 variables.append(variable)
-        work = version.bind(passed, len(operands) + len(variables), shape.groups, shape.group)
+        parts = [version.bind(passed, len(operands) + len(variables), grid) for grid in grids]
+        work = in_turn(parts)
         work = _after_filling(work, fills) if fills else work
     nbytes = sum(slot.nbytes for slot in slots if slot.kind == "pointer")
+    alignment = max([alignment_of(each.parameter, on_host) for each in arrays], default=1)
     return Plan(
-        labelled(work, Label("kernel", name, nbytes, not on_host)) if all(size) else None,
+        labelled(work, Label("kernel", name, nbytes, not on_host, alignment))
+        if all(size)
+        else None,
         tuple(variables),
         scalars.packer(
             [each.parameter.element for each in by_value],
@@ -105,7 +118,8 @@ def plan_launch(
 def _checked_count(match: Match, array: Any, limits: KernelLimits, on_host: bool) -> int:
     parameter = match.parameter
     count = count_elements(match, array.dtype, array.shape, on_host)
-    check_not_scalar(match, array._layout)
+    if parameter.is_written and array._layout is SCALAR:
+        raise TypeError(f"{match.title} cannot be a scalar result: make it an array with asarray")
     check_region(match, launch(array), on_host)
     if parameter.capacity and count > parameter.capacity:
         raise ValueError(f"{match.title} holds {parameter.capacity} elements, not {count}")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from xarrgpu._backends.modules import Function, KernelLimits
+from xarrgpu._backends.modules import Coupling, Function, KernelLimits
 from xarrgpu._errors import CompileError
 from xarrgpu._modules.cuda_signatures import compile_and_describe
 from xarrgpu._modules.opencl_additions import additions
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 # Those of a usual GPU, so that the CPU backend refuses the groups that one would.
 _HOST_LIMITS = KernelLimits(1024, 32, (1024, 1024, 64), (sys.maxsize,) * 3, sys.maxsize)
 _COMPILERS_MACRO = "It may depend on a macro that only the compiler defines: set that in `defines`"
+# OpenCL's built-in functions that depend on more than a thread's own index.
+_COOPERATION = re.compile(r"barrier|(async_)?(work|sub)_group_.*|intel_sub_group_.*|_*asm_*")
+_SHAPE = re.compile(r"get_(global_(?!id)|local_|group_|num_|enqueued_|(max_)?sub_group_).*")
+# PoCL renames its built-in functions by macros, and so a kernel with the name of one.
+_RENAMED = "_cl_"
 
 
 class Symbol(NamedTuple):
@@ -99,6 +105,10 @@ def _build_cuda(
             for symbol, (parameter, _) in program.symbols.items()
         }
         function = None if kernel.signature.problem else CudaFunction(module, kernel.mangled)
+        if function is not None:
+            function.limits = function.limits._replace(
+                coupling=kernel.coupling, tests_index=kernel.compares
+            )
         entries[name] = Entry(
             kernel.signature, function, "cuda", symbols, kernel.uses_dynamic_memory
         )
@@ -121,6 +131,11 @@ def _build_opencl(driver: OpenCLDriver, source: Source, reading: Reading) -> dic
     def compiled(extra: str) -> Any:
         return compile_module(driver, reading.text + extra, source.options, source.folders)
 
+    def names_in(program: Any) -> dict[str, str]:
+        return {
+            n if n in signatures else n.removeprefix(_RENAMED): n for n in kernel_names(program)
+        }
+
     read = reading.declarations
     signatures = {} if isinstance(read, str) else {n: read.signature(n) for n in read.kernels}
     try:
@@ -128,7 +143,7 @@ def _build_opencl(driver: OpenCLDriver, source: Source, reading: Reading) -> dic
     except CompileError:
         # If the text compiles alone, the compiler has disagreed about some of its kernels.
         program = compiled("")
-        signatures = {n: signatures[n] for n in kernel_names(program) if n in signatures}
+        signatures = {n: signatures[n] for n in names_in(program) if n in signatures}
         for name, signature in signatures.items():
             try:
                 compiled(additions({name: signature}))
@@ -138,11 +153,19 @@ def _build_opencl(driver: OpenCLDriver, source: Source, reading: Reading) -> dic
         program = compiled(additions(signatures))
     reason = read if isinstance(read, str) else f"its text does not show it. {_COMPILERS_MACRO}"
     entries = {}
-    for name in kernel_names(program):
-        signature = signatures.get(name, Signature(problem=reason))
-        function = None if signature.problem else OpenCLFunction(driver, program, name)
+    for name, symbol in names_in(program).items():
+        signature, function = signatures.get(name, Signature(problem=reason)), None
+        if not (signature.problem or isinstance(read, str)):
+            function = OpenCLFunction(driver, program, name, symbol)
+            function.limits = function.limits._replace(coupling=_coupling(read.words_of(name)))
         entries[name] = Entry(signature, function, "opencl")
     return entries
+
+
+def _coupling(words: set[str]) -> Coupling:
+    if any(map(_COOPERATION.fullmatch, words)):
+        return Coupling.THREADS
+    return Coupling.SHAPE if any(map(_SHAPE.fullmatch, words)) else Coupling.NOTHING
 
 
 def python_entry(

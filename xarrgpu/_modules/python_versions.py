@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,8 +12,8 @@ import numpy as np
 from xarrgpu._backends.base import Launch, Place
 from xarrgpu._backends.modules import Slot
 from xarrgpu._dtypes import HostArray
+from xarrgpu._kernels.geometry import Shape
 from xarrgpu._modules.matching import Match
-from xarrgpu._modules.shapes import LaunchShape
 from xarrgpu._modules.signature import Element, Kind
 
 # From a launch's places and scalars, to one argument.
@@ -24,7 +24,7 @@ def python_launch(
     name: str,
     function: Callable[..., object],
     arguments: Sequence[tuple[Match, Slot, Any]],
-    shape: LaunchShape,
+    launch_facts: Mapping[str, Shape],
     by_name: bool,
 ) -> Launch:
     """Each argument comes with an example. If `by_name`, their names are the function's own."""
@@ -39,7 +39,6 @@ def python_launch(
             named[key] = maker
         else:
             positional.append(maker)
-    launch_facts = {"size": shape.size, "group": shape.group[len(shape.size) - 1 :: -1]}
     asked = {
         key: launch_facts[key]
         for key, each in signature.parameters.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -73,10 +74,15 @@ def packed(element: Element, value: Any, title: str) -> bytes:
     else:
         if element.lanes == 2 and dtype.kind == "f" and isinstance(value, (complex, np.complex64)):
             value = (value.real, value.imag)
-        elif isinstance(value, np.void) and value.nbytes == element.size and value.dtype.names:
+        elif is_record(value) and value.nbytes == element.size:
+            # As PyOpenCL and PyCUDA make vectors.
             value = value.item()[: element.lanes]
         _store(target[0, : element.lanes], value, f"{title} is {element.name}, so it")
     return target.tobytes()
+
+
+def is_record(value: Any) -> bool:
+    return getattr(getattr(value, "dtype", None), "names", None) is not None
 
 
 def _struct_bytes(element: Element, value: bytes | np.void | HostArray, title: str) -> bytes:
@@ -109,11 +115,16 @@ def _fields(dtype: DType, start: int = 0) -> list[tuple[int, DType]]:
 
 def converted(value: Any, dtype: DType, subject: str) -> HostArray:
     """Return numbers as an array of `dtype`, refusing what would lose more than precision."""
-    given = np.asarray(value)
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{subject} cannot take rows of different lengths") from None
     if given.dtype.kind in "Of" and given.size and not isinstance(value, np.ndarray):
         # NumPy has no integer type for the largest of Python's.
         exact = np.array(value, object)
         if all(type(each) is int for each in exact.flat):
+            if dtype.kind not in "biu" and np.abs(exact.reshape(-1)).max() > sys.float_info.max:
+                raise OverflowError(f"{subject} cannot hold {value!r}")
             given = exact if dtype.kind in "biu" else exact.astype(float)
     is_exact = given.dtype == object and all(type(each) is int for each in given.flat)
     if given.dtype.kind not in _ACCEPTED_KINDS[dtype.kind] and given.size and not is_exact:

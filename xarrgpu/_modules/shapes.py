@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
-from xarrgpu._backends.modules import Extents, KernelLimits
+from xarrgpu._backends.modules import Coupling, Extents, Grid, KernelLimits
 from xarrgpu._kernels.geometry import Shape
 
 _PREFERRED_THREADS = 256
-
-
-class LaunchShape(NamedTuple):
-    size: Shape
-    groups: Extents
-    group: Extents
+# So few groups take about the same time however small they are.
+_FEW_GROUPS = 256
 
 
 def preferred_threads(limits: KernelLimits) -> int:
@@ -42,24 +39,33 @@ def as_extents(kernel: str, what: str, given: Any) -> Shape:
     return extents
 
 
-def launch_shape(
-    kernel: str, limits: KernelLimits, size: Shape, given: Shape | None
-) -> LaunchShape:
+def grids_for(kernel: str, limits: KernelLimits, size: Shape, given: Shape | None) -> list[Grid]:
+    """Return the launches that together cover `size`."""
     extents = _x_first(size)
-    if given is None:
-        group = limits.required_group or _chosen(limits, extents)
-    elif len(given) != len(size):
-        raise ValueError(f"the group {given} of {kernel} must have as many axes as its size {size}")
+    if given is not None:
+        if len(given) != len(size):
+            raise ValueError(
+                f"the group {given} of {kernel} must have as many axes as its size {size}"
+            )
+        _check_group(f"{kernel} cannot run in a group of {given}", limits, _x_first(given))
+    if group := _x_first(given) if given else limits.required_group:
+        grids = [_covering(extents, group)]
     else:
-        group = _x_first(given)
-        _check_group(f"{kernel} cannot run in a group of {given}", limits, group)
-    groups = tuple([-(-extent // threads) for extent, threads in zip(extents, group, strict=True)])
-    if all(size) and any(map(operator.gt, groups, limits.most_groups)):
-        raise ValueError(
-            f"{kernel} cannot run with the size {size}: it needs {groups[::-1]} groups, and the "
-            f"device allows {limits.most_groups[::-1]}. Put the long axis last."
-        )
-    return LaunchShape(size, groups, group)
+        grids = _chosen(limits, extents)
+    for grid in grids:
+        if all(size) and not _fits(limits, grid):
+            raise ValueError(
+                f"{kernel} cannot run with the size {size}: it needs {grid.groups[::-1]} groups, "
+                f"and the device allows {limits.most_groups[::-1]}. "
+                "Put the long axis last, or pass a larger group."
+            )
+    return grids
+
+
+def is_starved(limits: KernelLimits, grid: Grid) -> bool:
+    """Tell whether a large launch has groups so small that it takes many times as long."""
+    is_large = math.prod(grid.groups) > _FEW_GROUPS**2
+    return is_large and 8 * math.prod(grid.group) < preferred_threads(limits)
 
 
 def _x_first(shape: Shape) -> Extents:
@@ -75,7 +81,62 @@ def _check_group(refusal: str, limits: KernelLimits, group: Extents) -> None:
         raise ValueError(f"{refusal}: the device allows at most {limits.largest_group[::-1]}")
 
 
-def _chosen(limits: KernelLimits, extents: Extents) -> Extents:
+def _covering(extents: Extents, group: Extents) -> Grid:
+    return Grid(tuple([-(-n // threads) for n, threads in zip(extents, group, strict=True)]), group)
+
+
+def _fits(limits: KernelLimits, grid: Grid) -> bool:
+    return all(map(operator.le, grid.groups, limits.most_groups))
+
+
+def _chosen(limits: KernelLimits, extents: Extents) -> list[Grid]:
+    """Run no thread beyond the size, unless that is slow and the kernel expects some."""
+    usual = _covering(extents, _usual_group(limits, extents))
+    rests = tuple(map(operator.mod, extents, usual.group))
+    # Threads that exchange values within a warp need all of it.
+    needs_whole_groups = limits.tests_index and limits.coupling is Coupling.THREADS
+    if needs_whole_groups or not (any(rests) and all(extents) and _fits(limits, usual)):
+        return [usual]
+    exact = _dividing(limits, extents, usual.group)
+    if _is_fast(limits, exact):
+        return [exact]
+    if limits.coupling is not Coupling.NOTHING:
+        return [usual if limits.tests_index else exact]
+    # The whole groups, and then what they leave along each axis.
+    spans = [[(0, n - rest), (n - rest, rest)] for n, rest in zip(extents, rests, strict=True)]
+    boxes = [zip(*box, strict=True) for box in itertools.product(*spans)]
+    return [
+        _dividing(limits, part, usual.group)._replace(first=first)
+        for first, part in boxes
+        if all(part)
+    ]
+
+
+def _dividing(limits: KernelLimits, extents: Extents, usual: Extents) -> Grid:
+    """Return the best grid of exactly these extents."""
+    # Powers of two come first, since PoCL compiles a kernel again for each shape of group.
+    halved = _covering(extents, tuple(map(math.gcd, extents, usual)))
+    if limits.coupling is Coupling.THREADS or _is_fast(limits, halved):
+        return halved
+    most = max(preferred_threads(limits), math.prod(usual))
+    groups: list[Extents] = [()]
+    for extent, largest in zip(extents, limits.largest_group, strict=True):
+        divisors = [n for n in range(1, min(extent, largest, most) + 1) if not extent % n]
+        groups = [(*start, n) for start in groups for n in divisors if math.prod(start) * n <= most]
+
+    def merit(grid: Grid) -> tuple[bool, bool, int, int]:
+        return _fits(limits, grid), _is_fast(limits, grid), math.prod(grid.group), grid.group[0]
+
+    return max([_covering(extents, group) for group in groups], key=merit)
+
+
+def _is_fast(limits: KernelLimits, grid: Grid) -> bool:
+    is_wide = grid.groups[0] == 1 or 2 * grid.group[0] >= limits.multiple
+    is_full = is_wide and 2 * math.prod(grid.group) >= preferred_threads(limits)
+    return _fits(limits, grid) and (is_full or math.prod(grid.groups) <= _FEW_GROUPS)
+
+
+def _usual_group(limits: KernelLimits, extents: Extents) -> Extents:
     """Double the axes that the group does not cover, until it has the preferred threads."""
     group = [1, 1, 1]
 

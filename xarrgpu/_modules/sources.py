@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 from xarrgpu._errors import CompileError
 from xarrgpu._modules.reading.declarations import Declarations
 from xarrgpu._modules.reading.preprocessor import Preprocessor, read_text
-from xarrgpu._modules.reading.tokens import UnreadableError, tokens_of
+from xarrgpu._modules.reading.tokens import UnreadableError, refusing_depth, tokens_of
 
 Text: TypeAlias = str | os.PathLike[str]
 
@@ -22,6 +22,8 @@ LANGUAGES = {"cuda": "CUDA C++", "opencl": "OpenCL C"}
 _SUFFIXES = {".cu": "cuda", ".cuh": "cuda", ".cl": "opencl", ".ocl": "opencl"}
 _FILE_NAME = re.compile(r"[^\n{};#]+\.(cuh?|o?cl|[ch](pp)?)")
 _OPTION = re.compile(r"(-[DUI]|--(?:define-macro|undefine-macro|include-path)\b)[= ]*(.*)")
+# PyOpenCL joins its options, so one of them may hold several.
+_NEXT_OPTION = re.compile(r"\s+(?=-[DUI]|-cl-|--\w)")
 _C_NAMES = {"?": "bool", "e": "half", "f": "float", "d": "double"}
 _C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _QUOTED_LINES = 10
@@ -35,6 +37,7 @@ TYPICAL_MACROS = {
         "__ENDIAN_LITTLE__": 1,
         "cl_khr_fp64": 1,
         **{f"CL_VERSION_1_{minor}": 100 + 10 * minor for minor in range(3)},
+        **{f"CL_VERSION_{major}_0": 100 * major for major in (2, 3)},
     },
 }
 
@@ -66,18 +69,18 @@ class Source:
         self.folders += [Path(folder).absolute() for folder in folders]
         self.options: list[str] = []
         self._directives = ""
-        self._take_options(iter(options))
+        self._take_options(part for each in options for part in _NEXT_OPTION.split(each.strip()))
         for name, value in defines.items():
             self._directives += f"#define {name} {_c_value(value, dialect)}\n"
 
-    def _take_options(self, options: Iterable[str]) -> None:
+    def _take_options(self, options: Iterator[str]) -> None:
         """Take out those that the preprocessor follows, since ours must follow them too."""
         for option in options:
-            match = _OPTION.fullmatch(option.strip())
+            match = _OPTION.fullmatch(option)
             if match is None:
                 self.options.append(option)
                 continue
-            letter, value = match[1].lstrip("-")[0].upper(), match[2] or next(iter(options), "")
+            letter, value = match[1].lstrip("-")[0].upper(), match[2] or next(options, "")
             name, equals, meaning = value.partition("=")
             if letter == "I":
                 self.folders.append(Path(value.strip('"')).absolute())
@@ -91,10 +94,13 @@ class Source:
         preprocessor = Preprocessor(self.folders)
         found: Declarations | str
         salt = b""
+        if standard := re.search(r"-cl-std=CL(\d)\.(\d)", " ".join(self.options)):
+            macros = {**macros, "__OPENCL_C_VERSION__": 10 * int(standard[1] + standard[2])}
         try:
-            preprocessor.run("".join(f"#define {name} {value}\n" for name, value in macros.items()))
-            preprocessor.run(self._directives + self.text, self._path)
-            found = Declarations(preprocessor.tokens, self.dialect, preprocessor.packs_structs)
+            with refusing_depth():
+                preprocessor.run("".join(f"#define {name} {n}\n" for name, n in macros.items()))
+                preprocessor.run(self._directives + self.text, self._path)
+                found = Declarations(preprocessor.tokens, self.dialect, preprocessor.packs_structs)
         except UnreadableError as error:
             # It may include files that we never came to, so no cached build will do.
             found, salt = str(error), os.urandom(16)
@@ -120,7 +126,11 @@ def dialect_of(given: Text) -> str:
     path = _path_of(given)
     if path is not None and path.suffix in _SUFFIXES:
         return _SUFFIXES[path.suffix]
-    words = set(tokens_of(str(given) if path is None else read_text(path)))
+    text = str(given) if path is None else read_text(path)
+    try:
+        words = set(tokens_of(text))
+    except UnreadableError:
+        words = set(text.split())
     is_cuda = "__global__" in words
     if is_cuda == ("__kernel" in words or (not is_cuda and "kernel" in words)):
         raise ValueError(

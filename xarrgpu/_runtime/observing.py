@@ -26,6 +26,8 @@ class Label(NamedTuple):
     nbytes: int
     # Whether it is made of our own kernels alone, which a graph can hold.
     is_own_kernel: bool = False
+    # What its places' addresses were checked to be multiples of, which a replay must keep.
+    alignment: int = 1
 
 
 class Activity:

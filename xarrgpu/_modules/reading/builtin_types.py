@@ -36,6 +36,8 @@ _OWN = {
         "ulong": "u8",
         "cfloat_t": "c8",
         "cdouble_t": "c16",
+        **{f"atomic_{name}": _SHARED[name] for name in ("float", "double")},
+        **{"atomic_int": "i4", "atomic_uint": "u4", "atomic_long": "i8", "atomic_ulong": "u8"},
     },
 }
 _CUDA_SYNONYMS = {

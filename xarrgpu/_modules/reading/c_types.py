@@ -148,7 +148,8 @@ class Scope:
         if tag == "enum":
             element = self.type_of(heading[1:]).element if heading else Element.of("", INT32)
         elif tag != "union" and is_plain and not heading:
-            with contextlib.suppress(UnreadableError):
+            # NumPy refuses a struct that is too large.
+            with contextlib.suppress(UnreadableError, ValueError, OverflowError):
                 element = self._struct(body.items)
         found = CType(element._replace(name=opaque.name))
         if name:
@@ -199,7 +200,7 @@ class Scope:
 
 def _extent(items: Sequence[Item]) -> int:
     with contextlib.suppress(UnreadableError):
-        return evaluate(items)
+        return max(evaluate(items), 0)
     return 0
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xarrgpu._modules.reading.c_types import ATTRIBUTE, CType, Scope
@@ -17,7 +17,9 @@ from xarrgpu._modules.reading.tokens import (
     angle_step,
     is_group,
     is_name,
+    names_in,
     nested,
+    refusing_depth,
     spelled,
     split,
     tokens_of,
@@ -51,6 +53,8 @@ class Declarations:
         # CUDA's `__constant__` variables that the text gives no value.
         self.symbols: dict[str, Parameter] = {}
         self._kernels: dict[str, list[_Heading]] = {}
+        # The names in each function's body.
+        self._bodies: dict[str, set[str]] = {}
         self._scope = Scope(dialect, packs_structs)
         self._read(nested(tokens))
 
@@ -60,6 +64,10 @@ class Declarations:
 
     def is_template(self, name: str) -> bool:
         return name in self._kernels and self._kernels[name][0].template is not None
+
+    def words_of(self, name: str) -> set[str]:
+        """Return the names that a function uses, itself or through those that it calls."""
+        return reached(name, self._bodies)
 
     def signature(self, name: str) -> Signature:
         """Return that of a kernel, or of an instance such as `scale<float>`."""
@@ -71,7 +79,14 @@ class Declarations:
             return Signature(problem=f"{base} is no template")
         if heading.template is not None and not arguments:
             return Signature(problem=f"it is a template. Name an instance, such as '{name}<float>'")
-        scope = _instantiated(heading, "".join(arguments).removesuffix(">"))
+        try:
+            with refusing_depth():
+                return self._signature(heading, "".join(arguments).removesuffix(">"))
+        except UnreadableError as error:
+            return Signature(problem=str(error))
+
+    def _signature(self, heading: _Heading, arguments: str) -> Signature:
+        scope = _instantiated(heading, arguments)
         parameters: list[Parameter] = []
         problem = None
         for items in heading.parameters:
@@ -101,7 +116,7 @@ class Declarations:
                 self._read(item.items)
                 head = []
             elif is_body and _heads_function(plain := _plain(head)):
-                self._function(plain, head)
+                self._function(plain, head, item)
                 head = []
             elif is_body:
                 head.append(item)
@@ -109,9 +124,8 @@ class Declarations:
                 self._declaration(_plain(head))
                 head = []
 
-    def _function(self, head: list[Item], whole: Sequence[Item]) -> None:
-        if not any(marker in head for marker in _MARKERS[self._scope.dialect]):
-            return
+    def _function(self, head: list[Item], whole: Sequence[Item], body: Item) -> None:
+        is_kernel = any(marker in head for marker in _MARKERS[self._scope.dialect])
         head = [item for item in head if item != ATTRIBUTE]
         template = None
         if "template" in head:
@@ -121,10 +135,13 @@ class Declarations:
                 if depth <= 0:
                     template, head = split(head[start + 1 : end], ","), head[end + 1 :]
                     break
-        position = next(n for n, item in enumerate(head) if is_group(item, "("))
+        position = next((n for n, item in enumerate(head) if is_group(item, "(")), 0)
+        if not position:
+            return
         listed, name = head[position], head[position - 1]
+        self._bodies.setdefault(str(name), set()).update(names_in(body))
         # A specialisation has its template's parameters.
-        if isinstance(listed, Group) and is_name(name):
+        if is_kernel and isinstance(listed, Group) and is_name(name):
             while head[position - 2 : position - 1] == ["::"]:
                 position -= 2
                 name = f"{head[position - 1]}::{name}"
@@ -182,6 +199,16 @@ class Declarations:
                 self.symbols[name] = Parameter(name, Kind.SYMBOL, element, capacity=count)
 
 
+def reached(start: str, bodies: Mapping[str, set[str]]) -> set[str]:
+    """Return the words of one body, and of the bodies that they name."""
+    words, waiting = {start}, [start]
+    while waiting:
+        found = bodies.get(waiting.pop(), set()) - words
+        words |= found
+        waiting += found
+    return words
+
+
 def _plain(items: Sequence[Item]) -> list[Item]:
     """Put a mark in place of each attribute, and drop the pragmas."""
     plain: list[Item] = []
@@ -208,7 +235,8 @@ def _numbers(items: Sequence[Item], attribute: str, count: int) -> tuple[int, ..
     for before, item in zip(["", *items], items, strict=False):
         if isinstance(item, Group) and before == attribute:
             with contextlib.suppress(UnreadableError):
-                return tuple(map(evaluate, split(item.items, ",")[:count]))
+                numbers = tuple(map(evaluate, split(item.items, ",")[:count]))
+                return numbers if len(numbers) == count and min(numbers) > 0 else None
         elif isinstance(item, Group) and (found := _numbers(item.items, attribute, count)):
             return found
     return None

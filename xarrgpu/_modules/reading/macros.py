@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xarrgpu._modules.reading.tokens import UnreadableError, tokens_of
@@ -13,6 +13,8 @@ _DEFINITION = re.compile(r"(\w+)(?:\(([^)]*)\))?(.*)", re.DOTALL)
 # A token, with the macros that made it. Those are not expanded in it again.
 _Traced: TypeAlias = tuple[str, frozenset[str]]
 _FRESH: frozenset[str] = frozenset()
+# A few macros that each repeat the one before would otherwise never finish.
+_MOST_STEPS = 2_000_000
 
 
 class Macro(NamedTuple):
@@ -34,13 +36,18 @@ def definition(text: str) -> tuple[str, Macro]:
 
 
 def expand(tokens: Sequence[str], macros: Mapping[str, Macro]) -> list[str]:
-    return [token for token, _ in _expanded([(token, _FRESH) for token in tokens], macros)]
+    steps = iter(range(len(tokens) + _MOST_STEPS))
+    return [token for token, _ in _expanded([(token, _FRESH) for token in tokens], macros, steps)]
 
 
-def _expanded(tokens: Sequence[_Traced], macros: Mapping[str, Macro]) -> list[_Traced]:
+def _expanded(
+    tokens: Sequence[_Traced], macros: Mapping[str, Macro], steps: Iterator[int]
+) -> list[_Traced]:
     done: list[_Traced] = []
     stack = list(reversed(tokens))
     while stack:
+        if next(steps, None) is None:
+            raise UnreadableError("its macros expand to too much text")
         name, makers = stack.pop()
         macro = None if name in makers else macros.get(name)
         if macro is None or (macro.parameters is not None and (not stack or stack[-1][0] != "(")):
@@ -50,7 +57,7 @@ def _expanded(tokens: Sequence[_Traced], macros: Mapping[str, Macro]) -> list[_T
         if macro.parameters is not None:
             arguments, closer = _take_arguments(name, macro, stack)
             makers &= closer[1]
-        body = _substituted(macro, arguments, macros)
+        body = _substituted(macro, arguments, macros, steps)
         stack += [(token, own | makers | {name}) for token, own in reversed(body) if token]
     return done
 
@@ -80,7 +87,10 @@ def _take_arguments(
 
 
 def _substituted(
-    macro: Macro, arguments: Mapping[str, list[_Traced]], macros: Mapping[str, Macro]
+    macro: Macro,
+    arguments: Mapping[str, list[_Traced]],
+    macros: Mapping[str, Macro],
+    steps: Iterator[int],
 ) -> list[_Traced]:
     """Return the body, with an empty token where an empty argument is pasted."""
     result: list[_Traced] = []
@@ -95,7 +105,7 @@ def _substituted(
         elif "##" in (before, after):
             part = arguments[token] or [("", _FRESH)]
         else:
-            part = _expanded(arguments[token], macros)
+            part = _expanded(arguments[token], macros, steps)
         if before != "##" or not result:
             result += part
         elif result[-1][0] == ",":

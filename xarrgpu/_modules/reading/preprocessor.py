@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -132,7 +133,7 @@ class Preprocessor:
     def _find(self, header: re.Match[str], parent: Path | None) -> Path | None:
         beside = [parent.parent] if parent is not None and header[1] else []
         paths = (folder / (header[1] or header[2]) for folder in (*beside, *self._folders))
-        return next((path.resolve() for path in paths if path.is_file()), None)
+        return next((path.resolve() for path in paths if os.path.isfile(path)), None)
 
 
 def _directive(line: Line) -> tuple[str, str]:

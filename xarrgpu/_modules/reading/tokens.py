@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 _TOKEN = re.compile(
     r"""
-      (?P<blank> [^\S\n]+ | //[^\n]* | /\*.*?\*/ )
+      (?P<blank> [^\S\n]+ | //[^\n]* | /\*.*?(?:\*/|\Z) )
     | (?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
     | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
     | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
@@ -21,6 +22,14 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 class UnreadableError(Exception):
     """The text is wrong, or only a compiler can tell what it means."""
+
+
+@contextlib.contextmanager
+def refusing_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnreadableError("it is nested too deeply") from None
 
 
 class Line(NamedTuple):
@@ -42,6 +51,8 @@ def lines_of(source: str) -> Iterator[Line]:
     text: list[str] = []
     for match in _TOKEN.finditer(re.sub(r"\\[ \t]*\r?\n", "", source) + "\n"):
         if match["blank"]:
+            if match[0].startswith("/*") and not match[0].endswith("*/"):
+                raise UnreadableError("a comment is never closed")
             text.append(" ")
         elif match[0] != "\n":
             tokens.append(match[0])
@@ -77,6 +88,15 @@ def is_group(item: Item, bracket: str) -> bool:
 
 def is_name(item: Item) -> bool:
     return isinstance(item, str) and item.isidentifier()
+
+
+def names_in(item: Item) -> Iterator[str]:
+    waiting = [item]
+    while waiting:
+        if isinstance(item := waiting.pop(), Group):
+            waiting += item.items
+        elif is_name(item):
+            yield item
 
 
 def angle_step(item: Item) -> int:
