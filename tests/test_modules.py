@@ -1,6 +1,7 @@
 """Users' kernels mean the same on every backend, and take part in ordering like our own."""
 
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -356,6 +357,12 @@ def test_binding(device):
     for _ in range(2):
         assert into_host(ramp(), 1, N) is host
     assert_same(host, 2 * RAMP)
+
+
+def test_a_kernel_that_has_run_can_be_pickled(device):
+    bound = axpy.bind(RAMP, a=2, n=N)
+    bound(zeros())
+    assert_same(pickle.loads(pickle.dumps(bound))(zeros()), 2 * RAMP)
 
 
 def test_a_batch_of_calls_across_devices(device):

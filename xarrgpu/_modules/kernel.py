@@ -159,6 +159,9 @@ class Kernel:
         written = tuple([unfixed(given[position]) for position in writes])
         return written[0] if len(written) == 1 else written or None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_launchers": {}}
+
     def __repr__(self) -> str:
         return f"<Kernel {self.name}{', with bound arguments' * self._is_bound}>"
 

@@ -104,6 +104,10 @@ class Module:
     def __iter__(self) -> Any:
         return iter(self.kernels)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process has its own devices.
+        return vars(self) | {"_builds": {}}
+
     def __repr__(self) -> str:
         return f"<Module in {self._languages}: {', '.join(sorted(self._written_names))}>"
 
