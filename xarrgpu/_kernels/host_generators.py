@@ -14,6 +14,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold, neutral
 from xarrgpu._kernels.geometry import Access, Geometry
 from xarrgpu._kernels.host_blocks import blocks, rest_of
+from xarrgpu._kernels.host_custom_scans import custom_scan_job
 from xarrgpu._kernels.host_lines import LineReducer, Reader, box_reader, scan_lines
 from xarrgpu._kernels.host_passes import (
     NO_STATE,
@@ -22,16 +23,13 @@ from xarrgpu._kernels.host_passes import (
     Runner,
     Span,
     Step,
-    address_of,
     compiled_evaluation,
     compiled_pass,
     mixed_pass,
-    numba_kernel,
     numpy_evaluation,
     numpy_pass,
-    runner,
 )
-from xarrgpu._kernels.host_threads import run_parts
+from xarrgpu._kernels.host_threads import PART_SIZE, run_parts
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.numba_source import carry_dtype
 from xarrgpu._kernels.operations import Operation, text_for
@@ -43,8 +41,6 @@ from xarrgpu._runtime.kernel_cache import KernelCache
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
 COMPILE_SIZE = 1 << 17
-# Parts do not depend on the number of threads, so neither do a sum's bits.
-PART_SIZE = 1 << 19
 
 
 class HostGenerators:
@@ -136,34 +132,7 @@ class HostGenerators:
     def custom_scan(
         self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
     ) -> Plan:
-        assert lines.inner == 1, "on the host, lines are rows"
-        accesses, length = geometry.accesses, lines.length
-        kernel = numba_kernel("scan", program, accesses, geometry.rank, steps, self._kernels)
-        parts = ceil_divide(length, PART_SIZE)
-        # Short lines go several to a task, and a long one is cut into parts.
-        stride = max(PART_SIZE // length, 1) * length
-        tasks = [
-            (start, min(start + PART_SIZE, first + stride, geometry.size))
-            for first in range(0, geometry.size, stride)
-            for start in range(first, first + length, PART_SIZE)
-        ]
-        totalled = [task for task in tasks if task[1] % length]
-        finished = [task for task in tasks if steps.finish is not None or task[1] % length == 0]
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            room = lines.outer * parts if totalled else 0
-            totals = [(np.empty(room, dtype), 0) for dtype in steps.dtypes]
-            kept = spans[len(accesses) :] if steps.finish is None else totals
-            state = np.array([*map(address_of, (*totals, *kept))], np.int64)
-
-            def run_pass(chosen: Sequence[tuple[int, int]], only_totals: bool) -> None:
-                run = runner(kernel, geometry, spans, scalars, (length, PART_SIZE, only_totals))
-                run_parts(lambda task: run(*chosen[task], state), len(chosen), self._threads)
-
-            if totalled:
-                run_pass(totalled, only_totals=True)
-            run_pass(finished, only_totals=False)
-
+        job = custom_scan_job(program, geometry, steps, lines, self._kernels, self._threads)
         return _plan(job, geometry)
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:

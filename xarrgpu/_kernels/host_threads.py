@@ -9,6 +9,9 @@ import numpy as np
 
 from xarrgpu._threads import Crew, Errand
 
+# Parts do not depend on the number of threads, so neither do a sum's bits.
+PART_SIZE = 1 << 19
+
 
 @cache
 def _helpers(count: int) -> Crew:

@@ -11,9 +11,18 @@ from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.source import source_file
 
+# The name of the step whose lines lie side by side in memory.
+COLUMNS = "column scan"
 
-def render(steps: ScanSteps, program: Program, stored: int) -> tuple[str, list[str], list[str]]:
-    """Return the functions, what comes before the first block, and what is done with each."""
+
+def render(
+    steps: ScanSteps, program: Program, stored: int, by_columns: bool
+) -> tuple[str, list[str], list[str]]:
+    """Return the functions, what comes before the first block, and what is done with each.
+
+    The state is whether this pass only totals, the address of each field of the parts' totals,
+    and that of each field of what the pass keeps.
+    """
     fields = list(enumerate(steps.dtypes))
 
     def result(n: int) -> str:
@@ -41,6 +50,9 @@ def render(steps: ScanSteps, program: Program, stored: int) -> tuple[str, list[s
         )
         return "; ".join(stores) or "pass"
 
+    def held(array: str, place: str) -> str:
+        return _tuple(from_storage(f"{array}{k}[{place}]", dtype) for k, dtype in fields)
+
     functions, finish = [function("combine", steps.combine)], "pass"
     if steps.finish is not None:
         functions.append(function("finish", steps.finish))
@@ -50,20 +62,26 @@ def render(steps: ScanSteps, program: Program, stored: int) -> tuple[str, list[s
         "others": "".join(f", {result(n)}" for n in others(steps.combine)),
         "start": _tuple(result(len(fields) + k) for k, _ in fields),
         "element": _tuple(result(k) for k, _ in fields),
-        "total": _tuple(from_storage(f"totals{k}[part]", dtype) for k, dtype in fields),
-        "keep_total": keep("within", "totals", "own_part"),
-        "keep_line": keep("item", "kept", "line") if steps.finish is None else "pass",
+        "total": held("totals", "slot"),
+        "before": held("befores", "i"),
+        "running": held("runnings", "i"),
+        "keep_before": keep("before", "befores", "i"),
+        "keep_running": keep("running", "runnings", "i"),
+        "keep_item": keep("item", "kept", "slot"),
         "finishes": str(steps.finish is not None),
         "finish": finish,
     }
-    pointers = [
-        f"{array}{k} = pointer(pointer(state, np.int64)[{row + k}], {storage_type(dtype)})"
-        for array, row in (("totals", 0), ("kept", len(fields)))
-        for k, dtype in fields
-    ]
-    text = Template(source_file("host_custom_scan.py.txt")).substitute(names)
+    setup = ["words = pointer(state, np.int64)", "only_totals = words[0] != 0"]
+    for k, dtype in fields:
+        kind = storage_type(dtype)
+        setup.append(f"totals{k} = pointer(words[{1 + k}], {kind})")
+        setup.append(f"kept{k} = pointer(words[{1 + len(fields) + k}], {kind})")
+        if by_columns:
+            setup += [f"{array}{k} = stack_block({kind})" for array in ("befores", "runnings")]
+    file = "host_custom_columns.py.txt" if by_columns else "host_custom_scan.py.txt"
+    text = Template(source_file(file)).substitute(names)
     opening, step = text.split("\n\n")
-    return "\n\n\n".join(functions), [*pointers, *opening.splitlines()], step.splitlines()
+    return "\n\n\n".join(functions), [*setup, *opening.splitlines()], step.splitlines()
 
 
 def _tuple(items: Iterable[str]) -> str:

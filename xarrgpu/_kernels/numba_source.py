@@ -24,6 +24,8 @@ from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.source import source_file
 
+# The positions that a kernel evaluates at once: a few such blocks fit the first-level cache.
+BLOCK = 1024
 # The integers that a generator may pass after the address of the scalars.
 STEP_INTEGERS = 3
 
@@ -61,10 +63,14 @@ def render(
     setup = _setup(program, accesses, strided, rank)
     store = _over_block(stores, [k for k in strided if k >= inputs], rank)
     programs, functions = [program], ""
+    pitch, count = "BLOCK", "min(BLOCK, stop - first)"
     if isinstance(operator, ScanSteps):
         programs += operator.programs
-        functions, opening, steps = numba_scans.render(operator, program, len(accesses) - inputs)
+        stored, by_columns = len(accesses) - inputs, step == numba_scans.COLUMNS
+        functions, opening, steps = numba_scans.render(operator, program, stored, by_columns)
         setup += opening
+        if by_columns:
+            pitch, count = "pitch", "width"
     else:
         steps = _step(step, program.output_dtypes[0], operator)
     used = [node.operation for each in programs for node in each.nodes]
@@ -72,6 +78,8 @@ def render(
         imports="\n".join(sorted({operation.numba_import for operation in used} - {""})),
         procedures=definitions(each.procedure for each in used if isinstance(each, Call)),
         functions=functions,
+        pitch=pitch,
+        count=count,
         setup=_lines(setup, 1),
         evaluate=_lines(_over_block(body, [k for k in strided if k < inputs], rank), 2),
         step=_lines(steps, 2),

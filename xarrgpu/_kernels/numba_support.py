@@ -18,9 +18,8 @@ from numba.extending import intrinsic, register_jitable
 
 from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
+from xarrgpu._kernels.numba_source import BLOCK
 
-# The positions that a kernel evaluates at once: a few such blocks fit the first-level cache.
-BLOCK = 1024
 INLINING = {"forceinline": True, "error_model": "numpy"}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -148,9 +148,6 @@ def custom_scan(
         is_inexact = runtime.host_visible and not can_compile(program, approximately=False)
         if is_inexact or program.cost > _CUSTOM_SCAN_COST:
             launch(array)
-    if runtime.host_visible:
-        order = tuple(sorted(order, key=lambda axis: axes is None or axis in axes))
-        lines = Lines(lines.outer * lines.inner, lines.length, 1)
     by_position = []
     if steps.finish is not None:
         result = result_layout(layout)
