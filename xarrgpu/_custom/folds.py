@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._custom.calls import calling, runtime_for
-from xarrgpu._custom.operators import Operator, check_operator, steps_of
+from xarrgpu._custom.operators import Operator
+from xarrgpu._custom.steps import plain_steps, segmented_steps
 from xarrgpu._dtypes import BOOL
 from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, converted_scalar
 from xarrgpu._runtime.runtime import Runtime
@@ -45,7 +46,7 @@ def reduce(
             totals = _run(operator, "total", elements, layout, axes, None)
         else:
             reduced = folding.reduced_layout(layout, axes, keepdims=False)
-            starts = zip(operator.start(), operator.dtypes, strict=True)
+            starts = zip(operator.start, operator.dtypes, strict=True)
             totals = [combine(None, (each,), (dtype,), dtype, reduced) for each, dtype in starts]
         del elements
         if keepdims:
@@ -92,7 +93,6 @@ def scan(
 def _prepare(
     runtime: Runtime, op: Callable[..., Any], x: ArrayLike, identity: Any
 ) -> tuple[Operator, list[Operand], Layout]:
-    check_operator(op)
     given = x if isinstance(x, tuple) else (x,)
     if not given:
         raise ValueError("a tuple of arrays to combine cannot be empty")
@@ -138,13 +138,14 @@ def _run(
     axes: folding.Axes,
     flags: ndarray | None,
 ) -> list[ndarray]:
-    steps = steps_of(operator.translation, operator.dtypes, output, flags is not None)
-    start, fed = operator.start(), operator.feeder.operands()
-    operands, dtypes = [*elements, *start, *fed], (*steps.dtypes * 2, *operator.feeder.dtypes)
-    if flags is not None:
+    start, fed, feeder = operator.start, operator.feeder.operands(), operator.feeder
+    if flags is None:
+        steps = plain_steps(operator.translation, operator.dtypes, output)
+        operands, dtypes = [*elements, *start, *fed], (*steps.dtypes * 2, *feeder.dtypes)
+    else:
+        steps = segmented_steps(operator.translation, operator.dtypes, output)
         unset = converted_scalar(flags._value[0].runtime, False, BOOL)
-        operands = [*elements, flags, *start, unset, *fed]
-        if output == "exclusive":
-            operands, dtypes = [*operands, flags, *start], (*dtypes, BOOL, *operator.dtypes)
+        operands = [*elements, flags, *start, unset, *fed, flags, *start]
+        dtypes = (*steps.dtypes * 2, *feeder.dtypes, BOOL, *operator.dtypes)
     name = f"{'reduce' if output == 'total' else 'scan'}({operator.name})"
     return folding.custom_scan(name, steps, operands, dtypes, layout, axes)

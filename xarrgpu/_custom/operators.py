@@ -1,4 +1,4 @@
-"""Turns a user's associative operator, and what follows it, into the steps of a scan."""
+"""Translates a user's associative operator, and finds the type of its items."""
 
 from __future__ import annotations
 
@@ -9,21 +9,27 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._custom.feeding import Feeder
-from xarrgpu._dtypes import BOOL, UINT64, DType
+from xarrgpu._dtypes import SINGLE_PRECISION, DType
 from xarrgpu._functions.operands import converted_scalar
-from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.host_calls import call_of
-from xarrgpu._kernels.procedure import result
-from xarrgpu._kernels.program import Builder
-from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand
 from xarrgpu._translation import kinds
-from xarrgpu._translation.closures import Inputs, is_compiled_from_source
+from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation, bind, translate
 from xarrgpu._translation.kinds import Kind
 from xarrgpu._translation.syntax import refusal
-from xarrgpu._translation.values import PYTHON_NUMBERS, Feed, Function, Group, Number, Value
+from xarrgpu._translation.values import (
+    PYTHON_NUMBERS,
+    Builtin,
+    Feed,
+    Function,
+    Group,
+    Number,
+    Value,
+    in_words,
+)
+
+Kinds = tuple[Kind, ...]
 
 
 def check_operator(op: Any) -> None:
@@ -42,49 +48,64 @@ class Operator:
         elements: Sequence[Kind],
         is_tuple: bool,
     ) -> None:
-        self._runtime, self._is_tuple = runtime, is_tuple
-        self._start = _fields_of(identity, len(elements), is_tuple)
+        check_operator(op)
+        start = _fields_of(identity, len(elements), is_tuple)
         inputs = Inputs(runtime.driver.limits.float64)
-        function = inputs.function(op if is_compiled_from_source(op) else lambda a, b: op(a, b))
+        function = inputs.argument(op)
+        if isinstance(function, Builtin):
+            function = inputs.function(lambda a, b: op(a, b))
+        if not isinstance(function, Function):
+            raise TypeError(f"{op!r} cannot be the operator: it is {in_words(function)}")
         self.name: str = getattr(op, "__name__", "operator").strip("<>")
-        self.kinds = self._joined(function, elements, list(map(kinds.of_argument, self._start)))
-        while True:
-            bound = bind(function, [self.item(0), self.item(len(elements))], {})
-            self.translation = translate(function, bound, inputs.has_float64)
-            found = self.translation.kinds
-            if (len(found), self.translation.returns_tuple) != (len(elements), is_tuple):
-                wanted = f"a tuple of {len(elements)}" if is_tuple else "one number"
-                problem = f"an operator must return {wanted} here, as it is given"
-                raise refusal(function.code, function.code.co_firstlineno, problem)
-            before, joined = self.kinds, self._joined(function, self.kinds, found)
-            self.kinds = list(map(kinds.widened, joined, before))
-            if self.kinds == before:
-                break
-        self.dtypes = tuple([runtime.implicit(kind.default_dtype) for kind in self.kinds])
-        self.feeder = Feeder(runtime, self.translation, inputs)
-
-    def _joined(self, function: Function, one: Sequence[Kind], other: Sequence[Kind]) -> list[Kind]:
-        joined = []
-        for pair in zip(one, other, strict=True):
-            kind = kinds.common(pair)
-            if kind is None:
-                problem = "no integer type holds an item that is {} or {}".format(*pair)
-                raise refusal(function.code, function.code.co_firstlineno, problem)
-            held = self._runtime.implicit(kind.dtype)
-            joined.append(kind if kind.is_python else kinds.of_dtype(held))
-        return joined
-
-    def item(self, first_slot: int) -> Value:
-        """Describe the item that a step takes from that slot on. Its sources are negative."""
-        fields = tuple(
-            Number(Feed(~slot, "element", self._runtime.implicit(kind.storage)), kind)
-            for slot, kind in enumerate(self.kinds, first_slot)
+        start_kinds = tuple(map(kinds.of_argument, start))
+        # The two items are what a step's parameters stand for.
+        self.translation, self.items, self.dtypes = _settled(
+            function, tuple(elements), start_kinds, is_tuple, inputs.has_float64
         )
-        return Group(fields) if self._is_tuple else fields[0]
+        self.feeder = Feeder(runtime, self.translation, inputs)
+        self.start: list[Operand] = [
+            converted_scalar(runtime, value, dtype)
+            for value, dtype in zip(start, self.dtypes, strict=True)
+        ]
 
-    def start(self) -> list[Operand]:
-        pairs = zip(self._start, self.dtypes, strict=True)
-        return [converted_scalar(self._runtime, value, dtype) for value, dtype in pairs]
+
+@lru_cache(1024)
+def _settled(
+    function: Function, elements: Kinds, start: Kinds, is_tuple: bool, has_float64: bool
+) -> tuple[Translation, tuple[Value, Value], tuple[DType, ...]]:
+    """Widen the items until they hold the operator's results too."""
+    code, count = function.code, len(elements)
+
+    def held(dtype: DType) -> DType:
+        return dtype if has_float64 else SINGLE_PRECISION.get(dtype, dtype)
+
+    def common(one: Kind, other: Kind) -> Kind:
+        kind = kinds.common((one, other))
+        if kind is None:
+            problem = f"no integer type holds an item that is {one} or {other}"
+            raise refusal(code, code.co_firstlineno, problem)
+        return kind if kind.is_python else kinds.of_dtype(held(kind.dtype))
+
+    def item(fields: Kinds, first_slot: int) -> Value:
+        # A negative source stands for a field of the two items.
+        numbers = tuple(
+            Number(Feed(~slot, "element", held(kind.storage)), kind)
+            for slot, kind in enumerate(fields, first_slot)
+        )
+        return Group(numbers) if is_tuple else numbers[0]
+
+    fields = tuple(map(common, elements, start))
+    while True:
+        items = (item(fields, 0), item(fields, count))
+        translation = translate(function, bind(function, items, {}), has_float64)
+        if (len(translation.kinds), translation.returns_tuple) != (count, is_tuple):
+            wanted = f"a tuple of {count}" if is_tuple else "one number"
+            problem = f"an operator must return {wanted} here, as it is given"
+            raise refusal(code, code.co_firstlineno, problem)
+        wider = tuple(map(kinds.widened, map(common, fields, translation.kinds), fields))
+        if wider == fields:
+            return translation, items, tuple([held(kind.default_dtype) for kind in fields])
+        fields = wider
 
 
 def _fields_of(identity: Any, count: int, is_tuple: bool) -> list[Any]:
@@ -98,79 +119,3 @@ def _fields_of(identity: Any, count: int, is_tuple: bool) -> list[Any]:
             raise TypeError(f"the identity must be made of numbers, not {field!r}")
         fields.append(number)
     return fields
-
-
-class _Step:
-    """Builds a program whose inputs are two items, and then whatever the steps have been fed."""
-
-    def __init__(self, fields: Sequence[DType], *translations: Translation) -> None:
-        self.builder = builder = Builder()
-        self.inputs = [
-            builder.add(ops.LOAD, dtype, slot) for slot, dtype in enumerate([*fields] * 2)
-        ]
-        self.first, self.second = self.inputs[: len(fields)], self.inputs[len(fields) :]
-        self._operands = [self._take(translation) for translation in translations]
-
-    def add_input(self, dtype: DType, use: ops.Operation = ops.LOAD) -> int:
-        self.inputs.append(self.builder.add(use, dtype, len(self.inputs)))
-        return self.inputs[-1]
-
-    def _take(self, translation: Translation) -> list[int | Feed]:
-        operands: list[int | Feed] = [
-            feed
-            if feed.source < 0
-            else self.add_input(feed.dtype, ops.TABLE if feed.part == "table" else ops.LOAD)
-            for feed in translation.feeds
-        ]
-        if translation.procedure.is_checked:
-            operands.append(self.add_input(UINT64, ops.TABLE))
-        return operands
-
-    def call(self, translation: Translation, count: int) -> list[int]:
-        """Call the last of the translations, which takes `count` fields of each item."""
-        builder, procedure = self.builder, translation.procedure
-        fields = [*self.first[:count], *self.second[:count]]
-        operands = [
-            builder.cast(fields[~each.source], each.dtype) if isinstance(each, Feed) else each
-            for each in self._operands[-1]
-        ]
-        node = builder.add(call_of(procedure), BOOL, *(operands or self.inputs[:1]))
-        return [
-            builder.add(result(n), each.dtype, node) for n, each in enumerate(procedure.results)
-        ]
-
-
-@lru_cache(1024)
-def steps_of(
-    operator: Translation, dtypes: tuple[DType, ...], output: str | Translation, is_segmented: bool
-) -> ScanSteps:
-    """The output is "total", "inclusive", "exclusive", or a user's output step.
-
-    A segmented item ends with a flag. An exclusive segmented scan takes that and the start again,
-    after what the operator is fed.
-    """
-    count, fields = len(dtypes), (*dtypes, *[BOOL] * is_segmented)
-    step = _Step(fields, operator)
-    add = step.builder.add
-    combined = list(map(step.builder.cast, step.call(operator, count), dtypes))
-    if is_segmented:
-        restarts = step.second[-1]
-        choices = zip(dtypes, step.second, combined, strict=False)
-        combined = [add(ops.WHERE, dtype, restarts, *pair) for dtype, *pair in choices]
-        combined.append(add(ops.LOGICAL_OR, BOOL, step.first[-1], restarts))
-    combine = step.builder.finish(*combined)
-    if output == "total":
-        return ScanSteps(combine, None)
-    if isinstance(output, Translation):
-        step = _Step(fields, operator, output)
-        step.call(output, count)
-        return ScanSteps(combine, step.builder.finish(), len(output.written))
-    step = _Step(fields, operator)
-    stored = (step.first if output == "inclusive" else step.second)[:count]
-    if is_segmented and output == "exclusive":
-        restarts = step.add_input(BOOL)
-        stored = [
-            step.builder.add(ops.WHERE, dtype, restarts, step.add_input(dtype), previous)
-            for dtype, previous in zip(dtypes, stored, strict=True)
-        ]
-    return ScanSteps(combine, step.builder.finish(*stored))

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._custom.calls import calling, runtime_for
-from xarrgpu._custom.operators import Operator, check_operator
+from xarrgpu._custom.operators import Operator
 from xarrgpu._custom.scan_kernel import ScanKernel
-from xarrgpu._dtypes import BOOL, INT64
-from xarrgpu._functions.application import constant
+from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
 from xarrgpu._functions.axes import sum_dtype
 from xarrgpu._functions.compaction import Predicate, flags_of
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import allocate
 from xarrgpu._translation import kinds
@@ -36,15 +36,9 @@ def partition_if(
     with calling(runtime, stream):
         array = as_array(x, runtime)
         flags = flags_of(array, predicate).astype(BOOL)
-        parted, count = allocate(runtime, array.dtype, dense((array.size,))), flags.sum()
-        zero = _zero_count(array.size)
+        parted, count, zero = _room(array, array.size), flags.sum(), _counter(array)(0)
         kernel = ScanKernel(_flag, operator.add, zero, _store_on_its_side)
-        kernel(
-            flag=flags.reshape(flags.shape or 1),
-            value=array,
-            count=count.astype(zero.dtype),
-            parted=parted,
-        )
+        kernel(flags if flags.ndim else flags[None], array, count.astype(zero.dtype), parted)
         del flags
         selected = int(count)
     return parted[:selected], parted[selected:]
@@ -57,14 +51,26 @@ def _flag(flag: Any) -> Any:
 def _store_on_its_side(
     index: Any, item: Any, previous: Any, value: Any, count: Any, parted: Any
 ) -> None:
-    parted[previous if item != previous else count + index - previous] = value
+    parted[previous if item != previous else count + (index - previous)] = value
 
 
 def unique_consecutive(x: ArrayLike, /, *, stream: Stream | None = None) -> ndarray:
     """Return the first element of each run of equal ones, in C order. This waits, to count them."""
     runtime = runtime_for((x,), stream)
     with calling(runtime, stream):
-        return _fold_runs(as_array(x, runtime).ravel(), (), None)[0]
+        keys = as_array(x, runtime).ravel()
+        firsts = _room(keys, _count_runs(keys))
+        ScanKernel(_starts_run, operator.add, _counter(keys)(0), _store_first)(keys, firsts)
+    return firsts
+
+
+def _starts_run(index: Any, keys: Any) -> Any:
+    return index == 0 or keys[index] != keys[index - 1]
+
+
+def _store_first(item: Any, previous: Any, keys: Any, firsts: Any) -> None:
+    if item != previous:
+        firsts[previous] = keys
 
 
 def run_length_encode(x: ArrayLike, /, *, stream: Stream | None = None) -> tuple[ndarray, ndarray]:
@@ -72,10 +78,21 @@ def run_length_encode(x: ArrayLike, /, *, stream: Stream | None = None) -> tuple
     runtime = runtime_for((x,), stream)
     with calling(runtime, stream):
         keys = as_array(x, runtime).ravel()
-        firsts, (lengths,) = _fold_runs(
-            keys, (constant(runtime, 1, INT64),), _on_singles(operator.add)
-        )
+        runs, zero = _count_runs(keys), _counter(keys)(0)
+        firsts, bounds = _room(keys, runs), _room(keys, runs + 1, zero.dtype)
+        ScanKernel(_starts_run, operator.add, zero, _store_bounds)(keys, firsts, bounds)
+        lengths = (bounds[1:] - bounds[:-1]).astype(INT64)
+        launch(lengths)
     return firsts, lengths
+
+
+def _store_bounds(
+    index: Any, size: Any, item: Any, previous: Any, keys: Any, firsts: Any, bounds: Any
+) -> None:
+    if item != previous:
+        firsts[previous], bounds[previous] = keys, index
+    if index == size - 1:
+        bounds[item] = size
 
 
 def reduce_by_key(
@@ -91,8 +108,8 @@ def reduce_by_key(
     arrays, as for `reduce`. This waits, to count the runs.
     """
     runtime, is_tuple = runtime_for((keys, values), stream), isinstance(values, tuple)
-    if op is not None or is_tuple:
-        check_operator(op)
+    if is_tuple and not values:
+        raise ValueError("a tuple of arrays to combine cannot be empty")
     with calling(runtime, stream):
         keys = as_array(keys, runtime)
         fields = tuple([as_array(each, runtime) for each in (values if is_tuple else (values,))])
@@ -102,54 +119,58 @@ def reduce_by_key(
                     f"keys and values must have one axis, of one length, not the shapes "
                     f"{keys.shape} and {field.shape}"
                 )
-        if op is None:
-            fields = (fields[0].astype(sum_dtype(fields[0], None, None), copy=False),)
-        firsts, totals = _fold_runs(
-            keys, fields, op if op and is_tuple else _on_singles(op or operator.add)
-        )
-        del fields
+        fold: Any = op
+        stored: tuple[DType, ...]
+        if op is None and not is_tuple:
+            total = sum_dtype(fields[0], None, None)
+            fold, stored = operator.add, (total,)
+            zeros = ((FLOAT32 if total == FLOAT16 else total).type(0),)
+        else:
+            # They give the types. The operator never gets them.
+            zeros = tuple([field.dtype.type(0) for field in fields])
+            item, types = zeros if is_tuple else zeros[0], list(map(kinds.of_argument, zeros))
+            stored = Operator(runtime, fold, item, types, is_tuple).dtypes
+
+        def combine(a: Any, b: Any) -> Any:
+            """An item counts the runs that start in it, and totals the last of them."""
+            if b[0]:
+                return a[0] + b[0], *b[1:]
+            return (a[0], *fold(a[1:], b[1:])) if is_tuple else (a[0], fold(a[1], b[1]))
+
+        runs = _count_runs(keys)
+        firsts, totals = _room(keys, runs), tuple([_room(keys, runs, dtype) for dtype in stored])
+        # A kernel may pad with the start. As that counts as a run, it is combined with no value.
+        start = (_counter(keys)(1), *zeros)
+        ScanKernel(_start_and_values, combine, start, _store_ends)(keys, fields, firsts, totals)
     return firsts, totals if is_tuple else totals[0]
 
 
-def _on_singles(op: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: (op(a[0], b[0]),)
-
-
-def _fold_runs(
-    keys: ndarray, fields: tuple[ndarray, ...], op: Callable[[Any, Any], Any] | None
-) -> tuple[ndarray, tuple[ndarray, ...]]:
-    """An item is the count of the runs that start in it, and the total since the last of those."""
-
-    def combine(a: Any, b: Any) -> Any:
-        if op is None:
-            return (a[0] + b[0],)
-        return a[0] + b[0], *(b[1:] if b[0] else op(a[1:], b[1:]))
-
-    runtime = keys._value[0].runtime
-    zeros = (_zero_count(keys.size), *(field.dtype.type(0) for field in fields))
-    dtypes = Operator(runtime, combine, zeros, list(map(kinds.of_argument, zeros)), True).dtypes
-    runs = dense((int((keys[1:] != keys[:-1]).sum()) + 1 if keys.size else 0,))
-    firsts, *totals = (allocate(runtime, dtype, runs) for dtype in (keys.dtype, *dtypes[1:]))
-    ScanKernel(_start_and_values, combine, zeros, _store_ends)(keys, fields, firsts, tuple(totals))
-    return firsts, tuple(totals)
-
-
 def _start_and_values(index: Any, keys: Any, values: Any) -> Any:
-    return index == 0 or keys[index] != keys[index - 1], *values
+    return _starts_run(index, keys), *values
 
 
 def _store_ends(
     index: Any, size: Any, item: Any, previous: Any, keys: Any, firsts: Any, totals: Any
 ) -> None:
+    run = item[0] - 2
     if item[0] != previous[0]:
-        firsts[previous[0]] = keys[index]
+        firsts[run] = keys
         if index:
             for array, total in zip(totals, previous[1:]):  # noqa: B905
-                array[previous[0] - 1] = total
+                array[run - 1] = total
     if index == size - 1:
         for array, total in zip(totals, item[1:]):  # noqa: B905
-            array[item[0] - 1] = total
+            array[run] = total
 
 
-def _zero_count(size: int) -> np.generic:
-    return np.int32(0) if size < 2**31 else np.int64(0)
+def _count_runs(keys: ndarray) -> int:
+    return int((keys[1:] != keys[:-1]).sum()) + 1 if keys.size else 0
+
+
+def _counter(array: ndarray) -> type[np.signedinteger[Any]]:
+    """Return the type that counts its positions, and any padding."""
+    return np.int32 if array.size < 2**30 else np.int64
+
+
+def _room(like: ndarray, size: int, dtype: DType | None = None) -> ndarray:
+    return allocate(like._value[0].runtime, dtype or like.dtype, dense((size,)))

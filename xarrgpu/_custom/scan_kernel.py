@@ -11,16 +11,19 @@ import numpy as np
 
 from xarrgpu._custom.calls import calling, leaves, python_function, runtime_for
 from xarrgpu._custom.feeding import Feeder
-from xarrgpu._custom.operators import Operator, check_operator, steps_of
+from xarrgpu._custom.operators import Operator, check_operator
+from xarrgpu._custom.steps import storing_steps
 from xarrgpu._functions.application import output_array
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import counting
+from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import Layout, broadcasts_to, dense
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.writing import overlapping
 from xarrgpu._translation import kinds
 from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation, bind, translate
@@ -75,31 +78,66 @@ class ScanKernel:
             if name in named or name not in self._names:
                 problem = "several values for" if name in named else "no argument"
                 raise TypeError(f"this ScanKernel takes ({listed}), and has {problem} {name!r}")
-        return {name: (named | options)[name] for name in self._names if name in named | options}
+        named |= options
+        return {name: named[name] for name in self._names if name in named}
 
     def _run(self, runtime: Runtime, named: Mapping[str, Any], layout: Layout) -> None:
-        first, first_inputs = _translated(runtime, self._input, named, layout, {})
+        arguments = _Arguments(runtime, named, layout)
+        first, inputs = arguments.translate(self._input, {}), arguments.inputs
         op = Operator(runtime, self._op, self._identity, first.kinds, first.returns_tuple)
-        items = dict(zip(_ITEMS, (op.item(0), op.item(len(op.kinds))), strict=True))
-        last, last_inputs = _translated(runtime, self._output, named, layout, items)
+        last = arguments.translate(self._output, dict(zip(_ITEMS, op.items, strict=True)))
         role = "an array that the output step stores to"
-        targets = [
-            output_array(last_inputs.values[source], role) for source in sorted(last.written)
-        ]
+        targets = [output_array(inputs.values[source], role) for source in sorted(last.written)]
         if not layout.size:
             return
-        output = Feeder(runtime, last, last_inputs)
         written = [(launch(target), target.dtype) for target in targets]
-        operands = [
-            *Feeder(runtime, first, first_inputs).results(layout),
-            *op.start(),
-            *op.feeder.operands(written),
-            *output.operands(written),
-        ]
+        elements = Feeder(runtime, first, inputs).results(layout)
+        # Stored first, they see the arrays as they were, even through another import of them.
+        launch_all(e for e in elements if any(overlapping(e._value, *each) for each in written))
+        output = Feeder(runtime, last, inputs)
+        operands = [*elements, *op.start, *op.feeder.operands(written), *output.operands(written)]
         dtypes = (*op.dtypes * 2, *op.feeder.dtypes, *output.dtypes)
-        steps = steps_of(op.translation, op.dtypes, last, is_segmented=False)
+        steps = storing_steps(op.translation, op.dtypes, last)
         regions = [region for region, _ in written]
         folding.custom_scan(f"scan({op.name})", steps, operands, dtypes, layout, None, regions)
+
+
+class _Arguments:
+    """What one call gives to both steps."""
+
+    def __init__(self, runtime: Runtime, named: Mapping[str, Any], layout: Layout) -> None:
+        self.inputs = inputs = Inputs(runtime.driver.limits.float64)
+        self._shape, limit = layout.shape, 2 ** (31 if layout.size < 2**31 else 63) - 1
+        index_kind = kinds.python_int(0, limit - 1)
+        index = inputs.number(counting(runtime, layout, index_kind.storage), index_kind)
+        size = inputs.number(layout.size, kinds.python_int(1, limit))
+        self._values: dict[str, Value] = {"index": index, "size": size}
+        # Of each array, by its source.
+        self._names: dict[int, str] = {}
+        # Only with one axis does the element at a position lie at that position's index.
+        length = layout.size if len(layout.shape) == 1 else -1
+        for name, given in named.items():
+            self._values[name] = inputs.argument(given, index.variable, length)
+            self._names = dict.fromkeys(inputs.arrays, name) | self._names
+        for source in inputs.arrays:
+            # One upload serves both steps, and either may index it.
+            if isinstance(host := inputs.values[source], np.ndarray):
+                inputs.values[source] = np.asarray(host, order="C")
+
+    def translate(self, step: FunctionType, items: Mapping[str, Value]) -> Translation:
+        function, known = self.inputs.function(step), {**self._values, **items}
+        arguments = {name: known[name] for name in _parameters(step) if name in known}
+        bound = bind(function, (), arguments, by_name=True)
+        translation = translate(function, bound, self.inputs.has_float64, may_store=bool(items))
+        for feed in translation.feeds:
+            if feed.part == "element" and feed.source in self._names:
+                shape = self.inputs.values[feed.source].shape
+                if not broadcasts_to(shape, self._shape):
+                    raise ValueError(
+                        f"{step.__name__} uses {self._names[feed.source]} as a number at each "
+                        f"position, but its shape {shape} does not broadcast to {self._shape}"
+                    )
+        return translation
 
 
 def _parameters(function: FunctionType) -> tuple[str, ...]:
@@ -117,40 +155,3 @@ def _positions(named: Mapping[str, Any], size: int | None) -> Shape:
         if shape:
             return shape
     raise TypeError("this ScanKernel was given no array to take its positions from: pass size=")
-
-
-def _translated(
-    runtime: Runtime,
-    step: FunctionType,
-    named: Mapping[str, Any],
-    layout: Layout,
-    items: Mapping[str, Value],
-) -> tuple[Translation, Inputs]:
-    inputs = Inputs(runtime.driver.limits.float64)
-    function, limit = inputs.function(step), 2 ** (31 if layout.size < 2**31 else 63) - 1
-    index_kind = kinds.python_int(0, limit - 1)
-    index = inputs.number(counting(runtime, layout, index_kind.storage), index_kind)
-    known = {
-        "index": index,
-        "size": inputs.number(layout.size, kinds.python_int(1, limit)),
-        **items,
-    }
-    # Only with one axis does the element at a position lie at that position's index.
-    length = layout.size if len(layout.shape) == 1 else -1
-    arguments: dict[str, Value] = {}
-    names: dict[int, str] = {}
-    for name in _parameters(step):
-        if name in known:
-            arguments[name] = known[name]
-        elif name in named:
-            arguments[name] = inputs.argument(named[name], index.variable, length)
-            names |= {source: name for source in inputs.arrays if source not in names}
-    bound = bind(function, (), arguments, by_name=True)
-    translation = translate(function, bound, inputs.has_float64, may_store=bool(items))
-    for source in {feed.source for feed in translation.feeds if feed.part == "element"} & {*names}:
-        if not broadcasts_to(shape := inputs.values[source].shape, layout.shape):
-            raise ValueError(
-                f"{step.__name__} uses {names[source]} as a number at each position, but its shape "
-                f"{shape} does not broadcast to {layout.shape}"
-            )
-    return translation, inputs
