@@ -17,7 +17,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--thorough",
         action="store_true",
-        help="run the tests of composed functions on OpenCL even where it has no GPU",
+        help="run the costly tests, and those of composed functions on OpenCL, even without a GPU",
     )
 
 
@@ -27,6 +27,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "composed: tests no kernel text of its own, so it runs on the CPU and real GPUs"
     )
+    config.addinivalue_line("markers", "costly: compiles much, so it runs where there is a GPU")
     if "XARRGPU_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="xarrgpu-tests-")
         config.add_cleanup(cache.cleanup)
@@ -51,6 +52,10 @@ def pytest_collection_modifyitems(config, items):
     def applies(item):
         variant = getattr(item, "callspec", None) and item.callspec.params.get("variant")
         only = item.get_closest_marker("only")
+        if item.get_closest_marker("costly") and not (
+            config.getoption("--thorough") or variants.has_cuda()
+        ):
+            return False
         if variant and only:
             return variant in only.args
         if variant and item.get_closest_marker("composed"):
