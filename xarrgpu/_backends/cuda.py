@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import cupy
@@ -14,6 +13,7 @@ from cupy_backends.cuda.api import driver, runtime
 from cupy_backends.cuda.libs import nvrtc
 
 from xarrgpu._backends import base, disk_cache
+from xarrgpu._backends.cuda_launches import launch_maker
 from xarrgpu._backends.cuda_libraries import CudaLibraries
 from xarrgpu._backends.cuda_queue import CudaClock, CudaLane, CudaQueue
 from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
@@ -46,19 +46,11 @@ class CudaKernel(base.Kernel):
         self.function: int = self._module.get_function(KERNEL_NAME).ptr
 
     def bind(self, groups: int, places: int, fixed: bytes, scalar_bytes: int) -> base.Launch:
-        owner, size = self._driver, self._group_size
-        context, arguments, parameters = owner.context, owner.arguments, owner.parameters
+        owner = self._driver
         pack_into = struct.Struct(f"{places}Q{len(fixed)}s{scalar_bytes}s").pack_into
-        current_context, launch_kernel = driver.ctxGetCurrent, driver.launchKernel
-        address = attrgetter("address")
-
-        def launch(queue: CudaQueue, operands: Sequence[base.Place], scalars: bytes) -> None:
-            if current_context() != context:
-                return owner.call(launch, queue, operands, scalars)
-            pack_into(arguments, 0, *map(address, operands), fixed, scalars)
-            launch_kernel(self.function, groups, 1, 1, size, 1, 1, 0, queue.pointer, parameters, 0)
-
-        return launch
+        packing = pack_into, owner.arguments, owner.parameters, fixed
+        shape = (groups, 1, 1), (self._group_size, 1, 1), 0
+        return launch_maker(places)(owner, self.function, *packing, *shape, self)
 
 
 class CudaDriver(base.CompilingDriver):

@@ -6,15 +6,14 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from functools import cache
-from operator import attrgetter
 from pathlib import Path
 
 import cupy
 from cupy_backends.cuda.api import driver, runtime
 
-from xarrgpu._backends.base import Launch, Place
+from xarrgpu._backends.base import Launch
 from xarrgpu._backends.cuda import CudaDriver
-from xarrgpu._backends.cuda_queue import CudaQueue
+from xarrgpu._backends.cuda_launches import launch_maker
 from xarrgpu._backends.modules import Function, Grid, KernelLimits, Slot, local_bytes_of
 
 _POINTER_BYTES = 8
@@ -75,7 +74,6 @@ class CudaFunction(Function):
         return int(self._driver.call(driver.funcGetAttribute, which, self._function.ptr))
 
     def bind(self, slots: Sequence[Slot], places: int, grid: Grid) -> Launch:
-        groups, group = grid.groups, grid.group
         owner, function = self._driver, self._function.ptr
         shared = local_bytes_of(slots)
         if shared > self._usual_bytes:
@@ -83,8 +81,7 @@ class CudaFunction(Function):
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             owner.call(driver.funcSetAttribute, function, attribute, self.limits.local_bytes)
         scalar_bytes = sum(slot.nbytes for slot in slots if slot.kind == "value")
-        packing = struct.Struct(f"{places}Q{scalar_bytes}s")
-        # Each launch packs the addresses and then the scalars here, under the device's lock.
+        packing = struct.Struct(f"{places}Q0s{scalar_bytes}s")
         arguments = ctypes.create_string_buffer(packing.size + 1)
         offsets = [
             slot.start * _POINTER_BYTES
@@ -95,25 +92,6 @@ class CudaFunction(Function):
         ]
         first = ctypes.addressof(arguments)
         pointers = (ctypes.c_void_p * (len(offsets) + 1))(*[first + each for each in offsets])
-        parameters, pack_into, context = (
-            ctypes.addressof(pointers),
-            packing.pack_into,
-            owner.context,
-        )
-        current_context, launch_kernel = driver.ctxGetCurrent, driver.launchKernel
-        address, (gx, gy, gz), (x, y, z) = attrgetter("address"), groups, group
-
-        def launch(
-            queue: CudaQueue,
-            operands: Sequence[Place],
-            scalars: bytes,
-            _kept_alive: object = (self, pointers),
-        ) -> None:
-            pack_into(arguments, 0, *map(address, operands), scalars)
-            stream = queue.pointer
-            if current_context() == context:
-                launch_kernel(function, gx, gy, gz, x, y, z, shared, stream, parameters, 0)
-            else:
-                owner.call(launch_kernel, function, *groups, *group, shared, stream, parameters, 0)
-
-        return launch
+        packer = packing.pack_into, arguments, ctypes.addressof(pointers), b""
+        shape = grid.groups, grid.group, shared
+        return launch_maker(places)(owner, function, *packer, *shape, (self, pointers))

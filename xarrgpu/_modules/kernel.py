@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._backends.modules import KernelLimits
@@ -14,9 +15,8 @@ from xarrgpu._modules.launchers import (
     REFUSALS,
     UNPLANNED,
     Launcher,
-    key_of,
-    launcher_for,
-    no_launcher,
+    facts_reader,
+    new_launcher,
     roles_of,
     submit,
 )
@@ -47,9 +47,11 @@ class Kernel:
         self._identity = _Identity(module._identity)
         self._is_bound = False
         # By the names in a call: for the last such call that was checked in full.
-        self._launchers: dict[tuple[str, ...], Launcher] = {}
+        self._roles: dict[tuple[str, ...], tuple[str, ...]] = {}
+        # Weakly, so that it goes when the device drops its plans.
+        self._latest: Callable[[], Launcher | None] = _nothing
         self._args: tuple[Any, ...] = ()
-        self._named: dict[str, Any] = {}
+        self._bind_named({})
         self._size = self._group = self._stream = None
 
     @property
@@ -80,13 +82,16 @@ class Kernel:
         Host data that the kernel only reads is copied now, and goes to each device once.
         """
         bound = copy.copy(self)
-        bound._is_bound, bound._launchers = True, self._launchers.copy()
+        bound._is_bound, bound._roles = True, self._roles.copy()
         bound._args = (*self._args, *map(fixed, args))
-        bound._named = self._named | {key: fixed(value) for key, value in named.items()}
+        bound._bind_named(self._named | {key: fixed(value) for key, value in named.items()})
         bound._size = self._size if size is None else size
         bound._group = self._group if group is None else group
         bound._stream = self._stream if stream is None else stream
         return bound
+
+    def _bind_named(self, named: dict[str, Any]) -> None:
+        self._named, self._names, self._values = named, tuple(named), tuple(named.values())
 
     def _with_arrays(self, change: Callable[[Any], Any]) -> Kernel:
         """Return a twin in which `change` has been applied to each bound device array."""
@@ -96,7 +101,7 @@ class Kernel:
 
         twin = copy.copy(self)
         twin._args = tuple(map(changed, self._args))
-        twin._named = {key: changed(value) for key, value in self._named.items()}
+        twin._bind_named({key: changed(value) for key, value in self._named.items()})
         return twin
 
     def __call__(
@@ -106,19 +111,42 @@ class Kernel:
 
         The last axis of `size` is x. By default it is the count of the first array's elements.
         """
+        names: tuple[str, ...] = ()
         if self._is_bound:
             args = self._args + args
-            named = self._named | named if named else self._named
             size = self._size if size is None else size
             group = self._group if group is None else group
             stream = self._stream if stream is None else stream
-        names: tuple[str, ...] = ()
+            if named:
+                named = self._named | named
+            else:
+                names, args = self._names, args + self._values
         if named:
             names, args = tuple(named), (*args, *named.values())
-        launcher = self._launchers.get(names, no_launcher)
-        result = launcher(self._identity, args, names, size, group, stream)
-        if result is UNPLANNED:
-            return self._check_and_run(args, names, size, group, stream)
+        launcher = self._latest()
+        if launcher is None or (result := launcher(args, names, size, group, stream)) is UNPLANNED:
+            return self._look_up_and_run(args, names, size, group, stream)
+        return result
+
+    def _look_up_and_run(
+        self, values: Sequence[Any], names: tuple[str, ...], size: Any, group: Any, stream: Any
+    ) -> Any:
+        launcher, roles = None, self._roles.get(names, ())
+        if "array" in roles:
+            arrays = [each for each in values if type(each) is ndarray]
+            for array in arrays:
+                launch(array)
+            try:
+                key = (self._identity, names, size, group, *facts_reader(roles)(values))
+                launcher = arrays[0]._value[0].runtime.plans[key][1]
+            except (AttributeError, LookupError, *REFUSALS):
+                pass
+        if (
+            launcher is None
+            or (result := launcher(values, names, size, group, stream)) is UNPLANNED
+        ):
+            return self._check_and_run(values, names, size, group, stream)
+        self._latest = ref(launcher)
         return result
 
     def _check_and_run(
@@ -138,10 +166,18 @@ class Kernel:
         results = prepare(runtime, matches, given, values)
         shape = _as_given(size, size_extents), _as_given(group, group_extents)
         roles = roles_of(given, values)
-        key = (self._identity, *shape, names, *key_of(roles, values))
-        plan: Plan | None = runtime.plans.get(key)
+        for value in values:
+            if isinstance(value, ndarray):
+                launch(value)
+        read = [
+            g if role == "fixed" else v for role, g, v in zip(roles, given, values, strict=True)
+        ]
+        key = (self._identity, names, *shape, *facts_reader(roles)(read))
+        plan: Plan | None
+        plan, launcher = runtime.plans.get(key, (None, None))
         if plan is None:
             plan = plan_launch(name, runtime, entry, matches, values, size_extents, group_extents)
+            launcher = new_launcher(runtime, plan, roles, *key[1:])
         reads, writes, scalars = plan.order
         try:
             payload = plan.pack(*[values[position] for position in scalars])
@@ -149,8 +185,8 @@ class Kernel:
             payload = _packed_slowly(matches, values)
         # Without a text, the types of a tuple's items decide the plan, and the key lacks them.
         if entry.signature is not None:
-            remember_plan(runtime, key, plan)
-            self._launchers[names] = launcher_for(roles, plan.order)
+            remember_plan(runtime, key, (plan, launcher))
+            self._roles[names], self._latest = roles, ref(launcher) if launcher else _nothing
         if plan.launch is not None:
             operands = [launch(values[position]) for position in (*reads, *writes)]
             submit(runtime, None, plan.launch, (*operands, *plan.variables), len(reads), payload)
@@ -160,10 +196,14 @@ class Kernel:
         return written[0] if len(written) == 1 else written or None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_launchers": {}}
+        return vars(self) | {"_latest": _nothing}
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}{', with bound arguments' * self._is_bound}>"
+
+
+def _nothing() -> None:
+    """Stand in for a dead reference."""
 
 
 class _Identity:

@@ -1,4 +1,8 @@
-"""The hot path: a function without loops, written for one arrangement of a call's arguments."""
+"""The hot path: functions without loops, each written for one arrangement of a call's arguments.
+
+A launcher repeats one checked call, for any values that its checks would have passed alike. It
+compares what a look-up would hash, since that alone makes a launch dearer than CuPy's.
+"""
 
 from __future__ import annotations
 
@@ -12,59 +16,67 @@ from xarrgpu._backends.base import Launch
 from xarrgpu._modules.arrays import MOST_ALIGNMENT
 from xarrgpu._modules.host_data import Fixed
 from xarrgpu._modules.local_memory import LocalMemory
-from xarrgpu._modules.plans import Order
+from xarrgpu._modules.plans import Order, Plan
+from xarrgpu._runtime.observing import observers
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.routines import submit_on_regions
 
-# From the kernel's identity, the values, their names, the size, the group and the stream.
-Launcher: TypeAlias = Callable[[object, Sequence[Any], Any, Any, Any, Any], Any]
+# From the values, their names, the size, the group and the stream.
+Launcher: TypeAlias = Callable[[Sequence[Any], Any, Any, Any, Any], Any]
 
-# What a launcher returns if it has no plan for a call, or a number does not fit.
+# What a launcher returns for a call that is unlike its own, or a number that does not fit.
 UNPLANNED = object()
 REFUSALS = (TypeError, ValueError, OverflowError, struct.error)
-_LOW_BITS = MOST_ALIGNMENT - 1
 
-# For each role of a value: how to read it, and its part of a plan's key, as `key_of` makes that.
+# For each role of a value: how to read it, and all that a plan's checks depend on.
 _READING = {
-    "array": """
-        form{n}, regions, _ = value{n}._value
-        if form{n}.pending:
-            form{n}, place{n} = form{n}.stored, launch(value{n})
-        else:
-            place{n} = regions[0]""",
-    "fixed": """
-        form{n}, (place{n},), _ = value{n}.latest._value""",
+    "array": "form{n}, (place{n},), _ = value{n}._value",
+    "fixed": "form{n}, (place{n},), _ = value{n}.latest._value",
 }
-_KEYS = {
-    "array": f"form{{n}}, place{{n}}.layout, place{{n}}.address & {_LOW_BITS}, place{{n}}.writable",
-    "fixed": "Fixed, form{n}, place{n}.layout",
-    "local": "value{n}._description",
-    "scalar": "type(value{n})",
+_FACTS = {
+    "array": ("form{n}", "place{n}.layout", "place{n}.address & LOW_BITS", "place{n}.writable"),
+    "fixed": ("type(value{n})", "form{n}", "place{n}.layout"),
+    "local": ("value{n}._description",),
+    "scalar": ("type(value{n})",),
 }
-_LAUNCHER = """
-def launcher(identity, values, names, size, group, stream):
-    try:
-        {values}, = values{reading}
-        runtime = form{first}.runtime
-        work, variables, pack, order = runtime.plans[identity, size, group, names, {key}]
-        # Another device's text may have the parameters in another order.
-        if work is None or order != ORDER:
+_FACTS_OF = """
+def function(values):
+    {values}, = values
+    {reading}
+    return {facts},
+"""
+_MAKER = """
+def function(runtime, work, variables, pack, NAMES, SIZE, GROUP, {known}):
+    checks, queue = runtime.checks, runtime.default_scope.stream._queue
+
+    def launcher(values, names, size, group, stream):
+        try:
+            {values}, = values
+            {reading}
+            if not ({alike} and size == SIZE and group == GROUP and names == NAMES):
+                return UNPLANNED
+            payload = pack({scalars})
+        except (AttributeError, *REFUSALS):
             return UNPLANNED
-        payload = pack({scalars})
-    except (AttributeError, KeyError, *REFUSALS):
-        return UNPLANNED
-    if stream is not None and not is_plain(stream, runtime):
-        return UNPLANNED
-    operands = ({operands}) + variables
-    with runtime.lock:
-        if not (runtime.pending or runtime.crossings or runtime.careful):{updates}
-            (stream or runtime.scope.get().stream)._submit(work, operands, {reads}, payload)
-            return {result}
-    submit(runtime, stream, work, operands, {reads}, payload)
-    return {result}
+        if stream is not None and not is_plain(stream, runtime):
+            return UNPLANNED
+        operands = ({operands}){variables}
+        with runtime.lock:
+            if not (runtime.pending or runtime.crossings or runtime.careful):
+                {updates}
+                if runtime.concurrent or observers or checks.in_doubt:
+                    (stream or runtime.scope.get().stream)._submit(work, operands, {reads}, payload)
+                else:
+                    # All that `_submit` does, when there is nothing to order or to observe.
+                    runtime.launches += 1
+                    work(queue, operands, payload)
+                return {result}
+        submit(runtime, stream, work, operands, {reads}, payload)
+        return {result}
+
+    return launcher
 """
 
 
@@ -79,52 +91,67 @@ def roles_of(given: Sequence[Any], values: Sequence[Any]) -> tuple[str, ...]:
     return tuple(map(role, given, values))
 
 
-def key_of(roles: Sequence[str], values: Sequence[Any]) -> list[Any]:
-    """Return all that a plan's checks depend on."""
-    key: list[Any] = []
-    for role, value in zip(roles, values, strict=True):
-        if role == "array":
-            place = launch(value)
-            key += value._value[0], place.layout, place.address & _LOW_BITS, place.writable
-        elif role == "fixed":
-            key += Fixed, value._value[0], launch(value).layout
-        else:
-            key.append(value._description if role == "local" else type(value))
-    return key
+@lru_cache(1024)
+def facts_reader(roles: tuple[str, ...]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """Return what gives the facts of stored values in these roles."""
+    if not roles:
+        return lambda values: ()
+    return _written(_FACTS_OF, roles, facts=", ".join(_facts(roles)))
 
 
-def no_launcher(*_: object) -> object:
-    return UNPLANNED
+def new_launcher(
+    runtime: Runtime, plan: Plan, roles: tuple[str, ...], *call: Any
+) -> Launcher | None:
+    """`call` is the names, the size and the group, and then the facts."""
+    if plan.launch is None or "array" not in roles:
+        return None
+    make = _maker(roles, plan.order, bool(plan.variables))
+    launcher: Launcher = make(runtime, plan.launch, plan.variables, plan.pack, *call)
+    return launcher
 
 
 @lru_cache(1024)
-def launcher_for(roles: tuple[str, ...], order: Order) -> Launcher:
-    if "array" not in roles:
-        return no_launcher
-    text = _LAUNCHER.format(
-        values=", ".join(f"value{n}" for n in range(len(roles))),
-        reading="".join(_READING.get(role, "").format(n=n) for n, role in enumerate(roles)),
-        first=roles.index("array"),
-        key=", ".join(_KEYS[role].format(n=n) for n, role in enumerate(roles)),
+def _maker(roles: tuple[str, ...], order: Order, has_variables: bool) -> Callable[..., Any]:
+    facts = _facts(roles)
+    tests = [
+        f"{fact} {'==' if fact.endswith(('BITS', 'description')) else 'is'} known{k}"
+        for k, fact in enumerate(facts)
+    ]
+    return _written(
+        _MAKER,
+        roles,
+        known=", ".join(f"known{k}" for k in range(len(facts))),
+        alike=" and ".join(tests),
         scalars=", ".join(f"value{n}" for n in order.scalars),
         operands="".join(f"place{n}, " for n in (*order.reads, *order.writes)),
-        updates="".join(f"\n            place{n}.block.is_updated = True" for n in order.writes),
+        variables=" + variables" * has_variables,
+        updates="; ".join(f"place{n}.block.is_updated = True" for n in order.writes),
         reads=len(order.reads),
         result=", ".join(f"value{n}" for n in order.writes) or "None",
     )
+
+
+def _facts(roles: Sequence[str]) -> list[str]:
+    return [fact.format(n=n) for n, role in enumerate(roles) for fact in _FACTS[role]]
+
+
+def _written(template: str, roles: Sequence[str], **parts: object) -> Callable[..., Any]:
+    values = ", ".join(f"value{n}" for n in range(len(roles)))
+    reading = "; ".join(
+        _READING[role].format(n=n) for n, role in enumerate(roles) if role in _READING
+    )
     names: dict[str, Any] = {
         "__name__": __name__,
-        "Fixed": Fixed,
-        "ORDER": order,
+        "LOW_BITS": MOST_ALIGNMENT - 1,
         "REFUSALS": REFUSALS,
         "UNPLANNED": UNPLANNED,
         "is_plain": _is_plain,
-        "launch": launch,
+        "observers": observers,
         "submit": submit,
     }
-    exec(text, names)
-    launcher: Launcher = names["launcher"]
-    return launcher
+    exec(template.format(values=values, reading=reading, **parts), names)
+    function: Callable[..., Any] = names["function"]
+    return function
 
 
 def _is_plain(stream: Any, runtime: Runtime) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xarrgpu._backends.base import Launch, Place, Queue, in_turn
 from xarrgpu._backends.modules import KernelLimits, Slot, local_bytes_of
-from xarrgpu._errors import format_bytes
+from xarrgpu._errors import format_bytes, user_stack_level
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._modules import scalars
 from xarrgpu._modules.arrays import alignment_of, check_region, count_elements
@@ -68,7 +68,7 @@ def plan_launch(
             f"{name} is slow at the size {size}, which no good group divides. If it tests its "
             "index, pass group=, which rounds the size up."
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
 
     written = [each for each in arrays if each.parameter.is_written]
     read = [each for each in arrays if not each.parameter.is_written]

@@ -111,8 +111,10 @@ class Source:
     def failure(self, message: str, log: str, reading: Reading) -> CompileError:
         """Return the error for a failed build, with the lines that the log points to."""
         texts = {path.name: text for path, text in reading.files.items()} | {self.name: self.text}
-        # NVIDIA's OpenCL compiler may ignore the name that `#line` gives.
-        places = re.findall(r"([^\s/\\:(\"]+)[:(](\d+)[:)]", log.replace("<kernel>", self.name))
+        # NVIDIA's OpenCL compiler ignores `#line`, and so counts the lines that we put first.
+        added = self._directives.count("\n") + 2
+        log = re.sub(r"<kernel>:(\d+)", lambda at: f"{self.name}:{max(int(at[1]) - added, 0)}", log)
+        places = re.findall(r"([^\s/\\:(\"]+)[:(](\d+)[:)]", log)
         quoted = [
             f"{name}:{number}: {line}"
             for name, number in dict.fromkeys(places)
