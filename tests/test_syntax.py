@@ -242,8 +242,7 @@ def test_parts_in_a_row_neither_multiply_nor_nest(part):
         ("a.b = c", "assignment to an attribute"),
         ("global g; g = 1", "assignment to a global"),
         ("with a: pass", "with"),
-        ("raise ValueError", "raise"),
-        ("assert a", "assert"),
+        ("raise ValueError from a", "`raise` alone or with `from`"),
         ("del a", "del"),
         ("import math", "import"),
     ],
@@ -262,7 +261,7 @@ def test_an_assert_that_pytest_rewrote_is_named():
     def checked(x):
         assert x > 0
 
-    with pytest.raises(CompileError, match="assert is not supported"):
+    with pytest.raises(CompileError, match="an assert that pytest has rewritten is not"):
         text_of(checked)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,14 +21,13 @@ from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._translation.closures import Inputs, Translatable
+from xarrgpu._translation.closures import Inputs, Translatable, indexed_names
 from xarrgpu._translation.functions import Translation, bind, translate
 from xarrgpu._translation.syntax import refusal
+from xarrgpu._translation.values import Array
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
-
-_NUMBERS = (int, float, complex, np.generic)
 
 
 def elementwise(function: Callable[..., Any]) -> Elementwise:
@@ -46,20 +46,25 @@ class Elementwise(Translatable):
     __qualname__: str
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, python_function(function, "what elementwise compiles"))
+        named = function
+        while isinstance(named, (functools.partial, MethodType)):
+            named = named.__func__ if isinstance(named, MethodType) else named.func
+        functools.update_wrapper(self, python_function(named, "what elementwise compiles"))
+        if named is not function:
+            self.__wrapped__ = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Elementwise:
+        return self if instance is None else Elementwise(MethodType(self.__wrapped__, instance))
 
     def __call__(
         self, *arguments: Any, out: ArrayLike = None, stream: Stream | None = None, **options: Any
     ) -> Any:
         given = list(leaves((*arguments, *options.values())))
         may_be_plain = out is None and not any(isinstance(each, Tensor) for each in given)
-        if may_be_plain and all(
-            isinstance(each, _NUMBERS) or not np.iterable(each) for each in given
-        ):
+        if may_be_plain and all(isinstance(each, str) or not np.iterable(each) for each in given):
             return self.__wrapped__(*arguments, **options)
         runtime = runtime_for((*given, out), stream)
-        translation, inputs = self._translate(runtime, arguments, options)
-        broadcast = [source for source in inputs.arrays if source not in translation.tables]
+        translation, inputs, broadcast = self._translate(runtime, arguments, options)
         if may_be_plain and not broadcast:
             return self.__wrapped__(*arguments, **options)
         outs = self._outputs(out, len(translation.kinds))
@@ -88,7 +93,8 @@ class Elementwise(Translatable):
 
     def _translate(
         self, runtime: Runtime, arguments: tuple[Any, ...], options: dict[str, Any]
-    ) -> tuple[Translation, Inputs]:
+    ) -> tuple[Translation, Inputs, list[int]]:
+        """Also return the sources of the arrays that broadcast."""
         inputs = Inputs(runtime.driver.limits.float64)
         function = inputs.function(self.__wrapped__)
         described = {name: inputs.argument(each) for name, each in options.items()}
@@ -98,7 +104,11 @@ class Elementwise(Translatable):
             if feed.part == "element" and feed.source in translation.tables:
                 problem = f"{variable.name} is used both as a number and as an array: pass it twice"
                 raise refusal(function.code, function.code.co_firstlineno, problem)
-        return translation, inputs
+        # An array that is indexed only where these options never lead is still a table.
+        indexed = indexed_names(function.code, function.file)
+        idle = {v.source for name, v in bound if isinstance(v, Array) and name in indexed}
+        tables = translation.tables | (idle - {feed.source for feed in translation.feeds})
+        return translation, inputs, [source for source in inputs.arrays if source not in tables]
 
     def _outputs(self, out: ArrayLike, count: int) -> tuple[Any, ...]:
         if out is None:
@@ -114,8 +124,10 @@ class Elementwise(Translatable):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator, this has taken the name by which a pickle would find the function.
-        has_the_name = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
-        return self.__qualname__ if has_the_name else (Elementwise, (self.__wrapped__,))
+        found: object = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return self.__qualname__ if found is self else (Elementwise, (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<xarrgpu elementwise function {self.__name__}>"

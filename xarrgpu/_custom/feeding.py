@@ -24,6 +24,7 @@ from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.writing import overlapping
 from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation
+from xarrgpu._translation.syntax import place_of
 from xarrgpu._translation.values import Feed
 from xarrgpu._translation.writer import Check
 
@@ -128,10 +129,7 @@ def _judge(checks: Sequence[Check], shapes: dict[int, Any]) -> Judge:
             axis=len(shape) + check.axis,
             extent=shape[check.axis],
         )
-        code = check.code
-        error: Exception = check.error(
-            f'{text}, in {code.co_name} (file "{code.co_filename}", line {check.line})'
-        )
+        error: Exception = check.error(f"{text}, in {place_of(check.code, check.line)}")
         error.add_note("That happened in a kernel, so this is raised after the call.")
         return error
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,7 +51,7 @@ def folded(function: Callable[..., Any], operands: Sequence[object]) -> Constant
     if len(constants) < len(operands):
         return None
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             value = function(*constants)
     except (ArithmeticError, TypeError, ValueError):
         return None
@@ -85,6 +84,11 @@ def _on_python_ints(writer: Writer, operation: Operation, operands: Sequence[Sca
         return integers.apply(writer, ops.MULTIPLY, (operands[0], operands[0]))
     if operation is ops.POWER:
         _check_exponent(writer, operands[1])
+    if operation is ops.REMAINDER and isinstance(operands[1], Constant):
+        divisor = operands[1].value
+        # A mask is right even for a value that has wrapped around, and 2**64 has no type.
+        if divisor > 0 and divisor.bit_count() == 1:
+            return integers.apply(writer, ops.BITWISE_AND, (operands[0], Constant(divisor - 1)))
     return integers.apply(writer, operation, operands)
 
 

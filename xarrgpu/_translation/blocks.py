@@ -208,6 +208,8 @@ class _Path:
             case "if":
                 self.block.test = _as_test(stack.pop())
                 self.save()
+            case "raise":
+                self.emit(ast.Raise(stack.pop()))
             case "return":
                 self.emit(ast.Return(stack.pop()))
                 if stack:

@@ -68,8 +68,7 @@ _CONSTRUCTS = {
         "assignment to a nonlocal": "STORE_DEREF",
         "try": "PUSH_EXC_INFO",
         "with": "BEFORE_WITH LOAD_SPECIAL",
-        "raise": "RAISE_VARARGS",
-        "assert": "LOAD_ASSERTION_ERROR",
+        "`raise` alone or with `from`": "RAISE_VARARGS",
         "del": "DELETE_FAST DELETE_DEREF DELETE_GLOBAL DELETE_ATTR DELETE_SUBSCR",
         "import": "IMPORT_NAME",
         "match": "MATCH_CLASS MATCH_MAPPING MATCH_SEQUENCE",
@@ -142,7 +141,7 @@ def read_steps(code: CodeType) -> Step:
     starts: dict[int, Step] = {}
     ends: list[tuple[dis.Instruction, Step]] = []
     instructions = list(dis.get_instructions(code))
-    line, has_keywords = code.co_firstlineno, False
+    line, has_keywords, is_asserting = code.co_firstlineno, False, False
     for index, instruction in enumerate(instructions):
         # Some instructions, such as the first of an exception handler, have no line of their own.
         spans = (later.positions for later in instructions[index : index + 3])
@@ -151,6 +150,13 @@ def read_steps(code: CodeType) -> Step:
         for action, argument in _actions_of(instruction, code, line):
             if action == "call" and has_keywords:
                 action, has_keywords = "call_with_keywords", False
+            if action == "assertion":
+                action, argument, is_asserting = "load", "AssertionError", True
+            elif action == "raise" and is_asserting:
+                is_asserting = False
+                # The message is passed where a method's `self` would be, so it is not counted.
+                if steps[-1].action == "call":
+                    steps[-1].argument = 1
             steps.append(Step(len(steps), line, action, argument, instruction.positions))
         has_keywords |= instruction.opname == "KW_NAMES"
         starts[instruction.offset] = steps[first]
@@ -165,7 +171,7 @@ def read_steps(code: CodeType) -> Step:
             step.argument = None
         elif instruction.opcode in dis.hasjrel and step.action == "skip":
             step.targets = [starts[instruction.argval]]
-        elif step.action != "return":
+        elif step.action not in ("return", "raise"):
             step.targets = [following]
     bypass(in_flow_order(steps[0]), lambda step: step.action == "skip")
     _merge_copies(steps[0])
@@ -182,8 +188,8 @@ def _actions_of(instruction: dis.Instruction, code: CodeType, line: int) -> list
         if construct := _CONSTRUCTS.get(type(value).__name__):
             raise UnreadableError(line, construct)
     # pytest rewrites an `assert` into statements with names such as "@py_assert1".
-    elif "@py" in symbol or (name == "LOAD_COMMON_CONSTANT" and "Assertion" in symbol):
-        raise UnreadableError(line, "assert")
+    elif "@py" in symbol:
+        raise UnreadableError(line, "an assert that pytest has rewritten")
     if name in _ACTIONS:
         return [(_ACTIONS[name], value)]
     match name.replace("_FORWARD", "").replace("_BACKWARD", "").replace("_BORROW", ""):
@@ -197,6 +203,12 @@ def _actions_of(instruction: dis.Instruction, code: CodeType, line: int) -> list
             return [("store", value)]
         case "RETURN_CONST":
             return [("constant", value), ("return", None)]
+        case "RAISE_VARARGS" if instruction.arg == 1:
+            return [("raise", None)]
+        case "LOAD_ASSERTION_ERROR":
+            return [("assertion", None)]
+        case "LOAD_COMMON_CONSTANT" if "Assertion" in symbol:
+            return [("assertion", None)]
         case "KW_NAMES":
             return [("constant", code.co_consts[instruction.arg or 0])]
         case "TO_BOOL":

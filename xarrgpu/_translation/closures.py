@@ -8,8 +8,8 @@ import contextlib
 import weakref
 from collections import ChainMap
 from collections.abc import Sequence
-from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,9 @@ from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._translation import kinds
 from xarrgpu._translation.kinds import Kind
 from xarrgpu._translation.library import LIBRARY
-from xarrgpu._translation.syntax import body_of
+from xarrgpu._translation.syntax import body_of, refusal
 from xarrgpu._translation.values import (
+    NONE,
     PYTHON_NUMBERS,
     Array,
     Builtin,
@@ -33,6 +34,7 @@ from xarrgpu._translation.values import (
     Function,
     Group,
     Number,
+    TypeInfo,
     Unusable,
     Value,
 )
@@ -59,12 +61,18 @@ def statements_of(code: CodeType, file: str) -> list[ast.stmt]:
 
 def is_compiled_from_source(given: object) -> bool:
     """Tell whether a kernel translates this, where it would look up a library's function."""
+    if isinstance(given, (MethodType, partial)):
+        return is_compiled_from_source(given.func if isinstance(given, partial) else given.__func__)
     if isinstance(given, FunctionType):
         module = f"{given.__module__}."
         return not module.startswith(("numpy.", "xarrgpu.")) or module.startswith(
             "xarrgpu._custom."
         )
     return isinstance(given, Translatable)
+
+
+def is_exception(given: object) -> bool:
+    return isinstance(given, type) and issubclass(given, Exception)
 
 
 def is_local(code: CodeType, name: str) -> bool:
@@ -80,12 +88,27 @@ def dotted_name(node: ast.AST) -> str:
 
 
 @lru_cache(1024)
-def _free_names(code: CodeType, file: str) -> list[list[str]]:
-    nodes = [node for statement in statements_of(code, file) for node in ast.walk(statement)]
+def _nodes_of(code: CodeType, file: str) -> list[ast.AST]:
+    return [node for statement in statements_of(code, file) for node in ast.walk(statement)]
+
+
+@lru_cache(1024)
+def _free_names(code: CodeType, file: str, own_object: str) -> list[list[str]]:
+    """Return the dotted names that start outside the function, or at a method's `own_object`."""
+    nodes = _nodes_of(code, file)
     owners = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    for node in nodes:
+        if isinstance(node, ast.Name) and node.id == own_object and type(node.ctx) is ast.Store:
+            raise refusal(code, node.lineno, f"assignment to {own_object} is not supported")
     names = {dotted_name(node) for node in nodes if node not in owners}
     chains = [name.split(".") for name in sorted(names) if name and not name.startswith(".")]
-    return [chain for chain in chains if not is_local(code, chain[0])]
+    return [chain for chain in chains if chain[0] == own_object or not is_local(code, chain[0])]
+
+
+@lru_cache(1024)
+def indexed_names(code: CodeType, file: str) -> set[str]:
+    nodes = _nodes_of(code, file)
+    return {dotted_name(node.value) for node in nodes if isinstance(node, ast.Subscript)}
 
 
 class Inputs:
@@ -96,7 +119,8 @@ class Inputs:
         self.values: list[Any] = []
         # The sources that are array arguments.
         self.arrays: list[int] = []
-        self._calling: list[FunctionType] = []
+        # Each is described once, however many others call it. None marks those under way.
+        self._functions: dict[Any, Function | None] = {}
 
     def argument(self, given: Any, place: Feed | None = None, size: int = -1) -> Value:
         """An array of this one axis and `size` has its own element at the index `place`."""
@@ -120,12 +144,40 @@ class Inputs:
         """Describe a Python function, with what its free names refer to."""
         while isinstance(given, Translatable):
             given = given.__wrapped__
+        if (found := self._functions.get(given)) is None:
+            self._functions[given] = None
+            describe = self._partial if isinstance(given, partial) else self._described
+            found = self._functions[given] = describe(given)
+        return found
+
+    def _partial(self, given: Any) -> Function:
+        inner = self.function(given.func)
+        first_values = _first_values.setdefault(inner.code, {})
+        leading = [self._captured(each, first_values, f"*{k}") for k, each in enumerate(given.args)]
+        options = {
+            name: self._captured(each, first_values, f"*{name}")
+            for name, each in given.keywords.items()
+        }
+        code = inner.code
+        unfilled = code.co_varnames[len(inner.leading) + len(leading) :]
+        if unknown := options.keys() - unfilled:
+            raise TypeError(f"{code.co_name} got an unexpected keyword argument {min(unknown)!r}")
+        defaults = tuple((dict(inner.defaults) | options).items())
+        return inner._replace(defaults=defaults, leading=(*inner.leading, *leading))
+
+    def _described(self, method: Any) -> Function:
+        is_method = isinstance(method, MethodType)
+        given = method.__func__ if is_method else method
+        while isinstance(given, Translatable):
+            given = given.__wrapped__
         code = given.__code__
         first_values = _first_values.setdefault(code, {})
-        self._calling.append(given)
+        # The attributes of a method's object are captured, like those of any other.
+        own_object = code.co_varnames[0] if is_method and code.co_argcount else ""
+        bound = {own_object: method.__self__} if is_method else {}
         captures: dict[str, Value] = {}
-        for chain in _free_names(code, code.co_filename):
-            name, found = _resolve(given, chain)
+        for chain in _free_names(code, code.co_filename, own_object):
+            name, found = _resolve(given, chain, bound)
             if name not in captures:
                 captures[name] = self._captured(found, first_values, name)
         positional = code.co_varnames[: code.co_argcount]
@@ -134,8 +186,8 @@ class Inputs:
             (name, self._captured(default, first_values, name))
             for name, default in (defaults | (given.__kwdefaults__ or {})).items()
         ]
-        self._calling.pop()
-        return Function(code, code.co_filename, tuple(captures.items()), tuple(described))
+        leading = (NONE,) * is_method
+        return Function(code, code.co_filename, tuple(captures.items()), tuple(described), leading)
 
     def _captured(self, found: Any, first_values: dict[str, Constant | None], name: str) -> Value:
         if found is None or type(found) in (bool, str, np.bool_):
@@ -158,13 +210,15 @@ class Inputs:
             items = [
                 self._captured(each, first_values, f"{name}[{k}]") for k, each in enumerate(found)
             ]
-            return Group(tuple(items))
+            return Group(tuple(items), isinstance(found, list))
+        if isinstance(found, np.dtype) and is_supported(found):
+            return TypeInfo(np.dtype, canonical(found))
         if isinstance(found, Translatable):
             return self._captured(found.__wrapped__, first_values, name)
         if (builtin := _as_builtin(found)) is not None:
             return builtin
         if is_compiled_from_source(found):
-            if found in self._calling:
+            if found in self._functions and self._functions[found] is None:
                 return Unusable("recursive, which a kernel cannot be")
             return self.function(found)
         array = own(found)
@@ -181,11 +235,15 @@ class Inputs:
     def _long_sequence(self, items: Sequence[Any]) -> Value:
         with contextlib.suppress(ValueError, OverflowError):
             table = np.array(items)
-            if is_supported(table.dtype):
-                array = self._array(table, has_element=False)
-                if type(np.array(items[0], object).flat[0]) not in PYTHON_NUMBERS:
-                    return array
-                return array._replace(kind=kinds.as_python(array.kind))
+            if not is_supported(table.dtype):
+                raise ValueError
+            types = set(map(type, np.array(items, object).flat))
+            # NumPy makes floats of integers on both sides of 2**63.
+            if table.dtype.kind == "f" and types <= {int, bool}:
+                table = np.array(items, np.uint64)
+            array = self._array(table, has_element=False)
+            is_python = types <= set(PYTHON_NUMBERS) and not isinstance(items[0], np.ndarray)
+            return array._replace(kind=kinds.as_python(array.kind)) if is_python else array
         return Unusable(f"a sequence of over {_LONGEST_GROUP} items that makes no array of numbers")
 
     def _array(self, array: Any, has_element: bool) -> Array:
@@ -240,14 +298,14 @@ def _array_value(
     )
 
 
-def _resolve(function: FunctionType, chain: list[str]) -> tuple[str, Any]:
+def _resolve(function: FunctionType, chain: list[str], bound: dict[str, Any]) -> tuple[str, Any]:
     """Follow a dotted name, but not into a number or an array. Return how far, and the object."""
     name, free = chain[0], function.__code__.co_freevars
     try:
         if name in free and function.__closure__:
             found = function.__closure__[free.index(name)].cell_contents
         else:
-            found = ChainMap(function.__globals__, vars(builtins))[name]
+            found = ChainMap(bound, function.__globals__, vars(builtins))[name]
     except (KeyError, ValueError):
         return name, Unusable("not defined")
     for attribute in chain[1:]:
@@ -267,6 +325,6 @@ def _as_builtin(found: Any) -> Builtin | None:
     elif isinstance(found, FunctionType) and found.__module__ == "xarrgpu":
         found = getattr(np, found.__name__, None)
     with contextlib.suppress(TypeError):
-        if found is range or (callable(found) and found in LIBRARY):
+        if found is range or is_exception(found) or (callable(found) and found in LIBRARY):
             return Builtin(found)
     return None

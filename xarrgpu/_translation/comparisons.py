@@ -29,6 +29,8 @@ class Test(NamedTuple):
 def compare(writer: Writer, relation: Callable[..., Any], a: Value, b: Value) -> Scalar:
     if not (isinstance(a, Group) and isinstance(b, Group)):
         return operate(writer, relation, writer.scalar(a), writer.scalar(b))
+    if a.is_list != b.is_list:
+        writer.refuse("a list is compared with a tuple")
     # Tuples are ordered by the first pair that differs.
     pairs = list(zip(a.items, b.items, strict=False))
     differ = [compare(writer, operator.ne, *pair) for pair in pairs]

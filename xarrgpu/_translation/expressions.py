@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from xarrgpu._dtypes import BOOL
 from xarrgpu._kernels.procedure import Block, If
-from xarrgpu._translation import library, subscripts
+from xarrgpu._translation import attributes, library, subscripts
 from xarrgpu._translation.arithmetic import negation, operate, truth
 from xarrgpu._translation.closures import dotted_name, is_local
 from xarrgpu._translation.comparisons import Test, narrowed, test_of
@@ -25,6 +25,7 @@ from xarrgpu._translation.values import (
     Function,
     Group,
     Scalar,
+    TypeInfo,
     Unusable,
     Value,
     in_words,
@@ -64,7 +65,6 @@ _CONSTRUCTS = {
     "SetComp": "a set comprehension",
     "GeneratorExp": "a generator expression",
     "JoinedStr": "an f-string",
-    "NamedExpr": "the := operator",
     "MatMult": "the @ operator",
     "Slice": "a slice",
     "Starred": "unpacking with *",
@@ -89,6 +89,9 @@ class Expressions:
     def call_function(
         self, function: Function, arguments: Sequence[Value], options: dict[str, Value]
     ) -> Value:
+        raise NotImplementedError
+
+    def assign(self, target: ast.expr, value: Value) -> None:
         raise NotImplementedError
 
     def unsupported(self, node: ast.AST) -> NoReturn:
@@ -117,7 +120,7 @@ class Expressions:
             case ast.Name(name) if is_local(writer.code, name):
                 return self.local(name)
             case ast.Tuple(items):
-                return Group(tuple(self._spread(items)))
+                return Group(tuple(self.spread(items)))
             case ast.BinOp(left, op, right):
                 return self.binary(op, self.value(left), self.value(right))
             case ast.UnaryOp(ast.Not(), _) | ast.Compare():
@@ -137,7 +140,10 @@ class Expressions:
                     writer, self.value(container), self.value(key), shown(container)
                 )
             case ast.Attribute(owner, name):
-                return self._attribute(self.value(owner), name, shown(owner))
+                return attributes.read(writer, self.value(owner), name, shown(owner))
+            case ast.NamedExpr(target, source):
+                self.assign(target, assigned := self.value(source))
+                return assigned
             case ast.Call():
                 return self._call(node)
         self.unsupported(node)
@@ -154,7 +160,7 @@ class Expressions:
         fixed = [end.value for end in ends if isinstance(end, Constant)]
         if isinstance(container, Group) and len(fixed) == len(ends):
             with contextlib.suppress(TypeError, ValueError):
-                return Group(container.items[slice(*fixed)])
+                return Group(container.items[slice(*fixed)], container.is_list)
         self.writer.refuse("a slice is supported only of a tuple, and between constants")
 
     def local(self, name: str) -> Value:
@@ -165,7 +171,7 @@ class Expressions:
             self.names[BOUND + name] = TRUE
         return self.names[name]
 
-    def _spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
+    def spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
             if not isinstance(node, ast.Starred):
@@ -183,29 +189,14 @@ class Expressions:
             self.writer, OPERATORS[type(op)], self.writer.scalar(a), self.writer.scalar(b)
         )
 
-    def _attribute(self, owner: Value, name: str, owners_name: str) -> Value:
-        writer = self.writer
-        if name in ("real", "imag"):
-            part = library.real_of if name == "real" else library.imag_of
-            return part(writer, writer.scalar(owner))
-        if name not in ("shape", "ndim", "size"):
-            writer.refuse(f"the attribute .{name} is not supported")
-        shape = subscripts.as_table(writer, owner, owners_name).shape
-        if name != "size":
-            return Group(shape) if name == "shape" else Constant(len(shape))
-        size = shape[0] if shape else Constant(1)
-        for extent in shape[1:]:
-            size = operate(writer, operator.mul, size, extent)
-        return size
-
     def _call(self, node: ast.Call) -> Value:
         writer, callee = self.writer, node.func
-        is_method = isinstance(callee, ast.Attribute) and dotted_name(callee) not in self.captures
-        if is_method and isinstance(callee, ast.Attribute) and callee.attr in ("conjugate", "conj"):
-            if node.args or node.keywords:
-                writer.refuse(f".{callee.attr}() takes no arguments")
-            return library.conjugate_of(writer, self.scalar(callee.value))
-        function, arguments = self.value(callee), self._spread(node.args)
+        is_method = isinstance(callee, ast.Attribute) and callee.attr in attributes.METHODS
+        if is_method and dotted_name(callee) not in self.captures and not node.keywords:
+            assert isinstance(callee, ast.Attribute)
+            owner = self.value(callee.value)
+            return attributes.call(writer, owner, callee.attr, self.spread(node.args))
+        function, arguments = self.value(callee), self.spread(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
             writer.refuse("unpacking with ** is not supported")
         options = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
@@ -215,6 +206,8 @@ class Expressions:
             writer.refuse(f"{shown(callee)} cannot be called: it is {in_words(function)}")
         if function.key is range:
             writer.refuse("range is supported only as `for ... in range(...)`")
+        if function.key not in library.LIBRARY:
+            writer.refuse(f"{shown(callee)} is supported only after `raise`")
         if options:
             writer.refuse(f"{shown(callee)} takes no keyword arguments in a kernel")
         return library.call(writer, function.key, arguments)
@@ -256,7 +249,7 @@ class Expressions:
 
     def _right_side(self, op: ast.cmpop, node: ast.expr) -> Value:
         if isinstance(op, (ast.In, ast.NotIn)) and isinstance(node, (ast.List, ast.Set)):
-            return Group(tuple(self._spread(node.elts)))
+            return Group(tuple(self.spread(node.elts)))
         return self.value(node)
 
     def _relation(self, op: ast.cmpop, a: Value, b: Value) -> Test:
@@ -273,13 +266,13 @@ class Expressions:
                 is_equal = truth(writer, self._relation(ast.Eq(), a, item).flag)
                 found = operate(writer, operator.or_, found, is_equal)
             return Test(found if isinstance(op, ast.In) else negation(writer, found), {}, {})
-        if (
-            isinstance(a, Constant)
-            and isinstance(b, Constant)
-            and isinstance(op, (ast.Eq, ast.NotEq))
-        ):
+        if isinstance(op, (ast.Eq, ast.NotEq)):
+            if isinstance(a, TypeInfo) or isinstance(b, TypeInfo):
+                dtypes = [library.dtype_of(writer, each) for each in (a, b)]
+                return Test(Constant(OPERATORS[type(op)](*dtypes)), {}, {})
             # Options may be strings.
-            return Test(Constant(OPERATORS[type(op)](a.value, b.value)), {}, {})
+            if isinstance(a, Constant) and isinstance(b, Constant):
+                return Test(Constant(OPERATORS[type(op)](a.value, b.value)), {}, {})
         return test_of(writer, OPERATORS[type(op)], a, b)
 
     def _chain(self, needs_all: bool, links: Sequence[Callable[[], Test]]) -> Test:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from xarrgpu._errors import CompileError
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.procedure import Invoke, Let, Procedure, Variable
+from xarrgpu._kernels.procedure import Fail, Invoke, Let, Procedure, Variable, walk
 from xarrgpu._translation.closures import statements_of
 from xarrgpu._translation.kinds import Kind
 from xarrgpu._translation.merging import merge
 from xarrgpu._translation.statements import RESULT, Statements
-from xarrgpu._translation.syntax import refusal
+from xarrgpu._translation.syntax import place_of, refusal
 from xarrgpu._translation.values import (
     NONE,
     Array,
@@ -52,8 +52,8 @@ class Translation:
 class _Callee(NamedTuple):
     procedure: Procedure
     parameters: dict[Variable, Feed]
-    # In terms of the procedure's results and of those parameters.
-    result: Value
+    # In terms of the procedure's results and of those parameters. Or else how it always fails.
+    result: Value | Check
     objections: list[CompileError]
 
 
@@ -93,7 +93,7 @@ def bind(
 
     With `by_name`, even a positional-only parameter takes an option.
     """
-    code = function.code
+    code, arguments = function.code, (*function.leading, *arguments)
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         raise refusal(code, code.co_firstlineno, "*args and **kwargs are not supported")
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -127,7 +127,13 @@ class _Translator(Statements):
 
         key = mapped((function, bound), feed_for)
         if key not in writer.unit.callees:
-            writer.unit.callees[key] = _translated(writer.unit, key[0], key[1], is_outermost=False)
+            try:
+                writer.unit.callees[key] = _translated(
+                    writer.unit, key[0], key[1], is_outermost=False
+                )
+            except CompileError as error:
+                error.add_note(f"It is called in {place_of(writer.code, writer.line)}.")
+                raise
         callee: _Callee = writer.unit.callees[key]
         procedure, own = callee.procedure, list(feeds)
         here = {each: own[feed.source] for each, feed in callee.parameters.items()}
@@ -137,6 +143,9 @@ class _Translator(Statements):
             Invoke(tuple([here[each] for each in procedure.results]), procedure, passed)
         )
         writer.objections += callee.objections
+        if isinstance(callee.result, Check):
+            # The callee has failed by now, but the compilers need this path to end.
+            writer.fail(callee.result)
         result: Value = mapped(callee.result, here.__getitem__)
         return result
 
@@ -180,21 +189,26 @@ def _translated(
     with contextlib.suppress(PathEnded):
         translator.run(statements_of(code, function.file))
         translator.finish(NONE)
-    if not translator.returns:
-        failures = [check for check in unit.checks if check.code == code]
-        if failures:
-            raise refusal(code, failures[-1].line, f"it can only fail: {failures[-1].text}")
+    failures = [each.check for each in walk(writer.block) if isinstance(each, Fail)]
+    failure = list(unit.checks)[failures[-1] - 1] if failures else None
+    result: Value | Check
+    if translator.returns:
+        result = merge(writer, translator.returns)[RESULT]
+        result = translator.outermost_result(result) if is_outermost else result
+    elif failure is None:
         raise refusal(code, code.co_firstlineno, "it never returns")
-    result = merge(writer, translator.returns)[RESULT]
-    if is_outermost:
-        result = translator.outermost_result(result)
+    elif is_outermost:
+        text = failure.text.format(value="...", axis="...", extent="...")
+        raise refusal(failure.code, failure.line, f"it can only fail: {text}")
+    else:
+        result = failure
     parameters = {variable: feed for feed, variable in variables.items()}
     results = [each for each in _variables(result) if each not in parameters]
     procedure = Procedure(code.co_name.strip("<>"), list(parameters), writer.block, results)
     return _Callee(procedure, parameters, result, writer.objections)
 
 
-def _variables(value: Value) -> list[Variable]:
+def _variables(value: Value | Check) -> list[Variable]:
     found: dict[Variable, None] = {}
     mapped(value, found.setdefault)
     return list(found)

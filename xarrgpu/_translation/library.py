@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, FLOAT32, SUPPORTED, DType, canonical, real_part
+from xarrgpu._dtypes import BOOL, FLOAT32, SUPPORTED, DType, canonical, is_supported, real_part
 from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -28,8 +29,18 @@ from xarrgpu._translation.arithmetic import (
 from xarrgpu._translation.comparisons import compare
 from xarrgpu._translation.kinds import PYTHON_COMPLEX, PYTHON_FLOAT, PYTHON_INT
 from xarrgpu._translation.merging import select
-from xarrgpu._translation.subscripts import as_table
-from xarrgpu._translation.values import Constant, Group, Number, Scalar, Value, in_words
+from xarrgpu._translation.subscripts import as_table, read
+from xarrgpu._translation.values import (
+    NONE,
+    Builtin,
+    Constant,
+    Group,
+    Number,
+    Scalar,
+    TypeInfo,
+    Value,
+    in_words,
+)
 from xarrgpu._translation.writer import Writer
 
 # Takes a writer, and then the call's arguments.
@@ -37,7 +48,7 @@ Handler: TypeAlias = Callable[..., Value]
 
 # The functions of `math` and `cmath` that are one of our operations.
 _MATH = {
-    **{each.name: each for each in (ops.SQRT, ops.CBRT, ops.HYPOT, ops.FABS, ops.COPYSIGN)},
+    **{each.name: each for each in (ops.SQRT, ops.CBRT, ops.FABS, ops.COPYSIGN)},
     **{each.name: each for each in (ops.EXP, ops.EXP2, ops.EXPM1, ops.LOG2, ops.LOG10, ops.LOG1P)},
     **{each.name: each for each in (ops.SIN, ops.COS, ops.TAN, ops.SINH, ops.COSH, ops.TANH)},
     **{each.name: each for each in (ops.FMOD, ops.NEXTAFTER, ops.DEGREES, ops.RADIANS)},
@@ -47,13 +58,18 @@ _MATH = {
     **{f"a{each.name[3:]}": each for each in (ops.ARCSINH, ops.ARCCOSH, ops.ARCTANH)},
     "pow": ops.POWER,
 }
+# These also take tuples, arrays, types or None.
+_NOT_ONLY_NUMBERS = {
+    *(len, sum, math.prod, min, max, any, all, zip, enumerate, reversed),
+    *(np.clip, np.finfo, np.iinfo),
+}
 
 
 def call(writer: Writer, key: Any, arguments: list[Value]) -> Value:
     handler, counts = LIBRARY[key]
     if len(arguments) not in counts:
         writer.refuse(f"{key.__name__} with {len(arguments)} arguments is not supported")
-    if key in (len, sum, min, max, zip, enumerate):
+    if key in _NOT_ONLY_NUMBERS:
         return handler(writer, *arguments)
     if key in (float, complex) and (spelt := folded(key, arguments)) is not None:
         return spelt
@@ -61,6 +77,23 @@ def call(writer: Writer, key: Any, arguments: list[Value]) -> Value:
     # Python's `math` would widen a float32, and a kernel's does not.
     widens = getattr(key, "__module__", "") in ("math", "cmath") and _narrow(numbers)
     return (None if widens else folded(key, numbers)) or handler(writer, *numbers)
+
+
+def dtype_of(writer: Writer, value: Value) -> DType:
+    if isinstance(value, TypeInfo) and value.maker is np.dtype:
+        return value.dtype
+    name = value.key if isinstance(value, Builtin) else getattr(value, "value", None)
+    with contextlib.suppress(TypeError):
+        if isinstance(name, (type, str)) and is_supported(dtype := np.dtype(name)):
+            return writer.unit.held(dtype) if name in (float, complex) else canonical(dtype)
+    writer.refuse(f"a type of numbers is needed here, but this is {in_words(value)}")
+
+
+def _info(maker: Callable[[DType], Any], writer: Writer, value: Value) -> TypeInfo:
+    dtype = dtype_of(writer, value)
+    if dtype.kind not in ("fc" if maker is np.finfo else "iu"):
+        writer.refuse(f"NumPy has no {maker.__name__} for {dtype}")
+    return TypeInfo(maker, dtype)
 
 
 def real_of(writer: Writer, number: Scalar) -> Scalar:
@@ -118,6 +151,40 @@ def _int(rounding: Operation | None, writer: Writer, number: Scalar) -> Number:
     return writer.convert(ufunc(writer, rounding, number) if rounding else number, PYTHON_INT)
 
 
+def _round(writer: Writer, number: Scalar, digits: Scalar | None = None) -> Scalar:
+    if digits is None:
+        return _int(ops.RINT, writer, number)
+    if number.kind.is_python and not number.kind.is_whole:
+        writer.refuse("Python rounds its floats in decimal, which a kernel cannot: use np.round")
+    return _like(number, _round_as_numpy(writer, number, digits))
+
+
+def _round_as_numpy(writer: Writer, number: Scalar, digits: Scalar = Constant(0)) -> Number:  # noqa: B008
+    _refuse_complex(writer, number)
+    number = _cast(number.kind.default_dtype, writer, number)
+    if digits.kind.dtype.kind not in "iu" or number.kind.dtype == BOOL:
+        writer.refuse("rounding takes a number that is not a bool, and an integer for its digits")
+    if number.kind.is_whole:
+        if digits.kind.low < 0:
+            writer.refuse("rounding an integer to tens is not supported: use // and *")
+        return number
+    count, step = _int(None, writer, digits), partial(operate, writer)
+    # From a table, since `pow` may be off in the last place.
+    powers = Group(
+        tuple(
+            [Constant(10.0**k) for k in range(min(max(digits.kind.high, -digits.kind.low), 22) + 1)]
+        )
+    )
+    size = step(operator.abs, digits if isinstance(digits, Constant) else count)
+    scale = writer.scalar(read(writer, powers, size, "the powers of ten that are exact"))
+    ways = [
+        step(back, ufunc(writer, ops.RINT, step(there, number, scale)), scale)
+        for there, back in ((operator.truediv, operator.mul), (operator.mul, operator.truediv))
+    ]
+    rounded = writer.scalar(select(writer, [step(operator.lt, digits, Constant(0))], ways))
+    return writer.convert(rounded, number.kind)
+
+
 def _float(writer: Writer, number: Scalar) -> Number:
     _refuse_complex(writer, number)
     return writer.convert(number, PYTHON_FLOAT)
@@ -161,6 +228,10 @@ def _log(is_complex: bool, writer: Writer, *numbers: Scalar) -> Scalar:
     return operate(writer, operator.truediv, *logarithms) if numbers[1:] else logarithms[0]
 
 
+def _hypot(writer: Writer, *numbers: Scalar) -> Scalar:
+    return reduce(partial(_of_math, ops.HYPOT, False, writer), numbers)
+
+
 def _phase(writer: Writer, number: Scalar) -> Number:
     return _of_math(ops.ARCTAN2, False, writer, imag_of(writer, number), real_of(writer, number))
 
@@ -191,9 +262,16 @@ def _items(writer: Writer, value: Value) -> tuple[Value, ...]:
     return value.items
 
 
-def _sum(writer: Writer, terms: Value, start: Value = Constant(0)) -> Scalar:  # noqa: B008
-    numbers = map(writer.scalar, (start, *_items(writer, terms)))
-    return reduce(partial(operate, writer, operator.add), numbers)
+def _total(
+    step: Callable[..., Any], identity: int, writer: Writer, terms: Value, *start: Value
+) -> Scalar:
+    numbers = map(writer.scalar, (*(start or [Constant(identity)]), *_items(writer, terms)))
+    return reduce(partial(operate, writer, step), numbers)
+
+
+def _quantified(step: Callable[..., Any], identity: bool, writer: Writer, terms: Value) -> Scalar:
+    flags = [truth(writer, writer.scalar(each)) for each in _items(writer, terms)]
+    return _total(step, identity, writer, Group(tuple(flags)))
 
 
 def _zip(writer: Writer, *values: Value) -> Group:
@@ -201,10 +279,11 @@ def _zip(writer: Writer, *values: Value) -> Group:
     return Group(tuple(map(Group, zip(*columns, strict=False))))
 
 
-def _enumerate(writer: Writer, value: Value) -> Group:
-    return Group(
-        tuple([Group((Constant(k), each)) for k, each in enumerate(_items(writer, value))])
-    )
+def _enumerate(writer: Writer, value: Value, start: Value = Constant(0)) -> Group:  # noqa: B008
+    items = _items(writer, value)
+    first = _int(None, writer, start) if isinstance(start, Number) else writer.scalar(start)
+    counts = [operate(writer, operator.add, first, Constant(k)) for k in range(len(items))]
+    return _zip(writer, Group(tuple(counts)), value)
 
 
 def _length(writer: Writer, value: Value) -> Value:
@@ -223,9 +302,20 @@ def _where(writer: Writer, flag: Scalar, a: Scalar, b: Scalar) -> Number:
     return _cast(chosen.kind.default_dtype, writer, chosen)
 
 
-def _clip(writer: Writer, number: Scalar, low: Scalar, high: Scalar) -> Number:
-    number = _cast(number.kind.default_dtype, writer, number)
-    return ufunc(writer, ops.MINIMUM, ufunc(writer, ops.MAXIMUM, number, low), high)
+def _clip(writer: Writer, value: Value, low: Value, high: Value) -> Number:
+    given = writer.scalar(value)
+    number = _cast(given.kind.default_dtype, writer, given)
+    own = number.kind
+    for end, operation, beats, limit in (
+        (low, ops.MAXIMUM, operator.gt, own.low),
+        (high, ops.MINIMUM, operator.lt, own.high),
+    ):
+        if end != NONE:
+            # As in NumPy, a Python integer may lie beyond the type, where it clips nothing.
+            if writer.scalar(end).kind.is_python_int and own.dtype.kind in "iu":
+                end = _extreme(beats, writer, end, Constant(limit))
+            number = ufunc(writer, operation, number, writer.scalar(end))
+    return number
 
 
 def _library() -> dict[Any, tuple[Handler, range]]:
@@ -244,11 +334,19 @@ def _library() -> dict[Any, tuple[Handler, range]]:
         int: (partial(_int, None), one),
         float: (_float, one),
         complex: (_complex, taking(1, 2)),
-        round: (partial(_int, ops.RINT), one),
+        round: (_round, taking(1, 2)),
         len: (_length, one),
         zip: (_zip, taking(1, 255)),
-        enumerate: (_enumerate, one),
-        sum: (_sum, taking(1, 2)),
+        enumerate: (_enumerate, taking(1, 2)),
+        reversed: (lambda writer, value: Group(_items(writer, value)[::-1]), one),
+        sum: (partial(_total, operator.add, 0), taking(1, 2)),
+        any: (partial(_quantified, operator.or_, False), one),
+        all: (partial(_quantified, operator.and_, True), one),
+        math.prod: (partial(_total, operator.mul, 1), one),
+        math.hypot: (_hypot, taking(2, 255)),
+        np.finfo: (partial(_info, np.finfo), one),
+        np.iinfo: (partial(_info, np.iinfo), one),
+        np.round: (_round_as_numpy, taking(1, 2)),
         min: (partial(_extreme, operator.lt), taking(1, 255)),
         max: (partial(_extreme, operator.gt), taking(1, 255)),
         operator.not_: (lambda writer, number: negation(writer, truth(writer, number)), one),

@@ -68,13 +68,9 @@ def _joined(writer: Writer, name: str, every: Sequence[Value], before: Value | N
     if all(isinstance(each, Group) and len(each.items) == len(_items(first)) for each in values):
         size = len(_items(first))
         columns = zip(*(_items(each) or [each] * size for each in every), strict=True)
-        former = before.items if isinstance(before, Group) and len(before.items) == size else None
-        return Group(
-            tuple(
-                _joined(writer, name, column, former and former[k])  # type: ignore[arg-type]
-                for k, column in enumerate(columns)
-            )
-        )
+        former = _items(before) if before and len(_items(before)) == size else [None] * size
+        items = [_joined(writer, name, *pair) for pair in zip(columns, former, strict=True)]
+        return Group(tuple(items), any(isinstance(each, Group) and each.is_list for each in values))
     # A path that has not assigned a number still has to give its variable a value.
     if all(each == first for each in values) and (
         len(values) == len(every) or not isinstance(first, (Number, Array, Function))
@@ -139,7 +135,8 @@ def select(writer: Writer, flags: Sequence[Scalar], values: Sequence[Value]) -> 
     first = values[0]
     if all(isinstance(each, Group) and len(each.items) == len(_items(first)) for each in values):
         columns = zip(*map(_items, values), strict=True)
-        return Group(tuple([select(writer, flags, column) for column in columns]))
+        is_list = any(isinstance(each, Group) and each.is_list for each in values)
+        return Group(tuple([select(writer, flags, column) for column in columns]), is_list)
     chosen = _joined(writer, "", values, None)
     if not isinstance(chosen, Number):
         return chosen

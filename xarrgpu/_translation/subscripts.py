@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from xarrgpu._dtypes import BOOL, INT32, INT64, UINT32, UINT64
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.procedure import Atom, Store
 from xarrgpu._translation import kinds
-from xarrgpu._translation.arithmetic import operate
+from xarrgpu._translation.arithmetic import operate, ufunc
 from xarrgpu._translation.merging import select
 from xarrgpu._translation.values import Array, Constant, Group, Number, Scalar, Value, in_words
-from xarrgpu._translation.writer import Check, Writer
+from xarrgpu._translation.writer import Check, Writer, verbatim
 
 _OUT_OF_BOUNDS = "index {value} is out of bounds for axis {axis}"
 
@@ -52,12 +54,14 @@ def as_table(writer: Writer, value: Value, name: str) -> Array:
 
 
 def _part(writer: Writer, array: Array, key: Value, name: str) -> Array:
+    if isinstance(key, Group) and key.is_list:
+        writer.refuse("a list cannot be an index: use a tuple for the axes of one element")
     indices, rank = key.items if isinstance(key, Group) else (key,), len(array.shape)
     if len(indices) > rank:
         writer.refuse(f"{name} has {rank} axes, but {len(indices)} indices")
     offset = array.first
     for axis, index in enumerate(indices):
-        text = f"{_OUT_OF_BOUNDS} of {_quoted(name)} with size {{extent}}"
+        text = f"{_OUT_OF_BOUNDS} of {verbatim(name)} with size {{extent}}"
         check = writer.check(IndexError, text, source=array.source, axis=axis - rank)
         step = _checked(writer, index, array.shape[axis], check)
         if array.strides[axis] != Constant(1):
@@ -76,6 +80,9 @@ def _checked(writer: Writer, key: Value, extent: Scalar, check: Check) -> Scalar
         writer.refuse(f"an index must be an integer, not {kind}")
     if kind.low >= 0 and kind.high < extent.kind.low:
         return index
+    if isinstance(index, Number) and not kind.fits(INT64):
+        # It would be reported as a negative one.
+        index = ufunc(writer, ops.MINIMUM, index, Constant(np.uint64(2**63 - 1)))
     dtype = INT32 if kind.fits(INT32) and extent.kind.fits(INT32) else INT64
     given = writer.atom(index, dtype, wraps=True)
     size, zero = writer.atom(extent, dtype), dtype.type(0)
@@ -103,11 +110,9 @@ def _item(writer: Writer, group: Group, key: Value, name: str) -> Value:
         return group.items[int(key.value)]
     if not size:
         writer.refuse(f"{name} is empty")
-    text = f"index {{value}} is out of range for {_quoted(name)}, which has {size} items"
+    if isinstance(key, Number) and key.kind == kinds.PYTHON_BOOL:
+        key = operate(writer, operator.pos, key)
+    text = f"index {{value}} is out of range for {verbatim(name)}, which has {size} items"
     index = _checked(writer, key, Constant(size), writer.check(IndexError, text))
     flags = [operate(writer, operator.eq, index, Constant(k)) for k in range(size - 1)]
     return select(writer, flags, group.items)
-
-
-def _quoted(name: str) -> str:
-    return name.replace("{", "{{").replace("}", "}}")

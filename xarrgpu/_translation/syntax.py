@@ -15,10 +15,13 @@ from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from xarrgpu._errors import CompileError
+from xarrgpu._threads import new_reentrant_lock
 from xarrgpu._translation.bytecode import UnreadableError
 from xarrgpu._translation.structure import rebuild
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+# Two threads inside `catch_warnings` could leave every warning ignored for good.
+_silencing = new_reentrant_lock()
 
 
 class _File(NamedTuple):
@@ -52,11 +55,15 @@ def body_of(code: CodeType) -> list[ast.stmt]:
     return definition.body[1:] or [ast.copy_location(ast.Pass(), definition.body[0])]
 
 
+def place_of(code: CodeType, line: int) -> str:
+    return f'{code.co_name} (file "{code.co_filename}", line {line})'
+
+
 def refusal(code: CodeType, line: int, problem: str) -> CompileError:
     """Return the error for a line of a function, quoting it if its source can be trusted."""
     _, lines = _source_of(code)
     text = lines[line - 1].strip() if 0 < line <= len(lines) else ""
-    message = f'Cannot compile {code.co_name} (file "{code.co_filename}", line {line}): {problem}'
+    message = f"Cannot compile {place_of(code, line)}: {problem}"
     return CompileError(f"{message}\n    {text}" if text else message, source=text)
 
 
@@ -64,7 +71,7 @@ def _source_of(code: CodeType) -> tuple[_Definition | None, list[str]]:
     """Return the definition that compiles to `code` and the lines of its file, if there is one."""
     for lines in _versions_of(code.co_filename):
         # The compiler has given its warnings about this text once already.
-        with warnings.catch_warnings(action="ignore"):
+        with _silencing, warnings.catch_warnings(action="ignore"):
             file = _parse("".join(lines))
             for definition in file.definitions.get((code.co_name, code.co_firstlineno), []):
                 # `module.function()` compiles differently if the compiler saw the import, which

@@ -77,9 +77,10 @@ class Array(NamedTuple):
 
 
 class Group(NamedTuple):
-    """A tuple."""
+    """A tuple, or a captured list."""
 
     items: tuple[Value, ...]
+    is_list: bool = False
 
 
 class Function(NamedTuple):
@@ -89,13 +90,23 @@ class Function(NamedTuple):
     # By dotted name.
     captures: tuple[tuple[str, Value], ...]
     defaults: tuple[tuple[str, Value], ...]
+    # The arguments that a bound method or a partial function passes first.
+    leading: tuple[Value, ...] = ()
 
 
 @dataclass(frozen=True)
 class Builtin:
-    """A function or a type of Python's, NumPy's or ours, which `library` has."""
+    """A function or a type that `library` has, `range`, or a class of exceptions."""
 
     key: Any
+
+
+@dataclass(frozen=True)
+class TypeInfo:
+    """A dtype, or what `np.finfo` or `np.iinfo` makes of it."""
+
+    maker: Callable[[DType], Any]
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,7 @@ class Unusable:
     reason: str
 
 
-Value: TypeAlias = Constant | Number | Array | Group | Function | Builtin | Unusable
+Value: TypeAlias = Constant | Number | Array | Group | Function | Builtin | TypeInfo | Unusable
 
 NONE, TRUE, FALSE = Constant(None), Constant(True), Constant(False)
 
@@ -134,6 +145,8 @@ def in_words(value: Value) -> str:
             return "None" if constant is None else "a string"
         case Group(items):
             return f"a tuple of {len(items)}"
+        case TypeInfo(maker):
+            return f"NumPy's {maker.__name__}"
         case Array() if value.element is None:
             return "a whole array"
     return "a number" if is_numeric(value) else "a function"

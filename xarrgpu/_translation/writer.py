@@ -134,13 +134,23 @@ class Writer:
     def check(self, error: type[Exception], text: str, **extent: Any) -> Check:
         return Check(error, text, self.code, self.line, **extent)
 
+    def fail(self, check: Check) -> NoReturn:
+        self.block.append(self._failure(check, None))
+        raise PathEnded
+
     def fail_if(self, failed: Atom, check: Check, value: Atom | None = None) -> None:
+        if isinstance(failed, Variable):
+            self.block.append(If(failed, [self._failure(check, value)], []))
+        elif failed:
+            self.fail(check)
+
+    def _failure(self, check: Check, value: Atom | None) -> Fail:
         checks = self.unit.checks
         if (number := checks.setdefault(check, len(checks) + 1)) >> CHECK_BITS:
             self.refuse("a kernel has too many indices to check")
-        failure = Fail(number, np.int32(0) if value is None else value)
-        if isinstance(failed, Variable):
-            self.block.append(If(failed, [failure], []))
-        elif failed:
-            self.block.append(failure)
-            raise PathEnded
+        return Fail(number, np.int32(0) if value is None else value)
+
+
+def verbatim(text: str) -> str:
+    """Return it as a part of a check's text."""
+    return text.replace("{", "{{").replace("}", "}}")
