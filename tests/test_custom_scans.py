@@ -347,7 +347,8 @@ def test_errors(device):
         (np.exceptions.AxisError, "axis 2", (max, x, 0, 2)),
         (xg.CompileError, "must return one number", (lambda a, b: (a, b), x, 0)),
         (xg.CompileError, "must return a tuple of 2", (lambda a, b: a[0], (x, x), START)),
-        (xg.CompileError, "no integer type", (max, x.astype("uint64"), -1)),
+        (xg.CompileError, "no integer type", (larger, x.astype("uint64"), -1)),
+        (TypeError, r"add cannot combine items of \(int64, int64\)", (np.add, (x, x), START)),
     ]:
         for function in (xg.reduce, xg.scan):
             with pytest.raises(error, match=match):

@@ -10,6 +10,7 @@ import numpy as np
 
 from xarrgpu._custom.feeding import Feeder
 from xarrgpu._dtypes import SINGLE_PRECISION, DType
+from xarrgpu._errors import CompileError
 from xarrgpu._functions.operands import converted_scalar
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand
@@ -51,17 +52,25 @@ class Operator:
         check_operator(op)
         start = _fields_of(identity, len(elements), is_tuple)
         inputs = Inputs(runtime.driver.limits.float64)
-        function = inputs.argument(op)
-        if isinstance(function, Builtin):
+        function = given = inputs.argument(op)
+        if isinstance(given, Builtin):
             function = inputs.function(lambda a, b: op(a, b))
         if not isinstance(function, Function):
             raise TypeError(f"{op!r} cannot be the operator: it is {in_words(function)}")
         self.name: str = getattr(op, "__name__", "operator").strip("<>")
         start_kinds = tuple(map(kinds.of_argument, start))
-        # The two items are what a step's parameters stand for.
-        self.translation, self.items, self.dtypes = _settled(
-            function, tuple(elements), start_kinds, is_tuple, inputs.has_float64
-        )
+        try:
+            # The two items are what a step's parameters stand for.
+            self.translation, self.items, self.dtypes = _settled(
+                function, tuple(elements), start_kinds, is_tuple, inputs.has_float64
+            )
+        except CompileError as error:
+            if given is function:
+                raise
+            # It names the lambda above, which is no line of the user's.
+            item = f"({', '.join(map(str, elements))})" if is_tuple else elements[0]
+            problem = f"{self.name} cannot combine items of {item} from the identity {identity!r}"
+            raise TypeError(problem) from error
         self.feeder = Feeder(runtime, self.translation, inputs)
         self.start: list[Operand] = [
             converted_scalar(runtime, value, dtype)
