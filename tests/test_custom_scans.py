@@ -294,15 +294,16 @@ def test_captured_numbers_and_tables(device):
 @pytest.mark.costly
 @pytest.mark.composed
 def test_a_loop_makes_no_more_kernels_and_keeps_no_memory(device):
-    array = xg.arange(1000, 2000)
+    array, pool = xg.asarray(np.arange(1000, 2000)), xg.Pool()
 
     def run(moduli):
         for modulus in moduli:
             got = xg.reduce(lambda a, b: (a + b) % modulus, array, modulus - 1)  # noqa: B023
             assert int(got) == (1_499_500 - 1) % modulus
-        return len(device._runtime.kernels), array.pool.stats().in_use
+        return len(device._runtime.kernels), pool.stats().in_use
 
-    assert run(range(300, 303)) == run(range(303, 340))
+    with pool:
+        assert run(range(300, 303)) == run(range(303, 340))
 
 
 @pytest.mark.composed

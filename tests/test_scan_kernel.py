@@ -56,12 +56,11 @@ def test_pending_and_host_arguments(device):
     check_positives(host, out)
     assert_same(reader, np.full(3000, 3, "float32"))
 
-    x, count = xg.asarray(host), xg.asarray(np.int32([0]))
-    before = launches(device)
-    positives(x, out, count)
-    alone = launches(device) - before
+    count, before = xg.asarray(np.int32([0])), launches(device)
+    positives(xg.asarray(host), out, count)
+    between = launches(device)
     positives(host, count=count, out=out)
-    assert launches(device) - before == 2 * alone + 1, "a host array is uploaded once"
+    assert launches(device) - between == between - before, "a host array is uploaded once"
 
 
 @pytest.mark.costly
@@ -108,6 +107,11 @@ def test_streams_and_capture(device):
     assert_same(copy[: int(count[0])], host[host > 0])
     replay(xg.asarray(-host), out, count)
     assert_same(out[: int(count[0])], -host[host < 0])
+
+    replay = xg.capture(positives, -x, out[:10], count)
+    replay(x, out[:10], count)
+    with pytest.raises(IndexError, match="out with size 10"):
+        xg.synchronize()
 
 
 @pytest.mark.costly
@@ -224,7 +228,7 @@ def test_every_type(device, dtype):
     check_partition(keys, random(keys.size, "bool"))
     check_partition(keys[:1].reshape(()), np.array(True))
     values = (random(keys.size, "uint8") % 9).astype(dtype)
-    sums = np.add.reduceat(values, run_starts(keys), dtype=values.sum().dtype)
+    sums = np.add.reduceat(values, run_starts(keys), dtype=values[:0].sum().dtype)
     assert_all_same(xg.reduce_by_key(keys, values), (keys[run_starts(keys)], sums))
 
 
