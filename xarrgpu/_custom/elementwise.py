@@ -13,12 +13,17 @@ import numpy as np
 from xarrgpu._backends import BACKENDS
 from xarrgpu._custom.calls import calling, leaves, python_function, runtime_for
 from xarrgpu._custom.feeding import Feeder
+from xarrgpu._custom.repeats import Repeatable
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.outputs import write_outputs
 from xarrgpu._kernels import numba_procedures
 from xarrgpu._kernels.c_expressions import Renderer
+from xarrgpu._kernels.procedure import LOOP_COST
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.deferral import defer
+from xarrgpu._tensor.form import Value
+from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._translation.closures import Inputs, Translatable, indexed_names
@@ -59,23 +64,69 @@ class Elementwise(Translatable):
     def __call__(
         self, *arguments: Any, out: ArrayLike = None, stream: Stream | None = None, **options: Any
     ) -> Any:
+        call = Repeatable((arguments, tuple(options.items())), self.__wrapped__)
+        if call.is_known and out is None and stream is None:
+            return call.repeat()
         given = list(leaves((*arguments, *options.values())))
         may_be_plain = out is None and not any(isinstance(each, Tensor) for each in given)
         if may_be_plain and all(isinstance(each, str) or not np.iterable(each) for each in given):
             return self.__wrapped__(*arguments, **options)
         runtime = runtime_for((*given, out), stream)
+        del given
+        with calling(runtime, stream):
+            if call.is_known and call.runtime is runtime:
+                found = call.repeat()
+            else:
+                found = self._results(call, runtime, arguments, options, may_be_plain)
+            if found is None:
+                return self.__wrapped__(*arguments, **options)
+            if out is None:
+                return found
+            is_tuple = isinstance(found, tuple)
+            results = list(found) if is_tuple else [found]
+            # A result that reads its output would be launched if anything still held it.
+            del found, arguments, options
+            answers = self._write(results, out)
+        return answers if is_tuple else answers[0]
+
+    def _results(
+        self,
+        call: Repeatable,
+        runtime: Runtime,
+        arguments: tuple[Any, ...],
+        options: dict[str, Any],
+        may_be_plain: bool,
+    ) -> Any:
+        """Return None if the function is to run as plain Python after all."""
         translation, inputs, broadcast = self._translate(runtime, arguments, options)
         if may_be_plain and not broadcast:
-            return self.__wrapped__(*arguments, **options)
-        outs = self._outputs(out, len(translation.kinds))
-        with calling(runtime, stream):
-            results = _results(Feeder(runtime, translation, inputs), broadcast)
-            del inputs, given, arguments, options
-            answers = [results[k] if each is None else each for k, each in enumerate(outs)]
-            if targets := [each for each in outs if each is not None]:
-                results = [results[k] for k, each in enumerate(outs) if each is not None]
-                write_outputs(results, targets, self.__name__, None, "same_kind")
-        return tuple(answers) if translation.returns_tuple else answers[0]
+            return None
+        feeder = Feeder(runtime, translation, inputs)
+        layout = result_layout(*[feeder.array(source)._layout for source in broadcast])
+        results = feeder.results(layout)
+
+        def finish(values: list[Value], written: object) -> Any:
+            return _as_returned(translation, [defer(value, layout) for value in values])
+
+        if call.runtime is runtime:
+            call.keep([result._value for result in results], (), finish)
+        return _as_returned(translation, results)
+
+    def _write(self, results: list[ndarray], out: ArrayLike) -> tuple[Any, ...]:
+        """Return each output, or the result where there is none. This empties `results`."""
+        name, count = self.__name__, len(results)
+        if not isinstance(out, tuple) and count > 1:
+            raise TypeError(f"{name} has {count} results, so out must be a tuple")
+        outs = out if isinstance(out, tuple) else (out,)
+        if len(outs) != count:
+            raise ValueError(f"{name} has {count} results, but out has {len(outs)} entries")
+        answers = tuple([results[k] if each is None else each for k, each in enumerate(outs)])
+        results[:] = [results[k] for k, each in enumerate(outs) if each is not None]
+        if results:
+            write_outputs(
+                results, [each for each in outs if each is not None], name, None, "same_kind"
+            )
+        return answers
 
     def source(self, *arguments: Any, backend: str | None = None, **options: Any) -> str:
         """Return the function that a call with such arguments compiles.
@@ -110,18 +161,6 @@ class Elementwise(Translatable):
         tables = translation.tables | (idle - {feed.source for feed in translation.feeds})
         return translation, inputs, [source for source in inputs.arrays if source not in tables]
 
-    def _outputs(self, out: ArrayLike, count: int) -> tuple[Any, ...]:
-        if out is None:
-            return (None,) * count
-        if not isinstance(out, tuple) and count > 1:
-            raise TypeError(f"{self.__name__} has {count} results, so out must be a tuple")
-        outs = out if isinstance(out, tuple) else (out,)
-        if len(outs) != count:
-            raise ValueError(
-                f"{self.__name__} has {count} results, but out has {len(outs)} entries"
-            )
-        return outs
-
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator, this has taken the name by which a pickle would find the function.
         found: object = sys.modules.get(self.__module__)
@@ -133,5 +172,8 @@ class Elementwise(Translatable):
         return f"<xarrgpu elementwise function {self.__name__}>"
 
 
-def _results(feeder: Feeder, broadcast: list[int]) -> list[ndarray]:
-    return feeder.results(result_layout(*[feeder.array(source)._layout for source in broadcast]))
+def _as_returned(translation: Translation, results: list[ndarray]) -> Any:
+    if len(results) > 1 and translation.procedure.cost >= LOOP_COST:
+        # Each would run the loops again.
+        launch_all(results)
+    return tuple(results) if translation.returns_tuple else results[0]

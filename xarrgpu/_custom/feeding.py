@@ -10,12 +10,11 @@ import numpy as np
 from xarrgpu._dtypes import BOOL, UINT64, DType, canonical
 from xarrgpu._functions.operands import converted_scalar
 from xarrgpu._kernels.host_calls import call_of
-from xarrgpu._kernels.procedure import CHECK_BITS, LOOP_COST, REPORTED_LIMIT, result
+from xarrgpu._kernels.procedure import CHECK_BITS, REPORTED_LIMIT, result
 from xarrgpu._runtime.checks import Judge
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.addressing import new_verdict, table_of
 from xarrgpu._tensor.deferral import Operand, are_current, copy_as, defer, fuse
-from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import Layout, dense
 from xarrgpu._tensor.region import Region
@@ -110,11 +109,7 @@ class Feeder:
                 value = fuse(result(position), (called,), (BOOL,), held, layout)[0]
                 results.append(defer(fuse(None, (value,), (dtype,), dtype, layout)[0], layout))
             if are_current(used):
-                break
-        if len(results) > 1 and procedure.cost >= LOOP_COST:
-            # Each would run the loops again.
-            launch_all(results)
-        return results
+                return results
 
 
 def _judge(checks: Sequence[Check], shapes: dict[int, Any]) -> Judge:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._custom.calls import calling, runtime_for
 from xarrgpu._custom.operators import Operator
+from xarrgpu._custom.repeats import Repeatable
+from xarrgpu._custom.scanning import Scan
 from xarrgpu._custom.steps import plain_steps, segmented_steps
 from xarrgpu._dtypes import BOOL
 from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, converted_scalar
+from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
@@ -38,21 +42,20 @@ def reduce(
     It need not be commutative. If `x` is a tuple of arrays, which broadcast, then `op` takes two
     tuples and returns one, and the identity and the result are tuples too.
     """
+    call = Repeatable(("reduce", x, identity, axis, keepdims), op)
+    if call.is_known and stream is None:
+        return call.repeat()
     runtime = runtime_for((x,), stream)
     with calling(runtime, stream):
         operator, elements, layout = _prepare(runtime, op, x, identity)
         axes = None if axis is None else normalize_axis_tuple(axis, len(layout.shape))
+        shape = folding.reduced_layout(layout, axes, keepdims=True).shape if keepdims else None
+        present = partial(_presented, isinstance(x, tuple), shape)
         if layout.size:
-            totals = _run(operator, "total", elements, layout, axes, None)
-        else:
-            reduced = folding.reduced_layout(layout, axes, keepdims=False)
-            starts = zip(operator.start, operator.dtypes, strict=True)
-            totals = [combine(None, (each,), (dtype,), dtype, reduced) for each, dtype in starts]
-        del elements
-        if keepdims:
-            shape = folding.reduced_layout(layout, axes, keepdims=True).shape
-            totals = [total.reshape(shape) for total in totals]
-    return tuple(totals) if isinstance(x, tuple) else totals[0]
+            return _run(call, operator, "total", elements, None, layout, axes, present)
+        reduced = folding.reduced_layout(layout, axes, keepdims=False)
+        starts = zip(operator.start, operator.dtypes, strict=True)
+        return present([combine(None, (each,), (dtype,), dtype, reduced) for each, dtype in starts])
 
 
 def scan(
@@ -71,6 +74,9 @@ def scan(
     element. `segments` flags the positions at which it starts afresh: they broadcast to `x`, except
     that one-dimensional flags lie along `axis`.
     """
+    call = Repeatable(("scan", x, identity, axis, exclusive, segments), op)
+    if call.is_known and stream is None:
+        return call.repeat()
     runtime = runtime_for((x, segments), stream)
     with calling(runtime, stream):
         operator, elements, layout = _prepare(runtime, op, x, identity)
@@ -79,15 +85,17 @@ def scan(
         else:
             axes = (normalize_axis_index(axis, len(layout.shape)),)
         flags = None if segments is None else _flags(as_array(segments, runtime), layout, axes)
+        present = partial(_presented, isinstance(x, tuple), (-1,) if axis is None else None)
         if layout.size:
             output = "exclusive" if exclusive else "inclusive"
-            totals = _run(operator, output, elements, layout, axes, flags)
-        else:
-            totals = [allocate(runtime, dtype, dense(layout.shape)) for dtype in operator.dtypes]
-        del elements, flags
-        if axis is None:
-            totals = [total.reshape(-1) for total in totals]
-    return tuple(totals) if isinstance(x, tuple) else totals[0]
+            return _run(call, operator, output, elements, flags, layout, axes, present)
+        return present([allocate(runtime, dtype, dense(layout.shape)) for dtype in operator.dtypes])
+
+
+def _presented(is_tuple: bool, shape: Shape | None, totals: list[ndarray]) -> Any:
+    if shape is not None:
+        totals = [total.reshape(shape) for total in totals]
+    return tuple(totals) if is_tuple else totals[0]
 
 
 def _prepare(
@@ -121,9 +129,9 @@ def _flags(flags: ndarray, layout: Layout, axes: tuple[int] | None) -> ndarray:
     if flags.dtype.kind not in "biu" and flags.size:
         raise TypeError(f"segments must be boolean or integer flags, not {flags.dtype}")
     given, shape = flags.shape, layout.shape
-    if flags.ndim == 1 and axes is not None:
+    if flags.ndim == 1 and axes is not None and axes[0] < len(shape) - 1:
         flags = flags.reshape(given + (1,) * (len(shape) - 1 - axes[0]))
-    elif axes is None and given == (layout.size,):
+    elif axes is None and given == (layout.size,) != shape:
         flags = flags.reshape(shape)
     if not broadcasts_to(flags.shape, shape):
         raise ValueError(f"segments of shape {given} do not match a scan of shape {shape}")
@@ -131,13 +139,15 @@ def _flags(flags: ndarray, layout: Layout, axes: tuple[int] | None) -> ndarray:
 
 
 def _run(
+    call: Repeatable,
     operator: Operator,
     output: str,
     elements: Sequence[Operand],
+    flags: ndarray | None,
     layout: Layout,
     axes: folding.Axes,
-    flags: ndarray | None,
-) -> list[ndarray]:
+    present: Callable[[list[ndarray]], Any],
+) -> Any:
     start, fed, feeder = operator.start, operator.feeder.operands(), operator.feeder
     if flags is None:
         steps = plain_steps(operator.translation, operator.dtypes, output)
@@ -148,4 +158,4 @@ def _run(
         operands = [*elements, flags, *start, unset, *fed, flags, *start]
         dtypes = (*steps.dtypes * 2, *feeder.dtypes, BOOL, *operator.dtypes)
     name = f"{'reduce' if output == 'total' else 'scan'}({operator.name})"
-    return folding.custom_scan(name, steps, operands, dtypes, layout, axes)
+    return Scan(name, steps, dtypes, layout, axes, present).run(call, operands)

@@ -12,12 +12,13 @@ import numpy as np
 from xarrgpu._custom.calls import calling, leaves, python_function, runtime_for
 from xarrgpu._custom.feeding import Feeder
 from xarrgpu._custom.operators import Operator, check_operator
+from xarrgpu._custom.repeats import Repeatable
+from xarrgpu._custom.scanning import Scan
 from xarrgpu._custom.steps import storing_steps
 from xarrgpu._functions.application import output_array
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import counting
 from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
@@ -64,10 +65,15 @@ class ScanKernel:
 
         The arguments go by name, or in the order in which the two steps first name them.
         """
+        given = (arguments, tuple(options.items()), size, self._identity)
+        call = Repeatable(given, self._input, self._op, self._output)
+        if call.is_known and stream is None:
+            call.repeat()
+            return
         named = self._named(arguments, options)
         runtime = runtime_for(named.values(), stream)
         with calling(runtime, stream):
-            self._run(runtime, named, dense(_positions(named, size)))
+            self._run(call, runtime, named, dense(_positions(named, size)))
 
     def _named(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
         listed = ", ".join(self._names)
@@ -81,7 +87,9 @@ class ScanKernel:
         named |= options
         return {name: named[name] for name in self._names if name in named}
 
-    def _run(self, runtime: Runtime, named: Mapping[str, Any], layout: Layout) -> None:
+    def _run(
+        self, call: Repeatable, runtime: Runtime, named: Mapping[str, Any], layout: Layout
+    ) -> None:
         arguments = _Arguments(runtime, named, layout)
         first, inputs = arguments.translate(self._input, {}), arguments.inputs
         op = Operator(runtime, self._op, self._identity, first.kinds, first.returns_tuple)
@@ -99,7 +107,7 @@ class ScanKernel:
         dtypes = (*op.dtypes * 2, *op.feeder.dtypes, *output.dtypes)
         steps = storing_steps(op.translation, op.dtypes, last)
         regions = [region for region, _ in written]
-        folding.custom_scan(f"scan({op.name})", steps, operands, dtypes, layout, None, regions)
+        Scan(f"scan({op.name})", steps, dtypes, layout, None, list).run(call, operands, regions)
 
 
 class _Arguments:

@@ -1,8 +1,7 @@
 """Renders the items that a C kernel reduces or scans, and what it does with them.
 
 Each way defines `Item` and `combine`. A fold adds `start`, `lift` and `keep`. A scan adds `START`,
-`ITEM` of a position's results, and `finish`, which tells whether it passed its checks, or else
-`keep`; with our own operators, `NEUTRAL` too.
+`ITEM` of a position's results, and `finish` or else `keep`; with our own operators, `NEUTRAL` too.
 """
 
 from __future__ import annotations
@@ -18,11 +17,11 @@ from xarrgpu._kernels.c_operands import function, struct
 from xarrgpu._kernels.c_types import from_storage, literal, storage_type, to_storage, value_type
 from xarrgpu._kernels.folds import Fold, neutral
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.procedure import LOOP_COST, Call, Procedure
+from xarrgpu._kernels.procedure import LOOP_COST, Call
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
 
-_FINISH = "bool finish(const Context *c, Outputs *out, int lane, Results results, Item a, Item b)"
+_FINISH = "void finish(const Context *c, Outputs *out, int lane, Results results, Item a, Item b)"
 _PUT = "put(out, lane, results);"
 
 
@@ -45,7 +44,7 @@ def render_operator(
         "#define FINISH_HAS_EFFECTS 0",
         f"#define ITEM(results) ((results).value{last})",
         f"INLINE Item combine(Item a, Item b) {{ return {combined}; }}",
-        "" if last else function(_FINISH, ["results.value0 = a;", _PUT, "return true;"]),
+        "" if last else function(_FINISH, ["results.value0 = a;", _PUT]),
     ]
 
 
@@ -76,9 +75,8 @@ def render_steps(steps: ScanSteps, program: Program, stored: int, renderer: Rend
 
     others = map(uniform, range(2 * count, len(steps.combine.input_dtypes)))
     # What lies past the end might make an operator fail, or never return.
-    is_total = not any(
-        each.has_effects or each.cost >= LOOP_COST for _, each in _calls(steps.combine)
-    )
+    calls = [n.operation.procedure for n in steps.combine.nodes if isinstance(n.operation, Call)]
+    is_total = not any(each.has_effects or each.cost >= LOOP_COST for each in calls)
     parts = [
         _item_type(steps.dtypes),
         function(
@@ -97,18 +95,12 @@ def render_steps(steps: ScanSteps, program: Program, stored: int, renderer: Rend
     if steps.finish is None:
         return [*parts, _keep(steps.dtypes, range(count))]
     body = renderer.statements(steps.finish, [*pair, *results[2 * count :]])
-    body += [f"if (v{n}.has_failed) return false;" for n, _ in _calls(steps.finish)]
     body += [f"results.value{n} = v{steps.finish.outputs[n]};" for n in range(stored)]
     return [
         *parts,
         f"#define FINISH_HAS_EFFECTS {int(not stored)}",
-        function(_FINISH, [*body, _PUT, "return true;"]),
+        function(_FINISH, [*body, _PUT]),
     ]
-
-
-def _calls(program: Program) -> list[tuple[int, Procedure]]:
-    operations = enumerate(node.operation for node in program.nodes)
-    return [(n, each.procedure) for n, each in operations if isinstance(each, Call)]
 
 
 def _item_type(dtypes: Sequence[DType]) -> str:

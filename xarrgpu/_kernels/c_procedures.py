@@ -11,6 +11,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_types import declaration, from_storage, literal, to_storage
 from xarrgpu._kernels.procedure import (
     CHECK_BITS,
+    LOOP_COST,
     REPORTED_LIMIT,
     Atom,
     Block,
@@ -24,12 +25,11 @@ from xarrgpu._kernels.procedure import (
     Statement,
     Store,
     Variable,
+    walk,
 )
 
 if TYPE_CHECKING:
     from xarrgpu._kernels.c_expressions import Renderer
-
-_FAILED = "results.has_failed = 1; return results;"
 
 
 def results_type(procedure: Procedure) -> str:
@@ -43,6 +43,12 @@ def _declaration(variable: Variable) -> str:
 class CProcedure:
     def __init__(self, procedure: Procedure, renderer: Renderer) -> None:
         self._procedure, self._renderer, self._names = procedure, renderer, procedure.names
+        # An output step runs for every position, and early returns would slow it by a twentieth.
+        # Without loops it can go on after a failure instead, but touch no more memory.
+        stores = any(isinstance(each, Store) for each in walk(procedure.body))
+        goes_on = stores and procedure.cost < LOOP_COST and not procedure.callees
+        self._failed = "results.has_failed = 1;" + " return results;" * (not goes_on)
+        self._guard = "if (!results.has_failed) " * goes_on
 
     def text(self) -> str:
         procedure, names, kind = self._procedure, self._names, results_type(self._procedure)
@@ -72,20 +78,26 @@ class CProcedure:
     def _statement(self, statement: Statement | Block) -> list[str]:
         match statement:
             case Let(target, operation, operands):
-                return [f"{self._names[target]} = {self._value(target, operation, operands)};"]
-            case Store(table, offset, value):
-                stored = to_storage(self._atom(value), table.dtype)
-                return [f"{self._names[table]}[{self._atom(offset)}] = {stored};"]
+                value = self._value(target, operation, operands)
+                if self._guard and operation is ops.GATHER:
+                    value = f"results.has_failed ? {self._atom(target.dtype.type(0))} : {value}"
+                return [f"{self._names[target]} = {value};"]
+            case Store(table, offset, stored):
+                value = to_storage(self._atom(stored), table.dtype)
+                return [f"{self._guard}{self._names[table]}[{self._atom(offset)}] = {value};"]
             case Invoke(targets, callee, arguments):
                 passed = [*map(self._atom, arguments), *["verdict"] * callee.is_checked]
                 lines = [f"const {results_type(callee)} got = {callee}({', '.join(passed)});"]
-                lines += [f"if (got.has_failed) {{ {_FAILED} }}"] * callee.is_checked
+                lines += [f"if (got.has_failed) {{ {self._failed} }}"] * callee.is_checked
                 lines += [f"{self._names[each]} = got.value{n};" for n, each in enumerate(targets)]
                 return ["{", *(f"    {line}" for line in lines), "}"]
-            case Fail(check, value):
+            case Fail(check, failing):
                 limit = f"(i64){REPORTED_LIMIT:#x}"
-                clamped = f"max(-{limit}, min((i64){self._atom(value)}, {limit}))"
-                return [f"*verdict = (u64){clamped} << {CHECK_BITS} | {check};", _FAILED]
+                clamped = f"max(-{limit}, min((i64){self._atom(failing)}, {limit}))"
+                return [
+                    f"{self._guard}*verdict = (u64){clamped} << {CHECK_BITS} | {check};",
+                    self._failed,
+                ]
             case If(condition, then, otherwise):
                 flag = self._names[condition]
                 if not then:

@@ -54,7 +54,7 @@ def _input(runtime: Runtime, use: Operation, dtype: DType, region: Region) -> Va
 
 def table_of(array: ndarray) -> Value:
     """Return the operand through which a kernel reaches every element, from the lowest address."""
-    table = Table(launch(array), array.itemsize, dense(()))
+    table = Table.whole(launch(array), array.itemsize)
     return _input(array._value[0].runtime, ops.TABLE, array.dtype, table)
 
 

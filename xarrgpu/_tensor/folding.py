@@ -18,6 +18,7 @@ from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._runtime.observing import labelled
 from xarrgpu._runtime.pool import block_size
+from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand, are_current, cast_value, fuse
 from xarrgpu._tensor.launching import (
     finish_if_host_sees,
@@ -126,6 +127,16 @@ def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = No
     return totals
 
 
+def store_unscannable(operands: Sequence[Operand]) -> None:
+    """Launch the arrays that are better not fused into `custom_scan`."""
+    for array in operands:
+        if isinstance(array, Tensor) and (form := array._value[0]).pending:
+            # There is no NumPy form of that scan, and numba must not change an operand's bits.
+            is_inexact = form.runtime.host_visible and not can_compile(form.program, False)
+            if is_inexact or form.program.cost > _CUSTOM_SCAN_COST:
+                launch(array)
+
+
 def custom_scan(
     name: str,
     steps: ScanSteps,
@@ -139,15 +150,8 @@ def custom_scan(
 
     They are cast to `dtypes`, and then are what `ScanSteps` describes. Return what is stored.
     """
-    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
-    runtime = arrays[0]._value[0].runtime
+    runtime = _runtime_of(operands[0])
     order, lines, result = _arrange(layout, axes, False, True)
-    for array in arrays:
-        program = array._value[0].program
-        # There is no NumPy form of this scan, and numba must not change an operand's bits.
-        is_inexact = runtime.host_visible and not can_compile(program, approximately=False)
-        if is_inexact or program.cost > _CUSTOM_SCAN_COST:
-            launch(array)
     by_position = []
     if steps.finish is not None:
         result = result_layout(layout)
@@ -197,6 +201,10 @@ def in_c_order(space: Layout, operands: Sequence[Layout]) -> Geometry:
     return geometry_of(space, range(len(space.shape)), operands)
 
 
+def _runtime_of(operand: Operand) -> Runtime:
+    return (operand._value if isinstance(operand, Tensor) else operand)[0].runtime
+
+
 def generate(
     step: Step,
     make_plan: Callable[[Generators, Program, list[Layout]], Plan],
@@ -208,7 +216,7 @@ def generate(
 ) -> None:
     """Enqueue a generator on `operands`, cast to `dtypes` and broadcast to `layout`."""
     first = operands[0]
-    runtime = (first._value if isinstance(first, Tensor) else first)[0].runtime
+    runtime = _runtime_of(first)
     stream, pool, _ = runtime.scope.get()
     for target in overwritten:
         launch_readers(runtime, target)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime.block import Block
-from xarrgpu._tensor.layout import SCALAR, Layout
+from xarrgpu._tensor.layout import SCALAR, Layout, dense
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.pool import Pool
@@ -96,6 +96,10 @@ class Table(View):
         """Start at the lowest address of `parent`. `layout` is for `OFFSET` to follow."""
         super().__init__(parent, layout, parent.layout.low * itemsize)
         self._bounds = parent.bounds(itemsize)
+
+    @classmethod
+    def whole(cls, parent: Region, itemsize: int) -> Table:
+        return cls(parent, itemsize, dense(()))
 
     @classmethod
     def over(cls, start: Region, nbytes: int, shift: int) -> Table:

@@ -16,11 +16,11 @@ from xarrgpu._tensor.region import Region, Table
 class Verdict(Table):
     """An input like any table, so the expression that takes it can be deferred and fused."""
 
-    __slots__ = ("__weakref__", "_judge")
+    __slots__ = ("__weakref__", "judge")
 
     def __init__(self, zero: Region, judge: Judge) -> None:
         super().__init__(zero, UINT64.itemsize, dense(()))
-        self._judge = judge
+        self.judge = judge
 
     def fetch(self, stream: Stream, targets: Sequence[Operand]) -> None:
-        transfer.check_later(stream, self.allocation, self._judge, targets)
+        transfer.check_later(stream, self.allocation, self.judge, targets)

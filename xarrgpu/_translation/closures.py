@@ -6,7 +6,6 @@ import ast
 import builtins
 import contextlib
 import weakref
-from collections import ChainMap
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -215,7 +214,7 @@ class Inputs:
             return TypeInfo(np.dtype, canonical(found))
         if isinstance(found, Translatable):
             return self._captured(found.__wrapped__, first_values, name)
-        if (builtin := _as_builtin(found)) is not None:
+        if (builtin := as_builtin(found)) is not None:
             return builtin
         if is_compiled_from_source(found):
             if found in self._functions and self._functions[found] is None:
@@ -298,6 +297,13 @@ def _array_value(
     )
 
 
+def captured_by(function: FunctionType) -> tuple[Any, ...]:
+    """Return all the objects that `Inputs.function` would describe, and how they were found."""
+    code, named = function.__code__, function.__kwdefaults__
+    found = [_resolve(function, names, {}) for names in _free_names(code, code.co_filename, "")]
+    return code.co_filename, function.__defaults__, named and tuple(named.items()), *found
+
+
 def _resolve(function: FunctionType, chain: list[str], bound: dict[str, Any]) -> tuple[str, Any]:
     """Follow a dotted name, but not into a number or an array. Return how far, and the object."""
     name, free = chain[0], function.__code__.co_freevars
@@ -305,7 +311,8 @@ def _resolve(function: FunctionType, chain: list[str], bound: dict[str, Any]) ->
         if name in free and function.__closure__:
             found = function.__closure__[free.index(name)].cell_contents
         else:
-            found = ChainMap(bound, function.__globals__, vars(builtins))[name]
+            names = bound if name in bound else function.__globals__
+            found = names[name] if name in names else vars(builtins)[name]
     except (KeyError, ValueError):
         return name, Unusable("not defined")
     for attribute in chain[1:]:
@@ -319,7 +326,7 @@ def _resolve(function: FunctionType, chain: list[str], bound: dict[str, Any]) ->
     return name, found
 
 
-def _as_builtin(found: Any) -> Builtin | None:
+def as_builtin(found: Any) -> Builtin | None:
     if isinstance(found, Ufunc):
         found = found._model
     elif isinstance(found, FunctionType) and found.__module__ == "xarrgpu":

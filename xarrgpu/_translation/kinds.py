@@ -115,7 +115,11 @@ def of_argument(value: Any) -> Kind:
 
 
 def holding(low: int, high: int, choices: Sequence[DType] = (INT32, INT64, UINT64)) -> DType | None:
-    return next((each for each in choices if Kind(INT64, True, low, high).fits(each)), None)
+    for dtype in choices:
+        limits = of_dtype(dtype)
+        if limits.low <= low and high <= limits.high:
+            return dtype
+    return None
 
 
 def common(kinds: Sequence[Kind]) -> Kind | None:

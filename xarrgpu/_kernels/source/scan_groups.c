@@ -228,7 +228,7 @@ run(PARAMETERS) {
             if (lane == WIDTH - 1) within = packs[IN_ROW(k, THREAD + 1)];
             const Item item = combine(carry, within);
             if (FINISH_HAS_EFFECTS && !(IS_INSIDE(start))) return;
-            if (!finish(c, &out[k], lane, results[k][lane], item, previous)) return;
+            finish(c, &out[k], lane, results[k][lane], item, previous);
             previous = item;
         }
     }
