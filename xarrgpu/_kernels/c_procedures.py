@@ -25,11 +25,14 @@ from xarrgpu._kernels.procedure import (
     Statement,
     Store,
     Variable,
+    cost_of,
     walk,
 )
 
 if TYPE_CHECKING:
     from xarrgpu._kernels.c_expressions import Renderer
+
+_SHORT_LOOP_COST = 32
 
 
 def results_type(procedure: Procedure) -> str:
@@ -105,7 +108,9 @@ class CProcedure:
                 rest = ["} else {", *self._block(otherwise)] if otherwise else []
                 return [f"if ({flag}) {{", *self._block(then), *rest, "}"]
             case Loop(body):
-                return ["for (;;) {", *self._block(body), "}"]
+                # In a short loop, the jump back is a good share of the time.
+                hint = '_Pragma("unroll 4") ' * (cost_of(body) <= _SHORT_LOOP_COST)
+                return [f"{hint}for (;;) {{", *self._block(body), "}"]
         assert isinstance(statement, Jump)
         if statement.word != "return":
             return [f"{statement.word};"]

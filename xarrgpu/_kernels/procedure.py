@@ -109,7 +109,7 @@ class Procedure:
         )
         self.operands = (*self.parameters, *[VERDICT] * self.is_checked)
         self.has_effects: bool = any(map(_has_effects, statements))
-        self.cost: int = sum(map(_cost, statements))
+        self.cost: int = cost_of(self.body)
         assigned = [variable for each in statements for variable in _targets(each)]
         self.names = {
             variable: f"v{number}_{_identifier(variable.name)}".rstrip("_")
@@ -172,6 +172,10 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk([each.then, each.otherwise])
         elif isinstance(each, Loop):
             yield from walk(each.body)
+
+
+def cost_of(block: Block) -> int:
+    return sum(map(_cost, walk(block)))
 
 
 def _identifier(name: str) -> str:
