@@ -274,6 +274,19 @@ def test_float_results_are_accurate_and_repeat(device, shape):
         assert_same(function(operator.add, array, 0, 0), got)
 
 
+@pytest.mark.costly
+def test_the_operator_sees_its_items_only_in_order(device):
+    def later(a, b):
+        if a < 0 or b < 0:
+            return max(a, b)
+        if a > b:
+            raise ValueError("out of order")
+        return b
+
+    host = np.arange(3_000_000, dtype=np.int32)
+    assert_same(xg.scan(later, xg.asarray(host), -1), host)
+
+
 @pytest.mark.composed
 def test_captured_numbers_and_tables(device):
     orders = list(itertools.permutations(range(3)))

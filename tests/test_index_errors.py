@@ -93,3 +93,33 @@ def test_checks_that_pass_leave_nothing_behind(fresh_device):
     assert len(x._value[1][0].block.doubts) == 1
     assert int(x.sum()) == 35
     assert not fresh_device._runtime.checks.in_doubt
+
+
+look_up = xg.elementwise(lambda index, table: table[index])
+
+
+@pytest.mark.composed
+@pytest.mark.parametrize("read", [look_up, lambda index, table: table[index]])
+def test_a_failure_is_raised_once_and_spoils_only_what_came_of_it(device, read):
+    x, index = xg.asarray(HOST), xg.asarray([1, 10, 2])
+    good, bad = index + 1, read(index, x)
+    xg.evaluate(bad + xg.empty((0, 1)))
+    total = bad.sum()
+    with pytest.raises(IndexError, match="index 10"):
+        total.get()
+    xg.evaluate(good, bad)
+    xg.synchronize()
+    assert_same(good, np.array([2, 11, 3]))
+    with pytest.raises(IndexError, match="index 10"):
+        bad.get()
+
+
+@pytest.mark.only("cpu")
+def test_a_users_kernel_passes_on_the_doubt_of_what_it_may_write(device):
+    def copy(source, target):
+        target[...] = source
+
+    bad, target = xg.asarray(HOST)[xg.asarray([1, 10])], xg.zeros(2, "float32")
+    xg.Module(python=copy).copy(bad, target)
+    with pytest.raises(IndexError, match="index 10"):
+        in_another_thread(target.get)

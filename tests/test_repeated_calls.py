@@ -82,3 +82,15 @@ def test_scans_with_other_options(device, descriptions):
             assert_same(xg.reduce(np.add, x, 0, axis), host.sum(axis))
             assert_same(xg.reduce(np.add, x, 0, axis, keepdims=True), host.sum(axis, keepdims=True))
     assert not descriptions
+
+
+def test_options_on_the_device_are_read_each_time(device):
+    def store(index, item, out):
+        out[index] = item
+
+    x, kernel = xg.asarray([1, 2, 3]), xg.ScanKernel(lambda x, index: x[index], np.add, 0, store)
+    for n in (1, 2, 3):
+        option, out = xg.asarray(n), xg.asarray([0, 0, 0])
+        assert_same(xg.reduce(np.add, x, option), np.int64(6 + n))
+        kernel(x, out, size=option)
+        assert_same(out, np.array([1, 3, 6]) * (np.arange(3) < n))

@@ -64,7 +64,7 @@ class Elementwise(Translatable):
     def __call__(
         self, *arguments: Any, out: ArrayLike = None, stream: Stream | None = None, **options: Any
     ) -> Any:
-        call = Repeatable((arguments, tuple(options.items())), self.__wrapped__)
+        call = Repeatable(("elementwise",), (arguments, tuple(options.items())), self.__wrapped__)
         if call.is_known and out is None and stream is None:
             return call.repeat()
         given = list(leaves((*arguments, *options.values())))

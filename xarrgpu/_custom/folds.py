@@ -42,7 +42,7 @@ def reduce(
     It need not be commutative. If `x` is a tuple of arrays, which broadcast, then `op` takes two
     tuples and returns one, and the identity and the result are tuples too.
     """
-    call = Repeatable(("reduce", x, identity, axis, keepdims), op)
+    call = Repeatable(("reduce", identity, axis, keepdims), (x,), op)
     if call.is_known and stream is None:
         return call.repeat()
     runtime = runtime_for((x,), stream)
@@ -74,7 +74,7 @@ def scan(
     element. `segments` flags the positions at which it starts afresh: they broadcast to `x`, except
     that one-dimensional flags lie along `axis`.
     """
-    call = Repeatable(("scan", x, identity, axis, exclusive, segments), op)
+    call = Repeatable(("scan", identity, axis, exclusive), (x, segments), op)
     if call.is_known and stream is None:
         return call.repeat()
     runtime = runtime_for((x, segments), stream)

@@ -58,15 +58,21 @@ class _Unusual(Exception):
 
 
 class Repeatable:
-    """One call, with all that it depends on: its arguments and options, and its functions."""
+    """One call, with all that it depends on: its options, its arguments and its functions."""
 
-    def __init__(self, arguments: tuple[Any, ...], *functions: Any) -> None:
+    def __init__(
+        self, options: tuple[Any, ...], arguments: tuple[Any, ...], *functions: Any
+    ) -> None:
         self._regions: list[Region] = []
         self._key: list[Any] = []
         # That of the arguments, if the call can be remembered.
         self.runtime: Runtime | None = None
         self._recipe: _Recipe | None = None
         try:
+            self._note(options)
+            if self._regions:
+                # The host reads an option, so its value matters, and not only its type.
+                raise _Unusual
             self._note(arguments)
             if self.runtime is not None:
                 self._note(functions)

@@ -65,8 +65,10 @@ class ScanKernel:
 
         The arguments go by name, or in the order in which the two steps first name them.
         """
-        given = (arguments, tuple(options.items()), size, self._identity)
-        call = Repeatable(given, self._input, self._op, self._output)
+        given = (arguments, tuple(options.items()))
+        call = Repeatable(
+            ("ScanKernel", size, self._identity), given, self._input, self._op, self._output
+        )
         if call.is_known and stream is None:
             call.repeat()
             return

@@ -63,21 +63,21 @@ class Binder:
     ) -> Launch:
         numbers = [geometry.size, *integers, *geometry.numbers()]
         fixed = struct.pack(f"{len(numbers)}q", *numbers)
-        program = signature.program
+        program, step = signature.program, routine_name(files[-1])
         if (
             16 * signature.places + len(fixed) + program.scalar_bytes
             > self._driver.traits.argument_bytes
         ):
             raise CompileError(
                 f"{self._driver.name} has no room for the strides of {geometry.rank} axes in the "
-                f"arguments of {program.describe()}. Make the operands contiguous."
+                f"arguments of {program.describe(step)}. Make the operands contiguous."
             )
         key = (files, signature, operator, dtype, macros)
         kernel: Kernel | None = self._kernels.get(key)
         if kernel is None:
             body = self._render(files, signature, operator, dtype, macros)
             build = partial(self._driver.build, body, self._group_size)
-            kernel = self._kernels.compile(key, program.describe(routine_name(files[-1])), build)
+            kernel = self._kernels.compile(key, program.describe(step), build)
         return kernel.bind(groups, signature.places, fixed, program.scalar_bytes)
 
     def _render(

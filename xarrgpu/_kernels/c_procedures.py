@@ -71,6 +71,8 @@ class CProcedure:
                 f"INLINE {kind} {procedure.symbol}({', '.join(parameters) or 'void'}) {{",
                 *(f"    {line}" for line in body),
                 *self._block(procedure.body),
+                *["    return results;"]
+                * bool(self._guard and isinstance(procedure.body[-1], Fail)),
                 "}",
             ]
         )

@@ -64,9 +64,9 @@ def function(runtime, work, variables, pack, NAMES, SIZE, GROUP, {known}):
             return UNPLANNED
         operands = ({operands}){variables}
         with runtime.lock:
-            if not (runtime.pending or runtime.crossings or runtime.careful):
+            if not (runtime.pending or runtime.crossings or runtime.careful or checks.in_doubt):
                 {updates}
-                if runtime.concurrent or observers or checks.in_doubt:
+                if runtime.concurrent or observers:
                     (stream or runtime.scope.get().stream)._submit(work, operands, {reads}, payload)
                 else:
                     # All that `_submit` does, when there is nothing to order or to observe.
@@ -174,3 +174,7 @@ def submit(
             return submit(runtime, None, work, operands, reads, payload)
     targets = operands[reads:]
     submit_on_regions(runtime, work, operands[:reads], targets, targets, payload)
+    if runtime.checks.in_doubt:
+        # The kernel may also have read what it can write.
+        with runtime.lock:
+            runtime.checks.pass_on(targets, targets)

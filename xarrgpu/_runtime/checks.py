@@ -43,7 +43,7 @@ class Check:
 
 
 class Watched(Protocol):
-    """A verdict that any kernel which takes it may write to."""
+    """A verdict that a kernel writes to, though it takes it as an input."""
 
     def fetch(self, stream: Stream, targets: Sequence[Operand]) -> None:
         """Check it after a launch, which wrote to `targets`. Needs the device's lock."""
@@ -69,10 +69,11 @@ class Checks:
             self.in_doubt = True
 
     def follow(self, stream: Stream, sources: Sequence[Any], targets: Sequence[Operand]) -> None:
-        """Check the verdicts that a launch has just been given."""
+        """Check the verdicts that a launch is the first to take. Later ones inherit the doubt."""
         if self._watched:
             for source in sources:
                 if source in self._watched:
+                    self._watched.remove(source)
                     source.fetch(stream, targets)
 
     def free_slot(self) -> HostArray:

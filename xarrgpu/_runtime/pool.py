@@ -263,6 +263,7 @@ class Pool:
         while returned:
             block = returned.popleft()
             self._in_use -= block.size
+            block.doubts = ()
             if block.shared:
                 self._quarantine.append(block)
             else:

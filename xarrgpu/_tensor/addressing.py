@@ -59,7 +59,7 @@ def table_of(array: ndarray) -> Value:
 
 
 def new_verdict(runtime: Runtime, judge: Judge) -> Value:
-    """Return a table of one zero, which is judged after each launch that takes it."""
+    """Return a table of one zero, which is judged after the first launch that takes it."""
     verdict = Verdict(launch(_zeros(runtime, UINT64, 1)), judge)
     runtime.checks.watch(verdict)
     return _input(runtime, ops.TABLE, UINT64, verdict)

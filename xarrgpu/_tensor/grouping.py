@@ -17,6 +17,7 @@ from xarrgpu._tensor.launching import (
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
+from xarrgpu._tensor.verdicts import Verdict
 
 _MAX_OUTPUTS = 16
 
@@ -41,6 +42,8 @@ def _can_join(group: Sequence[Tensor], array: Tensor) -> bool:
     inputs = {region for value in values for region in value[1]}
     if first._scope[:2] != array._scope[:2] or inputs.isdisjoint(own[1]):
         return False
+    if not share_doubts(values[0], own):
+        return False
     regions, scalars, _ = merge([*values, own])
     rank, places = len(layout.shape), len(regions) + len(group) + 1
     argument_bytes = 16 * (places + 1) + 8 * rank * (len(regions) + 1) + sum(map(len, scalars))
@@ -49,6 +52,17 @@ def _can_join(group: Sequence[Tensor], array: Tensor) -> bool:
         and sum(len(value[0].program.nodes) for value in (*values, own)) <= 2 * MAX_NODES
         and argument_bytes <= own[0].runtime.driver.traits.argument_bytes
     )
+
+
+def share_doubts(one: Value, other: Value) -> bool:
+    """Tell whether the same checks can spoil both, as they would if one launch wrote both."""
+
+    def doubts(value: Value) -> set[object]:
+        verdicts = {each for each in value[1] if type(each) is Verdict}
+        blocks = [each.block for each in value[1]]
+        return {*verdicts, *(c for block in blocks for c in block.doubts if c.spoils(block))}
+
+    return not one[0].runtime.checks.in_doubt or doubts(one) == doubts(other)
 
 
 def _launch_group(group: Sequence[Tensor]) -> None:

@@ -13,7 +13,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import Operand, are_current, combine, fuse
 from xarrgpu._tensor.form import Value
-from xarrgpu._tensor.grouping import joint_kernel, room_for
+from xarrgpu._tensor.grouping import joint_kernel, room_for, share_doubts
 from xarrgpu._tensor.launching import finish_if_host_sees, launch
 from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.region import Region
@@ -89,7 +89,7 @@ def _write_and_launch(
     stream = runtime.scope.get().stream
     if not own[0].pending or reader._scope.stream is not stream:
         return False
-    if region.block not in [each.block for each in own[1]]:
+    if region.block not in [each.block for each in own[1]] or not share_doubts(own, value):
         return False
     launch_readers(runtime, region, reader, dying)
     if not are_current(used):

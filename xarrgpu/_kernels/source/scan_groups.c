@@ -78,7 +78,7 @@ INLINE Item look_back(const Context *c, index_t tile, SHARED_POINTER Item *rake)
         item = receive(post_of(c, is_last ? tile - GROUP_SIZE : tile - since + THREAD, is_last));
     /* Added last, the large running total rounds once instead of once for each small one. */
     if (is_last) rake[RAKE_ITEMS] = item;
-    rake_group(c, item, rake);
+    rake_group(c, is_last ? START : item, rake);
     return since ? combine(rake[RAKE_ITEMS], total_of_first(c, rake, since)) : START;
 }
 #endif
