@@ -210,7 +210,7 @@ def test_methods_and_partial_functions(device):
         xg.elementwise(np.sin)
 
 
-@pytest.mark.main_devices
+@pytest.mark.composed
 def test_arithmetic_that_python_would_refuse(device):
     def f(k):
         n, zero = int(k), int(k) - 3

@@ -12,15 +12,33 @@ from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.procedure import Call
 from xarrgpu._kernels.program import LEAVES, Program
 
-# Inside procedures: the integer operations that numba's own ufuncs lack, get wrong or die of.
+# Inside procedures: the operations that numba's own ufuncs lack, get wrong or die of.
 _INTEGER_TEXTS = {
-    ops.FMOD: "{T}(0) if {1} == 0 or np.int64({1}) == -1 and {1} < 0 else np.fmod({0}, {1})",
+    ops.LDEXP: "math.ldexp({0}, np.int32(max(-4096, min(np.int64({1}), 4096))))",
+    ops.FMOD: "scalars.fmod({0}, {1})",
     ops.POWER: "scalars.power(np.uint64({0}), np.uint64({1}))",
     ops.RECIPROCAL: "{0} if scalars.magnitude({0}) == 1 else {T}(0)",
     ops.GCD: "scalars.gcd(scalars.magnitude({0}), scalars.magnitude({1}))",
     ops.LCM: "scalars.lcm(scalars.magnitude({0}), scalars.magnitude({1}))",
     ops.BITWISE_COUNT: "scalars.count_bits(scalars.magnitude({0}))",
 }
+_REAL_TEXTS = {
+    ops.FLOOR_DIVIDE: "scalars.floor_divide({0}, {1}, {T})",
+    ops.REMAINDER: "scalars.remainder({0}, {1})",
+    ops.SPACING: "np.nextafter({0}, {T}(-np.inf if {0} < 0 else np.inf)) - {0}",
+}
+_COMPLEX_TEXTS = {
+    **dict.fromkeys((ops.POWER, ops.FLOAT_POWER), "complexes.power({0}, {1})"),
+    **{
+        each: f"complexes.{each.name}(np.complex128({{0}}))"
+        for each in (
+            *(ops.SQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.LOG10),
+            *(ops.SIN, ops.COS, ops.TAN, ops.ARCSIN, ops.ARCCOS, ops.ARCTAN),
+            *(ops.SINH, ops.COSH, ops.TANH, ops.ARCSINH, ops.ARCCOSH, ops.ARCTANH),
+        )
+    },
+}
+_OWN_TEXTS = {"i": _INTEGER_TEXTS, "u": _INTEGER_TEXTS, "f": _REAL_TEXTS, "c": _COMPLEX_TEXTS}
 
 
 def can_compile(program: Program, approximately: bool) -> bool:
@@ -89,8 +107,8 @@ def apply(operation: Operation, operands: Sequence[str], operand_dtype: DType, d
     if operation is ops.GATHER:
         return from_storage(f"{operands[0]}[{operands[1]}]", dtype)
     template = text_for(operation.numba, operand_dtype.kind)
-    if template is None and operand_dtype.kind in "iu":
-        template = _INTEGER_TEXTS.get(operation)
+    if template is None:
+        template = _OWN_TEXTS.get(operand_dtype.kind, {}).get(operation)
     if template is None:
         assert operation.ufunc is not None, "can_compile allowed a kind that has no numba text"
         template = f"np.{operation.ufunc.__name__}({', '.join(operands)})"

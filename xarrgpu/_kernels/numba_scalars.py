@@ -56,6 +56,33 @@ def magnitude(integer: Any) -> Any:
 
 
 @inlined
+def fmod(a: Any, b: Any) -> Any:
+    rest = magnitude(a) % magnitude(b) if b else _ZERO
+    return _ZERO - rest if a < 0 else rest
+
+
+@inlined
+def remainder(a: Any, b: Any) -> Any:
+    rest = np.fmod(a, b)
+    if rest == 0:
+        return np.copysign(rest, b)
+    return rest + b if (rest < 0) != (b < 0) else rest
+
+
+@inlined
+def floor_divide(a: Any, b: Any, real: Any) -> Any:
+    if b == 0:
+        return a / b
+    # floor(a / b) can be one too high, when the quotient rounds up to an integer.
+    rest = np.fmod(a, b)
+    quotient = (a - rest) / b - real(rest != 0 and (rest < 0) != (b < 0))
+    if quotient == 0:
+        return np.copysign(quotient, a / b)
+    below = np.floor(quotient)
+    return below + real(1) if quotient - below > 0.5 else below
+
+
+@inlined
 def power(base: Any, exponent: Any) -> Any:
     result = _ONE
     while exponent:
