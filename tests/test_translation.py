@@ -192,7 +192,7 @@ def idioms(x, k):
     )
 
 
-@pytest.mark.main_devices
+@pytest.mark.only("opencl", "cuda")
 def test_idioms(device):
     x, k = np.linspace(-3, 3, 25, dtype=np.float32), np.arange(-12, 13, dtype=np.int32)
     results = xg.elementwise(idioms)(xg.asarray(x), k)
