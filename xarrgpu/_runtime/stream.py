@@ -11,7 +11,7 @@ from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.device import Device, DeviceLike, stream_device
-from xarrgpu._runtime.observing import is_profiling, observed, observers
+from xarrgpu._runtime.observing import is_profiling, label_of, observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.waiting import Waitable
 
@@ -176,8 +176,7 @@ class Stream:
         """Enqueue work that reads the first `reads` operands and writes the others."""
         runtime = self._runtime
         runtime.launches += 1
-        if observers:
-            launch = observed(self, launch, operands, reads, payload)
+        work = observed(self, launch, operands, reads, payload) if observers else launch
         if runtime.crossings:
             for position, operand in enumerate(operands):
                 for crossing in runtime.rival_crossings(operand.block, position >= reads):
@@ -187,11 +186,12 @@ class Stream:
         if runtime.checks.in_doubt:
             runtime.checks.pass_on(operands[:reads], operands[reads:])
         if runtime.concurrent:
-            mark = self._launch_in_order(launch, operands, reads, payload)
+            mark = self._launch_in_order(work, operands, reads, payload)
         else:
             mark = None
-            launch(self._queue, operands, payload)
-        if runtime.checks.in_doubt:
+            work(self._queue, operands, payload)
+        # A launch without a label, as that of an empty array, runs no kernel.
+        if runtime.checks.in_doubt and label_of(launch) is not None:
             runtime.checks.follow(self, operands[:reads], operands[reads:])
         return mark
 

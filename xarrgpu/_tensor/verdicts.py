@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from xarrgpu._dtypes import UINT64
 from xarrgpu._runtime import transfer
+from xarrgpu._runtime.block import Operand
 from xarrgpu._runtime.checks import Judge
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.layout import dense
@@ -22,9 +22,5 @@ class Verdict(Table):
         super().__init__(zero, UINT64.itemsize, dense(()))
         self.judge = judge
 
-    def fetch(self, stream: Stream, targets: Sequence[Any]) -> None:
-        if targets and not targets[0].layout.size:
-            # An empty array ran no kernel.
-            stream._runtime.checks.watch(self)
-            return
+    def fetch(self, stream: Stream, targets: Sequence[Operand]) -> None:
         transfer.check_later(stream, self.allocation, self.judge, targets)
