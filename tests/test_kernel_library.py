@@ -74,6 +74,11 @@ def is_undefined(function, a, expected):
     if function is np.power and a == -np.inf:
         # NumPy takes a square root for the power 0.5, where the standard has infinity.
         return np.isnan(expected)
+    if function in (pow, operator.pow) and type(expected) is complex:
+        return not np.iscomplexobj(a)
+    if function in (math.floor, math.ceil) and isinstance(a, np.integer):
+        # Python takes NumPy's integer through a float, and a kernel keeps it whole.
+        return expected != int(a)
     if type(expected) is int:
         return not -(2**63) <= expected < 2**63
     if not isinstance(expected, np.integer):
@@ -97,8 +102,8 @@ def agrees(function, got, expected, given):
         return not np.isfinite(got) if is_complex else repr(float(got)) == repr(float(expected))
     if is_math or is_complex or function in ROUNDED:
         floor = 1 if is_complex or function in (np.logaddexp, np.logaddexp2, math.lgamma) else 0
-        room = 32 * float(limits.eps) * max(abs(complex(expected)), floor, float(limits.tiny))
-        return abs(complex(got) - complex(expected)) <= room
+        room = 32 * float(limits.eps) * max(np.abs(complex(expected)), floor, float(limits.tiny))
+        return np.abs(complex(got) - complex(expected)) <= room
     return got == expected and (
         function in EXTREMES or np.signbit(got.real) == np.signbit(expected)
     )
@@ -126,7 +131,8 @@ def check(name, chosen):
         except TypeError:
             # A kernel may take more than Python does, such as `math.trunc` of a float32.
             continue
-        accepted.append((function, call, label, expected))
+        if any(each is not None for each in expected):
+            accepted.append((function, call, label, expected))
     wide = "np.complex128" if has(xg.asarray(hosts[0]).device, "float64") else "np.complex64"
     lines = ["def kernel(which, a, b, small):"]
     for k, (*_, expected) in enumerate(accepted):

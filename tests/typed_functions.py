@@ -386,6 +386,13 @@ def check(seed, device, functions=4, depth=2):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[2:])
+    inputs = []
     with variants.device(sys.argv[1]) as current:
-        total = sum(check(seed, current) for seed in range(first, first + count))
-    print(f"{count} kernels agree with Python on {total} inputs")
+        for seed in range(first, first + count):
+            try:
+                inputs.append(check(seed, current))
+            except xg.CompileError as error:
+                # A few random functions mix integers that no type holds.
+                if not re.search("no integer type holds|is out of bounds for", str(error)):
+                    raise
+    print(f"{len(inputs)} of {count} kernels ran, and agree with Python on {sum(inputs)} inputs")

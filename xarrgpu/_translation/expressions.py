@@ -325,4 +325,6 @@ class Expressions:
 def shown(node: ast.expr) -> str:
     if isinstance(node, ast.Call):
         return f"the result of {shown(node.func)}"
-    return dotted_name(node) or ast.unparse(node)
+    name = dotted_name(node) or ast.unparse(node)
+    # A tree that was rebuilt from bytecode has temporaries, which the user never saw.
+    return "a value" if name.startswith(".") else name
