@@ -44,8 +44,7 @@ def device(name):
     elif name.startswith("opencl-"):
         real = Device("opencl")._driver
         driver = type(real)(real.device)
-        # To give a binary, PoCL compiles the kernel a second time.
-        driver._save = lambda program, path: None
+        _keep_no_binaries(driver)
         # A CPU runs each work-group to its end, so there too one may wait for an earlier one.
         progress = name != "opencl-weak" and (real.traits.groups_progress or not real.is_gpu)
         driver.traits = dataclasses.replace(
@@ -56,8 +55,15 @@ def device(name):
         elif not has_cuda():
             _also_compile_for_cuda(driver)
     else:
+        if name == "opencl":
+            _keep_no_binaries(Device(name)._driver)
         return Device(name)
     return Device._create(driver, name)
+
+
+def _keep_no_binaries(driver):
+    """To give one, PoCL compiles the kernel a second time. The cache's tests start a process."""
+    driver._save = lambda program, path: None
 
 
 def _weaken(driver):
