@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import special_cases
-from support import DTYPES, assert_same, has, random, special_values
+from support import DTYPES, assert_same, check, has, random, special_values
 
 import xarrgpu as xg
 from xarrgpu._functions.elementwise import from_parts
@@ -274,3 +274,14 @@ def test_numpy_and_numba_agree_where_numpy_leaves_the_value_open(device):
         return [result.get()[:1].tobytes() for result in results]
 
     assert unspecified(3) == unspecified(1 << 17)
+
+
+@pytest.mark.main_devices
+def test_a_narrow_negation_wraps_before_it_is_widened(device):
+    def widened(xp, short, byte, unsigned):
+        narrow = [-short, abs(short), short // -1, -byte, (-unsigned).astype(np.int16)]
+        # Each has the first as an operand, so that one kernel computes them all.
+        return [each.astype(np.int64) + short for each in narrow]
+
+    short = np.array([-32768, -32767, 32767, 1], np.int16)
+    check(widened, short, (short >> 8).astype(np.int8), short.view(np.uint16))

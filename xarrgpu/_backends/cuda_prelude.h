@@ -34,6 +34,12 @@ typedef char *Place;
 #define BUFFER(k)
 #define ADDRESS(k) (arguments.place[k])
 
+/* NVIDIA's assembler widens a 16-bit negation of -32768 to 32768, so it must never see both. */
+INLINE i16 to_i16(u32 value) {
+    asm("" : "+r"(value));
+    return (i16)value;
+}
+
 INLINE float half_to_float(u16 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

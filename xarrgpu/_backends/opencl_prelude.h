@@ -42,6 +42,14 @@ typedef i64 Place;
 #define BUFFER(k) __global char *buffer##k,
 #define ADDRESS(k) (buffer##k + arguments.place[k])
 
+/* NVIDIA's assembler widens a 16-bit negation of -32768 to 32768, so it must never see both. */
+INLINE i16 to_i16(u32 value) {
+#ifdef __NV_CL_C_VERSION
+    asm("" : "+r"(value));
+#endif
+    return (i16)value;
+}
+
 /* vstore_half needs a pointer, and on a private variable PoCL loses the store across a barrier. */
 #define HALF_BIAS_GAP ((127u - 15u) << 23)
 #define HALF_INFINITY 0x7c00u

@@ -150,6 +150,8 @@ class Renderer:
 def _narrow(text: str, dtype: DType) -> str:
     if dtype.kind == "c":
         return text
+    if tag(dtype) == "i16":
+        return f"to_i16((u32)({text}))"
     return f"round_to_half({text})" if dtype == FLOAT16 else f"({value_type(dtype)})({text})"
 
 

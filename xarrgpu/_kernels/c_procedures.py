@@ -111,7 +111,7 @@ class CProcedure:
                 return [f"if ({flag}) {{", *self._block(then), *rest, "}"]
             case Loop(body):
                 # In a short loop, the jump back is a good share of the time.
-                hint = '_Pragma("unroll 4") ' * (cost_of(body) <= _SHORT_LOOP_COST)
+                hint = '_Pragma("unroll 8") ' * (cost_of(body) <= _SHORT_LOOP_COST)
                 return [f"{hint}for (;;) {{", *self._block(body), "}"]
         assert isinstance(statement, Jump)
         if statement.word != "return":
