@@ -14,6 +14,8 @@ from xarrgpu._dtypes import HostArray
 
 # A backend's own handle on an allocation. Dropping the last reference frees it safely.
 Memory: TypeAlias = Any
+# Memory that is full of this byte reads as NaN in every floating-point type.
+POISON = 0xFF
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Queue(ABC):
     @abstractmethod
     def copy(self, target: Place, source: Place, nbytes: int) -> None:
         """Start a copy from memory that this queue's driver `reaches`. The two do not overlap."""
+
+    @abstractmethod
+    def poison(self, place: Place, nbytes: int) -> None:
+        """Start to fill a multiple of eight bytes with `POISON`."""
 
     @abstractmethod
     def record(self) -> Signal: ...

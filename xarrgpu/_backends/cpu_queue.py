@@ -102,6 +102,9 @@ class CpuQueue(base.Queue):
     def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
         self.upload(target, bytes_at(source, nbytes))
 
+    def poison(self, place: base.Place, nbytes: int) -> None:
+        self.submit(partial(bytes_at(place, nbytes).fill, base.POISON), nbytes)
+
     def record(self) -> CpuSignal:
         return CpuSignal(self, self._submitted)
 

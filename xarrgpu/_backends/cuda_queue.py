@@ -64,6 +64,9 @@ class CudaQueue(base.Queue):
         kind = runtime.memcpyDefault
         self._driver.call(runtime.memcpyAsync, target, source, nbytes, kind, self.pointer)
 
+    def poison(self, place: base.Place, nbytes: int) -> None:
+        self._driver.call(runtime.memsetAsync, place.address, base.POISON, nbytes, self.pointer)
+
     def record(self) -> CudaSignal:
         return self._record(self._driver.spare_events, runtime.eventDisableTiming)
 

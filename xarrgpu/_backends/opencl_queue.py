@@ -64,6 +64,10 @@ class OpenCLQueue(base.Queue):
             self.handle, target.memory, source.memory, byte_count=nbytes, **offsets
         )
 
+    def poison(self, place: base.Place, nbytes: int) -> None:
+        word = np.full(8, base.POISON, np.uint8).view(np.uint64)[0]
+        self.latest = cl.enqueue_fill_buffer(self.handle, place.memory, word, place.offset, nbytes)
+
     def record(self) -> OpenCLSignal:
         self.latest = event = cl.enqueue_marker(self.handle)
         # Unflushed work may never start, and whoever waits for it would hang.

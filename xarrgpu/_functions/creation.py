@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xarrgpu._backends.base import POISON
 from xarrgpu._dtypes import HostArray, canonical
 from xarrgpu._errors import OutOfMemoryError, format_bytes
 from xarrgpu._functions.elementwise import astype, has_order
@@ -29,6 +30,7 @@ from xarrgpu._functions.operands import (
 from xarrgpu._functions.placement import as_piece, assemble, common_dtype, piece_layout, runtime_for
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.stressing import stressors
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.grouping import launch_all
 from xarrgpu._tensor.launching import launch
@@ -183,6 +185,8 @@ def empty_pinned(
     except MemoryError:
         message = f"{runtime.device} cannot page-lock {format_bytes(nbytes)} of host memory"
         raise OutOfMemoryError(f"{message}: use a plain NumPy array", nbytes) from None
+    if stressors:
+        buffer.fill(POISON)
     return np.ndarray(extents, kind, buffer, order="F" if fortran else "C")
 
 

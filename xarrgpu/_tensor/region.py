@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime.block import Block
+from xarrgpu._runtime.stressing import stressors
 from xarrgpu._tensor.layout import SCALAR, Layout, dense
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ class Allocation(Region):
     def __del__(self) -> None:
         try:
             if self.pool is not None:
+                if stressors:
+                    for stressor in stressors[-1:]:
+                        stressor.note_freed(self.block)
                 self.pool._returned.append(self.block)
         except AttributeError:
             # Ctrl-C cut its construction short.

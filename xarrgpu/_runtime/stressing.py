@@ -1,0 +1,24 @@
+"""Tells the runtime that a test wants races and stale memory to show. Unused, it costs one test."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from xarrgpu._runtime.block import Block
+    from xarrgpu._runtime.stream import Stream
+
+
+class Stressor(Protocol):
+    def poison(self, block: Block) -> None:
+        """Overwrite a block that no array has, after its earlier work. Needs the device's lock."""
+
+    def note_freed(self, block: Block) -> None:
+        """Hear from a finaliser that a block is about to return to its pool."""
+
+    def hold_back(self, stream: Stream, block: Block) -> None:
+        """Make the transfer that `stream` is about to start on `block` late."""
+
+
+# The last one is in charge. Another thread may remove it, so loop over `stressors[-1:]`.
+stressors: list[Stressor] = []

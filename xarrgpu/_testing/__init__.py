@@ -1,0 +1,1 @@
+"""The modes and the assertions of `xarrgpu.testing`."""
