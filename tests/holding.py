@@ -43,11 +43,17 @@ def _hold_opencl(queue):
 
 
 def _hold_cuda(queue):
+    hold_cuda_stream(queue.handle)
+    return lambda: None
+
+
+def hold_cuda_stream(stream):
+    """Keep any library's CUDA stream busy for a while, without telling xarrgpu of it."""
+    import cupy
     import numpy as np
 
-    with queue.handle:
+    with stream if isinstance(stream, cupy.cuda.Stream) else cupy.cuda.Stream.from_external(stream):
         _delay_kernel()((1,), (1,), (np.uint64(_CUDA_HOLD_NANOSECONDS),))
-    return lambda: None
 
 
 @functools.cache

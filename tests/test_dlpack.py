@@ -3,7 +3,8 @@ import weakref
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, random
+from producers import Altered, LegacyProducer, Producer
+from support import DTYPES, assert_same, has, launches, random
 from versions import numpy_is_at_least
 
 import xarrgpu as xg
@@ -12,13 +13,6 @@ from xarrgpu._array import capsules
 pytestmark = pytest.mark.main_devices
 
 HOST = random((4, 6))
-
-
-class Producer:
-    """Hides an array's class, so that only the protocol can reach it."""
-
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 def flags_of(array, **options):
@@ -54,7 +48,7 @@ def test_a_capsule_describes_the_memory_and_keeps_it_alive(device, version):
 def test_an_opencl_consumer_reads_pending_values(device):
     import pyopencl as cl
 
-    context = xg.Stream.current()._queue.handle.context
+    context = xg.Stream.current().native().context
     queue = cl.CommandQueue(context)
     for stream in (None, queue):
         capsule = (xg.asarray(HOST) + HOST)[1:].__dlpack__(stream=stream)
@@ -130,3 +124,110 @@ def test_from_dlpack_shares_copies_and_moves(device):
             xg.from_dlpack(HOST, device=device, copy=False)
     with pytest.raises(AttributeError):
         xg.from_dlpack([1, 2])
+
+
+@pytest.mark.parametrize("wrapper", [Producer, LegacyProducer])
+def test_every_type_and_layout_comes_back_on_the_same_memory(device, wrapper):
+    for dtype in filter(lambda dtype: has(device, dtype), DTYPES):
+        host = random((4, 6), dtype)
+        x = xg.asarray(host)
+        before = launches(device)
+        back = xg.from_dlpack(wrapper(x), copy=False)
+        assert (back.device, launches(device)) == (device, before)
+        assert xg.shares_memory(back, x)
+        assert_same(back, host)
+    x = xg.asarray(HOST)
+    for key in (np.s_[1:, ::2], np.s_[2, 3, ...], np.s_[:0], np.s_[None, :, 5:]):
+        assert_same(xg.from_dlpack(wrapper(x[key].T)), HOST[key].T)
+
+
+def test_read_only_memory_stays_read_only(device):
+    x = xg.asarray(HOST)
+    x.flags.writeable = False
+    back = xg.from_dlpack(Producer(x))
+    assert xg.shares_memory(back, x)
+    for array in (back, back[1:], xg.from_dlpack(Producer(back)), xg.from_dlpack(Producer(x[:0]))):
+        with pytest.raises(ValueError, match="read-only"):
+            array += 1
+    with pytest.raises(ValueError, match="cannot set WRITEABLE"):
+        back.flags.writeable = True
+    if device.backend == "cpu":
+        assert not back.native().flags.writeable
+    else:
+        for array in (x, back, xg.broadcast_to(back, (2, 4, 6))):
+            with pytest.raises(BufferError, match="read-only"):
+                array.native()
+        assert xg.broadcast_to(xg.ones(1), 3).native().strides == (0,)
+    assert xg.from_dlpack(Producer(x), copy=True).flags.writeable
+    assert_same(x, HOST)
+
+
+def test_the_flag_can_be_set_on_an_array_in_an_arena(device):
+    with xg.Arena(1 << 16):
+        arrays = [xg.asarray(HOST), xg.asarray(-HOST)]
+    view = arrays[1][1:]
+    view.flags.writeable = False
+    assert xg.shares_memory(view, arrays[1])
+    assert_same(xg.from_dlpack(Producer(view)), -HOST[1:])
+
+
+def setting(**fields):
+    def alter(found):
+        for name, value in fields.items():
+            setattr(found.description, name, value)
+
+    return alter
+
+
+def from_the_future(found):
+    found.version[0] = 2
+
+
+@pytest.mark.parametrize(
+    ("alter", "reason"),
+    [
+        (setting(type_code=4, bits=16), "bfloat16"),
+        (setting(lanes=4), "4 lanes"),
+        (setting(type_code=3), "type code 3"),
+        (setting(byte_offset=2), "not aligned"),
+        (setting(data=None), "null"),
+        (from_the_future, "version 2"),
+    ],
+)
+@pytest.mark.only("opencl", "cuda")
+def test_a_capsule_that_cannot_be_used_is_refused_and_freed(device, alter, reason):
+    x = xg.asarray(HOST)
+    allocation = weakref.ref(x._value[1][0].allocation)
+    with pytest.raises(BufferError, match=reason):
+        xg.from_dlpack(Altered(x, alter))
+    del x
+    device.synchronize()
+    gc.collect()
+    assert allocation() is None
+
+
+def test_a_type_that_the_host_lacks_is_refused():
+    with pytest.raises(BufferError):
+        xg.from_dlpack(Altered(HOST, setting(type_code=4, bits=16)))
+
+
+@pytest.mark.only("opencl", "cuda")
+def test_bad_streams_and_used_capsules_are_refused(device):
+    x = xg.asarray(HOST)
+    for stream in (-2, "default", 1.0):
+        with pytest.raises(ValueError, match="stream is None"):
+            x.__dlpack__(stream=stream)
+    producer, capsule = Producer(x), x.__dlpack__(stream=-1)
+    producer.__dlpack__ = lambda **options: capsule
+    assert_same(xg.from_dlpack(producer), HOST)
+    with pytest.raises(BufferError, match="unused DLPack capsule"):
+        xg.from_dlpack(producer)
+
+
+def test_memory_on_an_unknown_device_is_copied_only_when_a_device_is_named(device):
+    producer = Producer(xg.asarray(HOST))
+    producer.__dlpack_device__ = lambda: (8, 0)
+    for options in ({}, {"device": device, "copy": False}):
+        with pytest.raises(BufferError, match="DLPack type 8"):
+            xg.from_dlpack(producer, **options)
+    assert_same(xg.from_dlpack(producer, device=device), HOST)

@@ -28,7 +28,7 @@ def foreign(device, subclass, host):
     """Return an instance of the subclass on memory that the parent's library allocated."""
     if device.backend == "cpu":
         return host.copy().view(subclass)
-    queue = (xg.Stream.current()._queue.handle,) if device.backend == "opencl" else ()
+    queue = (xg.Stream.current().native(),) if device.backend == "opencl" else ()
     native = subclass(*queue, host.shape, host.dtype)
     native.set(host)
     return native

@@ -133,8 +133,9 @@ def test_adopting_an_opencl_queue(device):
         assert_same(accumulator.add(pyopencl.array.to_device(queue, RAMP)), 2 * RAMP)
     with pytest.raises(ValueError, match="works on one device, but device= is cpu, queue= is"):
         xg.Processing("cpu", queue=queue)
-    with pytest.raises(TypeError, match="for OpenCL, pass a queue"):
-        xg.Processing(context=queue.context)
+    assert xg.Processing(context=queue.context).device is xg.Device.adopt(queue)
+    with pytest.raises(TypeError, match="a CUDA context or its handle, not str"):
+        xg.Processing(context="primary")
 
 
 @pytest.mark.only("cuda")

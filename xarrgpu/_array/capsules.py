@@ -1,4 +1,4 @@
-"""The fields of a DLPack capsule, by which we amend those that NumPy and CuPy make."""
+"""Makes and opens the capsules of DLPack."""
 
 from __future__ import annotations
 
@@ -9,12 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from xarrgpu._dtypes import DType
+from xarrgpu._array.lent import Lent, byte_strides
+from xarrgpu._dtypes import DType, canonical
 
 READ_ONLY = 1
 IS_COPIED = 2
 
-_VERSIONED = b"dltensor_versioned"
+VERSION = (1, 0)
+
+_LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
+_USED = {name: b"used_" + name for name in (_LEGACY, _VERSIONED)}
+# A capsule only points at its name, and may outlive this module.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_USED))
+
+# NumPy's kinds, by DLPack's type codes.
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DTYPES = {
+    (code, dtype.itemsize * 8): dtype
+    for code, kind in _KINDS.items()
+    for dtype in map(np.dtype, "?bBhHiIqQefdFD")
+    if dtype.kind == kind
+}
+_BFLOAT = 4
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -22,6 +38,10 @@ _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_rename = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_SetName", ctypes.pythonapi)
+)
+_Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
 class DeviceType(IntEnum):
@@ -40,10 +60,22 @@ class Description(ctypes.Structure):
         ("device_type", ctypes.c_int32),
         ("device_id", ctypes.c_int32),
         ("ndim", ctypes.c_int32),
-        ("dtype", ctypes.c_uint32),
+        ("type_code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
         ("shape", ctypes.POINTER(ctypes.c_int64)),
         ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Legacy(ctypes.Structure):
+    """`DLManagedTensor`."""
+
+    _fields_ = (
+        ("description", Description),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
     )
 
 
@@ -69,6 +101,60 @@ def contents(capsule: object) -> Any:
 def add_flags(capsule: object, flags: int) -> None:
     if isinstance(found := contents(capsule), Versioned):
         found.flags |= flags
+
+
+def is_versioned(capsule: object) -> bool:
+    return bool(_name_of(capsule) == _VERSIONED)
+
+
+def read(capsule: object) -> Lent:
+    """Describe the array in a capsule, which stays unused, or raise BufferError."""
+    name = _name_of(capsule) if type(capsule).__name__ == "PyCapsule" else None
+    if name not in _USED:
+        raise BufferError(f"__dlpack__ must return an unused DLPack capsule, not {capsule!r}")
+    found, writable = contents(capsule), True
+    if name == _VERSIONED:
+        if found.version[0] != VERSION[0]:
+            major, minor = found.version
+            raise BufferError(f"version {major}.{minor} of DLPack is not known, only {VERSION[0]}")
+        found, writable = found.description, not found.flags & READ_ONLY
+    dtype = _DTYPES.get((found.type_code, found.bits)) if found.lanes == 1 else None
+    if dtype is None:
+        kind = "bfloat" if found.type_code == _BFLOAT else f"type code {found.type_code}, bits "
+        lanes = f" in {found.lanes} lanes" if found.lanes != 1 else ""
+        raise BufferError(f"xarrgpu has no {kind}{found.bits}{lanes}: convert it at its source")
+    shape = tuple(found.shape[: found.ndim])
+    if found.strides:
+        strides = tuple([step * dtype.itemsize for step in found.strides[: found.ndim]])
+    else:
+        strides = byte_strides(shape, dtype.itemsize)
+    return Lent(found.data or 0, found.byte_offset, canonical(dtype), shape, strides, writable)
+
+
+class Claim:
+    """Takes the array out of an unused capsule, and gives it back to its producer on dying."""
+
+    __slots__ = ("_address", "_deleter")
+
+    def __init__(self, capsule: object) -> None:
+        self._deleter = None
+        name = _name_of(capsule)
+        self._address = _pointer_of(capsule, name)
+        deleter = (Versioned if name == _VERSIONED else _Legacy).from_address(self._address).deleter
+        _rename(capsule, _USED[name])
+        self._deleter = _Deleter(deleter) if deleter else None
+
+    def __del__(self) -> None:
+        if self._deleter is not None:
+            self._deleter(self._address)
+
+
+def request(producer: Any, **options: Any) -> object:
+    """Ask for a capsule: a versioned one, unless the producer is older than those."""
+    try:
+        return producer.__dlpack__(max_version=VERSION, **options)
+    except TypeError:
+        return producer.__dlpack__(**options)
 
 
 class _Carrier(np.ndarray[Any, Any]):

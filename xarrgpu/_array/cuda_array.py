@@ -6,15 +6,21 @@ from typing import Any, Self
 
 import cupy
 
+from xarrgpu._array import capsules, cuda_interface, cuda_partners
 from xarrgpu._array.capsules import DeviceType
-from xarrgpu._array.native_base import NativeArray, view_of
+from xarrgpu._array.lent import Lent, extent
+from xarrgpu._array.native_base import NativeArray, empty_for, view_of
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._runtime.device import Device, backend_devices
+from xarrgpu._runtime.foreign import LEGACY_STREAM
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import sharing
 from xarrgpu._tensor.region import Allocation
+
+# A consumer passes this for a stream when it will see to the order itself.
+_NO_STREAM = -1
 
 
 class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
@@ -35,23 +41,28 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
 
     @classmethod
     def _of(cls, array: ndarray) -> Self:
-        region = sharing.export(array)
+        region, runtime = sharing.export(array), array._value[0].runtime
         block, index = region.block, backend_devices("cuda").index(array.device)
         memory = cupy.cuda.UnownedMemory(block.address, block.size, region.allocation, index)
-        _meet_cupy(region.allocation, index)
-        pointer = cupy.cuda.MemoryPointer(memory, region.offset)
+        sharing.hand_over(block, cuda_partners.of_cupy(runtime))
+        pointer = cupy.cuda.MemoryPointer(memory, region.address - block.address)
         return cls(array.shape, array.dtype, pointer, array.strides)
 
     @classmethod
     def _portable(cls, native: Any, runtime: Runtime | None = None) -> ndarray:
-        memory, index = native.data.mem, native.data.device_id
+        pointer = native.data
+        memory, index = pointer.mem, pointer.device_id
         runtime = backend_devices("cuda")[index]._runtime
+        before, size = extent(native.shape, native.strides, native.itemsize)
+        if size and not 0 <= pointer.ptr - before - memory.ptr <= memory.size - size:
+            # Of memory that CuPy has imported, its record does not give the true extent.
+            memory = cupy.cuda.UnownedMemory(pointer.ptr - before, size, memory, index)
         allocation = sharing.adopt(runtime, memory, memory.ptr, memory.size)
         if isinstance(native, cls):
             # The record of foreign memory lasts only while something refers to it.
             native._allocation = allocation
-        _meet_cupy(allocation, index)
-        return view_of(runtime, allocation, native, native.data.ptr - memory.ptr)
+        sharing.hand_over(allocation.block, cuda_partners.of_cupy(runtime))
+        return view_of(runtime, allocation, native, pointer.ptr - memory.ptr)
 
     @classmethod
     def _dlpack_device(cls, device: Device) -> tuple[DeviceType, int]:
@@ -59,31 +70,83 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
 
     @classmethod
     def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
-        # CuPy's current stream now follows our work, and CuPy makes the consumer's follow that.
-        native = cls._of(array)
-        with cupy.cuda.Device(cls._dlpack_device(array.device)[1]):
-            return native.__dlpack__(stream=stream, max_version=max_version)
+        address = LEGACY_STREAM if stream is None else stream
+        # The standard forbids 0, but numba names the default stream so.
+        if not isinstance(address, int) or address < _NO_STREAM:
+            raise ValueError(f"on CUDA, stream is None, -1, 1, 2 or an address, not {stream!r}")
+        region, runtime = sharing.export(array), array._value[0].runtime
+        consumer = None if address == _NO_STREAM else cuda_partners.known(runtime, address)
+        partner = consumer or region.block.partner or cuda_partners.current(runtime)
+        sharing.hand_over(region.block, partner)
+        if address != _NO_STREAM:
+            cuda_partners.make_follow(address, partner)
+        return capsules.describing(
+            region.allocation,
+            region.address if array.size else 0,
+            0,
+            cls._dlpack_device(array.device),
+            array.dtype,
+            array.shape,
+            array._layout.strides,
+            max_version,
+        )
+
+    @classmethod
+    def _from_producer(cls, producer: Any, index: int) -> ndarray:
+        runtime = _runtime_of(index)
+        partner = cuda_partners.current(runtime)
+        # CuPy and PyTorch order their current device's stream, whatever the array's device.
+        with cupy.cuda.Device(index):
+            capsule = capsules.request(producer, stream=cuda_partners.number(partner))
+        lent = capsules.read(capsule)
+        if flaw := lent.flaw(lent.handle + lent.offset):
+            raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")
+        if not capsules.is_versioned(capsule) and cuda_interface.is_read_only(producer):
+            lent = lent._replace(writable=False)
+        return _borrowed(lent, capsules.Claim(capsule), index, partner)
+
+    @classmethod
+    def _to_interface(cls, array: ndarray) -> dict[str, Any]:
+        region, runtime = sharing.export(array), array._value[0].runtime
+        # PyTorch pays no heed to the stream that an interface names.
+        partner = cuda_partners.current(runtime)
+        sharing.hand_over(region.block, partner)
+        cuda_partners.make_follow(LEGACY_STREAM, partner)
+        return cuda_interface.describe(array, region.address)
+
+    @classmethod
+    def _from_interface(cls, producer: Any, interface: dict[str, Any]) -> ndarray:
+        lent, stream = cuda_interface.read(interface)
+        index = cupy.cuda.Device().id if lent.is_empty else _device_at(lent.handle)
+        partner = cuda_partners.of_producer(_runtime_of(index), stream, producer)
+        return _borrowed(lent, producer, index, partner)
 
     _allocation: Allocation
 
 
-def from_producer(producer: Any) -> ndarray:
-    """Import another library's CUDA array through DLPack."""
-    _, index = producer.__dlpack_device__()
-    with cupy.cuda.Device(index):
-        theirs = cupy.from_dlpack(producer)
-        # CuPy's record of this memory does not give its true extent, which overlap depends on.
-        steps = zip(theirs.shape, theirs.strides, strict=True)
-        spans = [(extent - 1) * stride for extent, stride in steps if theirs.size]
-        before = -sum(span for span in spans if span < 0)
-        size = sum(map(abs, spans)) + theirs.itemsize if theirs.size else 0
-        memory = cupy.cuda.UnownedMemory(theirs.data.ptr - before, size, theirs, index)
-        pointer = cupy.cuda.MemoryPointer(memory, before)
-        return CudaArray._portable(
-            cupy.ndarray(theirs.shape, theirs.dtype, pointer, theirs.strides)
+def _runtime_of(index: int) -> Runtime:
+    devices = backend_devices("cuda")
+    if not 0 <= index < len(devices):
+        raise BufferError(f"the array is on CUDA device {index}, and there are {len(devices)}")
+    return devices[index]._runtime
+
+
+def _device_at(address: int) -> int:
+    found = cupy.cuda.runtime.pointerGetAttributes(address)
+    if found.type == cupy.cuda.runtime.memoryTypeUnregistered:
+        raise ValueError(
+            f"this __cuda_array_interface__ cannot be used: {address:#x} is not CUDA's memory"
         )
+    return int(found.device)
 
 
-def _meet_cupy(allocation: Allocation, index: int) -> None:
-    with cupy.cuda.Device(index):
-        sharing.hand_over(allocation.block, Stream.adopt(cupy.cuda.get_current_stream()))
+def _borrowed(lent: Lent, owner: object, index: int, partner: Stream) -> ndarray:
+    runtime = partner._runtime
+    if lent.is_empty:
+        return empty_for(lent, runtime)
+    before, size = extent(lent.shape, lent.strides, lent.dtype.itemsize)
+    low = lent.handle + lent.offset - before
+    memory = cupy.cuda.UnownedMemory(low, size, owner, index)
+    allocation = sharing.borrow(runtime, memory, low, size, owner, lent.writable)
+    sharing.hand_over(allocation.block, partner)
+    return view_of(runtime, allocation, lent, before)

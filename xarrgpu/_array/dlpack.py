@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xarrgpu._array import capsules, natives
 from xarrgpu._array.capsules import DeviceType
+from xarrgpu._dtypes import HostArray
 from xarrgpu._functions import creation, manipulation
 from xarrgpu._functions.operands import own
 from xarrgpu._runtime.device import Device, DeviceLike
@@ -72,21 +72,9 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
 
     It is on the device of `x` unless `device` names another. Host memory is the CPU backend's.
     """
-    source = own(x)
-    if not isinstance(source, Tensor):
-        kind, _ = x.__dlpack_device__()
-        if kind in (DeviceType.CUDA, DeviceType.CUDA_MANAGED):
-            # That module imports CuPy.
-            source = importlib.import_module("xarrgpu._array.cuda_array").from_producer(x)
-        elif kind in (DeviceType.CPU, DeviceType.CUDA_HOST):
-            source = np.from_dlpack(x)
-        elif device is None or copy is False:
-            raise BufferError(
-                f"the memory of this {type(x).__name__}, on a device of DLPack type {kind}, "
-                "cannot be shared: name a device to copy it to"
-            )
-        else:
-            source = np.from_dlpack(x, device="cpu")
+    source = own(x) if isinstance(x, Tensor) or natives.backend_of(type(x)) else None
+    if source is None:
+        source = _imported(x, may_copy=device is not None and copy is not False)
     if isinstance(source, np.ndarray):
         target = Device("cpu" if device is None else device)
         if copy is None and target._runtime.host_visible:
@@ -95,3 +83,25 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     result = creation.asarray(source, device=device, copy=copy)
     # A view, so that a change of its shape or flags leaves `x` alone.
     return manipulation.reshape(result, result.shape) if result is x else result
+
+
+def _imported(producer: Any, may_copy: bool) -> ndarray | HostArray:
+    kind, index = producer.__dlpack_device__()
+    if kind in (DeviceType.CPU, DeviceType.CUDA_HOST):
+        return _on_the_host(producer)
+    if (shared := natives.from_producer(producer, kind, index)) is not None:
+        return shared
+    if not may_copy:
+        raise BufferError(
+            f"the memory of this {type(producer).__name__}, on a device of DLPack type "
+            f"{int(kind)}, cannot be shared: name a device to copy it to"
+        )
+    return _on_the_host(producer, device="cpu")
+
+
+def _on_the_host(producer: Any, **options: Any) -> HostArray:
+    try:
+        return np.from_dlpack(producer, **options)
+    except RuntimeError as error:
+        # NumPy refuses a type that it lacks in this way.
+        raise BufferError(f"this {type(producer).__name__} cannot be imported: {error}") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR
+from xarrgpu._tensor.layout import SCALAR, repeats
 from xarrgpu._tensor.region import View
 
 if TYPE_CHECKING:
@@ -66,7 +66,8 @@ class Flags:
             raise ValueError(f"cannot set WRITEABLE flag to True: {obstacle}")
         region, form = launch(array), array._value[0]
         with form.runtime.lock:
-            changed = View(region.allocation, region.layout, region.offset, bool(allowed))
+            shift = region.offset - region.allocation.offset
+            changed = View(region.allocation, region.layout, shift, bool(allowed))
             array._value = (form, (changed,), ())
 
     def __getitem__(self, key: str) -> bool:
@@ -88,7 +89,7 @@ def _why_never_writeable(array: ndarray) -> str | None:
     layout, base = array._layout, array.base
     if layout is SCALAR:
         return "this is a scalar result"
-    if any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
+    if repeats(layout):
         return "this view repeats its elements"
     if base is not None:
         return None if base.flags.writeable else "the base of this view is read-only"

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from xarrgpu._array.capsules import DeviceType
+from xarrgpu._array.lent import Lent
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._dtypes import BOOL, DType, canonical, is_supported
 from xarrgpu._functions.creation import empty
@@ -16,7 +17,7 @@ from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.layout import strided
+from xarrgpu._tensor.layout import repeats, strided
 from xarrgpu._tensor.region import Allocation, View
 from xarrgpu._tensor.tensor import wrap
 
@@ -73,6 +74,11 @@ class NativeArray:
     @classmethod
     def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
         """Export `array` through DLPack, ready for work on the consumer's `stream`."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_producer(cls, producer: Any, index: int) -> ndarray:
+        """Import through DLPack an array on the device that has this number there."""
         raise NotImplementedError
 
     @classmethod
@@ -236,6 +242,12 @@ def view_of(
             "made of whole elements in native byte order: copy it first"
         )
     layout = strided(tuple(native.shape), tuple([step // itemsize for step in native.strides]))
-    repeats = any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))
-    region = View(allocation, layout, offset, writable and not (repeats and layout.size))
+    region = View(allocation, layout, offset, writable and not (repeats(layout) and layout.size))
     return wrap(runtime, dtype, region)
+
+
+def empty_for(lent: Lent, runtime: Runtime) -> ndarray:
+    """Return an array for one that has no elements, and so no memory to share."""
+    array = empty(lent.shape, lent.dtype, device=runtime.device)
+    array.flags.writeable = lent.writable
+    return array

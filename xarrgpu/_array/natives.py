@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import importlib
 import sys
+from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.flat import flatiter
 from xarrgpu._backends import REMEDIES
+from xarrgpu._runtime.device import available, backend_devices
 from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import repeats
 
 if TYPE_CHECKING:
     from xarrgpu._array.native_base import NativeArray
@@ -24,6 +29,13 @@ _ARRAY_TYPES = {
     "opencl": ("pyopencl.array", "Array"),
     "cpu": ("xarrgpu._array.cpu_array", "CpuArray"),
 }
+
+_DLPACK_BACKENDS: dict[int, str] = {
+    DeviceType.CUDA: "cuda",
+    DeviceType.CUDA_MANAGED: "cuda",
+    DeviceType.OPENCL: "opencl",
+}
+_NEVER_ON_A_DEVICE = (np.generic, np.ndarray, slice, NoneType, EllipsisType, str, type, np.dtype)
 
 
 def native_class(backend: str) -> type[NativeArray]:
@@ -41,7 +53,32 @@ def to_native(x: ndarray, /) -> Any:
 
     From now on, work on this memory is launched at once instead of being deferred.
     """
+    region = launch(x)
+    # A view that repeats its elements is read-only for their sake, not for the memory's.
+    is_protected = not region.writable and not (region.allocation.writable and repeats(x._layout))
+    if is_protected and not x._value[0].runtime.host_visible:
+        raise BufferError(
+            f"this array is read-only, which a {CLASS_NAMES[x.backend]} cannot be: "
+            "use x.copy().native()"
+        )
     return native_class(x.backend)._of(x)
+
+
+def to_interface(x: ndarray, /) -> dict[str, Any]:
+    """The array for other CUDA libraries. Once it is read, work on the memory is not deferred."""
+    if x.backend != "cuda":
+        raise AttributeError(f"an array on {x.device} has no __cuda_array_interface__")
+    cuda_array: Any = native_class("cuda")
+    interface: dict[str, Any] = cuda_array._to_interface(x)
+    return interface
+
+
+def from_producer(producer: Any, kind: int, index: int) -> ndarray | None:
+    """Import an array on a device of this DLPack type, unless no backend here can reach it."""
+    backend = _DLPACK_BACKENDS.get(kind)
+    if backend is None or not available(backend):
+        return None
+    return native_class(backend)._from_producer(producer, index)
 
 
 def backend_of(kind: type) -> str | None:
@@ -56,7 +93,30 @@ def from_native(candidate: Any) -> Any:
     if isinstance(candidate, flatiter):
         return candidate._as_operand()
     backend = backend_of(type(candidate))
-    return candidate if backend is None else native_class(backend)._portable(candidate)
+    if backend is not None:
+        return native_class(backend)._portable(candidate)
+    return candidate if isinstance(candidate, _NEVER_ON_A_DEVICE) else _by_protocol(candidate)
+
+
+def _by_protocol(candidate: Any) -> Any:
+    """Import any other library's array that is on one of our devices."""
+    try:
+        kind, index = candidate.__dlpack_device__()
+    except AttributeError:
+        pass
+    except (TypeError, ValueError, BufferError, RuntimeError):
+        # It is on no one device, as a sharded array is. It may still have values for the host.
+        return candidate
+    else:
+        imported = from_producer(candidate, kind, index)
+        return candidate if imported is None else imported
+    interface = getattr(candidate, "__cuda_array_interface__", None)
+    if not isinstance(interface, dict):
+        return candidate
+    # This raises, with the remedy, where there is no CUDA.
+    backend_devices("cuda")
+    cuda_array: Any = native_class("cuda")
+    return cuda_array._from_interface(candidate, interface)
 
 
 def from_host_memory(data: Any, runtime: Runtime) -> ndarray:

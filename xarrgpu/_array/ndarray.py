@@ -311,6 +311,7 @@ class ndarray(Arithmetic, Convertible):
 
     __array_function__ = dispatch.array_function
     __array_ufunc__ = dispatch.array_ufunc
+    __cuda_array_interface__ = property(natives.to_interface)
     __dlpack__ = dlpack.to_dlpack
     __dlpack_device__ = dlpack.dlpack_device
 

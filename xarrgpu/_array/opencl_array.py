@@ -14,11 +14,11 @@ import pyopencl.tools
 
 from xarrgpu._array import capsules
 from xarrgpu._array.capsules import DeviceType
-from xarrgpu._array.native_base import NativeArray, view_of
+from xarrgpu._array.lent import extent
+from xarrgpu._array.native_base import NativeArray, empty_for, view_of
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._backends.opencl_queue import OpenCLQueue
 from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._runtime.device import Device, backend_devices
+from xarrgpu._runtime.device import Device, backend_devices, opencl_device
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -59,11 +59,8 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         _allocations[handle.int_ptr] = region.allocation
         # With a handle of its own, the pool can tell whether anybody still has the buffer.
         buffer = cl.Buffer.from_int_ptr(handle.int_ptr, retain=True)
-        with stream._runtime.lock:
-            lent = cast(OpenCLQueue, stream._queue)
-            lent.is_lent, queue = True, lent.handle
         native = cls(
-            queue,
+            stream.native(),
             array.shape,
             array.dtype,
             data=buffer,
@@ -83,6 +80,8 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
     @classmethod
     def _to_capsule(cls, array: ndarray, stream: Any, max_version: Any) -> object:
         queue = None if stream is None or stream == -1 else stream
+        if queue is not None and not isinstance(queue, (cl.CommandQueue, Stream)):
+            raise ValueError(f"on OpenCL, stream is None, -1 or a PyOpenCL queue, not {stream!r}")
         if queue is not None and Stream.adopt(queue).device is not array.device:
             raise ValueError(f"the queue is not in the context of {array.device}")
         native = cls._of(array, queue)
@@ -98,6 +97,32 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
             array._layout.strides,
             max_version,
         )
+
+    @classmethod
+    def _from_producer(cls, producer: Any, index: int) -> ndarray:
+        # Its context is not known yet, so there is no queue to name: the producer waits.
+        capsule = capsules.request(producer)
+        lent, listed = capsules.read(capsule), backend_devices("opencl")
+        named = listed[index if 0 <= index < len(listed) else 0]
+        if flaw := lent.flaw(lent.offset):
+            raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")
+        if not lent.handle:
+            return empty_for(lent, named._runtime)
+        buffer = cl.Buffer.from_int_ptr(lent.handle, retain=True)
+        context, hardware = buffer.context, cast(Any, named._driver).device
+        hardware = hardware if hardware in context.devices else context.devices[0]
+        runtime = opencl_device(context, hardware)._runtime
+        if lent.is_empty:
+            return empty_for(lent, runtime)
+        before, size = extent(lent.shape, lent.strides, lent.dtype.itemsize)
+        if not 0 <= lent.offset - before <= buffer.size - size:
+            raise BufferError(f"this {type(producer).__name__} reaches outside its OpenCL buffer")
+        address, claim = runtime.driver.address(buffer), capsules.Claim(capsule)
+        allocation = sharing.borrow(runtime, buffer, address, buffer.size, claim, lent.writable)
+        sharing.hand_over(
+            allocation.block, allocation.block.partner or runtime.default_scope.stream
+        )
+        return view_of(runtime, allocation, lent, lent.offset)
 
     @classmethod
     def _can_share(cls, native: Any) -> bool:

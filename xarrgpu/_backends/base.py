@@ -107,6 +107,10 @@ class Queue(ABC):
     @abstractmethod
     def record(self) -> Signal: ...
 
+    def lend(self) -> Any:
+        """Return the handle, for another library to put work on. Needs the device's lock."""
+        raise TypeError("a stream of the CPU backend is a thread: no other library can use it")
+
     def end_of(self, copy: object) -> Signal:
         """Return a point that follows an upload or a download, given what that returned."""
         return self.record()

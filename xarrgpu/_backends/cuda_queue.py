@@ -51,6 +51,9 @@ class CudaQueue(base.Queue):
         self.handle = stream
         self.pointer: int = stream.ptr
 
+    def lend(self) -> Any:
+        return self.handle
+
     def upload(self, place: base.Place, host: HostArray) -> None:
         self._copy(place.address, host.ctypes.data, host.nbytes)
 

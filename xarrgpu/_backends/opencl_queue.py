@@ -42,6 +42,10 @@ class OpenCLQueue(base.Queue):
         # The event of the last work enqueued. A new marker is never finished at once.
         self.latest: Any = None
 
+    def lend(self) -> Any:
+        self.is_lent = True
+        return self.handle
+
     def upload(self, place: base.Place, host: HostArray) -> object:
         self.latest = event = cl.enqueue_copy(
             self.handle, place.memory, host, dst_offset=place.offset, is_blocking=False

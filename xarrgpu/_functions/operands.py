@@ -46,7 +46,7 @@ _HOST_TYPES = frozenset((*PYTHON_SCALARS, np.ndarray, list, tuple))
 
 
 def own(operand: ArrayLike) -> ArrayLike:
-    """Return a backend's own array as a portable one on the same memory, and the rest as it is."""
+    """Return another library's device array as ours on the same memory, and the rest as it is."""
     if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
         return operand
     return Tensor._public._from_native(operand)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 from collections.abc import Iterator
 from typing import Any, Self, cast
 
@@ -14,7 +13,8 @@ from xarrgpu._functions.creation import empty
 from xarrgpu._functions.operands import named_dtype, new_shape
 from xarrgpu._modules.module import Module
 from xarrgpu._runtime import capturing
-from xarrgpu._runtime.device import Device, DeviceLike, backend_devices
+from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.foreign import context_device
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -23,8 +23,8 @@ from xarrgpu._runtime.stream import Stream
 class Processing:
     """Holds a device, a stream, a pool, named work arrays and kernels, until it is closed.
 
-    The device is `device`; or that of `queue`, a PyOpenCL queue or a CuPy or xarrgpu stream, on
-    which the work then runs; or that whose primary CUDA context is `context`; or the current one.
+    The device is `device`; or that of `queue`, a PyOpenCL queue or a stream, on which the work
+    then runs; or that of `context`, an OpenCL or a primary CUDA one; or the current one.
     As a context manager, it makes its device, stream and pool current, and closes at the end.
     """
 
@@ -38,11 +38,11 @@ class Processing:
     ) -> None:
         if pool is not None and not isinstance(pool, Pool):
             raise TypeError(f"pool must be an xarrgpu.Pool, not {type(pool).__name__}")
-        stream = queue if queue is None or isinstance(queue, Stream) else Stream.adopt(queue)
+        stream = None if queue is None else Stream.adopt(queue)
         named = {
             "device": None if device is None else Device(device),
             "queue": None if stream is None else stream.device,
-            "context": None if context is None else _device_of_context(context),
+            "context": None if context is None else context_device(context),
             "pool": None if pool is None else pool.device,
         }
         found = {key: each for key, each in named.items() if each is not None}
@@ -157,27 +157,3 @@ class Processing:
         if self.__is_closed:
             raise RuntimeError(f"this {type(self).__name__} is closed: make a new one")
         self.__stream._runtime.check_open()
-
-
-def _device_of_context(context: Any) -> Device:
-    """Take a handle, or an object of PyCUDA, cuda-python or numba that has one."""
-    handle = getattr(context, "handle", context)
-    handle = getattr(handle, "value", handle)
-    try:
-        number = int(handle) if hasattr(handle, "getPtr") else operator.index(handle)
-    except TypeError:
-        raise TypeError(
-            f"context must be a CUDA context or its handle, not {type(context).__name__}: "
-            "for OpenCL, pass a queue"
-        ) from None
-    devices = backend_devices("cuda")
-    from xarrgpu._backends.cuda_modules import owner_of_context
-
-    drivers: list[Any] = [device._driver for device in devices]
-    owner = owner_of_context(number, drivers) if number else None
-    if owner is None:
-        raise ValueError(
-            f"the CUDA context {number:#x} is no device's primary context, the only kind that "
-            "CuPy works in: retain the primary one, as with PyCUDA's retain_primary_context"
-        )
-    return devices[drivers.index(owner)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from xarrgpu._backends.base import Memory, Place, Signal
 
 if TYPE_CHECKING:
+    from xarrgpu._runtime.aliases import Span
     from xarrgpu._runtime.checks import Check
     from xarrgpu._runtime.stream import Stream
 
@@ -46,6 +47,7 @@ class Block:
         "reads",
         "shared",
         "size",
+        "span",
         "stream",
         "written",
     )
@@ -65,6 +67,7 @@ class Block:
         # The device's lock guards the rest. `partner` is the other library's stream, on which
         # work may appear at any time.
         self.partner: Stream | None = None
+        self.span: Span | None = None
         self.stream = stream
         self.written = written
         self.reads: dict[Stream, Mark] = {}

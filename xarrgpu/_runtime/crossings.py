@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xarrgpu._dtypes import HostArray
 from xarrgpu._runtime import host_memory, staging, waiting
+from xarrgpu._runtime.aliases import partners_of
 from xarrgpu._runtime.block import Block, Operand
 from xarrgpu._runtime.observing import Activity, Label
 from xarrgpu._runtime.waiting import Waitable
@@ -146,8 +147,8 @@ def _relieve(stream: Stream) -> None:
 def _last_uses(runtime: Runtime, block: Block, writes: bool) -> list[Waitable]:
     """Return what the host must wait for before it reads or writes the block. Needs the lock."""
     marks = block.marks() if writes else [block.written] if block.written else []
-    if block.partner is not None:
-        marks.append(block.partner._mark())
+    if block.shared:
+        marks += [partner._mark() for partner in partners_of(block)]
     signals = [mark.signal or mark.stream._queue.record() for mark in marks if not mark.is_done()]
     return [*signals, *runtime.rival_crossings(block, writes)]
 

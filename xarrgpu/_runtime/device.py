@@ -7,7 +7,6 @@ import contextlib
 import logging  # noqa: F401 - its fork hook must run after ours, since importing numba logs
 import operator
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
@@ -60,6 +59,18 @@ class Device:
         device._driver, device._label, device._opened, device._forked = driver, label, None, False
         _known.append(device)
         return device
+
+    @staticmethod
+    def adopt(foreign: Any) -> Device:
+        """Return the device whose arrays another library's context, device or stream can use.
+
+        It takes a PyOpenCL context or queue, a CuPy device, a CUDA stream, or a primary CUDA
+        context. Each OpenCL context is a device of its own.
+        """
+        # That module is built on this one.
+        from xarrgpu._runtime.foreign import device_of
+
+        return device_of(foreign)
 
     @property
     def backend(self) -> str:
@@ -178,8 +189,8 @@ def backend_devices(backend: str) -> list[Device]:
     return found
 
 
-def opencl_device(queue: Any) -> Device:
-    """Return the device whose memory a PyOpenCL queue can use, making one for a foreign context."""
+def opencl_device(context: Any, hardware: Any) -> Device:
+    """Return the device for a PyOpenCL context and device, making one if the context is foreign."""
     from xarrgpu._backends.opencl import OpenCLDriver
 
     with _lock:
@@ -187,24 +198,13 @@ def opencl_device(queue: Any) -> Device:
             driver = device._driver
             if not isinstance(driver, OpenCLDriver) or driver.context is None:
                 continue
-            if driver.context == queue.context and driver.device == queue.device:
+            if driver.context == context and driver.device == hardware:
                 return device
-        label = f"opencl:context-{queue.context.int_ptr:x}"
-        return Device._create(OpenCLDriver(queue.device, queue.context), label)
+        label = f"opencl:context-{context.int_ptr:x}"
+        return Device._create(OpenCLDriver(hardware, context), label)
 
 
-def stream_device(foreign: Any) -> Device:
-    """Return the device of a CuPy stream or a PyOpenCL queue."""
-    cupy, pyopencl = sys.modules.get("cupy"), sys.modules.get("pyopencl")
-    if pyopencl is not None and isinstance(foreign, pyopencl.CommandQueue):
-        return opencl_device(foreign)
-    if cupy is not None and isinstance(foreign, (cupy.cuda.Stream, cupy.cuda.ExternalStream)):
-        index = foreign.device_id if foreign.device_id >= 0 else cupy.cuda.Device().id
-        return backend_devices("cuda")[int(index)]
-    raise TypeError(f"expected a CuPy stream or a PyOpenCL queue, not {type(foreign).__name__}")
-
-
-def _available(backend: str) -> list[Device]:
+def available(backend: str) -> list[Device]:
     try:
         return backend_devices(backend)
     except BackendUnavailableError:
@@ -213,10 +213,10 @@ def _available(backend: str) -> list[Device]:
 
 def _ranked(everything: bool) -> Iterator[Device]:
     """Yield lazily, so that choosing a CUDA card never loads OpenCL."""
-    cuda = _available("cuda")
+    cuda = available("cuda")
     yield from cuda
     cards = {(device.name, device._driver.bus) for device in cuda}
-    opencl = _available("opencl")
+    opencl = available("opencl")
     for device in opencl:
         card = (device.name, device._driver.bus)
         if device.is_gpu and (everything or card not in cards):

@@ -285,7 +285,7 @@ class Pool:
                 if runtime.driver.is_held_elsewhere(block.handle):
                     self._give_up(block)
                 else:
-                    block.shared, block.partner = False, None
+                    block.shared, block.partner, block.span = False, None, None
                     self._shelve(block)
 
     def _shelve(self, block: Block) -> None:

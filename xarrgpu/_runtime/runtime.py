@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from xarrgpu._backends.base import Clock, Driver
 from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
 from xarrgpu._runtime import waiting
+from xarrgpu._runtime.aliases import Spans
 from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Checks
 from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.kernel_cache import KernelCache
+from xarrgpu._runtime.loans import Loans
 from xarrgpu._runtime.staging import Ring
 from xarrgpu._threads import is_held_here, new_lock, new_reentrant_lock
 
@@ -75,6 +77,8 @@ class Runtime:
         # The live allocations that other libraries can reach, and the largest at each address.
         self.shared: weakref.WeakSet[Any] = weakref.WeakSet()
         self.shared_at: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.spans = Spans()
+        self.loans = Loans(self)
         # The upper layers' caches.
         self.forms: dict[Any, Any] = {}
         self.stored_forms: dict[DType, Any] = {}
@@ -165,12 +169,17 @@ class Runtime:
                 if not copies:
                     del self.in_flight[stream]
 
+    def release_finished(self) -> None:
+        """Let go of the host's and other libraries' memory that finished work used."""
+        self.drop_finished_copies()
+        self.loans.settle()
+
     def wait_for_streams(self) -> None:
         """Block until all launched work is done."""
         for stream in self._all_streams():
             stream._queue.synchronize()
         self.wait_for_crossings()
-        self.drop_finished_copies()
+        self.release_finished()
 
     def _all_streams(self) -> list[Stream]:
         with self.lock:
@@ -182,7 +191,7 @@ class Runtime:
         for stream in self._all_streams():
             stream._wait()
         waiting.park_for(list(self.crossings.copy()))
-        self.drop_finished_copies()
+        self.release_finished()
         self.checks.report(None)
 
     def release_caches(self) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from typing import Any, Self
 
 from xarrgpu._backends.base import Launch, Queue
 from xarrgpu._runtime import waiting
+from xarrgpu._runtime.aliases import partners_of
 from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.crossings import Crossing
-from xarrgpu._runtime.device import Device, DeviceLike, stream_device
+from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.foreign import as_handle, stream_device
 from xarrgpu._runtime.observing import is_profiling, label_of, observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.waiting import Waitable
@@ -51,13 +53,33 @@ class Stream:
 
     @classmethod
     def adopt(cls, foreign: Any) -> Stream:
-        """Return a stream that runs on a CuPy stream or an in-order PyOpenCL queue."""
-        runtime = stream_device(foreign)._runtime
+        """Return a stream that runs on an in-order PyOpenCL queue, or on a CUDA stream.
+
+        That may be CuPy's, PyTorch's, numba's, or any other that has `__cuda_stream__`.
+        """
+        if isinstance(foreign, Stream):
+            return foreign
+        return cls._running_on(stream_device(foreign)._runtime, as_handle(foreign))
+
+    @classmethod
+    def _running_on(cls, runtime: Runtime, handle: Any) -> Stream:
         with runtime.lock:
             for stream in runtime.streams:
-                if stream._queue.handle == foreign:
+                if stream._queue.handle == handle:
                     return stream
-            return cls._wrap(runtime, runtime.driver.adopt_queue(foreign))
+            return cls._wrap(runtime, runtime.driver.adopt_queue(handle))
+
+    def native(self) -> Any:
+        """Return the CuPy stream or the PyOpenCL queue on which this stream runs."""
+        self._runtime.check_open()
+        with self._runtime.lock:
+            return self._queue.lend()
+
+    @property
+    def __cuda_stream__(self) -> Callable[[], tuple[int, int]]:
+        if self.device.backend != "cuda":
+            raise AttributeError(f"a stream on {self.device} is not a CUDA stream")
+        return lambda: (0, self.native().ptr)
 
     @staticmethod
     def current(device: DeviceLike = None) -> Stream:
@@ -153,7 +175,7 @@ class Stream:
 
     def _report(self, finished: Sequence[Crossing]) -> None:
         """Release what finished work held, and raise its first failure."""
-        self._runtime.drop_finished_copies()
+        self._runtime.release_finished()
         self._end_crossings(finished)
         self._runtime.checks.report(self)
 
@@ -224,8 +246,8 @@ class Stream:
 
     def _partners(self, operands: Sequence[Operand]) -> Collection[Stream]:
         """Return the other libraries' streams that can reach these operands."""
-        partners = (operand.block.partner for operand in operands)
-        return {partner for partner in partners if partner is not None and partner is not self}
+        shared = [operand.block for operand in operands if operand.block.shared]
+        return {partner for block in shared for partner in partners_of(block)} - {self}
 
     def _mark(self) -> Mark:
         self._marks_made += 1

@@ -129,3 +129,8 @@ def result_layout(*layouts: Layout) -> Layout:
                 position = candidate
         inner_first.insert(position, axis)
     return strided(shape, dense_strides(shape, inner_first[::-1]))
+
+
+def repeats(layout: Layout) -> bool:
+    """Tell whether an axis stays on one element, as a broadcast one does."""
+    return any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from sys import is_finalizing
 from typing import TYPE_CHECKING
 
 from xarrgpu._backends.base import Memory
-from xarrgpu._runtime import capturing, waiting
+from xarrgpu._runtime import aliases, capturing, waiting
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -31,34 +33,80 @@ def export(array: ndarray) -> Region:
         if block.handle is None:
             block.handle = runtime.driver.part(block.memory, block.offset, block.size)
         _share(runtime, region.allocation)
+        runtime.shared_at[block.address] = region.allocation
         launch_readers(runtime, region)
     return region
+
+
+class Borrowed(Allocation):
+    """Another library's memory, which stays valid while `owner` lives."""
+
+    __slots__ = ("_loans", "_owner")
+
+    def __init__(self, runtime: Runtime, block: Block, owner: object) -> None:
+        super().__init__(block, None, SCALAR)
+        # Launching its readers would free nothing.
+        self.holder = object
+        # Work on memory that the host sees has finished when its call returns.
+        self._loans = None if runtime.host_visible else runtime.loans
+        self._owner = owner
+
+    def __del__(self) -> None:
+        # Its construction may have been cut short, and the driver may be gone at exit.
+        with contextlib.suppress(Exception):
+            if self._loans is not None and not is_finalizing():
+                self._loans.give_back(self.block, self._owner)
 
 
 def adopt(runtime: Runtime, memory: Memory, address: int, size: int) -> Allocation:
     """Return the one allocation for the memory that starts at `address`, ours or foreign."""
     runtime.check_open()
+    runtime.loans.make_room()
     with runtime.lock:
         allocation: Allocation | None = runtime.shared_at.get(address)
-        if allocation is None or allocation.block.size < size:
-            written = None if runtime.concurrent else runtime.solo_mark
-            block = Block(memory, address, size, runtime.scope.get().stream, written)
-            allocation = Allocation(block, None, SCALAR)
-            # Launching its readers would free nothing.
-            allocation.holder = object
-            _share(runtime, allocation)
+        if allocation is None or allocation.block.size < size or not allocation.writable:
+            allocation = _borrowed(runtime, memory, address, size, None)
+            runtime.shared_at[address] = allocation
+        return allocation
+
+
+def borrow(
+    runtime: Runtime, memory: Memory, address: int, size: int, owner: object, writable: bool
+) -> Allocation:
+    """Return an allocation that holds `owner`, unless the memory is ours and has come back."""
+    runtime.check_open()
+    runtime.loans.make_room()
+    with runtime.lock:
+        known: Allocation | None = runtime.shared_at.get(address)
+        if known is not None and known.pool is not None and known.block.size >= size and writable:
+            return known
+        allocation = _borrowed(runtime, memory, address, size, owner)
+        allocation.writable = writable
+        runtime.shared_at.setdefault(address, allocation)
         return allocation
 
 
 def hand_over(block: Block, partner: Stream) -> None:
     """Order `partner`, another library's stream, with all work on the block, past and future."""
     with partner._runtime.lock:
-        former, block.partner = block.partner, partner
-        if former is not partner and partner._runtime.concurrent:
-            partner._await(block.marks() if former is None else [*block.marks(), former._mark()])
+        if block.partner is not partner:
+            others = [each for each in aliases.partners_of(block) if each is not partner]
+            aliases.set_partner(block, partner)
+            if partner._runtime.concurrent:
+                partner._await([*block.marks(), *[each._mark() for each in others]])
+
+
+def _borrowed(runtime: Runtime, memory: Memory, address: int, size: int, owner: object) -> Borrowed:
+    written = None if runtime.concurrent else runtime.solo_mark
+    block = Block(memory, address, size, runtime.scope.get().stream, written)
+    allocation = Borrowed(runtime, block, owner)
+    _share(runtime, allocation)
+    return allocation
 
 
 def _share(runtime: Runtime, allocation: Allocation) -> None:
-    allocation.block.shared = runtime.careful = True
+    block = allocation.block
+    if block.span is None:
+        runtime.spans.enter(block)
+    block.shared = runtime.careful = True
     runtime.shared.add(allocation)
-    runtime.shared_at[allocation.address] = allocation

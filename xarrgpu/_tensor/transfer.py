@@ -149,7 +149,7 @@ class Download:
         """Wait for the values, and raise any error that spoilt them."""
         waiting.wait(*self.ends)
         runtime = self._stream._runtime
-        runtime.drop_finished_copies()
+        runtime.release_finished()
         if self._doubted is not None:
             runtime.checks.report_read(self._doubted, None)
         return self.host

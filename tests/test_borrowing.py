@@ -1,0 +1,151 @@
+"""Other libraries' device memory: how long we keep it, and how work on its aliases is ordered."""
+
+import gc
+import itertools
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+from holding import held
+from producers import BufferProducer, Producer
+from support import assert_same, launches, random
+
+import xarrgpu as xg
+from xarrgpu._runtime import aliases, loans
+from xarrgpu._runtime.block import Block
+
+HOST = random(1024)
+
+on_gpus = pytest.mark.only("opencl", "cuda")
+
+
+def theirs(device, host):
+    """Return an array that the backend's own library has allocated."""
+    if device.backend == "cuda":
+        import cupy
+
+        return cupy.asarray(host)
+    import pyopencl.array
+
+    return pyopencl.array.to_device(xg.Stream.current().native(), host)
+
+
+def offered(device, array):
+    return Producer(array) if device.backend == "cuda" else BufferProducer(array)
+
+
+@on_gpus
+def test_any_device_array_with_dlpack_is_an_operand_without_a_copy(device):
+    array = theirs(device, HOST)
+    before = launches(device)
+    x = xg.asarray(offered(device, array), copy=False)
+    assert (x.device, x.pool, launches(device)) == (device, None, before)
+    assert_same(x + offered(device, array), 2 * HOST)
+    assert_same(xg.negative(offered(device, array[::-1])), -HOST[::-1])
+    x[...] = offered(device, array[::-1])
+    device.synchronize()
+    assert_same(array.get(), HOST[::-1])
+
+
+@on_gpus
+def test_a_producer_gets_its_memory_back_when_our_work_is_done_and_no_sooner(fresh_device):
+    for make_stream in (xg.Stream.current, xg.Stream):
+        array, stream = theirs(fresh_device, HOST), make_stream()
+        alive, x = weakref.ref(array), xg.from_dlpack(offered(fresh_device, array))
+        del array
+        result = x + x
+        fresh_device.synchronize()
+        with held(stream), stream:
+            xg.add(x, x, out=result)
+            del x
+            gc.collect()
+            # A CUDA stream is held only for a while.
+            assert alive() is not None or stream.is_done()
+        assert_same(result, 2 * HOST)
+        assert alive() is None
+    array = theirs(fresh_device, HOST)
+    alive, x = weakref.ref(array), xg.from_dlpack(offered(fresh_device, array))
+    fresh_device.synchronize()
+    del array, x
+    assert alive() is None
+
+
+@pytest.mark.only("opencl")
+def test_a_loop_of_imports_does_not_run_far_ahead_of_the_device(device, monkeypatch):
+    monkeypatch.setattr(loans, "_MOST_LOANS", 4)
+    producers = [offered(device, theirs(device, HOST)) for _ in range(12)]
+    xs, stream = [xg.from_dlpack(each) for each in producers], xg.Stream()
+    total = xg.zeros_like(xs[0])
+    total += xs[0]
+    device.synchronize()
+    importer = threading.Thread(target=xg.from_dlpack, args=(producers[0],))
+    with held(stream), stream:
+        while xs:
+            total += xs.pop()
+        importer.start()
+        importer.join(0.2)
+        assert importer.is_alive()
+    importer.join()
+    np.testing.assert_allclose(total.get(), 13 * HOST, 1e-5)
+
+
+def two_views(device):
+    """Import overlapping views of one array, each under a stream of its own library's."""
+    whole = theirs(device, np.zeros(1024, "int32"))
+    if device.backend == "cuda":
+        import cupy
+
+        views = []
+        for part in (whole[:768], whole[256:]):
+            with cupy.cuda.Stream(non_blocking=True):
+                views.append(xg.from_dlpack(Producer(part)))
+        return views
+    import pyopencl as cl
+    import pyopencl.array
+
+    buffers = [whole.data.get_sub_region(start, 3072) for start in (0, 1024)]
+    queues = [cl.CommandQueue(whole.context) for _ in buffers]
+    return [
+        xg.asarray(pyopencl.array.Array(queue, 768, "int32", data=buffer))
+        for queue, buffer in zip(queues, buffers, strict=True)
+    ]
+
+
+@on_gpus
+def test_work_on_two_imports_of_the_same_memory_is_ordered(device):
+    first, second = two_views(device)
+    assert first._value[1][0].block is not second._value[1][0].block
+    writer, reader = xg.Stream(), xg.Stream()
+    # The first turn compiles.
+    for value in (1, 2):
+        with held(writer):
+            first.fill(value, stream=writer)
+            with reader:
+                seen = second + 0
+            time.sleep(0.05)
+        assert set(seen[:512].get()) == {value}
+
+
+def test_spans_join_every_pair_of_blocks_that_overlap():
+    class Partner:
+        pass
+
+    rng, spans, blocks = np.random.default_rng(0), aliases.Spans(), []
+    for _ in range(2000):
+        block = Block(None, int(rng.integers(3000)), int(rng.integers(1, 40)), None, None)
+        spans.enter(block)
+        aliases.set_partner(block, Partner())
+        blocks.append(block)
+        if len(blocks) > 40:
+            del blocks[rng.integers(len(blocks))]
+    pairs = [
+        (a, b)
+        for a, b in itertools.permutations(blocks, 2)
+        if a.address < b.address + b.size and b.address < a.address + a.size
+    ]
+    assert pairs
+    assert all(b.partner in aliases.partners_of(a) for a, b in pairs)
+    assert any(list(aliases.partners_of(each)) == [each.partner] for each in blocks)
+    assert len(spans._spans) < 200

@@ -1,0 +1,73 @@
+"""Keeps another library's memory from going back to it while our work on it is queued."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from xarrgpu._runtime import waiting
+from xarrgpu._runtime.block import Block, Mark
+
+if TYPE_CHECKING:
+    from xarrgpu._runtime.runtime import Runtime
+
+# Beyond either, an import waits: the other library cannot reuse what we hold, so a loop that
+# runs ahead of the device would have it allocate anew in each turn.
+_MOST_LOANS = 64
+_SHARE_OF_MEMORY = 1 / 16
+
+
+class _Loan(NamedTuple):
+    ends: list[Mark]
+    block: Block
+    owner: object
+
+
+class Loans:
+    """The imported memory that no array needs any more, but that a stream may still touch."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        # Finalisers take no lock, so they only append here.
+        self._dropped: deque[tuple[Block, object]] = deque()
+        # The device's lock guards this.
+        self._busy: list[_Loan] = []
+
+    def give_back(self, block: Block, owner: object) -> None:
+        """Let go of `owner`: now if the work on the block is done, or else later."""
+        is_open = self._runtime.closed_because is None
+        if is_open and not all(mark.is_done() for mark in block.marks()):
+            self._dropped.append((block, owner))
+
+    def settle(self, thoroughly: bool = True) -> None:
+        """Let go of those whose work is done. The cheap way stops at the first that is busy."""
+        if not (self._dropped or self._busy):
+            return
+        with self._runtime.lock:
+            while self._dropped:
+                block, owner = self._dropped.popleft()
+                # The mark of a sole stream is done only when that stream is idle.
+                unfinished = [mark for mark in block.marks() if not mark.is_done()]
+                ends = [mark if mark.signal else mark.stream._mark() for mark in unfinished]
+                self._busy.append(_Loan(ends, block, owner))
+            # They die after the lock is released, since a deleter may run any code.
+            before = self._busy
+            kept: list[_Loan] = []
+            for loan in before:
+                if (kept and not thoroughly) or not all(end.is_done() for end in loan.ends):
+                    kept.append(loan)
+            self._busy = kept
+        del before
+
+    def make_room(self) -> None:
+        """Wait, if too much is held."""
+        self.settle(thoroughly=False)
+        most_bytes = self._runtime.driver.limits.memory_bytes * _SHARE_OF_MEMORY
+        while len(busy := self._busy[:]) > 1 and (
+            len(busy) > _MOST_LOANS
+            or sum({loan.block.address: loan.block.size for loan in busy}.values()) > most_bytes
+        ):
+            self.settle()
+            if len(self._busy) >= len(busy):
+                waiting.wait(*busy[0].ends)
+                self.settle()
