@@ -91,6 +91,7 @@ def download(array: Tensor, out: HostArray | None = None) -> HostArray:
         if array._value is value:
             return out
     transfer.download(stream, launch(_arranged(array, layout)), host, form.dtype)
+    form.runtime.loans.settle()
     return out
 
 
