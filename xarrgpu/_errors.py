@@ -1,6 +1,7 @@
 """The exceptions and warnings that xarrgpu adds to NumPy's."""
 
 import inspect
+from types import FrameType
 
 # Our context managers are entered through contextlib.
 _OURS = ("xarrgpu", "contextlib")
@@ -40,10 +41,20 @@ class HostFallbackWarning(UserWarning):
     """Work on a device array was done on the host."""
 
 
+class StrictModeError(RuntimeError):
+    """Under `xarrgpu.testing.strict`, code made an implicit download or fell back on the host."""
+
+    __module__ = "xarrgpu.testing"
+
+
+def is_our_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OURS
+
+
 def user_stack_level() -> int:
     """Return the `stacklevel` at which the caller's warning names a line outside xarrgpu."""
     level, frame = 0, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OURS):
+    while frame is not None and is_our_frame(frame):
         level, frame = level + 1, frame.f_back
     return level
 

@@ -61,6 +61,10 @@ def start_thread(job: Job, name: str) -> threading.Thread | None:
     return thread
 
 
+def thread_identity() -> int:
+    return int(_unpatched("get_ident")())
+
+
 def is_our_thread() -> bool:
     return _unpatched("get_ident")() in _worker_ids
 

@@ -1,11 +1,19 @@
-"""NumPy's assertions, which here take device arrays, also inside lists, tuples and dicts."""
+"""Tools for tests: strict mode, stress mode and assertions.
+
+NumPy's assertions here take device arrays, also inside lists, tuples and dicts.
+"""
 
 import importlib as _importlib
 import typing as _typing
 
+from xarrgpu._errors import StrictModeError
 from xarrgpu._functions.round_trip import downloaded as _downloaded
+from xarrgpu._testing.assertions import assert_no_leaks, assert_on_device, assert_work
+from xarrgpu._testing.stress import stress
+from xarrgpu._testing.strict import lenient, strict
 
 __all__ = [
+    "StrictModeError",
     "assert_",
     "assert_allclose",
     "assert_almost_equal",
@@ -17,11 +25,17 @@ __all__ = [
     "assert_array_less",
     "assert_array_max_ulp",
     "assert_equal",
+    "assert_no_leaks",
     "assert_no_warnings",
+    "assert_on_device",
     "assert_raises",
     "assert_raises_regex",
     "assert_string_equal",
     "assert_warns",
+    "assert_work",
+    "lenient",
+    "stress",
+    "strict",
 ]
 
 
@@ -35,7 +49,9 @@ def __getattr__(name: str) -> _typing.Any:
 def _on_host_copies(name: str) -> _typing.Callable[..., _typing.Any]:
     def assertion(*args: _typing.Any, **options: _typing.Any) -> _typing.Any:
         __tracebackhide__ = True
-        return __getattr__(name)(*_downloaded(args), **_downloaded(options))
+        # An argument may wrap a device array, as xarray's do, which NumPy then converts.
+        with lenient():
+            return __getattr__(name)(*_downloaded(args), **_downloaded(options))
 
     assertion.__name__ = assertion.__qualname__ = name
     assertion.__doc__ = f"`numpy.testing.{name}`, on host copies of any device arrays."

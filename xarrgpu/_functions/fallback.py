@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from xarrgpu._errors import HostFallbackWarning, user_stack_level
 from xarrgpu._functions.round_trip import RoundTrip
+from xarrgpu._runtime import strictness
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.observing import Label, host_work
 from xarrgpu._runtime.runtime import Runtime
@@ -29,6 +30,8 @@ def announced(
     name: str, reason: str, runtime: Runtime, arrays: Iterable[ndarray]
 ) -> Iterator[None]:
     """Enclose work that goes through the host. It shows in a profile, and warns the first time."""
+    if (guard := strictness.guard()) is not None:
+        guard.check_fallback(name, reason)
     if name not in _announced:
         message = f"{name} runs on the host, on copies of its arrays: {reason}."
         warnings.warn(message, HostFallbackWarning, stacklevel=user_stack_level())

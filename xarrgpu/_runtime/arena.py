@@ -43,6 +43,11 @@ class _Remnant(NamedTuple):
 _end_of = operator.attrgetter("end")
 
 
+class _Supplier(Pool):
+    def _poison(self, block: Block) -> None:
+        """Leave that to each part, since the parts would not wait for a write to the whole."""
+
+
 class Arena(Pool):
     """`nbytes` of a device's memory, reserved now and handed out by best fit.
 
@@ -53,7 +58,7 @@ class Arena(Pool):
     def __init__(self, nbytes: int, *, device: DeviceLike = None) -> None:
         if operator.index(nbytes) <= 0:
             raise ValueError(f"an arena needs a positive number of bytes, not {nbytes}")
-        supplier = Pool(device=device)
+        supplier = _Supplier(device=device)
         runtime = supplier._runtime
         self._alignment = max(GRANULE, runtime.driver.part_alignment)
         # Rounded as an array of that size is.

@@ -13,6 +13,7 @@ from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.stream import Stream, leave_scope
+from xarrgpu._runtime.stressing import stressors
 
 GRANULE = 512
 # From this size, launching pending arrays to free their inputs beats growing.
@@ -150,7 +151,8 @@ class Pool:
         if size >= LARGE and len(self._shelves.get(size, ())) <= 1:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:
-            returned, simple = self._returned, not (runtime.concurrent or runtime.careful)
+            returned = self._returned
+            simple = not (runtime.concurrent or runtime.careful or stressors)
             if (
                 simple
                 and len(returned) == 1
@@ -256,7 +258,13 @@ class Pool:
         block.stream = stream
         self._in_use += block.size
         self._peak = max(self._peak, self._in_use)
+        if stressors:
+            self._poison(block)
         return block
+
+    def _poison(self, block: Block) -> None:
+        for stressor in stressors[-1:]:
+            stressor.poison(block)
 
     def _shelve_returned(self) -> None:
         returned = self._returned
@@ -267,6 +275,8 @@ class Pool:
             if block.shared:
                 self._quarantine.append(block)
             else:
+                if stressors:
+                    self._poison(block)
                 self._shelve(block)
 
     def _end_quarantine(self) -> None:
@@ -286,6 +296,7 @@ class Pool:
                     self._give_up(block)
                 else:
                     block.shared, block.partner, block.span = False, None, None
+                    self._poison(block)
                     self._shelve(block)
 
     def _shelve(self, block: Block) -> None:

@@ -22,6 +22,7 @@ from xarrgpu._runtime.crossings import Crossing, wait_for_access
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._runtime.stressing import stressors
 from xarrgpu._runtime.waiting import Waitable
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
@@ -30,6 +31,8 @@ _MAX_SNAPSHOTS = 64
 _SMALL_BYTES = 1 << 16
 # From this size, the ring beats the driver's own handling of pageable memory.
 _RING_BYTES = 2 << 20
+
+INDEX_CHECK = "index check"
 
 # Launches what must precede a write. It is called under the device's lock.
 Prepare: TypeAlias = Callable[[], None]
@@ -53,6 +56,10 @@ def upload(
     runtime = stream._runtime
     label = label or Label("upload", "upload", host.size * dtype.itemsize)
     is_large = label.nbytes >= _RING_BYTES
+    if stressors and not blocking:
+        _hold_back(stream, target)
+        # A driver would copy a small source at once, and so hide a change that comes too early.
+        is_large = True
     is_straight = (is_large or not blocking) and is_direct(runtime, host, dtype)
     # Casts that can warn or fail are made here, in the caller's thread.
     if is_large and not is_straight and host.dtype.kind in "biuf" + dtype.kind:
@@ -154,6 +161,9 @@ def start_download(
     label = Label("download", "download", host.size * dtype.itemsize)
     if is_straight:
         host_memory.wait_for_rivals(host, True, stream)
+    if stressors:
+        _hold_back(stream, source)
+    if is_straight:
         mark = _start(stream, source, host, True, label)
         host_memory.note_use(host, True, mark)
         return mark
@@ -188,6 +198,12 @@ def copy_between(
     here.checks.report_read(source.block, source_stream)
 
 
+def _hold_back(stream: Stream, operand: Operand) -> None:
+    stream._runtime.check_open()
+    for stressor in stressors[-1:]:
+        stressor.hold_back(stream, operand.block)
+
+
 def _nothing() -> None:
     """Prepare for a write to memory that nothing reads yet."""
 
@@ -204,7 +220,7 @@ def check_later(
     checks = stream._runtime.checks
     with stream._runtime.lock:
         slot = checks.free_slot()
-        mark = _start(stream, source, slot, True, Label("download", "index check", slot.nbytes))
+        mark = _start(stream, source, slot, True, Label("download", INDEX_CHECK, slot.nbytes))
         checks.add(Check(mark, slot, judge), source.block)
         checks.pass_on((source,), spoilt)
 

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._dtypes import DType, HostArray
+from xarrgpu._backends.base import POISON
+from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._errors import OutOfMemoryError
-from xarrgpu._runtime import capturing, transfer, waiting
+from xarrgpu._runtime import capturing, strictness, transfer, waiting
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._runtime.stressing import stressors
 from xarrgpu._runtime.waiting import Waitable
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.form import copy_form
@@ -75,6 +77,8 @@ def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
 def download(array: Tensor, out: HostArray | None = None) -> HostArray:
     """Return the values on the host: in `out`, of the same shape, or in a new array."""
     capturing.refuse_host_read()
+    if (guard := strictness.guard()) is not None:
+        guard.check_download(array)
     value = array._value
     form, regions, _ = value
     stream = form.runtime.scope.get().stream
@@ -137,6 +141,8 @@ class Download:
         if layout.size == 0:
             return
         host = self.host.transpose(layout.axes)
+        if stressors and out is None:
+            host.reshape(-1).view(UINT8).fill(POISON)
         is_direct = transfer.is_direct(runtime, host, dtype)
         region = launch(_arranged(array, layout)) if is_direct else _snapshot(array, layout)
         self.ends.append(transfer.start_download(self._stream, region, host, dtype, is_direct))
