@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from xarrgpu import Device
+    from xarrgpu._runtime.device import Device
 
 _MARKERS = (
     "xg_backends(*names): skip the test on an xg_device of any other backend",
@@ -86,9 +86,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     names = _named_devices(metafunc.config)
     if names is None:
-        import xarrgpu
+        from xarrgpu._runtime.device import devices
 
-        names = [str(device) for device in xarrgpu.devices(all=True)]
+        names = [str(device) for device in devices(all=True)]
     metafunc.parametrize("_xg_device_name", names, indirect=True)
 
 
@@ -124,7 +124,8 @@ def xg_device(request: pytest.FixtureRequest, _xg_device_name: str | None) -> It
 
 
 def _look_up(name: str | None) -> Device:
-    import xarrgpu
+    from xarrgpu._errors import BackendUnavailableError
+    from xarrgpu._runtime.device import Device
 
     problem = (
         "xg_device can repeat only a test that names it as an argument or in `usefixtures`, "
@@ -132,8 +133,8 @@ def _look_up(name: str | None) -> Device:
     )
     if name is not None:
         try:
-            return xarrgpu.Device(name)
-        except (ValueError, xarrgpu.BackendUnavailableError) as error:
+            return Device(name)
+        except (ValueError, BackendUnavailableError) as error:
             problem = f"the device {name!r} was asked for by name, and is missing: {error}"
     pytest.fail(problem, pytrace=False)
 

@@ -44,7 +44,7 @@ _end_of = operator.attrgetter("end")
 
 
 class _Supplier(Pool):
-    def _poison(self, block: Block) -> None:
+    def _poison(self, block: Block, stream: Stream | None = None) -> None:
         """Leave that to each part, since the parts would not wait for a write to the whole."""
 
 

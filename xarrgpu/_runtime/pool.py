@@ -259,12 +259,12 @@ class Pool:
         self._in_use += block.size
         self._peak = max(self._peak, self._in_use)
         if stressors:
-            self._poison(block)
+            self._poison(block, stream)
         return block
 
-    def _poison(self, block: Block) -> None:
+    def _poison(self, block: Block, stream: Stream | None = None) -> None:
         for stressor in stressors[-1:]:
-            stressor.poison(block)
+            stressor.poison(block, stream)
 
     def _shelve_returned(self) -> None:
         returned = self._returned

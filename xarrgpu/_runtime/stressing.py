@@ -10,14 +10,17 @@ if TYPE_CHECKING:
 
 
 class Stressor(Protocol):
-    def poison(self, block: Block) -> None:
-        """Overwrite a block that no array has, after its earlier work. Needs the device's lock."""
+    def poison(self, block: Block, stream: Stream | None) -> None:
+        """Overwrite a block that no array has, after its earlier work. Needs the device's lock.
+
+        `stream` is that of the block's next owner, if it has one.
+        """
 
     def note_freed(self, block: Block) -> None:
         """Hear from a finaliser that a block is about to return to its pool."""
 
-    def hold_back(self, stream: Stream, block: Block) -> None:
-        """Make the transfer that `stream` is about to start on `block` late."""
+    def hold_back(self, stream: Stream, crossed: Block | None) -> None:
+        """Delay the transfer that `stream` is about to start: through the ring, if on `crossed`."""
 
 
 # The last one is in charge. Another thread may remove it, so loop over `stressors[-1:]`.

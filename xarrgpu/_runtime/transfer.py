@@ -16,7 +16,7 @@ from xarrgpu._backends.base import Place, Queue
 from xarrgpu._backends.cpu_queue import bytes_at
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import capturing, host_memory, staging, waiting
-from xarrgpu._runtime.block import Mark, Operand
+from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
 from xarrgpu._runtime.crossings import Crossing, wait_for_access
 from xarrgpu._runtime.observing import Label, labelled
@@ -57,7 +57,7 @@ def upload(
     label = label or Label("upload", "upload", host.size * dtype.itemsize)
     is_large = label.nbytes >= _RING_BYTES
     if stressors and not blocking:
-        _hold_back(stream, target)
+        _hold_back(stream, target.block)
         # A driver would copy a small source at once, and so hide a change that comes too early.
         is_large = True
     is_straight = (is_large or not blocking) and is_direct(runtime, host, dtype)
@@ -162,7 +162,7 @@ def start_download(
     if is_straight:
         host_memory.wait_for_rivals(host, True, stream)
     if stressors:
-        _hold_back(stream, source)
+        _hold_back(stream, None if is_straight else source.block)
     if is_straight:
         mark = _start(stream, source, host, True, label)
         host_memory.note_use(host, True, mark)
@@ -198,10 +198,10 @@ def copy_between(
     here.checks.report_read(source.block, source_stream)
 
 
-def _hold_back(stream: Stream, operand: Operand) -> None:
+def _hold_back(stream: Stream, crossed: Block | None) -> None:
     stream._runtime.check_open()
     for stressor in stressors[-1:]:
-        stressor.hold_back(stream, operand.block)
+        stressor.hold_back(stream, crossed)
 
 
 def _nothing() -> None:

@@ -106,11 +106,12 @@ class _Stressor(Observer):
             pause(stream, self._random.uniform(0, self._delay * _JITTER_SHARE))
         return launch
 
-    def hold_back(self, stream: Stream, block: Block) -> None:
+    def hold_back(self, stream: Stream, crossed: Block | None) -> None:
         with stream._runtime.lock:
             self._hold(stream)
             # A transfer through the ring waits for its block, and not for its stream.
-            _as_a_write(stream, block, lambda *_: None)
+            if crossed is not None:
+                _as_a_write(stream, crossed, lambda *_: None)
 
     def _hold(self, stream: Stream) -> None:
         """Top the stream's pause up, so that a run of launches is late once and not once each."""
@@ -121,12 +122,12 @@ class _Stressor(Observer):
             pause(stream, seconds if stream._runtime.host_visible else seconds - left)
             self._holds[stream] = _Hold(now + seconds, stream._queue.record())
 
-    def poison(self, block: Block) -> None:
+    def poison(self, block: Block, stream: Stream | None) -> None:
         def fill(queue: Queue, places: Sequence[Place], payload: bytes) -> None:
             queue.poison(places[0], block.size)
 
         if block.stream._runtime.closed_because is None:
-            _as_a_write(block.stream, block, fill)
+            _as_a_write(stream or _last_user(block), block, fill)
 
     def note_freed(self, block: Block) -> None:
         """Other code may use its pointer to shared memory before it next calls xarrgpu."""
@@ -151,8 +152,14 @@ class _Stressor(Observer):
             stream._queue.synchronize()
         runtime.driver.wait_for_other_libraries()
         if not runtime.driver.is_held_elsewhere(block.handle):
-            self.poison(block)
+            self.poison(block, block.stream)
             block.stream._queue.synchronize()
+
+
+def _last_user(block: Block) -> Stream:
+    """Prefer a stream that need not wait, since each added wait could hide a missing one."""
+    users = [block.stream, *(mark.stream for mark in block.marks())]
+    return next((stream for stream in users if block.is_ready_for(stream)), block.stream)
 
 
 def _as_a_write(stream: Stream, block: Block, work: Launch) -> None:
