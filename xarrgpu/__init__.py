@@ -1,4 +1,7 @@
-"""One NumPy-like array for CUDA, OpenCL and the CPU."""
+"""One NumPy-like array for CUDA, OpenCL and the CPU.
+
+pytest must leave this module as it is, though it ships with a plugin: PYTEST_DONT_REWRITE.
+"""
 
 import sys as _sys
 import typing as _typing
