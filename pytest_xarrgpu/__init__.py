@@ -34,7 +34,8 @@ _VALUES = {
 _BACKENDS = ("cuda", "opencl", "cpu")
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    _keep_xarrgpu_as_it_is(pluginmanager)
     group = parser.getgroup("xarrgpu")
     for name, text in _SWITCHES.items():
         group.addoption(_flag(name), action="store_true", default=None, help=text)
@@ -42,6 +43,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, text in _VALUES.items():
         group.addoption(_flag(name), help=text)
         parser.addini(name, text, default="")
+
+
+def _keep_xarrgpu_as_it_is(manager: pytest.PytestPluginManager) -> None:
+    """pytest rewrites the asserts of all that ships with a plugin, and has no public way out.
+
+    Tests should run the library that programs get, and import it as fast.
+    """
+    marked: set[str] = getattr(manager.rewrite_hook, "_must_rewrite", set())
+    marked -= {name for name in marked if name.partition(".")[0] == "xarrgpu"}
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -32,9 +32,9 @@ def run(pytester, monkeypatch):
     for variable in ("XARRGPU_DEVICE", "PYTEST_XDIST_WORKER", "CI"):
         monkeypatch.delenv(variable, raising=False)
 
-    def run(source, *options, plugin=True):
+    def run(source, *options, by_name=True):
         pytester.makepyfile(test_it=source)
-        loading = ["-p", name] if plugin else []
+        loading = ["-p", name] if by_name else []
         return pytester.runpytest_subprocess(*loading, "-rA", "test_it.py", *options, timeout=200)
 
     return run
@@ -70,24 +70,27 @@ def test_a_suite_that_does_not_use_it_is_unchanged(run):
             def test_nothing_is_imported(self):
                 assert not {"xarrgpu", "numpy", "numba", "cupy", "pyopencl"} & set(sys.modules)
     """
-    results = [run(source, "-q", "-W", "error", plugin=plugin) for plugin in (False, True)]
+    results = [run(source, "-q", "-W", "error", by_name=each) for each in (False, True)]
     results[1].assert_outcomes(passed=2, failed=1, skipped=1)
     assert results[0].outlines[:-1] == results[1].outlines[:-1]
 
 
-def test_the_fixture_and_the_markers(run):
+def test_the_fixture_and_the_markers(run, monkeypatch):
+    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
     source = """
         from concurrent.futures import ThreadPoolExecutor
         import numpy as np
         import pytest
         import xarrgpu as xg
-        from xarrgpu import *
 
         DEFAULT = xg.Device()
 
         def test_each(xg_device, request):
             assert str(xg_device) == request.node.callspec.id
             assert xg.Device() is xg_device is ThreadPoolExecutor().submit(xg.Device).result()
+
+        def test_xarrgpu_is_not_rewritten():
+            assert "@pytest_ar" not in {*vars(xg), *vars(xg._runtime.pool)}
 
         def test_the_default_is_back():
             assert xg.Device() is DEFAULT
@@ -130,9 +133,10 @@ def test_the_fixture_and_the_markers(run):
         def test_too_late(request):
             request.getfixturevalue("xg_device")
     """
-    result = run(source, "--strict-markers")
+    result = run(source, "--strict-markers", by_name=False)
     assert outcomes(result) == {
         **{f"test_each[{device}]": "PASSED" for device in xg.devices(all=True)},
+        "test_xarrgpu_is_not_rewritten": "PASSED",
         "test_the_default_is_back": "PASSED",
         "TestOnTheCpu::test_strict[cpu]": "FAILED",
         "TestOnTheCpu::test_scalars[cpu]": "PASSED",

@@ -107,6 +107,7 @@ class _StrictBlock(contextlib.AbstractContextManager[None]):
             raise refusal.with_traceback(_traceback_through(callers))
 
     def check_download(self, array: ndarray) -> None:
+        __tracebackhide__ = True
         if self._allow_scalars and array.size == 1:
             return
         ours = [frame.f_code for frame in takewhile(is_our_frame, _stack())]
@@ -120,12 +121,14 @@ class _StrictBlock(contextlib.AbstractContextManager[None]):
             )
 
     def check_fallback(self, name: str, reason: str) -> None:
+        __tracebackhide__ = True
         self._refuse(
             f"{name} would run on the host ({reason})",
             "Use other functions, or call NumPy's on asnumpy(x).",
         )
 
     def _refuse(self, what: str, advice: str) -> None:
+        __tracebackhide__ = True
         frames = [frame for frame in _stack() if not is_our_frame(frame)]
         error = StrictModeError(
             f"{what}, which strict mode refuses{_whereabouts(frames)}. {advice}"
