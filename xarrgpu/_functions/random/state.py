@@ -34,6 +34,11 @@ class Philox4x32:
         with self._lock:
             self.seed_seq, self._key, self._call = sequence, key, call
 
+    @property
+    def _seed_seq(self) -> np.random.SeedSequence:
+        """NumPy's older name, by which Dask spawns a seed for each chunk."""
+        return self.seed_seq
+
     def reserve(self) -> tuple[int, int]:
         """Return the number of a call, whose counters nobody else gets, and the key."""
         capturing.refuse(
