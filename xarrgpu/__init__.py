@@ -10,9 +10,11 @@ import numpy as _numpy
 
 from xarrgpu import fft, lib, linalg, random, testing
 from xarrgpu._array import natives as _natives
+from xarrgpu._array import stored_form as _stored_form
 from xarrgpu._array.dlpack import from_dlpack as from_dlpack
 from xarrgpu._array.flat import flatiter as flatiter
 from xarrgpu._array.ndarray import ndarray as ndarray
+from xarrgpu._array.stored_form import _unpickle_array as _unpickle_array
 from xarrgpu._custom.elementwise import Elementwise, elementwise
 from xarrgpu._custom.folds import reduce, scan
 from xarrgpu._custom.runs import partition_if, reduce_by_key, run_length_encode, unique_consecutive
@@ -133,6 +135,8 @@ for _public in (
     OutOfMemoryError,
 ):
     _public.__module__ = __name__
+
+_stored_form.refuse_to_store(Arena, Captured, Event, Pipeline, Pool, Profile, Stream, Task)
 
 
 def __getattr__(name: str) -> _typing.Any:

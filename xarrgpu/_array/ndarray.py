@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Iterator
 from types import GenericAlias, ModuleType
-from typing import Any, cast
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._array import dispatch, dlpack, host_exchange, natives, reshaping
+from xarrgpu._array import (
+    dispatch,
+    dlpack,
+   
+    host_exchange,
+    natives,
+    reshaping,
+    stored_form,
+)
 from xarrgpu._array.arithmetic import Arithmetic
 from xarrgpu._array.flags import Flags, setflags
 from xarrgpu._array.flat import flatiter
@@ -321,11 +328,11 @@ class ndarray(Arithmetic, Convertible):
     def __deepcopy__(self, memo: object) -> ndarray:
         return self.copy("K")
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return stored_form.reduce(self, protocol)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        # A pickle holds only a NumPy array, so it opens on any machine, on the current device.
-        if self._layout is SCALAR:
-            return operator.getitem, (self[...], ())
-        return self.__array_namespace__().asarray, (download(self),)
+        return stored_form.reduce(self, 2)
 
     def __repr__(self) -> str:
         return f"{printing.array_repr(self)[:-1]}, device='{self.device}')"
