@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from xarrgpu._array import (
     dispatch,
     dlpack,
-   
+    fingerprint,
     host_exchange,
     natives,
     reshaping,
@@ -316,6 +316,8 @@ class ndarray(Arithmetic, Convertible):
             raise ValueError(f"the Array API's versions are {known}, not {api_version!r}")
         return sys.modules["xarrgpu"]
 
+    # Above NumPy's array and below Dask's, which picks the library for mixed chunks by this.
+    __array_priority__ = 1.0
     __array_function__ = dispatch.array_function
     __array_ufunc__ = dispatch.array_ufunc
     __cuda_array_interface__ = property(natives.to_interface)
@@ -333,6 +335,8 @@ class ndarray(Arithmetic, Convertible):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return stored_form.reduce(self, 2)
+
+    __dask_tokenize__ = fingerprint.dask_token
 
     def __repr__(self) -> str:
         return f"{printing.array_repr(self)[:-1]}, device='{self.device}')"
