@@ -341,6 +341,8 @@ class ndarray(Arithmetic, Convertible):
     def __repr__(self) -> str:
         return f"{printing.array_repr(self)[:-1]}, device='{self.device}')"
 
+    _repr_inline_ = printing.inline_repr
+
     def __str__(self) -> str:
         return printing.array_str(self)
 

@@ -1,6 +1,6 @@
 """Makes our arrays known to Dask. Importing one of the modules here is what registers it."""
 
-from xarrgpu._dask.import_hook import follow_imports
+from xarrgpu._import_hook import follow_imports
 
 # Each of Dask's modules, and ours that go with it. Dask's entry points would not do: they cover
 # only sizes and creation, and the first would load xarrgpu in every program that uses Dask.

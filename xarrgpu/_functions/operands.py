@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical, refusal
+from xarrgpu._functions.xarray_objects import without_labels
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._runtime.device import Device
@@ -49,7 +50,7 @@ def own(operand: ArrayLike) -> ArrayLike:
     """Return another library's device array as ours on the same memory, and the rest as it is."""
     if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
         return operand
-    return Tensor._public._from_native(operand)
+    return Tensor._public._from_native(without_labels(operand))
 
 
 def holds_arrays(data: object) -> bool:

@@ -17,6 +17,7 @@ from xarrgpu._dtypes import BOOL
 from xarrgpu._functions.application import apply, constant, write_result
 from xarrgpu._functions.labelled import call_for_pandas, is_labelled
 from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, own
+from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import SAFE_RANK, defer, note_use, one_call
@@ -176,7 +177,11 @@ def in_place(operation: Operation) -> Binary:
 
 def yields_to(other: Any) -> bool:
     """Tell whether the other operand should be given its own turn."""
-    if isinstance(other, _OPERANDS) or isinstance(own(other), Tensor):
+    if isinstance(other, _OPERANDS):
+        return False
+    if is_xarray_object(other):
+        return True
+    if isinstance(own(other), Tensor):
         return False
     kind = type(other)
     if is_labelled(other):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,23 @@ def array_repr(
     width = max_line_width or np.get_printoptions()["linewidth"]
     fits = len(f"{values.splitlines()[-1]} {notes}") <= width
     return values + (" " if fits else "\n" + " " * len("array(")) + notes
+
+
+def inline_repr(array: ndarray, max_width: int) -> str:
+    """Return the device and the first values, for a variable's line in xarray's summaries."""
+    values = _first_values(array, most=max(max_width // 2, 1)).tolist()
+    spec = ".4g" if array.dtype.kind in "fc" else ""
+    text = " ".join([f"[{array.device}]", *(format(value, spec) for value in values)])
+    if len(text) <= max_width:
+        return text
+    return text[: max(max_width - 3, 0)].rpartition(" ")[0] + " ..."
+
+
+def _first_values(array: ndarray, most: int) -> HostArray:
+    """Download only the corner that holds them, since flattening may copy the whole array."""
+    inner_sizes = [max(math.prod(array.shape[axis + 1 :]), 1) for axis in range(array.ndim)]
+    corner = array[tuple(slice(-(-most // inner)) for inner in inner_sizes)]
+    return download(corner).ravel()[:most]
 
 
 def _with_threshold(threshold: int) -> AbstractContextManager[object]:

@@ -23,6 +23,7 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._functions.outputs import as_mask, sole_output, write_outputs
+from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import copy_as, one_call
@@ -70,6 +71,9 @@ class Ufunc:
             result = self._as_operator(*operands)
             if result is not NotImplemented:
                 return result
+        if any(map(is_xarray_object, operands)):
+            # xarray aligns the labels, and calls back with the arrays.
+            return self._model(*operands, **options)  # type: ignore[no-any-return]
         if belongs_to_pandas((*operands, *options.values())):
             return call_for_pandas(self._model, operands, options)  # type: ignore[no-any-return]
         if is_plain and self.nout == 1:

@@ -1,0 +1,33 @@
+"""Recognises xarray's objects, without importing it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from xarrgpu._tensor.tensor import Tensor
+
+# Besides the ufuncs, NumPy's functions of these names call the object's own method.
+KEEPING_LABELS = frozenset(
+    """all amax amin any argsort around cumprod cumsum fix max mean min prod round searchsorted
+    squeeze std sum var""".split()  # noqa: SIM905
+)
+
+
+def is_xarray_object(operand: Any) -> bool:
+    # The type is asked first, which spares the usual operands a search of the modules.
+    if not hasattr(type(operand), "dims"):
+        return False
+    xarray = sys.modules.get("xarray")
+    kinds = [getattr(xarray, name, ()) for name in ("DataArray", "Dataset", "Variable")]
+    return isinstance(operand, tuple(kinds))
+
+
+def without_labels(operand: Any) -> Any:
+    """Return the device array inside a DataArray or a Variable, and the rest as it is."""
+    if is_xarray_object(operand):
+        # Unlike `data`, this reads no file.
+        data = getattr(getattr(operand, "variable", operand), "_data", None)
+        if isinstance(data, Tensor):
+            return data
+    return operand
