@@ -181,6 +181,28 @@ def test_stored_native_arrays_open_as_their_class_where_the_backend_is(device):
         assert_same(each, BLOCK)
 
 
+@pytest.mark.only("cpu", "opencl", "cuda")
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_native_array_keeps_its_class(device, route):
+    x = xg.asarray(BLOCK)
+    native = x.T.native()
+    twin = route(native)
+    x.fill(0)
+    assert type(twin) is type(native)
+    assert xg.asarray(twin).device is device
+    assert_same(twin, BLOCK.T)
+
+
+class Tagged(xg.CpuArray):
+    """A user's subclass."""
+
+
+def test_what_the_stored_form_cannot_hold_is_left_to_the_parent():
+    for array in (BLOCK.view(Tagged), np.array(["a", "bc"]).view(xg.CpuArray)):
+        twin = pickle.loads(pickle.dumps(array))
+        assert (type(twin), twin.tolist()) == (type(array), array.tolist())
+
+
 @pytest.mark.only("opencl", "cuda")
 def test_a_pickle_opens_without_its_backend(device, tmp_path):
     xg.asarray(BLOCK).dump(tmp_path / "array")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
+from xarrgpu._array import stored_form
 from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.lent import Lent
 from xarrgpu._array.ndarray import ndarray
@@ -152,6 +153,12 @@ class NativeArray:
         if getattr(key, "dtype", None) == BOOL and key.ndim and self._takes(key):
             return self._call("__getitem__", key)
         return super().__getitem__(key)  # type: ignore[misc]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # Somebody's subclass of ours may have state that the stored form would lose.
+        if NativeArray not in type(self).__bases__ or not self._takes():
+            return super().__reduce_ex__(protocol)
+        return stored_form.reduce(self._portable(self), protocol, type(self).__name__)
 
     def _takes(self, *others: Any) -> bool:
         """Tell whether our generators can work on this array and these operands."""

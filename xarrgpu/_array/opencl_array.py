@@ -177,6 +177,12 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
     def astype(self, dtype: Any, queue: Any = None) -> Any:
         return super().astype(dtype) if queue is None else self.with_queue(queue).astype(dtype)
 
+    def __copy__(self) -> Any:
+        return self._call("copy", "K") if self._takes() else self.copy()
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         gathers = isinstance(key, self._parent) and key.dtype != np.bool_
         if self._takes() and not gathers:
