@@ -22,6 +22,10 @@ from xarrgpu._errors import BackendUnavailableError, CompileError
 
 _ZERO = np.uint64(0)
 _SMALLEST_GROUP = 16
+_OUTDATED_POCL = (
+    " This build of PoCL is older than the processor: pip uninstall pocl-binary-distribution, and "
+    "install the system's PoCL (pocl-opencl-icd on Debian) or conda-forge's."
+)
 _NO_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -198,6 +202,8 @@ class OpenCLDriver(base.CompilingDriver):
             program = self._built(cl.Program(self.context, source), options)
         except cl.Error as error:
             message = f"{self.name} could not compile a kernel."
+            if "unknown target CPU" in str(error):
+                message += _OUTDATED_POCL
             raise CompileError(message, source, str(error)) from error
         if is_cached:
             self._save(program, path)
