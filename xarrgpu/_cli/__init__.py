@@ -1,10 +1,10 @@
-"""The command line: `python -m xarrgpu` with `demo`, `info` or `coverage`."""
+"""The command line: `python -m xarrgpu` with `demo`, `info`, `coverage` or `reference`."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 
-from xarrgpu._cli import coverage, demo, info
+from xarrgpu._cli import coverage, demo, info, reference
 from xarrgpu._errors import BackendUnavailableError
 
 
@@ -15,13 +15,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="list each backend's devices, or why it is missing")
     commands.add_parser("coverage", help="list which of NumPy's names run on the device")
+    commands.add_parser("reference", help="list the names that xarrgpu adds to NumPy's")
     summary = "standardise data, keep its outliers and take their running sum"
     options = commands.add_parser("demo", help=summary, description=summary)
     options.add_argument("file", nargs="?", help="a .npy file of real numbers (default: random)")
     options.add_argument("--device", help="such as cuda, opencl:0 or cpu (default: the best)")
     chosen = parser.parse_args(arguments)
     if chosen.command != "demo":
-        print(info.report() if chosen.command == "info" else coverage.report())
+        print({"info": info, "coverage": coverage, "reference": reference}[chosen.command].report())
         return 0
     try:
         return demo.run(chosen.file, chosen.device)

@@ -190,6 +190,7 @@ class Pipeline:
         return next(self._results)
 
     def close(self) -> None:
+        """Finish the work that has begun, and release the threads and the memory."""
         self._is_unused = False
         self._results.close()
 

@@ -31,4 +31,5 @@ class ProfileRecord:
 
     @property
     def duration(self) -> float:
+        """In seconds."""
         return self.end - self.start

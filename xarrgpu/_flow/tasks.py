@@ -47,6 +47,7 @@ class Task(Generic[T]):
         self._thread: threading.Thread | None = None
 
     def is_done(self) -> bool:
+        """Tell without waiting whether it has returned and its stream is empty."""
         if self._is_greenlet and not self._finished.is_done() and waiting.gevent_hub():
             # Or a loop that polls would never let it finish.
             sys.modules["gevent"].sleep(0)

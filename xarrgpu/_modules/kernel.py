@@ -56,6 +56,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
+        """Its name in the module."""
         return self.__name__
 
     @property

@@ -27,6 +27,7 @@ class LocalMemory:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that each group gets."""
         shape, dtype = self._description
         return math.prod(shape) * dtype.itemsize
 

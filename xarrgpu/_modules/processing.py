@@ -60,18 +60,22 @@ class Processing:
 
     @property
     def device(self) -> Device:
+        """The device on which it works."""
         return self.__stream.device
 
     @property
     def stream(self) -> Stream:
+        """The stream on which it works."""
         return self.__stream
 
     @property
     def pool(self) -> Pool:
+        """The pool that supplies its arrays."""
         return self.__pool
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has run."""
         return self.__is_closed
 
     def work_array(self, name: str, shape: Any, dtype: DTypeLike = "float32") -> ndarray:

@@ -79,22 +79,27 @@ class Device:
 
     @property
     def name(self) -> str:
+        """The hardware's name. `str(device)` gives the specification, such as `cuda:0`."""
         return self._driver.name
 
     @property
     def platform(self) -> str:
+        """The name of the platform, which tells OpenCL's drivers apart."""
         return self._driver.platform
 
     @property
     def driver_version(self) -> str:
+        """The driver's own account of its version."""
         return self._driver.version
 
     @property
     def is_gpu(self) -> bool:
+        """Whether it is a GPU, under any backend."""
         return self._driver.is_gpu
 
     @property
     def limits(self) -> Limits:
+        """Its memory, largest array, units and group sizes, and whether it has float64."""
         return self._driver.limits
 
     @property

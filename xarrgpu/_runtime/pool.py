@@ -88,10 +88,12 @@ class Pool:
 
     @property
     def device(self) -> Device:
+        """The device whose memory it holds."""
         return self._runtime.device
 
     @property
     def limit(self) -> int | None:
+        """The most bytes that it may reserve, or None."""
         return self._limit
 
     def stats(self) -> PoolStats:

@@ -88,6 +88,7 @@ class Stream:
 
     @property
     def device(self) -> Device:
+        """The device on which it runs."""
         return self._runtime.device
 
     def is_done(self) -> bool:
@@ -281,9 +282,11 @@ class Event:
 
     @property
     def stream(self) -> Stream:
+        """The stream on which it was recorded."""
         return self._mark.stream
 
     def is_done(self) -> bool:
+        """Tell without waiting whether it has happened."""
         self.stream._runtime.check_open()
         waiting.raise_if_cancelled()
         if done := all(part.is_done() for part in self._parts()):
@@ -291,6 +294,7 @@ class Event:
         return done
 
     def synchronize(self) -> None:
+        """Wait until it has happened."""
         self.stream._runtime.check_open()
         if self._crossings:
             waiting.park_for(self._crossings)

@@ -92,7 +92,7 @@ class Draw:
 
     def _bits_of(self, *operations: Operation) -> list[Value]:
         """Apply each operation to the same new counters."""
-        counters = self._index, *map(self._word, self._bits.reserve())
+        counters = self._index, *map(self._word, self._bits._reserve())
         dtypes = _dtypes(counters)
         return [fuse(each, counters, dtypes, UINT64, self._layout)[0] for each in operations]
 
@@ -106,7 +106,7 @@ class Draw:
 
     def distinct(self, count: int) -> ndarray:
         """Return the start of a permutation of `range(count)`, without making the rest."""
-        numbers = *self._bits.reserve(), (count - 1).bit_length(), count - 1
+        numbers = *self._bits._reserve(), (count - 1).bit_length(), count - 1
         return self._apply(SCRAMBLED, UINT64, self._index, *map(self._word, numbers))
 
     def uniform(self) -> ndarray:

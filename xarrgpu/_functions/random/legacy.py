@@ -44,7 +44,7 @@ class RandomState(continuous.Continuous, discrete.Discrete, OnHost):
 
     def seed(self, seed: Any = None) -> None:
         """Start again from `seed`, or from the system's entropy."""
-        self._bits.reseed(_checked(seed))
+        self._bits._reseed(_checked(seed))
 
     def get_state(self, legacy: bool = True) -> Any:
         """Return what `set_state` takes: a tuple laid out like NumPy's, or else a dict."""

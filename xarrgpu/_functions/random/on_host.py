@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class OnHost(Source):
     def _through_numpy(self, name: str, *args: Any) -> ndarray:
-        method = getattr(np.random.default_rng(self._bits.reserve()), name)
+        method = getattr(np.random.default_rng(self._bits._reserve()), name)
         result: ndarray = fallback.call_on_host(
             f"random.{name}", method, args, {}, even_without_arrays=True
         )

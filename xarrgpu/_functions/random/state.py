@@ -25,9 +25,9 @@ class Philox4x32:
 
     def __init__(self, seed: Any = None) -> None:
         self._lock = new_lock()
-        self.reseed(seed)
+        self._reseed(seed)
 
-    def reseed(self, seed: Any) -> None:
+    def _reseed(self, seed: Any) -> None:
         sequence = _seed_sequence(seed)
         # The count starts anywhere, so two streams meet only if some 128 bits agree.
         key, call = sequence.generate_state(2, np.uint64).tolist()
@@ -39,7 +39,7 @@ class Philox4x32:
         """NumPy's older name, by which Dask spawns a seed for each chunk."""
         return self.seed_seq
 
-    def reserve(self) -> tuple[int, int]:
+    def _reserve(self) -> tuple[int, int]:
         """Return the number of a call, whose counters nobody else gets, and the key."""
         capturing.refuse(
             "draw random numbers",
@@ -105,5 +105,5 @@ def _seed_sequence(seed: Any) -> np.random.SeedSequence:
     elif isinstance(seed, (np.random.Generator, np.random.BitGenerator)):
         seed = int.from_bytes(np.random.default_rng(seed).bytes(16), "little")
     elif isinstance(seed, (Source, Philox4x32)):
-        seed = (seed._bits if isinstance(seed, Source) else seed).reserve()
+        seed = (seed._bits if isinstance(seed, Source) else seed)._reserve()
     return np.random.SeedSequence(host_seed(seed))
