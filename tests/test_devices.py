@@ -150,6 +150,23 @@ stop.set()
     assert output_of(code, XARRGPU_DEVICE=device) == "00000"
 
 
+def test_forking_while_a_stream_s_thread_holds_its_lock():
+    code = """
+import os, signal, threading, xarrgpu as xg
+x = xg.asarray(range(1 << 17))
+xg.synchronize()
+lock = xg.Stream.current()._queue._lock
+lock.acquire()
+# The child keeps only the thread that forks, and its own thread for the stream.
+if os.fork() == 0:
+    signal.alarm(20)
+    os._exit(int(x.get()[-1] != x.size - 1))
+print(os.wait()[1], flush=True)
+os._exit(0)
+"""
+    assert output_of(code, XARRGPU_DEVICE="cpu") == "0"
+
+
 def test_bad_settings_are_named():
     for name in ("XARRGPU_CPU_THREADS", "XARRGPU_CPU_KERNELS"):
         result = python("-c", JOB, XARRGPU_DEVICE="cpu", **{name: "many"})

@@ -64,6 +64,10 @@ class CpuQueue(base.Queue):
             self._worker.submit(self._run_all)
             raise
 
+    def recover_from_fork(self) -> None:
+        # A thread may have counted its last job, and not yet have let go of the lock.
+        self._lock, self._waiting = new_reentrant_lock(), []
+
     def _run_all(self) -> None:
         while self._jobs:
             self._run(self._jobs.popleft())

@@ -6,9 +6,10 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 from xarrgpu._backends.base import Clock, Driver
+from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.aliases import Spans
@@ -218,6 +219,8 @@ class Runtime:
         self.crossings.clear()
         if self.host_visible:
             self._ring = None
+            for stream in self._all_streams():
+                cast(CpuQueue, stream._queue).recover_from_fork()
 
     def refuse_use(self, reason: str) -> None:
         """Make every later operation raise."""
