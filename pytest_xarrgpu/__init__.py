@@ -92,14 +92,14 @@ def _seed(config: pytest.Config) -> int | None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     # A suite's own fixture or parameter that is called `xg_device` does not ask for this one.
-    if "_xg_device_name" not in metafunc.fixturenames or _chooses_its_devices(metafunc):
+    if "_xg_device" not in metafunc.fixturenames or _chooses_its_devices(metafunc):
         return
     names = _named_devices(metafunc.config)
     if names is None:
         from xarrgpu._runtime.device import devices
 
         names = [str(device) for device in devices(all=True)]
-    metafunc.parametrize("_xg_device_name", names, indirect=True)
+    metafunc.parametrize("_xg_device", names, indirect=True)
 
 
 def _chooses_its_devices(metafunc: pytest.Metafunc) -> bool:
@@ -110,17 +110,26 @@ def _chooses_its_devices(metafunc: pytest.Metafunc) -> bool:
     return False
 
 
-@pytest.fixture
-def _xg_device_name(request: pytest.FixtureRequest) -> str | None:
-    return getattr(request, "param", None)
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
+    """Enter the device before a test's other fixtures make arrays, whatever their order."""
+    is_other = fixturedef.scope == "function" and fixturedef.argname != "_xg_device"
+    if is_other and "_xg_device" in request.fixturenames:
+        request.getfixturevalue("_xg_device")
 
 
 @pytest.fixture
-def xg_device(request: pytest.FixtureRequest, _xg_device_name: str | None) -> Iterator[Device]:
+def xg_device(_xg_device: Device) -> Device:
     """Repeat the test on each xarrgpu device, which is then the current one in every thread."""
+    return _xg_device
+
+
+@pytest.fixture
+def _xg_device(request: pytest.FixtureRequest) -> Iterator[Device]:
     from xarrgpu._testing.devices import as_default
 
-    device = _look_up(getattr(request, "param", _xg_device_name))
+    chosen = getattr(getattr(request.node, "callspec", None), "params", {})
+    device = _look_up(getattr(request, "param", chosen.get("xg_device")))
     for marker in request.node.iter_markers("xg_backends"):
         if marker.kwargs or not marker.args or not set(marker.args) <= set(_BACKENDS):
             problem = f"xg_backends takes some of {', '.join(_BACKENDS)}, not {marker.args}"
@@ -162,6 +171,10 @@ def _options(item: pytest.Item, name: str) -> dict[str, Any] | None:
 
 
 def _modes(item: pytest.Item, phase: str) -> list[contextlib.AbstractContextManager[Any]]:
+    if item.get_closest_marker("xg_backends") and "_xg_device" not in getattr(
+        item, "fixturenames", ()
+    ):
+        raise TypeError("xg_backends chooses among the devices of xg_device, which this test lacks")
     # Fixtures may prepare data as they like, but their arrays are poisoned too.
     strict = _options(item, "xg_strict") if phase == "call" else None
     stress = _options(item, "xg_stress")

@@ -80,7 +80,13 @@ def widening(dtype, fitted):
 @pytest.mark.parametrize("name", ["StandardScaler", "PCA", "PCA by SVD", "Ridge"])
 def test_fitting_downloads_no_data(device, name):
     x, y = map(placing(device), (IMAGES, DIGITS))
-    with staying_on(device):
+    # Only strict mode sees DLPack's exports on the CPU, but it refuses OpenCL's fallbacks.
+    mode = (
+        xg.testing.lenient()
+        if device.backend == "opencl"
+        else xg.testing.strict(allow_scalars=True)
+    )
+    with staying_on(device), mode:
         sklearn.clone(ESTIMATORS[name][0]).fit(x, y)
 
 

@@ -89,6 +89,17 @@ def test_the_fixture_and_the_markers(run, monkeypatch):
             assert str(xg_device) == request.node.callspec.id
             assert xg.Device() is xg_device is ThreadPoolExecutor().submit(xg.Device).result()
 
+        @pytest.fixture
+        def made_on():
+            return xg.Device()
+
+        def test_order(made_on, xg_device):
+            assert made_on is xg_device
+
+        @pytest.mark.xg_backends("cuda")
+        def test_no_fixture():
+            pass
+
         def test_xarrgpu_is_not_rewritten():
             assert "@pytest_ar" not in {*vars(xg), *vars(xg._runtime.pool)}
 
@@ -136,6 +147,8 @@ def test_the_fixture_and_the_markers(run, monkeypatch):
     result = run(source, "--strict-markers", by_name=False)
     assert outcomes(result) == {
         **{f"test_each[{device}]": "PASSED" for device in xg.devices(all=True)},
+        **{f"test_order[{device}]": "PASSED" for device in xg.devices(all=True)},
+        "test_no_fixture": "ERROR",
         "test_xarrgpu_is_not_rewritten": "PASSED",
         "test_the_default_is_back": "PASSED",
         "TestOnTheCpu::test_strict[cpu]": "FAILED",

@@ -5,6 +5,7 @@ import ctypes
 
 import numpy as np
 import pytest
+from holding import held
 from support import assert_same, launches, random
 from variants import compile_with_nvrtc
 
@@ -165,6 +166,28 @@ def test_foreign_code_that_does_not_wait_reads_old_values(device):
         assert (foreign.read() == 1).all()
         xg.synchronize()
     assert (foreign.read() == 2).all()
+
+
+def test_a_stream_that_was_waited_for_stays_done(device):
+    stream, other = xg.Stream(), xg.asarray(HOST)
+    with stress(0, delay=0):
+        for _ in range(10):
+            with stream:
+                x = xg.asarray(np.ones(1 << 19))
+            stream.synchronize()
+            del x
+            other.get()
+            assert stream.is_done()
+
+
+@pytest.mark.only("opencl")
+def test_freeing_an_export_gives_up_on_a_stream_that_waits_for_the_caller(device):
+    stream = xg.Stream()
+    with stress(0, delay=BRIEF):
+        native = xg.asarray(HOST).native()
+        with held(stream):
+            del native
+            assert not stream.record().is_done()
 
 
 def across_streams():

@@ -29,6 +29,7 @@ ARRAY_READS = {
     "set": lambda x: x.set(x),
     "numpy.testing": lambda x: np.testing.assert_allclose(x, HOST),
     "swallowed by NumPy": lambda x: np.array_equal([x], [HOST]),
+    "DLPack": lambda x: np.from_dlpack(x, device="cpu"),
     "pandas": pd.Series,
     "xarray": lambda x: xr.DataArray(x).values,
 }
@@ -84,6 +85,9 @@ def test_explicit_reads_pass(device, tmp_path):
         hosts = [x.get(), later, xg.asnumpy(x), x.tolist(), np.load(tmp_path / "x.npy")]
         hosts += [np.frombuffer(x.tobytes(), x.dtype), pickle.loads(pickle.dumps(x)).get()]
         hosts += [x.to_device("cpu").get(), [each.item() for each in x]]
+        hosts += [xg.asnumpy([x, x])[1], xg.asnumpy(tuple(x)), xr.DataArray(x).to_numpy()]
+        hosts += [xr.Dataset({"x": ("n", x)}).as_numpy().x.data]
+        xg.testing.assert_(x[0] > 0)  # noqa: PT009
         assert (str(x), f"{x[0]:.1f}") == ("[1 2 3 4 5 6]", "1.0")
         assert repr(x).startswith("array([1, 2")
         xg.testing.assert_allclose(x, HOST)
@@ -197,8 +201,8 @@ def test_tasks_and_pipelines_inherit_it(device):
     with strict():
         assert_same(next(xg.pipeline(lambda batch: batch, [HOST])), HOST)
         late = xg.pipeline(lambda batch: np.asarray(batch), [HOST])
-    with pytest.raises(StrictModeError):
-        next(late)
+    # The mode ends with its block, even where its context lives on.
+    assert_same(next(late), HOST)
 
 
 @pytest.mark.only("cpu")

@@ -186,7 +186,9 @@ def test_daily_operations(device, name):
 def test_reductions(device, name, skipna):
     def compute(sample):
         reduce = getattr(sample.gaps, name)
-        return reduce("x", skipna=skipna), reduce(["y", "time"], skipna=skipna)
+        # Over two axes, every line of `gaps` has a NaN.
+        widely = reduce if skipna else getattr(sample.full, name)
+        return reduce("x", skipna=skipna), widely(["y", "time"], skipna=skipna)
 
     check_on_device(device, compute)
 

@@ -58,6 +58,7 @@ def _on_host_copies(name: str) -> _typing.Callable[..., _typing.Any]:
     return assertion
 
 
+assert_ = _on_host_copies("assert_")
 assert_allclose = _on_host_copies("assert_allclose")
 assert_almost_equal = _on_host_copies("assert_almost_equal")
 assert_approx_equal = _on_host_copies("assert_approx_equal")

@@ -7,6 +7,10 @@ from typing import Any, Protocol
 
 
 class Guard(Protocol):
+    # A context that was copied inside a block, as a task's is, can outlive it.
+    is_open: bool
+    outer: Guard | None
+
     def check_download(self, array: Any) -> None:
         """Raise unless the caller asked for these values in so many words."""
 
@@ -21,5 +25,7 @@ in_process: list[Guard] = []
 
 def guard() -> Guard | None:
     found = in_context.get()
+    while found is not None and not found.is_open:
+        found = found.outer
     # Another thread may empty the list meanwhile.
     return next(reversed(in_process.copy()), None) if found is None and in_process else found

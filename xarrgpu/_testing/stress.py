@@ -24,11 +24,14 @@ from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.stressing import stressors
 from xarrgpu._testing.modes import Mode
 from xarrgpu._testing.pauses import pause
-from xarrgpu._threads import is_held_here, thread_identity
+from xarrgpu._threads import Latch, is_held_here, thread_identity
 
 # One launch in so many is put off, by up to this share of the delay, so that streams change places.
 _JITTER_ODDS = 4
 _JITTER_SHARE = 0.05
+# How long freeing an exported array waits for the streams, and how often it looks.
+_PATIENCE_SECONDS = 0.5
+_POLL_SECONDS = 0.001
 
 
 def stress(seed: int | None = None, *, delay: float = 0.02) -> Mode[int]:
@@ -127,7 +130,12 @@ class _Stressor(Observer):
             queue.poison(places[0], block.size)
 
         if block.stream._runtime.closed_because is None:
-            _as_a_write(stream or _last_user(block), block, fill)
+            stream = stream or _last_user(block)
+            is_idle = not block.shared and block.is_ready_for(stream) and stream._queue.is_done()
+            _as_a_write(stream, block, fill)
+            # A program may rely on a stream that it has waited for to be done.
+            if is_idle:
+                stream._queue.synchronize()
 
     def note_freed(self, block: Block) -> None:
         """Other code may use its pointer to shared memory before it next calls xarrgpu."""
@@ -148,8 +156,13 @@ class _Stressor(Observer):
     def _poison_once_idle(self, block: Block) -> None:
         """Another library is entitled to the memory until the kernels that it queued have run."""
         runtime = block.stream._runtime
-        for stream in list(runtime.streams):
-            stream._queue.synchronize()
+        ends = [stream._queue.record() for stream in list(runtime.streams)]
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not all(end.is_done() for end in ends):
+            # A stream may be waiting for this very thread. The pool then does it later.
+            if time.monotonic() > deadline:
+                return
+            Latch().wait(_POLL_SECONDS)
         runtime.driver.wait_for_other_libraries()
         if not runtime.driver.is_held_elsewhere(block.handle):
             self.poison(block, block.stream)

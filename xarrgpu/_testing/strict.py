@@ -8,7 +8,7 @@ import os
 import sysconfig
 from collections.abc import Iterator
 from functools import cache, partial
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from types import CodeType, FrameType, TracebackType
 
 from xarrgpu._array.ndarray import ndarray
@@ -23,6 +23,7 @@ _COPIES = {
     inspect.unwrap(function).__code__: action
     for function, action in (
         (ndarray.__array__, "A conversion to a NumPy array"),
+        (ndarray.__dlpack__, "An export to the host"),
         (write_outputs, "Writing a result to a NumPy array"),
         (call_for_pandas, "An operation on a pandas object"),
     )
@@ -69,23 +70,24 @@ class _LenientBlock(contextlib.AbstractContextManager[None]):
         """Allow it."""
 
     def __enter__(self) -> None:
-        self._outer = strictness.in_context.get()
+        self.outer, self.is_open = strictness.in_context.get(), True
         strictness.in_context.set(self)
 
     def __exit__(self, *exception: object) -> None:
         # Not by a token, since a fixture may end in another context than it began in.
-        strictness.in_context.set(self._outer)
+        strictness.in_context.set(self.outer)
+        self.is_open = False
 
 
 class _StrictBlock(contextlib.AbstractContextManager[None]):
     def __init__(self, allow_scalars: bool, all_threads: bool) -> None:
         self._allow_scalars, self._all_threads = allow_scalars, all_threads
-        self._is_open = False
+        self.is_open = False
         # The first refusal, and where each of its callers was, the innermost first.
         self._first: tuple[StrictModeError, list[tuple[FrameType, int, int]]] | None = None
 
     def __enter__(self) -> None:
-        self._outer, self._is_open = strictness.in_context.get(), True
+        self.outer, self.is_open = strictness.in_context.get(), True
         strictness.in_context.set(self)
         if self._all_threads:
             strictness.in_process.append(self)
@@ -94,10 +96,10 @@ class _StrictBlock(contextlib.AbstractContextManager[None]):
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
-        strictness.in_context.set(self._outer)
+        strictness.in_context.set(self.outer)
         if self._all_threads:
             strictness.in_process.remove(self)
-        first, self._first, self._is_open = self._first, None, False
+        first, self._first, self.is_open = self._first, None, False
         if isinstance(error, StrictModeError):
             _end_at_the_caller(trace)
         elif first is not None and (error is None or isinstance(error, Exception)):
@@ -112,7 +114,7 @@ class _StrictBlock(contextlib.AbstractContextManager[None]):
             return
         ours = [frame.f_code for frame in takewhile(is_our_frame, _stack())]
         copy = next((_COPIES[code] for code in ours if code in _COPIES), None)
-        if action := copy or _CONVERSIONS.get(ours[-1]):
+        if (action := copy or _CONVERSIONS.get(ours[-1])) and not _is_asked_of_xarray():
             ways = "x.item(), or allow_scalars=True" if array.size == 1 else "x.get() or asnumpy(x)"
             self._refuse(
                 f"{action} would download an array of {array.dtype} with shape {array.shape} "
@@ -133,7 +135,7 @@ class _StrictBlock(contextlib.AbstractContextManager[None]):
         error = StrictModeError(
             f"{what}, which strict mode refuses{_whereabouts(frames)}. {advice}"
         )
-        if self._is_open and self._first is None:
+        if self.is_open and self._first is None:
             self._first = error, [(frame, frame.f_lasti, frame.f_lineno) for frame in frames]
         raise error
 
@@ -142,6 +144,15 @@ def _stack() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame is not None and (frame := frame.f_back) is not None:
         yield frame
+
+
+def _is_asked_of_xarray() -> bool:
+    """Tell whether the caller used one of xarray's methods that exist to download."""
+    callers = dropwhile(is_our_frame, _stack())
+    theirs = list(
+        takewhile(lambda f: f.f_globals.get("__name__", "").startswith("xarray."), callers)
+    )
+    return bool(theirs) and theirs[-1].f_code.co_name in ("as_numpy", "to_numpy")
 
 
 def _whereabouts(frames: list[FrameType]) -> str:
