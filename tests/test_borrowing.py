@@ -136,7 +136,7 @@ def test_spans_join_every_pair_of_blocks_that_overlap():
     for _ in range(2000):
         block = Block(None, int(rng.integers(3000)), int(rng.integers(1, 40)), None, None)
         spans.enter(block)
-        aliases.set_partner(block, Partner())
+        aliases.add_partner(block, Partner())
         blocks.append(block)
         if len(blocks) > 40:
             del blocks[rng.integers(len(blocks))]
@@ -149,3 +149,54 @@ def test_spans_join_every_pair_of_blocks_that_overlap():
     assert all(b.partner in aliases.partners_of(a) for a, b in pairs)
     assert any(list(aliases.partners_of(each)) == [each.partner] for each in blocks)
     assert len(spans._spans) < 200
+
+
+@pytest.mark.only("opencl")
+def test_later_exchanges_keep_the_order_with_the_owner_s_queue(device):
+    import pyopencl as cl
+    import pyopencl.array
+
+    owner = xg.Stream()
+    array = pyopencl.array.to_device(owner.native(), HOST)
+    x = xg.asarray(array)
+    for _ in range(6):
+        with xg.Stream():
+            x.native()
+    (x + x).get()
+    with held(owner):
+        written = cl.enqueue_copy(array.queue, array.data, -HOST, is_blocking=False)
+        result = x + x
+        assert not result.stream.is_done()
+    assert_same(result, -2 * HOST)
+    assert len(x._value[1][0].block.partners) == 4
+    written.wait()
+
+
+@on_gpus
+def test_memory_that_we_pass_on_is_held_for_the_consumer_s_queued_work(device):
+    array, consumer = theirs(device, HOST), xg.Stream()
+    alive, x = weakref.ref(array), xg.from_dlpack(offered(device, array))
+    handle = consumer.native()
+    x.__dlpack__(stream=handle.ptr if device.backend == "cuda" else handle)
+    with held(consumer):
+        del array, x
+        gc.collect()
+        device._runtime.loans.settle()
+        assert alive() is not None
+    device.synchronize()
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.only("opencl")
+def test_a_buffer_that_kernels_may_not_write_is_read_only(device):
+    import pyopencl as cl
+    import pyopencl.array
+
+    queue, flags = xg.Stream.current().native(), cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    buffer = cl.Buffer(queue.context, flags, hostbuf=HOST)
+    array = pyopencl.array.Array(queue, HOST.shape, HOST.dtype, data=buffer)
+    for x in (xg.asarray(array), xg.from_dlpack(BufferProducer(array))):
+        assert_same(x + x, 2 * HOST)
+        with pytest.raises(ValueError, match="read-only"):
+            x += 1

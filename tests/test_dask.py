@@ -78,6 +78,18 @@ def test_a_scan_on_threads(device):
 
 
 @pytest.mark.composed
+def test_our_functions_compute_a_dask_array_on_its_device(device):
+    import xarray as xr
+
+    lazy = da.from_array(xg.asarray(HOST), 6)
+    with other_device(), xg.testing.strict(all_threads=True):
+        results = xg.asarray(lazy), xg.sort(xr.DataArray(lazy)), xg.negative(lazy)
+    for got, expected in zip(results, (HOST, np.sort(HOST), -HOST), strict=True):
+        assert got.device is device
+        assert_same(got, expected)
+
+
+@pytest.mark.composed
 def test_percentiles(device):
     # Dask's estimate depends on the chunks, so it is its own oracle.
     ours, theirs = (da.from_array(each.ravel(), 50) for each in (xg.asarray(HOST), HOST))
@@ -159,6 +171,19 @@ def test_serialisation(device):
     header["sub-header"]["version"] = 7
     with pytest.raises(pickle.UnpicklingError, match="version 7"):
         deserialize(header, frames)
+
+
+@pytest.mark.main_devices
+def test_a_chunk_that_failed_on_the_device_travels_with_its_error(device):
+    failed = xg.asarray(np.arange(3))[xg.asarray([0, 99])]
+    arrived = deserialize(*serialize(failed, on_error="raise"))
+    again = deserialize(*serialize(arrived + arrived, on_error="raise"))
+    device.synchronize()
+    for chunk in (arrived, again, again):
+        assert (chunk.shape, chunk.dtype) == (failed.shape, failed.dtype)
+        with pytest.raises(IndexError, match="index 99"):
+            chunk.get()
+    assert_same(xg.asarray(HOST), HOST)
 
 
 CREATIONS = [

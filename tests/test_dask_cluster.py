@@ -119,6 +119,10 @@ def check_a_healthy_cluster(client, workers, device):
     with dask.config.set({"array.backend": "xarrgpu"}):
         made = da.arange(24, chunks=6) * da.random.default_rng(1).random(24, chunks=8) + da.ones(24)
     assert_same(client.compute(made).result(PATIENCE), made.compute(scheduler="sync").get())
+    first, second = workers
+    failed = client.submit(lambda: xg.ones(3)[xg.asarray([9])], workers=[first])
+    reader = client.submit(lambda chunk: chunk.tolist(), failed, workers=[second])
+    assert repr(reader.exception(PATIENCE)).startswith("IndexError('index 9")
     sent = client.scatter(xg.asarray(HOST).T)
     assert client.submit(lambda chunk: chunk.flags.f_contiguous, sent).result(PATIENCE)
 

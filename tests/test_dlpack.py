@@ -162,6 +162,26 @@ def test_read_only_memory_stays_read_only(device):
     assert_same(x, HOST)
 
 
+def test_no_native_array_can_write_to_what_never_changes(device):
+    scalar = xg.asarray(HOST).sum()
+    before = float(scalar)
+    scalar.native().fill(7)
+    assert float(scalar) == before
+    if device.backend == "cpu":
+        native = xg.from_dlpack(np.frombuffer(bytes(8))).native()
+        with pytest.raises(ValueError, match="cannot set WRITEABLE"):
+            native.flags.writeable = True
+
+
+def test_the_producer_is_told_whether_it_may_copy(device):
+    x = xg.asarray(HOST)
+    with pytest.raises(BufferError, match="needs a copy"):
+        xg.from_dlpack(Producer(x[::-1]), copy=False)
+    assert xg.shares_memory(xg.from_dlpack(LegacyProducer(x), copy=False), x)
+    field = np.ones(3, "f4,u1")["f0"]
+    assert_same(xg.from_dlpack(field, device=device, copy=True), field.copy())
+
+
 def test_the_flag_can_be_set_on_an_array_in_an_arena(device):
     with xg.Arena(1 << 16):
         arrays = [xg.asarray(HOST), xg.asarray(-HOST)]

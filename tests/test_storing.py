@@ -193,6 +193,14 @@ def test_a_native_array_keeps_its_class(device, route):
     assert_same(twin, BLOCK.T)
 
 
+@pytest.mark.only("cpu")
+def test_a_native_view_may_start_inside_an_element_of_its_allocation(device):
+    host = np.arange(8, dtype="float32")
+    native, expected = xg.asarray(host).native()[1:5].view("complex64"), host[1:5].view("complex64")
+    for twin in (native + 0, *(route(native) for route in ROUTES)):
+        assert_same(twin, expected)
+
+
 class Tagged(xg.CpuArray):
     """A user's subclass."""
 

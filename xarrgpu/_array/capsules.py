@@ -149,11 +149,12 @@ class Claim:
             self._deleter(self._address)
 
 
-def request(producer: Any, **options: Any) -> object:
+def request(producer: Any, copy: bool | None, **options: Any) -> object:
     """Ask for a capsule: a versioned one, unless the producer is older than those."""
     try:
-        return producer.__dlpack__(max_version=VERSION, **options)
+        return producer.__dlpack__(max_version=VERSION, copy=copy, **options)
     except TypeError:
+        # Before it had versions, DLPack never copied.
         return producer.__dlpack__(**options)
 
 

@@ -22,14 +22,16 @@ from xarrgpu._tensor.region import Allocation
 class _Bytes:
     """Lends a range of addresses to NumPy, and keeps its owner alive."""
 
-    def __init__(self, owner: object, address: int, size: int, runtime: Runtime) -> None:
+    def __init__(
+        self, owner: object, address: int, size: int, runtime: Runtime, writable: bool = True
+    ) -> None:
         self.owner = owner
         self.runtime = runtime
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
             "shape": (size,),
-            "data": (address, False),
+            "data": (address, not writable),
         }
 
 
@@ -55,7 +57,8 @@ class CpuArray(NativeArray, np.ndarray[Any, Any]):
         region, runtime = sharing.export(array), array._value[0].runtime
         block = region.block
         wait_for_access(runtime, block, writes=True)
-        memory = np.asarray(_Bytes(region.allocation, block.address, block.size, runtime))
+        owner = region.allocation
+        memory = np.asarray(_Bytes(owner, block.address, block.size, runtime, owner.writable))
         native = cls(array.shape, array.dtype, memory, region.offset, array.strides)
         native.flags.writeable = region.writable
         return native
@@ -77,7 +80,10 @@ class CpuArray(NativeArray, np.ndarray[Any, Any]):
         root: Any = native
         while isinstance(root, np.ndarray):
             root = root.base
-        if isinstance(root, _Bytes) and root.runtime.closed_because is None:
+        is_ours = isinstance(root, _Bytes) and root.runtime.closed_because is None
+        runtime = root.runtime if is_ours else runtime
+        # A complex view can start halfway through an element of the allocation.
+        if is_ours and (native.ctypes.data - root.owner.address) % native.itemsize == 0:
             runtime, allocation = root.runtime, root.owner
         else:
             runtime = runtime or Device("cpu")._runtime

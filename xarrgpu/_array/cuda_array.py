@@ -65,6 +65,10 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         return view_of(runtime, allocation, native, pointer.ptr - memory.ptr)
 
     @classmethod
+    def _can_share(cls, native: Any) -> bool:
+        return super()._can_share(native) and native.data.ptr % native.itemsize == 0
+
+    @classmethod
     def _dlpack_device(cls, device: Device) -> tuple[DeviceType, int]:
         return DeviceType.CUDA, backend_devices("cuda").index(device)
 
@@ -92,12 +96,12 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         )
 
     @classmethod
-    def _from_producer(cls, producer: Any, index: int) -> ndarray:
+    def _from_producer(cls, producer: Any, index: int, copy: bool | None) -> ndarray:
         runtime = _runtime_of(index)
         partner = cuda_partners.current(runtime)
         # CuPy and PyTorch order their current device's stream, whatever the array's device.
         with cupy.cuda.Device(index):
-            capsule = capsules.request(producer, stream=cuda_partners.number(partner))
+            capsule = capsules.request(producer, copy, stream=cuda_partners.number(partner))
         lent = capsules.read(capsule)
         if flaw := lent.flaw(lent.handle + lent.offset):
             raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")

@@ -11,6 +11,7 @@ from xarrgpu._array.capsules import DeviceType
 from xarrgpu._dtypes import HostArray
 from xarrgpu._functions import creation, manipulation
 from xarrgpu._functions.operands import own
+from xarrgpu._runtime import strictness
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
@@ -45,6 +46,9 @@ def to_dlpack(
         raise BufferError(f"an array on {x.device} cannot be exported to DLPack device {wanted}")
     if wanted == _HOST and stream is not None:
         raise ValueError(f"an export to the host takes no stream, but was given {stream!r}")
+    if dl_device is not None and wanted == here == _HOST and (guard := strictness.guard()):
+        # From a GPU this would be a download, which a test on the CPU must show too.
+        guard.check_download(x)
     obstacle = "it is not on the host" if wanted != here else _obstacle(x, max_version)
     if obstacle and copy is False:
         raise BufferError(f"this array on {x.device} needs a copy to be exported: {obstacle}")
@@ -74,7 +78,14 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     """
     source = own(x) if isinstance(x, Tensor) or natives.backend_of(type(x)) else None
     if source is None:
-        source = _imported(x, may_copy=device is not None and copy is not False)
+        may_move = device is not None and copy is not False
+        try:
+            # A copy that is asked for is ours to make, in our own pool.
+            source = _imported(x, None if copy else copy, may_move)
+        except BufferError:
+            if not copy:
+                raise
+            source = _imported(x, copy, may_move)
     if isinstance(source, np.ndarray):
         target = Device("cpu" if device is None else device)
         if copy is None and target._runtime.host_visible:
@@ -85,13 +96,17 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     return manipulation.reshape(result, result.shape) if result is x else result
 
 
-def _imported(producer: Any, may_copy: bool) -> ndarray | HostArray:
+def _imported(producer: Any, copy: bool | None, may_move: bool) -> ndarray | HostArray:
     kind, index = producer.__dlpack_device__()
     if kind in (DeviceType.CPU, DeviceType.CUDA_HOST):
-        return _on_the_host(producer)
-    if (shared := natives.from_producer(producer, kind, index)) is not None:
+        try:
+            return _on_the_host(producer, copy=copy)
+        except TypeError:
+            # NumPy gives up on a producer that is older than `copy`.
+            return _on_the_host(producer)
+    if (shared := natives.from_producer(producer, kind, index, copy)) is not None:
         return shared
-    if not may_copy:
+    if not may_move:
         raise BufferError(
             f"the memory of this {type(producer).__name__}, on a device of DLPack type "
             f"{int(kind)}, cannot be shared: name a device to copy it to"

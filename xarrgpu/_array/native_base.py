@@ -78,7 +78,7 @@ class NativeArray:
         raise NotImplementedError
 
     @classmethod
-    def _from_producer(cls, producer: Any, index: int) -> ndarray:
+    def _from_producer(cls, producer: Any, index: int, copy: bool | None) -> ndarray:
         """Import through DLPack an array on the device that has this number there."""
         raise NotImplementedError
 

@@ -12,10 +12,11 @@ import numpy as np
 from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.flat import flatiter
 from xarrgpu._backends import REMEDIES
+from xarrgpu._functions import creation
 from xarrgpu._runtime.device import available, backend_devices
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import repeats
+from xarrgpu._tensor.layout import SCALAR, repeats
 
 if TYPE_CHECKING:
     from xarrgpu._array.native_base import NativeArray
@@ -53,6 +54,9 @@ def to_native(x: ndarray, /) -> Any:
 
     From now on, work on this memory is launched at once instead of being deferred.
     """
+    if x._layout is SCALAR:
+        # A scalar never changes.
+        x = creation.array(x)
     region = launch(x)
     # A view that repeats its elements is read-only for their sake, not for the memory's.
     is_protected = not region.writable and not (region.allocation.writable and repeats(x._layout))
@@ -73,12 +77,12 @@ def to_interface(x: ndarray, /) -> dict[str, Any]:
     return interface
 
 
-def from_producer(producer: Any, kind: int, index: int) -> ndarray | None:
+def from_producer(producer: Any, kind: int, index: int, copy: bool | None = None) -> ndarray | None:
     """Import an array on a device of this DLPack type, unless no backend here can reach it."""
     backend = _DLPACK_BACKENDS.get(kind)
     if backend is None or not available(backend):
         return None
-    return native_class(backend)._from_producer(producer, index)
+    return native_class(backend)._from_producer(producer, index, copy)
 
 
 def backend_of(kind: type) -> str | None:

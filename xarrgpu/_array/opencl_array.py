@@ -99,9 +99,9 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         )
 
     @classmethod
-    def _from_producer(cls, producer: Any, index: int) -> ndarray:
+    def _from_producer(cls, producer: Any, index: int, copy: bool | None) -> ndarray:
         # Its context is not known yet, so there is no queue to name: the producer waits.
-        capsule = capsules.request(producer)
+        capsule = capsules.request(producer, copy)
         lent, listed = capsules.read(capsule), backend_devices("opencl")
         named = listed[index if 0 <= index < len(listed) else 0]
         if flaw := lent.flaw(lent.offset):
@@ -118,7 +118,8 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         if not 0 <= lent.offset - before <= buffer.size - size:
             raise BufferError(f"this {type(producer).__name__} reaches outside its OpenCL buffer")
         address, claim = runtime.driver.address(buffer), capsules.Claim(capsule)
-        allocation = sharing.borrow(runtime, buffer, address, buffer.size, claim, lent.writable)
+        writable = lent.writable and _kernels_may_write(buffer)
+        allocation = sharing.borrow(runtime, buffer, address, buffer.size, claim, writable)
         sharing.hand_over(
             allocation.block, allocation.block.partner or runtime.default_scope.stream
         )
@@ -127,7 +128,9 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
     @classmethod
     def _can_share(cls, native: Any) -> bool:
         in_buffer = native.base_data is None or isinstance(native.base_data, cl.MemoryObjectHolder)
-        return in_buffer and super()._can_share(native)
+        return (
+            in_buffer and native.offset % native.dtype.itemsize == 0 and super()._can_share(native)
+        )
 
     @classmethod
     def _portable(cls, native: Any, runtime: Runtime | None = None) -> ndarray:
@@ -138,7 +141,11 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
             return ndarray(native.shape, native.dtype, device=runtime.device)
         if not isinstance(buffer, cl.MemoryObjectHolder):
             raise TypeError(f"an array in a {type(buffer).__name__} is not supported: use a Buffer")
-        allocation = sharing.adopt(runtime, buffer, runtime.driver.address(buffer), buffer.size)
+        place = runtime.driver.address(buffer), buffer.size
+        if _kernels_may_write(buffer):
+            allocation = sharing.adopt(runtime, buffer, *place)
+        else:
+            allocation = sharing.borrow(runtime, buffer, *place, None, False)
         if isinstance(native, cls):
             native._allocation = allocation
         sharing.hand_over(allocation.block, partner)
@@ -195,3 +202,7 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         if self.flags.forc or args or options or not self._takes():
             return pyopencl.array.Array.get(self, *args, **options)
         return self._portable(self).get()
+
+
+def _kernels_may_write(buffer: Any) -> bool:
+    return not buffer.flags & cl.mem_flags.READ_ONLY

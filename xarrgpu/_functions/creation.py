@@ -25,6 +25,7 @@ from xarrgpu._functions.operands import (
     named_dtype,
     new_shape,
     own,
+    own_or_computed,
     runtime_of,
 )
 from xarrgpu._functions.placement import as_piece, assemble, common_dtype, piece_layout, runtime_for
@@ -76,7 +77,7 @@ def asarray(
     synchronised. `copy=False` raises if a copy is needed; the CPU backend then shares the memory
     of a NumPy array or a buffer.
     """
-    obj = own(obj)
+    obj = own_or_computed(obj)
     if copy is not False and holds_arrays(obj):
         obj, copy = assemble(obj, dtype), None
     if isinstance(obj, Tensor):
@@ -141,6 +142,8 @@ def copy(x: ArrayLike, /, order: str | None = "K", subok: bool = False) -> ndarr
 def asnumpy(x: ArrayLike, /) -> HostArray:
     """Return the values of `x` in a NumPy array. For a device array, that waits and copies."""
     x = own(x)
+    if holds_arrays(x):
+        return np.asarray([asnumpy(item) for item in x])
     return download(x) if isinstance(x, Tensor) else np.asarray(x)
 
 

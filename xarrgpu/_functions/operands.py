@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical, refusal
-from xarrgpu._functions.xarray_objects import without_labels
+from xarrgpu._functions.xarray_objects import has_our_chunks, without_labels
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._runtime.device import Device
@@ -51,6 +51,14 @@ def own(operand: ArrayLike) -> ArrayLike:
     if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
         return operand
     return Tensor._public._from_native(without_labels(operand))
+
+
+def own_or_computed(operand: ArrayLike) -> ArrayLike:
+    """Like `own`, but compute a Dask array of our chunks too, which NumPy would then download."""
+    if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
+        return operand
+    data = without_labels(operand)
+    return data.compute() if has_our_chunks(data) else own(operand)
 
 
 def holds_arrays(data: object) -> bool:
@@ -92,7 +100,7 @@ def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:
 
 def normalise(*given: ArrayLike) -> tuple[Runtime, list[Normalised]]:
     """Return each operand as an array on the common device, or as a scalar."""
-    operands = [own(operand) for operand in given]
+    operands = [own_or_computed(operand) for operand in given]
     runtime = runtime_of(operands)
     return runtime, [_normalised(runtime, operand) for operand in operands]
 
@@ -151,7 +159,7 @@ def _refuse_masks(data: ArrayLike) -> None:
 
 def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
     """Return `operand` as an array; host data goes to `runtime`, or to the current device."""
-    if isinstance(operand, Tensor) or isinstance(operand := own(operand), Tensor):
+    if isinstance(operand, Tensor) or isinstance(operand := own_or_computed(operand), Tensor):
         operand._value[0].runtime.check_open()
         return operand  # type: ignore[return-value]
     if holds_arrays(operand):

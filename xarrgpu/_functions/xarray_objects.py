@@ -1,4 +1,4 @@
-"""Recognises xarray's objects, without importing it."""
+"""Recognises xarray's objects, and Dask's arrays in them, without importing either."""
 
 from __future__ import annotations
 
@@ -28,6 +28,12 @@ def without_labels(operand: Any) -> Any:
     if is_xarray_object(operand):
         # Unlike `data`, this reads no file.
         data = getattr(getattr(operand, "variable", operand), "_data", None)
-        if isinstance(data, Tensor):
+        if isinstance(data, Tensor) or has_our_chunks(data):
             return data
     return operand
+
+
+def has_our_chunks(operand: Any) -> bool:
+    return hasattr(type(operand), "__dask_graph__") and isinstance(
+        getattr(operand, "_meta", None), Tensor
+    )

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from xarrgpu._runtime.stream import Stream
 
 _FIRST_SWEEP = 64
+# Besides its first. Each costs every launch on the block two events.
+_LATEST_PARTNERS = 3
 
 
 class Span:
@@ -71,16 +73,20 @@ def partners_of(block: Block) -> Iterable[Stream]:
     """Return the other libraries' streams that can reach the block's memory."""
     if (span := _span_of(block)) is not None and span.is_aliased:
         return list(span.partners)
-    return () if block.partner is None else (block.partner,)
+    return block.partners
 
 
-def set_partner(block: Block, partner: Stream) -> None:
+def add_partner(block: Block, partner: Stream) -> None:
     span = _span_of(block)
     assert span is not None, "only a shared block has a partner"
+    # The first stays, since the memory's owner may go on working there.
+    first, *later = block.partners or (partner,)
+    if partner is not first:
+        later = [*(each for each in later if each is not partner), partner]
+    block.partners, block.partner = (first, *later[-_LATEST_PARTNERS:]), partner
     if not span.is_aliased:
         span.partners.clear()
-    span.partners.add(partner)
-    block.partner = partner
+    span.partners.update(block.partners)
 
 
 def _span_of(block: Block) -> Span | None:

@@ -44,6 +44,7 @@ class Block:
         "memory",
         "offset",
         "partner",
+        "partners",
         "reads",
         "shared",
         "size",
@@ -64,8 +65,9 @@ class Block:
         self.size = size
         # Whether another library can reach the memory.
         self.shared = False
-        # The device's lock guards the rest. `partner` is the other library's stream, on which
-        # work may appear at any time.
+        # The device's lock guards the rest. `partners` are other libraries' streams, on which
+        # work may appear at any time, and `partner` is that of the latest exchange.
+        self.partners: tuple[Stream, ...] = ()
         self.partner: Stream | None = None
         self.span: Span | None = None
         self.stream = stream

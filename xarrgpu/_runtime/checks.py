@@ -6,6 +6,7 @@ it reads on to what it writes. So a failure is raised by its stream, and by what
 
 from __future__ import annotations
 
+import copy
 import threading
 import weakref
 from collections import deque
@@ -88,6 +89,15 @@ class Checks:
         self._live.add(check)
         self.in_doubt = True
         block.doubts += (check,)
+
+    def spoil(self, block: Block, error: Exception) -> None:
+        """Make reading `block`, or what comes of it, raise an error that was found elsewhere."""
+        check = Check(Mark(block.stream, 0, None), np.empty(0), lambda _: copy.copy(error))
+        check.verdict, check.has_failed, check.was_raised = 0, True, True
+        with self._runtime.lock:
+            self._live.add(check)
+            self.in_doubt = True
+            block.doubts, block.is_updated = (check,), False
 
     def pass_on(self, sources: Sequence[Operand], targets: Sequence[Operand]) -> None:
         doubts = [c for each in sources for c in each.block.doubts if c.spoils(each.block)]

@@ -36,7 +36,8 @@ class Loans:
     def give_back(self, block: Block, owner: object) -> None:
         """Let go of `owner`: now if the work on the block is done, or else later."""
         is_open = self._runtime.closed_because is None
-        if is_open and not all(mark.is_done() for mark in block.marks()):
+        was_passed_on = len(block.partners) > 1
+        if is_open and (was_passed_on or not all(mark.is_done() for mark in block.marks())):
             self._dropped.append((block, owner))
 
     def settle(self, thoroughly: bool = True) -> None:
@@ -49,6 +50,8 @@ class Loans:
                 # The mark of a sole stream is done only when that stream is idle.
                 unfinished = [mark for mark in block.marks() if not mark.is_done()]
                 ends = [mark if mark.signal else mark.stream._mark() for mark in unfinished]
+                # The owner knows only its own stream, not those that we passed the memory on to.
+                ends += [consumer._mark() for consumer in block.partners[1:]]
                 self._busy.append(_Loan(ends, block, owner))
             # They die after the lock is released, since a deleter may run any code.
             before = self._busy

@@ -297,7 +297,8 @@ class Pool:
                 if runtime.driver.is_held_elsewhere(block.handle):
                     self._give_up(block)
                 else:
-                    block.shared, block.partner, block.span = False, None, None
+                    block.shared, block.span = False, None
+                    block.partners, block.partner = (), None
                     self._poison(block)
                     self._shelve(block)
 

@@ -12,7 +12,7 @@ from xarrgpu._runtime.aliases import partners_of
 from xarrgpu._runtime.block import Mark, Operand
 from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.device import Device, DeviceLike
-from xarrgpu._runtime.foreign import as_handle, stream_device
+from xarrgpu._runtime.foreign import CudaStreamHandle, as_handle, stream_device
 from xarrgpu._runtime.observing import is_profiling, label_of, observed, observers
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.waiting import Waitable
@@ -65,7 +65,9 @@ class Stream:
     def _running_on(cls, runtime: Runtime, handle: Any) -> Stream:
         with runtime.lock:
             for stream in runtime.streams:
-                if stream._queue.handle == handle:
+                # CuPy's streams equal a bare address, on which its libraries cannot run.
+                known = stream._queue.handle
+                if not isinstance(known, CudaStreamHandle) and known == handle:
                     return stream
             return cls._wrap(runtime, runtime.driver.adopt_queue(handle))
 

@@ -89,9 +89,9 @@ def borrow(
 def hand_over(block: Block, partner: Stream) -> None:
     """Order `partner`, another library's stream, with all work on the block, past and future."""
     with partner._runtime.lock:
-        if block.partner is not partner:
+        if block.partners != (partner,):
             others = [each for each in aliases.partners_of(block) if each is not partner]
-            aliases.set_partner(block, partner)
+            aliases.add_partner(block, partner)
             if partner._runtime.concurrent:
                 partner._await([*block.marks(), *[each._mark() for each in others]])
 
