@@ -200,3 +200,21 @@ def test_a_buffer_that_kernels_may_not_write_is_read_only(device):
         assert_same(x + x, 2 * HOST)
         with pytest.raises(ValueError, match="read-only"):
             x += 1
+
+
+@on_gpus
+def test_an_import_that_dies_in_a_cycle_is_held_for_our_queued_work(device):
+    array, stream = theirs(device, HOST), xg.Stream()
+    alive, cycle = weakref.ref(array), [xg.from_dlpack(offered(device, array))]
+    cycle.append(cycle)
+    (cycle[0] + cycle[0]).get()
+    with held(stream), stream:
+        result = cycle[0] + cycle[0]
+        del array, cycle
+        gc.collect()
+        device._runtime.loans.settle()
+        assert alive() is not None
+    assert_same(result, 2 * HOST)
+    device.synchronize()
+    gc.collect()
+    assert alive() is None

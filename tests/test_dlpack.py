@@ -173,6 +173,16 @@ def test_no_native_array_can_write_to_what_never_changes(device):
             native.flags.writeable = True
 
 
+@pytest.mark.only("opencl", "cuda")
+def test_strides_wrap_around_as_in_c(device):
+    def reverse_as_cupy_does(found):
+        found.description.byte_offset += 3 * 4
+        found.description.strides[0] = (2**64 - 4) // 4
+
+    x = xg.asarray(HOST[0, :4])
+    assert_same(xg.from_dlpack(Altered(x, reverse_as_cupy_does)), HOST[0, 3::-1])
+
+
 def test_the_producer_is_told_whether_it_may_copy(device):
     x = xg.asarray(HOST)
     with pytest.raises(BufferError, match="needs a copy"):

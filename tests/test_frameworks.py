@@ -250,7 +250,9 @@ def test_jax_is_ordered_both_ways(device):
 
 
 @pytest.mark.filterwarnings("ignore:Grid size")
-def test_numba_kernels_take_our_arrays_and_we_take_its(device):
+def test_numba_kernels_take_our_arrays_and_we_take_its(device, monkeypatch):
+    # numba-cuda 0.30 compiles nothing without this name, which NumPy 2.5 has dropped.
+    monkeypatch.setattr(np, "row_stack", lambda arrays: np.vstack(arrays), raising=False)
     from numba import cuda
 
     @cuda.jit

@@ -207,8 +207,8 @@ class Tagged(xg.CpuArray):
 
 def test_what_the_stored_form_cannot_hold_is_left_to_the_parent():
     for array in (BLOCK.view(Tagged), np.array(["a", "bc"]).view(xg.CpuArray)):
-        twin = pickle.loads(pickle.dumps(array))
-        assert (type(twin), twin.tolist()) == (type(array), array.tolist())
+        for twin in (route(array) for route in ROUTES):
+            assert (type(twin), twin.tolist()) == (type(array), array.tolist())
 
 
 @pytest.mark.only("opencl", "cuda")

@@ -326,3 +326,20 @@ def test_a_stream_must_be_on_the_array_s_device(device):
     with pytest.raises(TypeError, match="stream"):
         x.fill(2, stream=0)
     assert_same(x, np.ones(3, "float32"))
+
+
+@pytest.mark.main_devices
+def test_a_stream_still_works_for_the_finalisers_of_its_own_cycle(device):
+    finished = []
+
+    class Holder:
+        def __init__(self, stream):
+            self.stream, self.cycle = stream, self
+
+        def __del__(self):
+            self.stream.record().synchronize()
+            finished.append(self.stream.is_done())
+
+    Holder(xg.Stream())
+    gc.collect()
+    assert finished == [True]

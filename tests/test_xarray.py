@@ -237,7 +237,7 @@ def test_bad_indices_change_nothing(device):
     assert_same(sample.bare.data, random(SHAPE, "float64"))
 
 
-@pytest.mark.composed
+@pytest.mark.main_devices
 def test_asarray_takes_the_array_inside(device):
     sample = on(device)
     with other_device():

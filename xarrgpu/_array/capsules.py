@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._array.lent import Lent, byte_strides
+from xarrgpu._backends.lifetimes import outliving_finalisers
 from xarrgpu._dtypes import DType, canonical
 
 READ_ONLY = 1
@@ -125,14 +126,22 @@ def read(capsule: object) -> Lent:
         raise BufferError(f"xarrgpu has no {kind}{found.bits}{lanes}: convert it at its source")
     shape = tuple(found.shape[: found.ndim])
     if found.strides:
-        strides = tuple([step * dtype.itemsize for step in found.strides[: found.ndim]])
+        # CuPy's negative strides are right only once the product has wrapped around, as in C.
+        steps = found.strides[: found.ndim]
+        strides = tuple([ctypes.c_int64(step * dtype.itemsize).value for step in steps])
     else:
         strides = byte_strides(shape, dtype.itemsize)
     return Lent(found.data or 0, found.byte_offset, canonical(dtype), shape, strides, writable)
 
 
-class Claim:
-    """Takes the array out of an unused capsule, and gives it back to its producer on dying."""
+def claim(capsule: object) -> object:
+    """Take the array out of an unused capsule, until the result is gone."""
+    # An array that dies in a cycle passes this on, for the work that is still queued.
+    return outliving_finalisers(_Claim(capsule))
+
+
+class _Claim:
+    """Gives a capsule's array back to its producer on dying."""
 
     __slots__ = ("_address", "_deleter")
 

@@ -107,7 +107,7 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
             raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")
         if not capsules.is_versioned(capsule) and cuda_interface.is_read_only(producer):
             lent = lent._replace(writable=False)
-        return _borrowed(lent, capsules.Claim(capsule), index, partner)
+        return _borrowed(lent, capsules.claim(capsule), index, partner)
 
     @classmethod
     def _to_interface(cls, array: ndarray) -> dict[str, Any]:

@@ -51,7 +51,10 @@ def of_producer(runtime: Runtime, address: int | None, producer: object) -> Stre
     if address == _PER_THREAD_STREAM:
         # The legacy default stream waits for those of all threads, and they for it.
         return runtime.default_scope.stream
-    handle = CudaStreamHandle(address, producer)
+    # Its stream alone, if it has one: the producer may hold the array that will hold this.
+    own_stream = getattr(producer, "stream", None)
+    keeper = own_stream if hasattr(own_stream, "__cuda_stream__") else producer
+    handle = CudaStreamHandle(address, keeper)
     return known(runtime, address) or Stream._wrap(runtime, runtime.driver.adopt_queue(handle))
 
 

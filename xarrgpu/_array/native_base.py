@@ -154,11 +154,24 @@ class NativeArray:
             return self._call("__getitem__", key)
         return super().__getitem__(key)  # type: ignore[misc]
 
+    def __copy__(self) -> Any:
+        if self._is_plain():
+            return self._call("copy", "K")
+        parents = getattr(super(), "__copy__", None)
+        return self.copy() if parents is None else parents()  # type: ignore[attr-defined]
+
+    def __deepcopy__(self, memo: object) -> Any:
+        parents = getattr(super(), "__deepcopy__", None)
+        return self.__copy__() if parents is None or self._is_plain() else parents(memo)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        # Somebody's subclass of ours may have state that the stored form would lose.
-        if NativeArray not in type(self).__bases__ or not self._takes():
+        if not self._is_plain():
             return super().__reduce_ex__(protocol)
         return stored_form.reduce(self._portable(self), protocol, type(self).__name__)
+
+    def _is_plain(self) -> bool:
+        """Tell whether its values are all that it has. Somebody's subclass may have more."""
+        return NativeArray in type(self).__bases__ and self._takes()
 
     def _takes(self, *others: Any) -> bool:
         """Tell whether our generators can work on this array and these operands."""

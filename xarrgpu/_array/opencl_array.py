@@ -117,7 +117,7 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         before, size = extent(lent.shape, lent.strides, lent.dtype.itemsize)
         if not 0 <= lent.offset - before <= buffer.size - size:
             raise BufferError(f"this {type(producer).__name__} reaches outside its OpenCL buffer")
-        address, claim = runtime.driver.address(buffer), capsules.Claim(capsule)
+        address, claim = runtime.driver.address(buffer), capsules.claim(capsule)
         writable = lent.writable and _kernels_may_write(buffer)
         allocation = sharing.borrow(runtime, buffer, address, buffer.size, claim, writable)
         sharing.hand_over(
@@ -183,12 +183,6 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
 
     def astype(self, dtype: Any, queue: Any = None) -> Any:
         return super().astype(dtype) if queue is None else self.with_queue(queue).astype(dtype)
-
-    def __copy__(self) -> Any:
-        return self._call("copy", "K") if self._takes() else self.copy()
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.__copy__()
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         gathers = isinstance(key, self._parent) and key.dtype != np.bool_

@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from cupy.cuda import Stream
 from cupy_backends.cuda.api import driver, runtime
 
 from xarrgpu._backends import base
+from xarrgpu._backends.lifetimes import outliving_finalisers
 from xarrgpu._dtypes import HostArray
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class CudaQueue(base.Queue):
         self._driver = owner
         self.handle = stream
         self.pointer: int = stream.ptr
+        # CuPy's finaliser destroys a stream, and that of a pipeline or a generator may come later.
+        self._holder = outliving_finalisers(stream) if isinstance(stream, Stream) else None
 
     def lend(self) -> Any:
         return self.handle

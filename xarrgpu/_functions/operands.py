@@ -50,7 +50,8 @@ def own(operand: ArrayLike) -> ArrayLike:
     """Return another library's device array as ours on the same memory, and the rest as it is."""
     if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
         return operand
-    return Tensor._public._from_native(without_labels(operand))
+    data = without_labels(operand)
+    return data if isinstance(data, Tensor) else Tensor._public._from_native(data)
 
 
 def own_or_computed(operand: ArrayLike) -> ArrayLike:

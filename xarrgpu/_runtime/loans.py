@@ -10,6 +10,7 @@ from xarrgpu._runtime.block import Block, Mark
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.runtime import Runtime
+    from xarrgpu._runtime.stream import Stream
 
 # Beyond either, an import waits: the other library cannot reuse what we hold, so a loop that
 # runs ahead of the device would have it allocate anew in each turn.
@@ -29,16 +30,17 @@ class Loans:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         # Finalisers take no lock, so they only append here.
-        self._dropped: deque[tuple[Block, object]] = deque()
+        self._dropped: deque[tuple[Block, object, set[Stream]]] = deque()
         # The device's lock guards this.
         self._busy: list[_Loan] = []
 
     def give_back(self, block: Block, owner: object) -> None:
         """Let go of `owner`: now if the work on the block is done, or else later."""
-        is_open = self._runtime.closed_because is None
-        was_passed_on = len(block.partners) > 1
-        if is_open and (was_passed_on or not all(mark.is_done() for mark in block.marks())):
-            self._dropped.append((block, owner))
+        if self._runtime.closed_because is None:
+            # Not the marks themselves: in a cycle their events are finalised, and so reused.
+            busy = {mark.stream for mark in block.marks() if not mark.is_done()}
+            if busy or len(block.partners) > 1:
+                self._dropped.append((block, owner, busy))
 
     def settle(self, thoroughly: bool = True) -> None:
         """Let go of those whose work is done. The cheap way stops at the first that is busy."""
@@ -46,10 +48,8 @@ class Loans:
             return
         with self._runtime.lock:
             while self._dropped:
-                block, owner = self._dropped.popleft()
-                # The mark of a sole stream is done only when that stream is idle.
-                unfinished = [mark for mark in block.marks() if not mark.is_done()]
-                ends = [mark if mark.signal else mark.stream._mark() for mark in unfinished]
+                block, owner, busy = self._dropped.popleft()
+                ends = [stream._mark() for stream in busy if not stream._queue.is_done()]
                 # The owner knows only its own stream, not those that we passed the memory on to.
                 ends += [consumer._mark() for consumer in block.partners[1:]]
                 self._busy.append(_Loan(ends, block, owner))
