@@ -96,7 +96,7 @@ def test_the_legacy_calls_take_another_bit_generator(device):
 def test_the_count_of_calls_wraps():
     bits = xg.random.Philox4x32()
     bits.state = {"bit_generator": "Philox4x32", "state": {"key": 1, "call": 2**64 - 1}}
-    assert [bits._reserve(), bits.reserve()] == [(2**64 - 1, 1), (0, 1)]
+    assert [bits._reserve(), bits._reserve()] == [(2**64 - 1, 1), (0, 1)]
 
 
 def test_threads_never_share_a_counter(device):
