@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xarrgpu._dtypes import BOOL
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_types import declaration, from_storage, literal, to_storage
 from xarrgpu._kernels.procedure import (
@@ -43,6 +44,10 @@ def _declaration(variable: Variable) -> str:
     return declaration(variable.dtype, variable.is_table)
 
 
+def _is_flag(variable: Variable) -> bool:
+    return variable.dtype == BOOL and not variable.is_table
+
+
 class CProcedure:
     def __init__(self, procedure: Procedure, renderer: Renderer) -> None:
         self._procedure, self._renderer, self._names = procedure, renderer, procedure.names
@@ -61,7 +66,9 @@ class CProcedure:
         parameters += ["GLOBAL u64 *verdict"] * procedure.is_checked
         by_type: dict[str, list[str]] = {}
         for variable in list(names)[len(procedure.parameters) :]:
-            by_type.setdefault(_declaration(variable), []).append(names[variable])
+            # NVIDIA's OpenCL compiler sees through `a and b` only if the outcome is a C bool.
+            declared = "bool " if _is_flag(variable) else _declaration(variable)
+            by_type.setdefault(declared, []).append(names[variable])
         body = [f"{kind} results = {{0}};"]
         for declared, variables in by_type.items():
             body += wrap(f"{declared}{', '.join(variables)};", 96, subsequent_indent="    ")
@@ -129,6 +136,6 @@ class CProcedure:
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Variable):
-            return self._names[atom]
+            return f"((u8){self._names[atom]})" if _is_flag(atom) else self._names[atom]
         self._renderer.use_types([atom.dtype])
         return literal(np.asarray(atom))

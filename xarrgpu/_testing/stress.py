@@ -30,7 +30,7 @@ from xarrgpu._threads import Latch, is_held_here, thread_identity
 _JITTER_ODDS = 4
 _JITTER_SHARE = 0.05
 # How long freeing an exported array waits for the streams, and how often it looks.
-_PATIENCE_SECONDS = 0.5
+_PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.001
 
 
