@@ -204,7 +204,6 @@ def test_as_numpy_downloads_once(device):
 
 
 NOT_NUMBERS = {
-    "idxmax": lambda s: s.gaps.idxmax("time"),
     "strings": lambda s: xr.where(s.full > 0, "warm", "cold"),
     "dates": lambda s: s.full.time.where(s.full[:, 0, 0] > 0),
     "astype": lambda s: s.counts.astype(str),
@@ -221,6 +220,15 @@ def test_results_that_are_not_numbers_come_from_the_host(device, name):
     with pytest.warns(xg.HostFallbackWarning, match="no dates, strings or objects"):
         got = NOT_NUMBERS[name](sample)
     expected = NOT_NUMBERS[name](Sample(np, np.array))
+    assert (type(got.data), got.dtype) == (np.ndarray, expected.dtype)
+    xr.testing.assert_equal(got, expected)
+
+
+@pytest.mark.composed
+@pytest.mark.filterwarnings("ignore::xarrgpu.HostFallbackWarning")
+def test_the_dates_of_maxima(device):
+    # Whether xarray looks the positions up itself, or has us do it, depends on its release.
+    got, expected = (each.gaps.idxmax("time") for each in (on(device), Sample(np, np.array)))
     assert (type(got.data), got.dtype) == (np.ndarray, expected.dtype)
     xr.testing.assert_equal(got, expected)
 
