@@ -115,7 +115,9 @@ def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> Non
     """Enter the device before a test's other fixtures make arrays, whatever their order."""
     is_other = fixturedef.scope == "function" and fixturedef.argname != "_xg_device"
     if is_other and "_xg_device" in request.fixturenames:
-        request.getfixturevalue("_xg_device")
+        # Raised here, it would leave the other fixture half made. pytest raises it in its turn.
+        with contextlib.suppress(Exception, pytest.skip.Exception, pytest.fail.Exception):
+            request.getfixturevalue("_xg_device")
 
 
 @pytest.fixture
@@ -171,9 +173,8 @@ def _options(item: pytest.Item, name: str) -> dict[str, Any] | None:
 
 
 def _modes(item: pytest.Item, phase: str) -> list[contextlib.AbstractContextManager[Any]]:
-    if item.get_closest_marker("xg_backends") and "_xg_device" not in getattr(
-        item, "fixturenames", ()
-    ):
+    has_device = "_xg_device" in getattr(item, "fixturenames", ())
+    if item.get_closest_marker("xg_backends") and not has_device:
         raise TypeError("xg_backends chooses among the devices of xg_device, which this test lacks")
     # Fixtures may prepare data as they like, but their arrays are poisoned too.
     strict = _options(item, "xg_strict") if phase == "call" else None

@@ -93,6 +93,11 @@ def test_the_fixture_and_the_markers(run, monkeypatch):
         def made_on():
             return xg.Device()
 
+        @pytest.mark.xg_backends("cuda")
+        @pytest.mark.parametrize("xg_device", ["cpu"], indirect=True)
+        def test_a_skip_leaves_the_other_fixture_usable(made_on, xg_device):
+            raise KeyError
+
         def test_order(made_on, xg_device):
             assert made_on is xg_device
 
