@@ -21,12 +21,20 @@ def is_for(backend, code):
     return all(BACKEND_OF.get(name, backend) == backend for name in imported)
 
 
-@pytest.mark.main_devices
+@pytest.mark.composed
 def test_examples(device):
     runnable = [code for code in EXAMPLES if is_for(device.backend, code)]
     script = "\n__import__('xarrgpu').set_default_device(None)\n".join(runnable)
     printed = output_of(script, XARRGPU_DEVICE=device, SCIPY_ARRAY_API=1)
     assert printed.startswith(f"{device.backend} <Pool on {device}")
+
+
+@pytest.mark.only("opencl")
+def test_examples_with_pyopencl(device):
+    """These run nowhere else without a GPU."""
+    own = [code for code in EXAMPLES if is_for("opencl", code) and not is_for("cpu", code)]
+    assert own
+    assert output_of("\n".join(own), XARRGPU_DEVICE=device) == ""
 
 
 @pytest.mark.main_devices
