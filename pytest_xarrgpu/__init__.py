@@ -31,7 +31,6 @@ _VALUES = {
     "be present (default: all that are)",
     "xg_seed": "the seed of stress mode (default: a new one for each test)",
 }
-_BACKENDS = ("cuda", "opencl", "cpu")
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -128,13 +127,14 @@ def xg_device(_xg_device: Device) -> Device:
 
 @pytest.fixture
 def _xg_device(request: pytest.FixtureRequest) -> Iterator[Device]:
+    from xarrgpu._backends import BACKENDS
     from xarrgpu._testing.devices import as_default
 
     chosen = getattr(getattr(request.node, "callspec", None), "params", {})
     device = _look_up(getattr(request, "param", chosen.get("xg_device")))
     for marker in request.node.iter_markers("xg_backends"):
-        if marker.kwargs or not marker.args or not set(marker.args) <= set(_BACKENDS):
-            problem = f"xg_backends takes some of {', '.join(_BACKENDS)}, not {marker.args}"
+        if marker.kwargs or not marker.args or not set(marker.args) <= set(BACKENDS):
+            problem = f"xg_backends takes some of {', '.join(BACKENDS)}, not {marker.args}"
             pytest.fail(problem, pytrace=False)
         if device.backend not in marker.args:
             pytest.skip(f"the test is for {' and '.join(marker.args)}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from xarrgpu._array.lent import Lent, byte_strides
 from xarrgpu._backends.lifetimes import outliving_finalisers
-from xarrgpu._dtypes import DType, canonical
+from xarrgpu._dtypes import SUPPORTED, DType
 
 READ_ONLY = 1
 IS_COPIED = 2
@@ -28,7 +28,7 @@ _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _DTYPES = {
     (code, dtype.itemsize * 8): dtype
     for code, kind in _KINDS.items()
-    for dtype in map(np.dtype, "?bBhHiIqQefdFD")
+    for dtype in SUPPORTED
     if dtype.kind == kind
 }
 _BFLOAT = 4
@@ -131,7 +131,7 @@ def read(capsule: object) -> Lent:
         strides = tuple([ctypes.c_int64(step * dtype.itemsize).value for step in steps])
     else:
         strides = byte_strides(shape, dtype.itemsize)
-    return Lent(found.data or 0, found.byte_offset, canonical(dtype), shape, strides, writable)
+    return Lent(found.data or 0, found.byte_offset, dtype, shape, strides, writable)
 
 
 def claim(capsule: object) -> object:

@@ -89,10 +89,7 @@ class CpuArray(NativeArray, np.ndarray[Any, Any]):
             runtime = runtime or Device("cpu")._runtime
             low, high = byte_bounds(native)
             memory = np.asarray(_Bytes(native, low, max(high - low, 0), runtime))
-            if native.flags.writeable:
-                allocation = sharing.adopt(runtime, memory, low, memory.size)
-            else:
-                allocation = sharing.borrow(runtime, memory, low, memory.size, None, False)
+            allocation = sharing.adopt(runtime, memory, low, memory.size, native.flags.writeable)
         assert isinstance(allocation, Allocation)
         offset = native.ctypes.data - allocation.address
         return view_of(runtime, allocation, native, offset, native.flags.writeable)

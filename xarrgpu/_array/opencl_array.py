@@ -141,11 +141,8 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
             return ndarray(native.shape, native.dtype, device=runtime.device)
         if not isinstance(buffer, cl.MemoryObjectHolder):
             raise TypeError(f"an array in a {type(buffer).__name__} is not supported: use a Buffer")
-        place = runtime.driver.address(buffer), buffer.size
-        if _kernels_may_write(buffer):
-            allocation = sharing.adopt(runtime, buffer, *place)
-        else:
-            allocation = sharing.borrow(runtime, buffer, *place, None, False)
+        address, writable = runtime.driver.address(buffer), _kernels_may_write(buffer)
+        allocation = sharing.adopt(runtime, buffer, address, buffer.size, writable)
         if isinstance(native, cls):
             native._allocation = allocation
         sharing.hand_over(allocation.block, partner)

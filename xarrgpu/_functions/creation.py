@@ -29,6 +29,7 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._functions.placement import as_piece, assemble, common_dtype, piece_layout, runtime_for
+from xarrgpu._functions.round_trip import downloaded
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.stressing import stressors
@@ -142,9 +143,9 @@ def copy(x: ArrayLike, /, order: str | None = "K", subok: bool = False) -> ndarr
 def asnumpy(x: ArrayLike, /) -> HostArray:
     """Return the values of `x` in a NumPy array. For a device array, that waits and copies."""
     x = own(x)
-    if holds_arrays(x):
-        return np.asarray([asnumpy(item) for item in x])
-    return download(x) if isinstance(x, Tensor) else np.asarray(x)
+    if isinstance(x, Tensor):
+        return download(x)
+    return np.asarray(downloaded(x) if holds_arrays(x) else x)
 
 
 def host_scalar(value: Any) -> Any:

@@ -58,8 +58,8 @@ def own_or_computed(operand: ArrayLike) -> ArrayLike:
     """Like `own`, but compute a Dask array of our chunks too, which NumPy would then download."""
     if isinstance(operand, Tensor) or type(operand) in _HOST_TYPES:
         return operand
-    data = without_labels(operand)
-    return data.compute() if has_our_chunks(data) else own(operand)
+    data = own(operand)
+    return data.compute() if has_our_chunks(data) else data
 
 
 def holds_arrays(data: object) -> bool:

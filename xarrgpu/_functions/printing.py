@@ -12,6 +12,7 @@ from xarrgpu._dtypes import HostArray
 from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.operands import ArrayLike, own
 from xarrgpu._functions.round_trip import downloaded
+from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._tensor.layout import strided
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
@@ -82,7 +83,7 @@ def inline_repr(array: ndarray, max_width: int) -> str:
 def _first_values(array: ndarray, most: int) -> HostArray:
     """Download only the corner that holds them, since flattening may copy the whole array."""
     inner_sizes = [max(math.prod(array.shape[axis + 1 :]), 1) for axis in range(array.ndim)]
-    corner = array[tuple(slice(-(-most // inner)) for inner in inner_sizes)]
+    corner = array[tuple(slice(ceil_divide(most, inner)) for inner in inner_sizes)]
     return download(corner).ravel()[:most]
 
 

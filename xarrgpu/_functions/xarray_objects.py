@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
+from xarrgpu._runtime.foreign import is_of_library
 from xarrgpu._tensor.tensor import Tensor
 
 # Besides the ufuncs, NumPy's functions of these names call the object's own method.
@@ -18,9 +18,7 @@ def is_xarray_object(operand: Any) -> bool:
     # The type is asked first, which spares the usual operands a search of the modules.
     if not hasattr(type(operand), "dims"):
         return False
-    xarray = sys.modules.get("xarray")
-    kinds = [getattr(xarray, name, ()) for name in ("DataArray", "Dataset", "Variable")]
-    return isinstance(operand, tuple(kinds))
+    return is_of_library(operand, "xarray", "DataArray", "Dataset", "Variable")
 
 
 def without_labels(operand: Any) -> Any:

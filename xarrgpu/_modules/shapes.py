@@ -9,6 +9,7 @@ from typing import Any
 
 from xarrgpu._backends.modules import Coupling, Extents, Grid, KernelLimits
 from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.tiling import ceil_divide
 
 _PREFERRED_THREADS = 256
 # So few groups take about the same time however small they are.
@@ -82,7 +83,7 @@ def _check_group(refusal: str, limits: KernelLimits, group: Extents) -> None:
 
 
 def _covering(extents: Extents, group: Extents) -> Grid:
-    return Grid(tuple([-(-n // threads) for n, threads in zip(extents, group, strict=True)]), group)
+    return Grid(tuple([ceil_divide(*pair) for pair in zip(extents, group, strict=True)]), group)
 
 
 def _fits(limits: KernelLimits, grid: Grid) -> bool:

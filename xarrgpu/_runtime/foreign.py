@@ -23,32 +23,32 @@ class CudaStreamHandle:
         return 0, self.ptr
 
 
-def _is(value: object, module: str, *names: str) -> bool:
+def is_of_library(value: object, module: str, *names: str) -> bool:
     """Tell whether `value` is of one of these classes, without importing their module."""
     found = sys.modules.get(module)
     return found is not None and isinstance(value, tuple([getattr(found, n, ()) for n in names]))
 
 
 def _is_cupy_stream(value: object) -> bool:
-    return _is(value, "cupy.cuda", "Stream", "ExternalStream")
+    return is_of_library(value, "cupy.cuda", "Stream", "ExternalStream")
 
 
 def _is_cuda_stream(value: object) -> bool:
-    return hasattr(value, "__cuda_stream__") or _is(value, "torch.cuda", "Stream")
+    return hasattr(value, "__cuda_stream__") or is_of_library(value, "torch.cuda", "Stream")
 
 
 def device_of(foreign: Any) -> Device:
     if isinstance(device := getattr(foreign, "device", foreign), Device):
         return device
-    if _is(foreign, "cupy.cuda", "Device"):
+    if is_of_library(foreign, "cupy.cuda", "Device"):
         return backend_devices("cuda")[int(foreign.id)]
-    if _is(foreign, "pyopencl", "CommandQueue") or _is_cuda_stream(foreign):
+    if is_of_library(foreign, "pyopencl", "CommandQueue") or _is_cuda_stream(foreign):
         return stream_device(foreign)
     return context_device(foreign)
 
 
 def stream_device(foreign: Any) -> Device:
-    if _is(foreign, "pyopencl", "CommandQueue"):
+    if is_of_library(foreign, "pyopencl", "CommandQueue"):
         return opencl_device(foreign.context, foreign.device)
     if not _is_cuda_stream(foreign):
         raise TypeError(
@@ -66,7 +66,7 @@ def stream_device(foreign: Any) -> Device:
 
 def as_handle(foreign: Any) -> Any:
     """Return a stream that `stream_device` accepts as a PyOpenCL queue or a CuPy stream."""
-    if _is(foreign, "pyopencl", "CommandQueue") or _is_cupy_stream(foreign):
+    if is_of_library(foreign, "pyopencl", "CommandQueue") or _is_cupy_stream(foreign):
         return foreign
     if hasattr(foreign, "__cuda_stream__"):
         version, address = foreign.__cuda_stream__()
@@ -79,7 +79,7 @@ def as_handle(foreign: Any) -> Any:
 
 def context_device(context: Any) -> Device:
     """Take PyOpenCL's context, or a CUDA handle or an object that has one, as PyCUDA's do."""
-    if _is(context, "pyopencl", "Context"):
+    if is_of_library(context, "pyopencl", "Context"):
         if context.num_devices > 1:
             raise ValueError(
                 f"this OpenCL context has {context.num_devices} devices: "

@@ -58,8 +58,15 @@ class Borrowed(Allocation):
                 self._loans.give_back(self.block, self._owner)
 
 
-def adopt(runtime: Runtime, memory: Memory, address: int, size: int) -> Allocation:
-    """Return the one allocation for the memory that starts at `address`, ours or foreign."""
+def adopt(
+    runtime: Runtime, memory: Memory, address: int, size: int, writable: bool = True
+) -> Allocation:
+    """Return the one allocation for the memory that starts at `address`, ours or foreign.
+
+    Read-only access gets one of its own, since others may be allowed to write there.
+    """
+    if not writable:
+        return borrow(runtime, memory, address, size, None, False)
     runtime.check_open()
     runtime.loans.make_room()
     with runtime.lock:
