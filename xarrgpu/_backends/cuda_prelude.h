@@ -22,10 +22,17 @@ typedef unsigned long long u64;
 #define ATOMIC_MAX(word, value) atomicMax((u32 *)(word), value)
 #define ATOMIC_ADD_FLOAT(target, value) atomicAdd(target, value)
 #define SHARED_INCREMENT(counter) atomicAdd(counter, 1)
+#define SHARED_ADD(word, value) atomicAdd((u32 *)(word), value)
+#define SHARED_SWAP_IF_32 SWAP_IF_32
+#define SHARED_SWAP_IF_64 SWAP_IF_64
+#define WARP_VOTES(truth) __ballot_sync(~0u, truth)
+#define WARP_BARRIER() __syncwarp()
 #define SWAP_IF_32(word, expected, next) atomicCAS((u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atomicCAS((u64 *)(word), expected, next)
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 #define POPCOUNT(bits) __popc(bits)
+#define HIGH_PRODUCT_32(a, b) __umulhi(a, b)
+#define HIGH_PRODUCT_64(a, b) __umul64hi(a, b)
 #define ZERO(Type) Type{}
 #define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
 

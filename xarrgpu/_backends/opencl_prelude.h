@@ -25,15 +25,28 @@ typedef ulong u64;
 #define ATOMIC_ADD(word, value) atomic_add((volatile __global u32 *)(word), value)
 #define ATOMIC_MAX(word, value) atomic_max((volatile __global u32 *)(word), value)
 #define SHARED_INCREMENT(counter) atomic_inc(counter)
+#define SHARED_ADD(word, value) atomic_add((volatile __local u32 *)(word), value)
+#define SHARED_SWAP_IF_32(word, expected, next) atomic_cmpxchg((volatile __local u32 *)(word), expected, next)
+#define SHARED_SWAP_IF_64(word, expected, next) atom_cmpxchg((volatile __local u64 *)(word), expected, next)
 #define SWAP_IF_32(word, expected, next) atomic_cmpxchg((volatile __global u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atom_cmpxchg((volatile __global u64 *)(word), expected, next)
 #ifdef __NV_CL_C_VERSION
 /* NVIDIA's compiler ignores the standard's prefetch. */
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
+#define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
+#define WARP_VOTES(truth) warp_votes(truth)
+INLINE u32 warp_votes(u32 truth) {
+    u32 votes;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; }"
+                 : "=r"(votes) : "r"(truth));
+    return votes;
+}
 #else
 #define PREFETCH(pointer)
 #endif
 #define POPCOUNT(bits) popcount((u32)(bits))
+#define HIGH_PRODUCT_32(a, b) (u32)((u64)(a) * (b) >> 32)
+#define HIGH_PRODUCT_64(a, b) mul_hi(a, b)
 #define ZERO(Type) ((Type)(0))
 #define FLOAT_FROM_BITS(bits) as_float(bits)
 

@@ -12,6 +12,7 @@ from xarrgpu._errors import CompileError
 from xarrgpu._kernels import c_items
 from xarrgpu._kernels.c_expressions import Renderer
 from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_operands
+from xarrgpu._kernels.c_strides import inner_steps, packed_strides
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
@@ -29,7 +30,7 @@ MAX_SCAN_WIDTH = 4
 THREAD_COST = 1024
 _THREAD_INPUT_BYTES = 256
 # The last tile may run past the end, and must still fit a 32-bit index.
-_NARROW_INDEX_LIMIT = 2**31 - 2**24
+NARROW_INDEX_LIMIT = 2**31 - 2**24
 
 Macros = tuple[tuple[str, object], ...]
 
@@ -61,8 +62,8 @@ class Binder:
         dtype: DType = INT32,
         macros: Macros = (),
     ) -> Launch:
-        numbers = [geometry.size, *integers, *geometry.numbers()]
-        fixed = struct.pack(f"{len(numbers)}q", *numbers)
+        fixed = struct.pack(f"{1 + len(integers)}q", geometry.size, *integers)
+        fixed += packed_strides(geometry, signature.wide_index)
         program, step = signature.program, routine_name(files[-1])
         if (
             16 * signature.places + len(fixed) + program.scalar_bytes
@@ -109,9 +110,9 @@ def signature_of(
     buffers: tuple[str, ...],
     integers: tuple[str, ...],
 ) -> Signature:
-    wide_index = geometry.reach() > _NARROW_INDEX_LIMIT
+    wide_index, steps = geometry.reach() > NARROW_INDEX_LIMIT, inner_steps(geometry)
     return Signature(
-        program, geometry.accesses, geometry.rank, width, wide_index, buffers, integers
+        program, geometry.accesses, geometry.rank, steps, width, wide_index, buffers, integers
     )
 
 

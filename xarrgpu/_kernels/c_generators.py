@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from xarrgpu._backends.base import in_turn
-from xarrgpu._dtypes import FLOAT32, FLOAT64
+from xarrgpu._dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_binding import (
     MAX_SCAN_WIDTH,
     THREAD_COST,
+    Macros,
     chunks_of,
     packs_that_fit,
     signature_of,
@@ -30,14 +32,29 @@ from xarrgpu._kernels.procedure import LOOP_COST
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, Tiling, ceil_divide
 
+# Below this many positions, a kernel that suits the shape gains too little to be worth compiling.
+SPECIAL_SIZE = 1 << 14
+_LONG_ROW = 64
+_SHORT_ROW = 16
+_SQUARE_SIDES = (64, 32, 16)
+# More would leave too few groups on a compute unit.
+_LOCAL_BYTES = 32 << 10
+_SQUARE_BYTES = 34 << 10
+_TALLY_GROUPS_PER_UNIT = 6
+
 
 class CGenerators(CScans):
     def map(self, program: Program, geometry: Geometry) -> Plan:
+        if self._is_special(geometry) and (plan := self._map_by_squares(program, geometry)):
+            return plan
         width = vector_width(program.input_dtypes + program.output_dtypes)
+        has_short_rows = geometry.strided and (
+            geometry.shape[-1] < _LONG_ROW or not self._is_special(geometry)
+        )
         if program.cost >= LOOP_COST:
             # The threads of a warp loop for about as long as each other if they are neighbours.
             width = 1
-        elif geometry.strided or program.cost * width > THREAD_COST // 8:
+        elif has_short_rows or program.cost * width > THREAD_COST // 8:
             width = min(width, MAX_SCAN_WIDTH)
         packs = ceil_divide(geometry.size, width)
         groups, span = (
@@ -49,27 +66,97 @@ class CGenerators(CScans):
         files = ("chunk.h", "map_chunks.c") if self._style == "chunks" else ("map_groups.c",)
         return Plan(self._bind(files, signature, geometry, groups, (span,)))
 
+    def _is_special(self, geometry: Geometry) -> bool:
+        return self._style == "groups" and geometry.size >= SPECIAL_SIZE
+
+    def _map_by_squares(self, program: Program, geometry: Geometry) -> Plan | None:
+        """Plan a map whose inputs lie across its rows, unless they do not or there is no room."""
+        axis, turned = _turned_inputs(program, geometry)
+        shape, dtypes = geometry.shape, program.input_dtypes
+        length, pitch = shape[axis], math.prod(shape[axis + 1 :])
+        room = min(self._driver.limits.local_memory_bytes, _SQUARE_BYTES)
+        cell_bytes = sum(dtypes[k].itemsize for k in turned)
+        sides = [
+            side
+            for side in _SQUARE_SIDES
+            if side <= min(length, pitch, self._group_size)
+            and side * (side + 1) * cell_bytes <= room
+        ]
+        if not (turned and sides):
+            return None
+        side, signature = sides[0], signature_of(program, geometry, 1, (), ("length", "pitch"))
+        groups = math.prod(shape[:axis]) * ceil_divide(length, side) * ceil_divide(pitch, side)
+        actions = " ".join(f"action({k}, {storage_type(dtypes[k])})" for k in turned)
+        macros = (("SIDE", side), ("EACH_TURNED(action)", actions))
+        signature = replace(signature, turned=turned)
+        return Plan(
+            self._bind(
+                ("map_tiles.c",), signature, geometry, groups, (length, pitch), macros=macros
+            )
+        )
+
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
         dtype = program.output_dtypes[0]
         span = CHUNK_PACKS if self._style == "chunks" else 1
         groups = ceil_divide(geometry.size, span * self._group_size)
         signature = signature_of(program, geometry, 1, ("target",), ("span",))
-        macros = (
-            ("VALUE", value_type(dtype)),
-            ("STORED", storage_type(dtype)),
-            ("STORED_BYTES", dtype.itemsize),
-            ("TO_STORED(value)", to_storage("value", dtype)),
-            ("FROM_STORED(value)", from_storage("value", dtype)),
-            ("COMBINES", int(operator is not None)),
-            ("ADDS_INTEGERS", int(operator is ops.ADD and dtype.kind in "iu")),
-            ("ADDS_FLOATS", int(operator is ops.ADD and dtype in (FLOAT32, FLOAT64))),
-        )
-        files = ("scatter.c",)
+        files, macros = ("deliver.h", "scatter.c"), _delivery(operator, dtype)
         return Plan(
             self._bind(files, signature, geometry, groups, (span,), operator, dtype, macros)
         )
 
+    def tally(self, program: Program, geometry: Geometry, bins: int) -> Plan:
+        value, dtype = program.nodes[program.outputs[0]], program.output_dtypes[0]
+        # A group never sees 2**32 positions, so flags add up in 32 bits.
+        counts = value.operation is ops.CAST and program.nodes[value.args[0]].dtype == BOOL
+        total = UINT32 if counts else dtype
+        sums = min(self._driver.limits.local_memory_bytes * 3 // 4, _LOCAL_BYTES) // total.itemsize
+        has_atomics = total.itemsize == 4 or self._driver.traits.wide_atomics
+        if not (self._is_special(geometry) and bins <= sums and has_atomics):
+            return self.scatter(program, geometry, ops.ADD)
+        width = min(vector_width((INT32, *program.input_dtypes)), MAX_SCAN_WIDTH)
+        packs = packs_that_fit(program, width, LINE_PACKS)
+        tiles = ceil_divide(geometry.size, packs * width * self._group_size)
+        groups = min(tiles, self._driver.limits.compute_units * _TALLY_GROUPS_PER_UNIT)
+        groups = max(groups, geometry.size >> 31)
+        copies = min(sums // bins, self._group_size).bit_length() - 1
+        signature = signature_of(
+            program, geometry, width, ("target",), ("bins", "copies", "groups")
+        )
+        macros = (
+            *_delivery(ops.ADD, dtype),
+            ("PACKS", packs),
+            ("SUM", value_type(total)),
+            ("SUMS", sums),
+            ("SUM_WORD", f"u{8 * total.itemsize}"),
+            ("SWAP_SUM_IF", f"SHARED_SWAP_IF_{8 * total.itemsize}"),
+            ("COUNTS", int(counts)),
+            ("PRIVATE", int(1 << copies == self._group_size)),
+        )
+        files, integers = ("group.h", "deliver.h", "tally.c"), (bins, copies, groups)
+        return Plan(
+            self._bind(files, signature, geometry, groups, integers, ops.ADD, dtype, macros)
+        )
+
+    def _reduce_short(self, program: Program, geometry: Geometry, fold: Fold, length: int) -> Plan:
+        dtype = program.output_dtypes[0]
+        width = min(vector_width(program.input_dtypes or (dtype,)), MAX_SCAN_WIDTH)
+        while (
+            width > 1
+            and packs_that_fit(program, width, packs := length // math.gcd(length, width)) < packs
+        ):
+            width //= 2
+        rows = width // math.gcd(length, width)
+        groups = ceil_divide(geometry.size, rows * length * self._group_size)
+        signature = signature_of(program, geometry, width, tuple(f"kept{k}" for k in fold.kept), ())
+        macros = (("LENGTH", length), ("ROWS", rows))
+        return Plan(
+            self._bind(("reduce_short.c",), signature, geometry, groups, (), fold, dtype, macros)
+        )
+
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
+        if self._is_special(geometry) and lines.inner == 1 and lines.length <= _SHORT_ROW:
+            return self._reduce_short(program, geometry, fold, lines.length)
         dtype = program.output_dtypes[0]
         # The order of a floating-point sum must not depend on what was fused into it.
         width = vector_width((dtype,) if dtype.kind in "fc" else program.input_dtypes or (dtype,))
@@ -96,3 +183,29 @@ class CGenerators(CScans):
                 return Plan(in_turn(launches), max(target, 1) * item_bytes)
             lines = lines._replace(length=tiling.parts)
             source, target = target, target + math.prod(lines)
+
+
+def _turned_inputs(program: Program, geometry: Geometry) -> tuple[int, tuple[int, ...]]:
+    """Return the outer axis along which most inputs have their nearest elements, and those."""
+    by_axis: dict[int, tuple[int, ...]] = {0: ()}
+    for k in geometry.strided:
+        steps = [abs(stride) for stride in geometry.strides[k]]
+        nearest = min(filter(None, steps))
+        if k < len(program.input_uses) and program.use_of(k) is ops.LOAD and nearest < steps[-1]:
+            axis = steps.index(nearest)
+            by_axis[axis] = (*by_axis.get(axis, ()), k)
+    return max(by_axis.items(), key=lambda item: len(item[1]))
+
+
+def _delivery(operator: Operation | None, dtype: DType) -> Macros:
+    """Return the macros of `deliver.h`."""
+    return (
+        ("VALUE", value_type(dtype)),
+        ("STORED", storage_type(dtype)),
+        ("STORED_BYTES", dtype.itemsize),
+        ("TO_STORED(value)", to_storage("value", dtype)),
+        ("FROM_STORED(value)", from_storage("value", dtype)),
+        ("COMBINES", int(operator is not None)),
+        ("ADDS_INTEGERS", int(operator is ops.ADD and dtype.kind in "iu")),
+        ("ADDS_FLOATS", int(operator is ops.ADD and dtype in (FLOAT32, FLOAT64))),
+    )

@@ -13,7 +13,7 @@ import numpy as np
 from xarrgpu._dtypes import FLOAT16, FLOAT32, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_expressions import Renderer
-from xarrgpu._kernels.c_operands import function, struct
+from xarrgpu._kernels.c_text import function, record
 from xarrgpu._kernels.c_types import from_storage, literal, storage_type, to_storage, value_type
 from xarrgpu._kernels.folds import Fold, neutral
 from xarrgpu._kernels.operations import Operation
@@ -104,7 +104,7 @@ def render_steps(steps: ScanSteps, program: Program, stored: int, renderer: Rend
 
 
 def _item_type(dtypes: Sequence[DType]) -> str:
-    return struct("Item", [f"{value_type(dtype)} field{k};" for k, dtype in enumerate(dtypes)])
+    return record("Item", [f"{value_type(dtype)} field{k};" for k, dtype in enumerate(dtypes)])
 
 
 def _pair(dtypes: Sequence[DType]) -> list[str]:

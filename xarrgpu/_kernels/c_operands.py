@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from xarrgpu._dtypes import DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_expressions import Renderer
+from xarrgpu._kernels.c_strides import render_cursor, stride_fields
+from xarrgpu._kernels.c_text import function, record
 from xarrgpu._kernels.c_types import (
     declaration,
     storage_type,
@@ -35,12 +37,16 @@ class Signature:
     # Of the inputs, then of the outputs that are stored by position.
     accesses: tuple[Access, ...]
     rank: int
+    # Of each strided operand, as `inner_steps` gives them.
+    steps: tuple[int | None, ...]
     width: int
     wide_index: bool
     # Further places, which the template reaches by these names.
     buffers: tuple[str, ...]
     # Further integer arguments.
     integers: tuple[str, ...]
+    # The inputs that the template loads by itself.
+    turned: tuple[int, ...] = ()
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -82,10 +88,10 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
             f"typedef {'i64' if signature.wide_index else 'i32'} index_t;",
             *(_pack_type(dtype, signature.width) for dtype in dict.fromkeys(dtypes)),
             _context(signature),
-            struct("Inputs", ["index_t position;", "int count;", *packs(inputs)]),
-            struct("Outputs", ["int unused;", *packs(outputs)]),
-            struct("Results", [f"{_result_type(node)}value{n};" for n, node in results]),
-            _locate(signature),
+            record("Inputs", ["index_t position;", "int count;", *packs(inputs)]),
+            record("Outputs", ["int unused;", *packs(outputs)]),
+            record("Results", [f"{_result_type(node)}value{n};" for n, node in results]),
+            render_cursor(signature.having(Access.STRIDED), signature.rank, signature.wide_index),
             "#define EACH_DENSE_INPUT(action) "
             + " ".join(f"action(c->operand{k})" for k in signature.streamed),
             function(
@@ -132,14 +138,6 @@ def _result_type(node: Node) -> str:
     return declaration(node.dtype, is_table=node.operation is ops.TABLE)
 
 
-def struct(name: str, fields: Sequence[str]) -> str:
-    return "\n".join(["typedef struct {", *(f"    {field}" for field in fields), f"}} {name};"])
-
-
-def function(head: str, body: Sequence[str]) -> str:
-    return "\n".join([f"INLINE {head} {{", *(f"    {line}" for line in body), "}"])
-
-
 def _pack_type(dtype: DType, width: int) -> str:
     nbytes = dtype.itemsize * width
     word = min(nbytes, VECTOR_BYTES)
@@ -158,8 +156,8 @@ def render_context(pointers: Sequence[tuple[str, str]], fields: Sequence[str]) -
     )
     return "\n".join(
         [
-            struct("Arguments", [f"Place place[{len(pointers)}];", *fields]),
-            struct(
+            record("Arguments", [f"Place place[{len(pointers)}];", *fields]),
+            record(
                 "Context",
                 ["Arguments arguments;", *(f"GLOBAL {kind} *{name};" for kind, name in pointers)],
             ),
@@ -173,9 +171,7 @@ def render_context(pointers: Sequence[tuple[str, str]], fields: Sequence[str]) -
 def _context(signature: Signature) -> str:
     """Render the arguments in the order they are packed: places, integers, geometry, scalars."""
     fields = [f"i64 {name};" for name in ("size", *signature.integers)]
-    if strided := signature.having(Access.STRIDED):
-        fields.append(f"i64 extent[{signature.rank}];")
-        fields += [f"i64 stride{k}[{signature.rank}];" for k in strided]
+    fields += stride_fields(signature.having(Access.STRIDED), signature.rank)
     for slot, dtype in enumerate(signature.program.scalar_dtypes):
         fields.append(f"{storage_type(dtype)} scalar{slot};")
         if padding := slot_bytes(dtype) - dtype.itemsize:
@@ -192,57 +188,30 @@ def _context(signature: Signature) -> str:
     return f"{render_context(pointers, fields)}\n{lanes_at}"
 
 
-def _locate(signature: Signature) -> str:
-    """Render the cursor that follows a pack's lanes through the strided operands."""
-    strided = signature.having(Access.STRIDED)
-    if not strided:
-        return ""
-    last = signature.rank - 1
-    body = ["Cursor at;", *(f"at.offset{k} = 0;" for k in strided)]
-    for axis in range(last, -1, -1):
-        extent = f"(index_t)c->arguments.extent[{axis}]"
-        index = f"index{axis}"
-        if axis:
-            body += [f"const index_t {index} = position % {extent};", f"position /= {extent};"]
-        else:
-            body.append(f"const index_t {index} = position;")
-        body += [
-            f"at.offset{k} += {index} * (index_t)c->arguments.stride{k}[{axis}];" for k in strided
-        ]
-    body += [f"at.column = index{last};", "return at;"]
-    step = [f"at.offset{k} += (index_t)c->arguments.stride{k}[{last}];" for k in strided]
-    if last:
-        wrapped = f"++at.column == (index_t)c->arguments.extent[{last}]"
-        step.insert(0, f"if ({wrapped}) return locate(c, position);")
-    return "\n".join(
-        [
-            struct("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in strided)]),
-            function("Cursor locate(const Context *c, index_t position)", body),
-            function(
-                "Cursor advance(const Context *c, Cursor at, index_t position)",
-                [*step, "return at;"],
-            ),
-        ]
-    )
-
-
 def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list[str]:
     """Render the loads or stores of one pack, through the macros of `common.h`."""
-    lines = []
-    by_lane = []
+    lines, in_row, by_lane = [], [], []
+    last = signature.rank - 1
+    steps = dict(zip(signature.having(Access.STRIDED), signature.steps, strict=True))
     for k in operands:
         dtype, access = signature.dtypes[k], signature.accesses[k]
         pack, pointer = f"{packs}->operand{k}", f"c->operand{k}"
         word = _WORDS[min(dtype.itemsize * signature.width, VECTOR_BYTES)]
         use = signature.program.use_of(k)
-        if use is ops.TABLE:
+        if use is ops.TABLE or k in signature.turned:
             continue
         if verb == "LOAD":
             lines.append(f"CLEAR_PACK({pack}, {word});")
         if access is Access.STRIDED:
+            step = f"c->arguments.stride{k}[{last}]" if steps[k] is None else steps[k]
+            element = "{}" if use is ops.OFFSET else pointer + "[{}]"
             lane = f"{pack}.lane[lane]"
-            element = f"at.offset{k}" if use is ops.OFFSET else f"{pointer}[at.offset{k}]"
-            by_lane.append(f"{lane} = {element};" if verb == "LOAD" else f"{element} = {lane};")
+            move = f"{lane} = {element};" if verb == "LOAD" else f"{element} = {lane};"
+            by_lane.append(move.format(f"at.offset{k}"))
+            if step == 1 and use is ops.LOAD:
+                in_row.append(f"{verb}_ROW({pack}, {pointer} + at.offset{k}, {word});")
+            else:
+                in_row.append("EACH_LANE " + move.format(f"at.offset{k} + lane * {step}"))
         elif use is ops.OFFSET:
             offset = "position + lane" if access is Access.DENSE else "0"
             lines.append(f"EACH_LANE {pack}.lane[lane] = {offset};")
@@ -250,11 +219,18 @@ def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list
             lines.append(f"{verb}_DENSE({pack}, {pointer} + position, {word});")
         else:
             lines.append(f"{verb}_REPEATED({pack}, {pointer});")
+    if by_lane and signature.width > 1:
+        lines += [
+            "const Cursor at = locate(c, position);",
+            f"if (whole && at.column + WIDTH <= c->arguments.extent[{last}]) {{",
+            *(f"    {move}" for move in in_row),
+            "    return;",
+            "}",
+        ]
     if by_lane:
         lines += [
-            "Cursor at = locate(c, count ? position : 0);",
             "EACH_LANE if (lane < count) {",
-            "    if (lane) at = advance(c, at, position + lane);",
+            "    const Cursor at = locate(c, position + lane);",
             *(f"    {move}" for move in by_lane),
             "}",
         ]

@@ -77,6 +77,9 @@ class HostGenerators:
 
         return _plan(job, geometry)
 
+    def tally(self, program: Program, geometry: Geometry, bins: int) -> Plan:
+        return self.scatter(program, geometry, ops.ADD)
+
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
         if lines.is_single and fold.operator is not None:
             return self._total(program, geometry, fold.operator, fold.start[0])

@@ -44,6 +44,9 @@ class Generators(Protocol):
         inputs.
         """
 
+    def tally(self, program: Program, geometry: Geometry, bins: int) -> Plan:
+        """Like `scatter` with a sum, into `bins` adjacent real elements of 4 or 8 bytes."""
+
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
         """Fold each line, into one dense output for each kept field.
 

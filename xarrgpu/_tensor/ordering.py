@@ -179,6 +179,7 @@ class _Sort:
     ) -> None:
         bits = 8 * self.width
         macros = {"STEP": step, "TILE": tile, "Key": f"u{bits}", "Staged": f"u{max(bits, 32)}"}
+        macros["MOVES_INDICES"] = int(step == "SCATTER" and integers["moves_indices"])
         run_kernel("sort.c", groups, reads, writes, {**self.integers, **integers}, macros)
 
 

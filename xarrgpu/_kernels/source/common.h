@@ -13,18 +13,23 @@
 /* These move one pack. They see `count`, the number of its lanes before the end, and `whole`,
    which says that all are and that dense operands are aligned. */
 #define CLEAR_PACK(pack, Word) if (!whole) EACH_WORD(pack, Word) (pack).word[w] = ZERO(Word)
-#define LOAD_DENSE(pack, pointer, Word)                                                 \
-    if (whole) {                                                                        \
+#define LOAD_PACK(pack, pointer, Word, is_vector)                                       \
+    if (is_vector) {                                                                    \
         EACH_WORD(pack, Word) (pack).word[w] = ((const GLOBAL Word *)(pointer))[w];     \
     } else {                                                                            \
         EACH_LANE if (lane < count) (pack).lane[lane] = (pointer)[lane];                \
     }
-#define STORE_DENSE(pack, pointer, Word)                                                \
-    if (whole) {                                                                        \
+#define STORE_PACK(pack, pointer, Word, is_vector)                                      \
+    if (is_vector) {                                                                    \
         EACH_WORD(pack, Word) ((GLOBAL Word *)(pointer))[w] = (pack).word[w];           \
     } else {                                                                            \
         EACH_LANE if (lane < count) (pointer)[lane] = (pack).lane[lane];                \
     }
+#define LOAD_DENSE(pack, pointer, Word) LOAD_PACK(pack, pointer, Word, whole)
+#define STORE_DENSE(pack, pointer, Word) STORE_PACK(pack, pointer, Word, whole)
+/* For a whole pack within one row of a strided operand, where each row has its own alignment. */
+#define LOAD_ROW(pack, pointer, Word) LOAD_PACK(pack, pointer, Word, ALIGNED(pointer, Word))
+#define STORE_ROW(pack, pointer, Word) STORE_PACK(pack, pointer, Word, ALIGNED(pointer, Word))
 #define LOAD_REPEATED(pack, pointer) EACH_LANE (pack).lane[lane] = *(pointer)
 
 /* Where one side is negligible the other is the answer, and CUDA's hypot could overflow. */

@@ -1,8 +1,8 @@
 /* Stable sorts of `rows` contiguous rows of `length` keys, which are unsigned words of type Key.
 
    Rows that fit a tile take one step, MERGE. Longer ones take a radix pass for each byte: COUNT the
-   digits of each tile, scan those counts, and SCATTER. Nothing here needs warps or subgroups, and no
-   group waits for another. */
+   digits of each tile, scan those counts, and SCATTER. No group waits for another, and warps are
+   used only where the prelude offers them. */
 #define MERGE 0
 #define COUNT 1
 #define SCATTER 2
@@ -135,6 +135,102 @@ KERNEL run(PARAMETERS) {
     EACH_ITEM SHARED_INCREMENT(&counts[digit_of(c, keys[k]) | PAST_THE_END(DIGITS)]);
     BARRIER();
     IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
+}
+
+#elif defined(WARP_VOTES) && GROUP_SIZE == DIGITS
+
+/* Each warp takes a run of the tile, 32 keys at a time. Votes tell a thread which others in its
+   warp have the same digit, and so its key's rank among them. */
+#define WARPS (GROUP_SIZE / 32)
+#define IN_RUN (THREAD / 32 * 32 * ITEMS + k * 32 + THREAD % 32)
+
+INLINE u32 threads_with(int digit) {
+    u32 alike = ~0u;
+    UNROLLED for (int bit = 1; bit < DIGITS; bit *= 2) {
+        const u32 votes = WARP_VOTES(digit & bit);
+        alike &= digit & bit ? votes : ~votes;
+    }
+    return alike;
+}
+
+/* Replace the counts by where each warp's keys of each digit start in the sorted tile, and move
+   `offsets` back by where each digit ends there. A thread takes one digit. */
+INLINE void scan_counts(SHARED_POINTER u32 *counts, SHARED_POINTER u32 *sums, SHARED_POINTER i64 *offsets, int size) {
+    u32 total = 0;
+    UNROLLED for (int warp = 0; warp < WARPS; ++warp) total += counts[warp * DIGITS + THREAD];
+    sums[THREAD + THREAD / 16] = total;
+    BARRIER();
+    if (THREAD < 16) {
+        u32 running = 0;
+        UNROLLED for (int j = 0; j < 16; ++j) sums[THREAD * 17 + j] = running += sums[THREAD * 17 + j];
+    }
+    BARRIER();
+    u32 end = sums[THREAD + THREAD / 16];
+    UNROLLED for (int run = 0; run < 15; ++run) end += run < THREAD / 16 ? sums[run * 17 + 15] : 0;
+    offsets[THREAD] -= min((int)end, size);
+    UNROLLED for (int warp = WARPS - 1; warp >= 0; --warp) counts[warp * DIGITS + THREAD] = end -= counts[warp * DIGITS + THREAD];
+}
+
+CROWDED_KERNEL(MOVES_INDICES ? 2 : 4) run(PARAMETERS) {
+    OPEN_CONTEXT;
+    /* The keys in their new order, and later the indices. */
+    SHARED Staged staged[TILE];
+    SHARED i64 offsets[DIGITS];
+    SHARED u32 counts[WARPS * DIGITS], sums[16 * 17];
+    const Tile tile = own_tile(c);
+    SHARED_POINTER u32 *own_counts = counts + THREAD / 32 * DIGITS;
+    const u32 earlier = (1u << THREAD % 32) - 1;
+
+    /* Past the end lie NaNs, or the greatest integers, whose digits are all last. */
+    const Key last = (Key)~c->arguments.sign_bit;
+    Key keys[ITEMS];
+    if (tile.size == TILE) {
+        EACH_ITEM keys[k] = (c->keys + tile.start)[IN_RUN];
+    } else {
+        EACH_ITEM keys[k] = IN_RUN < tile.size ? (c->keys + tile.start)[IN_RUN] : last;
+    }
+    offsets[THREAD] = c->ends[COUNT_OF(THREAD)];
+    UNROLLED for (int j = 0; j < DIGITS; j += 32) own_counts[j + THREAD % 32] = 0;
+    WARP_BARRIER();
+
+    /* A tag is the digit above the rank in the warp's run. */
+    u32 tags[ITEMS];
+    EACH_ITEM {
+        const int digit = digit_of(c, keys[k]);
+        const u32 alike = threads_with(digit), rank = own_counts[digit] + POPCOUNT(alike & earlier);
+        WARP_BARRIER();
+        if (alike >> THREAD % 32 == 1) own_counts[digit] = rank + 1;
+        WARP_BARRIER();
+        tags[k] = digit << 16 | rank;
+    }
+    BARRIER();
+    scan_counts(counts, sums, offsets, tile.size);
+    BARRIER();
+    EACH_ITEM {
+        tags[k] = own_counts[tags[k] >> 16] + (tags[k] & 0xffffu);
+        staged[tags[k]] = keys[k];
+    }
+    BARRIER();
+
+    /* Neighbours in the sorted tile are mostly neighbours in the array, so the stores coalesce. */
+    EACH_ITEM {
+        keys[k] = (Key)staged[STRIPED];
+        if (STRIPED < tile.size && (!MOVES_INDICES || c->arguments.moves_keys))
+            c->sorted_keys[offsets[digit_of(c, keys[k])] + STRIPED] = keys[k];
+    }
+#if MOVES_INDICES
+    u32 indices[ITEMS];
+    if (c->arguments.shift) {
+        EACH_ITEM indices[k] = (c->indices + tile.start)[min(IN_RUN, tile.size - 1)];
+    } else {
+        EACH_ITEM indices[k] = (u32)tile.column + IN_RUN;
+    }
+    BARRIER();
+    EACH_ITEM staged[tags[k]] = indices[k];
+    BARRIER();
+    EACH_ITEM if (STRIPED < tile.size)
+        c->sorted_indices[offsets[digit_of(c, keys[k])] + STRIPED] = (u32)staged[STRIPED];
+#endif
 }
 
 #else
