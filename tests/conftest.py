@@ -1,5 +1,6 @@
 import os
 import tempfile
+from collections import Counter
 
 import pytest
 import variants
@@ -19,6 +20,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the costly tests, and those of composed functions on OpenCL, even without a GPU",
     )
+    parser.addoption(
+        "--fuzz-operations",
+        type=int,
+        help="run this many operations of random programs on each backend (default: a quick run)",
+    )
+    parser.addoption("--fuzz-seed", type=int, default=0, help="chooses the random programs")
 
 
 def pytest_configure(config):
@@ -75,6 +82,15 @@ def pytest_terminal_summary(terminalreporter, config):
             terminalreporter.write_line(f"{backend} tests ran on {Device(backend).name}")
         except BackendUnavailableError as error:
             terminalreporter.write_line(str(error))
+    programs, operations = Counter(), Counter()
+    for passed in terminalreporter.getreports("passed"):
+        if fuzzed := dict(passed.user_properties).get("fuzzed"):
+            programs[fuzzed[0]] += fuzzed[1]
+            operations[fuzzed[0]] += fuzzed[2]
+    for name, count in operations.items():
+        terminalreporter.write_line(
+            f"{name} equalled NumPy in {count:,} operations of {programs[name]:,} random programs"
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,3 @@
-import contextlib
-
 import numpy as np
 import pytest
 from support import assert_same, check, is_pending, launches, random
@@ -170,60 +168,3 @@ def test_the_kernels_in_memory_are_bounded(fresh_device, monkeypatch):
     results = [(x + 1).tolist(), (x * 3).tolist(), (-x).tolist(), (x + 1).tolist()]
     assert results == [[2, 3], [3, 6], [-1, -2], [2, 3]]
     assert len(fresh_device._runtime.kernels) <= 2
-
-
-def random_program(xp, arrays, rng, streams):
-    """Mix views, expressions, overlapping writes and reads, on changing streams."""
-    named = list(arrays)
-    seen = []
-    views = [
-        lambda x: x,
-        lambda x: x[::-1],
-        lambda x: x.T,
-        lambda x: x[:, ::-1],
-        lambda x: x.reshape(-1)[::-1].reshape(4, 4),
-    ]
-
-    def pick():
-        x = named[rng.integers(len(named))]
-        return views[rng.integers(len(views))](x) if rng.random() < 0.3 else x
-
-    def step():
-        kind, slot, k = rng.integers(9), rng.integers(len(named)), int(rng.integers(1, 9))
-        if kind <= 1:
-            named[slot] = pick() * k + pick()
-        elif kind == 2:
-            named[slot] = pick()
-        elif kind == 3:
-            target = pick()
-            target -= pick()
-        elif kind == 4:
-            pick()[...] = pick()
-        elif kind == 5:
-            pick()[1:] = pick()[:-1] ^ k
-        elif kind == 6:
-            named[slot] = xp.where(pick() & 1, pick()[k % 4], pick().sum())
-        elif kind == 7:
-            x = pick()
-            seen.append(x[x & 2 == 0].cumsum())
-        else:
-            seen.append(pick()[k % 4, 1])
-
-    for _ in range(40):
-        with streams[rng.integers(len(streams))]:
-            for _ in range(rng.integers(1, 4)):
-                step()
-    return named + seen
-
-
-@pytest.mark.only("cpu", "cuda")
-def test_random_programs(device):
-    nothing = contextlib.nullcontext()
-    streams = [nothing, nothing, nothing, xg.Stream(), xg.Stream()]
-    for seed in range(60 if device.backend == "cpu" else 3):
-        hosts = [random((4, 4), "int64", seed + k) for k in range(4)]
-        arrays = [xg.asarray(host) for host in hosts]
-        got = random_program(xg, arrays, np.random.default_rng(seed), streams)
-        expected = random_program(np, hosts, np.random.default_rng(seed), [nothing] * 5)
-        for one, other in zip(got + arrays, expected + hosts, strict=True):
-            assert_same(one, other, f"with seed {seed}")

@@ -1,0 +1,90 @@
+"""NumPy as the judge of a line, with the cases taken out where it has no single answer."""
+
+import ast
+import functools
+
+import numpy as np
+
+# From this many elements the CPU backend compiles its kernels, which is too slow to fuzz.
+MAX_SIZE = 2**17 - 1
+# What NumPy raises, before it writes anything, for a line that does not fit the present arrays.
+REFUSALS = (IndexError, NameError, OverflowError, TypeError, ValueError)
+
+
+def is_summable(x):
+    """Tell whether every order of adding gives the same sum."""
+    if x.dtype.kind != "f":
+        return True
+    return bool((x * 4 == np.rint(x * 4)).all() and np.abs(x).sum(dtype=float) < 2**21)
+
+
+def _requiring(condition):
+    def checked(x):
+        if not condition(x):
+            raise ValueError("the libraries may rightly differ on this argument")
+        return x
+
+    return checked
+
+
+GUARDS = {
+    "copied": lambda x: x.copy() if isinstance(x, np.ndarray) else x,
+    "in_c_order": lambda x: np.ascontiguousarray(x) if np.ndim(x) else x,
+    "not_reused": lambda x: x[...] if isinstance(x, np.ndarray) else x,
+    "summable": _requiring(is_summable),
+    "countable": _requiring(lambda x: x.max(initial=0) < MAX_SIZE),
+    # DLPack would make a copy of any other.
+    "forwards": _requiring(lambda x: x.size and min(x.strides) >= 0),
+}
+
+
+def _through(guard, node):
+    return ast.Call(ast.Name(guard, ast.Load()), [node], [])
+
+
+class _Guarded(ast.NodeTransformer):
+    """NumPy's assignments do not notice every overlap with their source or their index. And layouts
+    decide whether a later `reshape` is a view, but NumPy's own are arbitrary after a gather, and
+    where an operator reuses a large temporary.
+    """
+
+    def visit_BinOp(self, node):
+        self.generic_visit(node)
+        node.left, node.right = (_through("not_reused", each) for each in (node.left, node.right))
+        return node
+
+    def visit_Assign(self, node):
+        self.generic_visit(node)
+        if isinstance(node.targets[0], ast.Subscript):
+            node.value = _through("copied", node.value)
+        return node
+
+    def visit_Subscript(self, node):
+        self.generic_visit(node)
+        if not any(isinstance(part, ast.Name) for part in ast.walk(node.slice)):
+            return node
+        if isinstance(node.ctx, ast.Load):
+            return _through("in_c_order", node)
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        parts = [
+            each if isinstance(each, ast.Slice) else _through("copied", each) for each in parts
+        ]
+        node.slice = ast.Tuple(parts, ast.Load())
+        return node
+
+    def visit_Call(self, node):
+        self.generic_visit(node)
+        name = node.func.attr if isinstance(node.func, ast.Attribute) else node.func.id
+        if name in ("sum", "cumsum"):
+            node.func.value = _through("summable", node.func.value)
+        elif name == "bincount":
+            node.args = list(map(_through, ("countable", "summable"), node.args))
+        elif name in ("from_dlpack", "consume"):
+            node.args = [_through("forwards", node.args[0])]
+        return node
+
+
+@functools.lru_cache(1024)
+def compile_for_numpy(text, mode):
+    tree = _Guarded().visit(ast.parse(text, mode=mode))
+    return compile(ast.fix_missing_locations(tree), "<fuzzed>", mode)

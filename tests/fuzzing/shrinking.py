@@ -1,0 +1,44 @@
+"""Shortens a failing program by whole lines.
+
+Hypothesis cannot: what a step writes depends on the arrays that the steps before it have left.
+"""
+
+from fuzzing.twins import VARIABLE, Fault, replay
+
+MAX_REPLAYS = 600
+
+
+def shrink(fault):
+    """Return the fault of the shortest part of the program that was found to fail."""
+    replays = 0
+    length = len(fault.lines) + 1
+    while len(fault.lines) < length:
+        length = span = len(fault.lines)
+        while span > 1:
+            span = (span + 1) // 2
+            end = len(fault.lines) - 1
+            while end > 0 and replays < MAX_REPLAYS:
+                replays += 1
+                start = max(end - span, 0)
+                fault = _fault_of(fault.lines[:start] + fault.lines[end:]) or fault
+                end = min(start, len(fault.lines) - 1)
+    return fault
+
+
+def _fault_of(lines):
+    try:
+        replay("\n".join(_without_orphans(lines)))
+    except Fault as fault:
+        return fault
+    return None
+
+
+def _without_orphans(lines):
+    """Drop the lines that use a variable whose definition has gone."""
+    defined = set()
+    for line in lines:
+        target, _, source = line.partition(" = ")
+        defines = VARIABLE.fullmatch(target)
+        if defined.issuperset(VARIABLE.findall(source if defines else line)):
+            defined.update([target] if defines else [])
+            yield line

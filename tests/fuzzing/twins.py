@@ -1,0 +1,199 @@
+"""Runs each line of a program under both libraries, and compares what the program looks at.
+
+A program is Python in which `xp` is the library, and whose other functions are the public methods
+of `NumPySide`. Only its own variables refer to its arrays, so they die when a user's would.
+"""
+
+import contextlib
+import re
+
+import numpy as np
+
+import xarrgpu as xg
+from fuzzing.oracle import GUARDS, REFUSALS, compile_for_numpy
+from xarrgpu._testing.pauses import pause
+
+# Numbers, masks, indices and exports.
+VARIABLE = re.compile(r"\b[xmie]\d+\b")
+LAG_SECONDS = 0.003
+STRESS_DELAY = 0.005
+
+
+class Fault(Exception):
+    """xarrgpu disagreed with NumPy on the last of `lines`."""
+
+    def __init__(self, lines, reason):
+        super().__init__(reason)
+        self.lines, self.reason = lines, reason
+
+
+class Unsuitable(Exception):
+    """An expression does not suit the present arrays, so the step that wrote it ends."""
+
+
+class NumPySide:
+    xp = np
+
+    def __init__(self):
+        self.seen = []
+
+    def data(self, seed, shape, dtype, low=-9, high=10):
+        return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
+
+    def see(self, x):
+        self.seen.append(np.array(x))
+
+    def see_index_error(self, x, indices, value=None):
+        """See whether a gather, or with `value` an assignment, is refused."""
+        try:
+            if value is None:
+                self.see(x[indices])
+            else:
+                x[indices.copy() if self.xp is np else indices] = value
+                self.wait()
+        except IndexError:
+            self.seen.append(np.array("IndexError"))
+
+    def upload(self, x, host):
+        x[...] = host
+
+    def export(self, x):
+        return x[...]
+
+    def consume(self, x):
+        """Hand `x` by DLPack to the backend's own library."""
+        return x[...]
+
+    def poke(self, foreign, value):
+        """Fill an export by its own library's code, which xarrgpu does not see."""
+        foreign.fill(value)
+
+    def _nothing(self, *_):
+        pass
+
+    evaluate = wait = enter = leave = stress = lag = _nothing
+
+
+class XarrgpuSide(NumPySide):
+    xp = xg
+
+    def __init__(self):
+        super().__init__()
+        self._backend = xg.Device().backend
+        self._streams = {0: xg.Stream.current()}
+        self._entered = []
+        self._modes = contextlib.ExitStack()
+
+    def see(self, x):
+        is_foreign_host = isinstance(x, np.ndarray)
+        self.seen.append(np.array(x) if is_foreign_host else x.get())
+
+    def upload(self, x, host):
+        x.set(host)
+
+    def export(self, x):
+        return x.native()
+
+    def consume(self, x):
+        if self._backend == "cuda":
+            import cupy
+
+            return cupy.from_dlpack(x)
+        return np.from_dlpack(x) if self._backend == "cpu" else xg.from_dlpack(x).native()
+
+    def poke(self, foreign, value):
+        # PyOpenCL has no kernel for a strided array.
+        is_strided = self._backend == "opencl" and not foreign.flags.forc
+        owner = type(foreign) if is_strided else getattr(foreign, "_parent", type(foreign))
+        owner.fill(foreign, value)
+
+    def evaluate(self, *arrays):
+        xg.evaluate(*arrays)
+
+    def wait(self):
+        xg.Stream.current().synchronize()
+
+    def enter(self, number):
+        if number not in self._streams:
+            self._streams[number] = xg.Stream()
+        self._entered.append(self._streams[number].__enter__())
+
+    def leave(self):
+        if self._entered:
+            self._entered.pop().__exit__(None, None, None)
+
+    def stress(self, seed):
+        self._modes.enter_context(xg.testing.stress(seed, delay=STRESS_DELAY))
+
+    def lag(self):
+        """Hold the current stream up, so that the others overtake it."""
+        stream = xg.Stream.current()
+        with stream._runtime.lock:
+            pause(stream, LAG_SECONDS)
+
+    def _close(self):
+        with self._modes:
+            while self._entered:
+                self.leave()
+            xg.Device().synchronize()
+
+
+def _namespace(side):
+    return {name: getattr(side, name) for name in dir(side) if not name.startswith("_")}
+
+
+class Twins:
+    """One program's state in both libraries, on the current device."""
+
+    def __init__(self):
+        self.lines = []
+        self._theirs, self._ours = NumPySide(), XarrgpuSide()
+        self._guarded = _namespace(self._theirs) | GUARDS
+        self._plain = _namespace(self._ours)
+        # NumPy's arrays, from which the next line can be chosen without disturbing ours.
+        self.model = {}
+        self._variables = {}
+
+    def peek(self, expression):
+        """Return NumPy's value of an expression that writes nothing."""
+        if expression in self.model:
+            return self.model[expression]
+        code = compile_for_numpy(expression, "eval")
+        try:
+            with np.errstate(all="ignore"):
+                return eval(code, self._guarded, self.model)
+        except REFUSALS as error:
+            raise Unsuitable(expression) from error
+
+    def run(self, line):
+        """Run a line unless NumPy refuses it, and tell which. A disagreement raises Fault."""
+        try:
+            with np.errstate(all="ignore"):
+                exec(compile_for_numpy(line, "exec"), self._guarded, self.model)
+        except REFUSALS:
+            return False
+        self.lines.append(line)
+        try:
+            exec(line, self._plain, self._variables)
+            _compare(self._ours.seen, self._theirs.seen)
+        except Exception as error:
+            raise Fault(self.lines, f"{type(error).__name__}: {error}") from error
+        return True
+
+    def close(self):
+        self._variables.clear()
+        self._ours._close()
+
+
+def _compare(ours, theirs):
+    assert len(ours) == len(theirs), "only one of the libraries raised IndexError"
+    while ours:
+        got, expected = ours.pop(), theirs.pop()
+        if got.dtype != expected.dtype or not np.array_equal(got, expected):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def replay(program):
+    """Run a program's text on the current device. Return whether NumPy accepted every line."""
+    with contextlib.closing(Twins()) as twins:
+        return all(twins.run(line.strip()) for line in program.strip().splitlines())
