@@ -49,9 +49,13 @@ class CpuQueue(base.Queue):
         self._lock = new_reentrant_lock()
         self._waiting: list[tuple[int, int, Latch]] = []
 
+    def runs_at_once(self, nbytes: int) -> bool:
+        """Tell whether the caller had best do a job of this size itself."""
+        return nbytes < _BRIEF_BYTES and self.finished == self._submitted
+
     def submit(self, job: Job, nbytes: int = _BRIEF_BYTES) -> None:
         """Run `job` after all earlier ones. Only one thread may be in here at a time."""
-        if nbytes < _BRIEF_BYTES and self.finished == self._submitted:
+        if self.runs_at_once(nbytes):
             job()
             return
         self._reach(self._submitted - _MAX_BACKLOG + 1)

@@ -1,111 +1,94 @@
-"""Evaluates a program with NumPy's ufuncs, a cache-sized block at a time."""
+"""Evaluates a program with NumPy's ufuncs: whole if it is small, or else a block at a time."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, DType, HostArray
+from xarrgpu._backends.base import Place
+from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.geometry import Access, Geometry
-from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.program import LEAVES, Program
+from xarrgpu._kernels.geometry import Access, Geometry, Shape
+from xarrgpu._kernels.numpy_source import on_places, on_values, rest_of
+from xarrgpu._kernels.program import Program
 
 BLOCK_SIZE = 1 << 16
 
+# Does a launch's work, given its places and its scalars.
+Work: TypeAlias = Callable[[Sequence[Place], bytes], None]
+# Returns each result at positions `start` to `stop`, contiguous. They must not be written to.
+Evaluator: TypeAlias = Callable[[int, int], list[HostArray]]
 
-def operand_view(
-    memory: HostArray, offset: int, program: Program, geometry: Geometry, k: int
-) -> HostArray:
-    """Return operand `k`: flat if it is dense or a table, one element if it is repeated.
 
-    For offsets, return the geometry's shape and the operand's strides.
-    """
-    access, use = geometry.accesses[k], program.use_of(k)
+def view_at(place: Place, shape: Shape | int, dtype: DType) -> HostArray:
+    return np.ndarray(shape, dtype, place.memory, place.offset)
+
+
+def whole(program: Program, geometry: Geometry) -> Callable[[Sequence[Place], bytes], Any]:
+    """Return a function that stores all results, or without outputs returns them, shaped or 0-d."""
+    strides = [_strides(program, geometry, k) for k in range(len(geometry.accesses))]
+    return on_places(program, geometry.accesses)(geometry.shape, *strides)
+
+
+def evaluation(
+    program: Program, geometry: Geometry
+) -> Callable[[Sequence[Place], bytes], Evaluator]:
+    if geometry.size <= BLOCK_SIZE and len(geometry.accesses) == len(program.input_dtypes):
+        results_of = whole(program, geometry)
+
+        def prepare_whole(places: Sequence[Place], scalars: bytes) -> Evaluator:
+            results = [flat(result, geometry.size) for result in results_of(places, scalars)]
+            return lambda start, stop: [result[start:stop] for result in results]
+
+        return prepare_whole
+    function = on_values(program, geometry.accesses)
+
+    def prepare(places: Sequence[Place], scalars: bytes) -> Evaluator:
+        readers = [_reader(places[k], program, geometry, k) for k in range(len(program.input_uses))]
+
+        def evaluate(start: int, stop: int) -> list[HostArray]:
+            inputs = [read(start, stop) for read in readers]
+            results = function(scalars, start, (stop - start,), *inputs)
+            return [flat(result, stop - start) for result in results]
+
+        return evaluate
+
+    return prepare
+
+
+def _reader(
+    place: Place, program: Program, geometry: Geometry, k: int
+) -> Callable[[int, int], HostArray]:
+    if program.use_of(k) is ops.OFFSET:
+        return partial(_offsets, geometry.shape, geometry.strides[k])
+    if program.use_of(k) is ops.TABLE:
+        table = rest_of(program.input_dtypes[k], place.memory, place.offset)
+        return lambda start, stop: table
+    return partial(read_range, operand_view(place, program, geometry, k))
+
+
+def _strides(program: Program, geometry: Geometry, k: int) -> list[int]:
     dtype = (program.input_dtypes + program.output_dtypes)[k]
-    if use is ops.OFFSET:
-        return np.array([geometry.shape, geometry.strides[k]])
-    if use is ops.TABLE:
-        return rest_of(memory, offset, dtype)
+    unit = 1 if program.use_of(k) is ops.OFFSET else dtype.itemsize
+    return [stride * unit for stride in geometry.strides[k]]
+
+
+def operand_view(place: Place, program: Program, geometry: Geometry, k: int) -> HostArray:
+    """Return operand `k`: flat if it is dense, and one element if it is repeated."""
+    access, dtype = geometry.accesses[k], (program.input_dtypes + program.output_dtypes)[k]
     if access is Access.STRIDED:
-        strides = [stride * dtype.itemsize for stride in geometry.strides[k]]
-        return np.ndarray(geometry.shape, dtype, memory, offset, strides)
-    return np.ndarray(geometry.size if access is Access.DENSE else (), dtype, memory, offset)
+        strides = _strides(program, geometry, k)
+        return np.ndarray(geometry.shape, dtype, place.memory, place.offset, strides)
+    return view_at(place, geometry.size if access is Access.DENSE else (), dtype)
 
 
-def rest_of(memory: HostArray, offset: int, dtype: DType) -> HostArray:
-    return np.ndarray((memory.size - offset) // dtype.itemsize, dtype, memory, offset)
-
-
-class BlockEvaluator:
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        last_use = {
-            arg: number
-            for number, node in enumerate(program.nodes)
-            if node.operation not in LEAVES
-            for arg in node.args
-        }
-        # Dropping each value after its last use keeps the working set in the cache.
-        self._dying: list[list[int]] = [[] for _ in program.nodes]
-        for value, number in last_use.items():
-            if value not in program.outputs:
-                self._dying[number].append(value)
-
-    def evaluate(
-        self, inputs: Sequence[HostArray], scalars: bytes, start: int, stop: int
-    ) -> list[HostArray]:
-        """Return the results from position `start` to `stop`. One that doesn't vary may be 0-d."""
-        program = self._program
-        values: dict[int, HostArray] = {}
-        for number, (operation, dtype, args) in enumerate(program.nodes):
-            if operation.ufunc is not None:
-                value = _apply(operation, [values[arg] for arg in args], stop - start)
-            elif operation is ops.LOAD:
-                value = read_range(inputs[args[0]], start, stop)
-            elif operation is ops.SCALAR:
-                value = np.ndarray((), dtype, scalars, program.scalar_offset(args[0]))
-            elif operation is ops.CAST:
-                value = _cast(values[args[0]], dtype)
-            elif operation.numpy is not None:
-                value = operation.numpy(*[values[arg] for arg in args])
-            elif operation is ops.TABLE:
-                value = inputs[args[0]]
-            elif operation is ops.GATHER:
-                value = values[args[0]].take(values[args[1]])
-            elif operation is ops.OFFSET:
-                value = _offsets(inputs[args[0]], start, stop)
-            elif operation is ops.INDEX:
-                value = np.arange(start, stop, dtype=dtype)
-            else:
-                value = np.array(args[0], dtype)
-            values[number] = value
-            for dead in self._dying[number]:
-                del values[dead]
-        return [values[output] for output in program.outputs]
-
-
-def _apply(operation: Operation, operands: list[HostArray], size: int) -> HostArray:
-    """Call the ufunc so that a value is the same whether fused, stored, broadcast or compiled."""
-    assert operation.ufunc is not None
-    ufunc: Callable[..., HostArray] = operation.numpy or operation.ufunc
-    if not operation.approximate:
-        result = ufunc(*operands)
-        if operation in ops.EXTREMES and result.dtype.kind == "f":
-            # Which of two equal zeros NumPy returns depends on its loop.
-            result = np.where(operands[0] == operands[1], operands[1], result)
-        return result
-    # NumPy picks its loop by the strides, and the loops round differently.
-    varies = any(operand.ndim for operand in operands)
-    result = ufunc(*[contiguous(operand, size if varies else 1) for operand in operands])
-    return result if varies else result.reshape(())
-
-
-def _offsets(axes: HostArray, start: int, stop: int) -> HostArray:
+def _offsets(shape: Shape, strides: Sequence[int], start: int, stop: int) -> HostArray:
     rest, offsets = np.arange(start, stop), np.zeros(stop - start, np.int64)
-    for extent, stride in axes.T[::-1].tolist():
+    for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
         outer = rest // extent
         if stride:
             offsets += (rest - outer * extent) * stride
@@ -113,17 +96,8 @@ def _offsets(axes: HostArray, start: int, stop: int) -> HostArray:
     return offsets
 
 
-def _cast(value: HostArray, dtype: DType) -> HostArray:
-    if value.dtype.kind == "c" and dtype.kind != "c" and dtype != BOOL:
-        value = value.real
-    if value.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8:
-        # As the compiled kernels do, so that even a value out of range is the same in both.
-        value = value.astype(np.int64)
-    return value.astype(dtype)
-
-
-def contiguous(value: HostArray, size: int) -> HostArray:
-    return np.ascontiguousarray(value) if value.ndim else np.full(size, value)
+def flat(value: HostArray, size: int) -> HostArray:
+    return value.ravel() if value.ndim else np.full(size, value)
 
 
 def blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:

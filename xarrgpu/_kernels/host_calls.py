@@ -9,8 +9,9 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, HostArray
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.geometry import Geometry
-from xarrgpu._kernels.host_passes import NO_STATE, Step, compiled_pass
+from xarrgpu._kernels.host_compiling import compiled
+from xarrgpu._kernels.host_words import RECORD, RECORDS
+from xarrgpu._kernels.numba_stages import Body
 from xarrgpu._kernels.procedure import Call, Procedure, result
 from xarrgpu._kernels.program import Builder, Program
 from xarrgpu._runtime.kernel_cache import KernelCache
@@ -20,17 +21,18 @@ _kernels = KernelCache(None)
 
 
 def on_arrays(program: Program, values: Sequence[HostArray]) -> list[HostArray]:
-    """Return the results for inputs that are tables, 0-d, or flat and of one size."""
+    """Return the results for inputs that are tables, 0-d, or of one shape."""
     uses = zip(values, program.input_uses, strict=False)
     shapes = [value.shape if use is ops.LOAD else () for value, use in uses]
     shape = max(shapes, default=())
     outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
     arrays = [*(np.asarray(value, order="C") for value in values[: len(shapes)]), *outputs]
-    strides = [(len(each),) for each in shapes] + [(1,)] * len(outputs)
-    # A single position would make every operand dense, and so need a kernel of its own.
-    geometry = Geometry((max(outputs[0].size, 2),), strides, (0,))
-    prepare = compiled_pass(program, geometry, Step("map"), _kernels)
-    prepare([(array, 0) for array in arrays], b"")(0, outputs[0].size, NO_STATE)
+    key = (program, program.outputs, tuple(not each for each in shapes), True)
+    body = compiled(_kernels, key, program.describe(), lambda: Body(*key).source())
+    # A body of one stage has no buffers, so it takes any number of positions.
+    frame = np.zeros(RECORDS + RECORD * len(arrays), np.int64)
+    frame[RECORDS::RECORD] = [array.ctypes.data for array in arrays]
+    body.ctypes(frame.ctypes.data, 0, outputs[0].size)
     return outputs
 
 

@@ -62,3 +62,7 @@ def arccosh(x: HostArray) -> HostArray:
     if x.dtype.kind == "c":
         result.imag[(x.real == 0) & np.isnan(x.imag)] = np.pi / 2
     return result
+
+
+# For real numbers, these are NumPy's ufuncs as they stand.
+FOR_COMPLEX = (sign, expm1, tanh, tan, arccosh)

@@ -1,42 +1,28 @@
-"""The generators for the CPU backend."""
+"""The generators for the CPU backend, which choose between compiled kernels and NumPy's ufuncs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from xarrgpu._backends.base import Driver, Place
-from xarrgpu._dtypes import INT64, HostArray
+from xarrgpu._backends.base import Driver, Place, Shifted
+from xarrgpu._dtypes import FLOAT16, DType
+from xarrgpu._kernels import host_compiled, host_ufuncs
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.folds import Fold, neutral
-from xarrgpu._kernels.geometry import Access, Geometry
-from xarrgpu._kernels.host_blocks import blocks, rest_of
-from xarrgpu._kernels.host_custom_scans import custom_scan_job
-from xarrgpu._kernels.host_lines import LineReducer, Reader, box_reader, scan_lines
-from xarrgpu._kernels.host_passes import (
-    NO_STATE,
-    Evaluation,
-    Pass,
-    Runner,
-    Span,
-    Step,
-    compiled_evaluation,
-    compiled_pass,
-    mixed_pass,
-    numpy_evaluation,
-    numpy_pass,
-)
-from xarrgpu._kernels.host_threads import PART_SIZE, run_parts
+from xarrgpu._kernels.folds import Fold
+from xarrgpu._kernels.geometry import Geometry, dense_strides
+from xarrgpu._kernels.host_blocks import Work
+from xarrgpu._kernels.host_custom_scans import custom_scan_work
+from xarrgpu._kernels.host_frames import Host
+from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.numba_expressions import can_compile
-from xarrgpu._kernels.numba_source import carry_dtype
+from xarrgpu._kernels.numba_stages import can_stage
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.plan import Lines, Plan
-from xarrgpu._kernels.program import Builder, Program, identity
+from xarrgpu._kernels.program import Program, identity
 from xarrgpu._kernels.scan_steps import ScanSteps
-from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.kernel_cache import KernelCache
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
@@ -45,192 +31,92 @@ COMPILE_SIZE = 1 << 17
 
 class HostGenerators:
     def __init__(self, driver: Driver, kernels: KernelCache) -> None:
-        self._kernels = kernels
-        self._threads = driver.limits.compute_units
         self._always_compile = driver.traits.always_compile
+        self._host = Host(kernels, driver.limits.compute_units, self._always_compile)
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
-        store = self._pass(program, geometry, Step("map"))
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            self._run(store(spans, scalars), geometry, None)
-
-        return _plan(job, geometry)
+        engine = host_compiled if self._compiles(program, geometry) else host_ufuncs
+        return _plan(engine.map_work(self._host, program, geometry), geometry)
 
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
-        evaluation = self._evaluation(program, geometry)
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            evaluate, target = (
-                evaluation(spans, scalars),
-                rest_of(*spans[-1], program.output_dtypes[0]),
-            )
-            # On one thread and in order, so the last of equal offsets wins.
-            for start, stop in blocks(0, geometry.size):
-                values, offsets, flags = evaluate(start, stop)
-                if not flags.all():
-                    values, offsets = values[flags], offsets[flags]
-                if operator is None:
-                    target[offsets] = values
-                else:
-                    _ufunc(operator).at(target, offsets, values)
-
-        return _plan(job, geometry)
+        return self._scatter(program, geometry, operator, 0)
 
     def tally(self, program: Program, geometry: Geometry, bins: int) -> Plan:
-        return self.scatter(program, geometry, ops.ADD)
+        return self._scatter(program, geometry, ops.ADD, bins)
+
+    def _scatter(
+        self, program: Program, geometry: Geometry, operator: Operation | None, bins: int
+    ) -> Plan:
+        combines = operator is None or _can_combine(operator, program.output_dtypes[0])
+        engine = host_compiled if combines and self._compiles(program, geometry) else host_ufuncs
+        return _plan(engine.scatter_work(self._host, program, geometry, operator, bins), geometry)
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
-        if lines.is_single and fold.operator is not None:
-            return self._total(program, geometry, fold.operator, fold.start[0])
-        reader, reducer = (
-            self._reader(program, geometry, lines),
-            LineReducer(fold, lines, self._threads),
-        )
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            outputs = [
-                np.ndarray((lines.outer, lines.inner), fold.dtypes[k], *span)
-                for k, span in zip(fold.kept, spans[len(program.input_dtypes) :], strict=True)
-            ]
-            reducer.run(reader(spans, scalars), outputs)
-
-        return _plan(job, geometry)
-
-    def _total(
-        self, program: Program, geometry: Geometry, operator: Operation, start: HostArray
-    ) -> Plan:
-        totals_of = self._totals(program, geometry, operator)
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            totals = totals_of(spans, scalars)
-            totals[0] = start
-            np.ndarray((), start.dtype, *spans[-1])[...] = _accumulate(operator, totals)[-1]
-
-        return _plan(job, geometry)
+        if self._is_large(geometry) and can_compile(fold.combine, approximately=False):
+            make = partial(host_compiled.reduce_work, self._host, fold=fold, lines=lines)
+            return self._in_fixed_order(make, program, geometry)
+        return _plan(host_ufuncs.reduce_work(self._host, program, geometry, fold, lines), geometry)
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         inputs = geometry.of_operands(range(len(program.input_dtypes)))
-        if not lines.is_single:
-            return self._scan_lines(program, inputs, operator, lines)
-        carries_of = self._carries(program, inputs, operator)
-        finish = self._pass(program, geometry, Step("scan", operator))
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            self._run(finish(spans, scalars), geometry, carries_of(spans, scalars))
-
-        return _plan(job, geometry)
-
-    def _scan_lines(
-        self, program: Program, geometry: Geometry, operator: Operation, lines: Lines
-    ) -> Plan:
-        reader = self._reader(program, geometry, lines)
-
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            output = np.ndarray(lines, program.output_dtypes[0], *spans[-1])
-            scan_lines(reader(spans, scalars), _ufunc(operator), output, self._threads)
-
-        return _plan(job, geometry)
+        if self._is_large(geometry) and _can_combine(operator, program.output_dtypes[0]):
+            make = partial(host_compiled.scan_work, self._host, operator=operator, lines=lines)
+            return self._in_fixed_order(make, program, inputs)
+        return _plan(host_ufuncs.scan_work(self._host, program, inputs, operator, lines), geometry)
 
     def custom_scan(
         self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
     ) -> Plan:
-        job = custom_scan_job(program, geometry, steps, lines, self._kernels, self._threads)
-        return _plan(job, geometry)
+        return _plan(custom_scan_work(self._host, program, geometry, steps, lines), geometry)
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
-        builder = Builder(program)
-        flags = builder.finish(builder.cast(program.outputs[1], INT64))
-        carries_of = self._carries(flags, geometry, ops.ADD)
-        finish = self._pass(program, geometry, Step("compact", None, room, stride))
+        engine = host_compiled if self._compiles(program, geometry) else host_ufuncs
+        return _plan(engine.compact_work(self._host, program, geometry, room, stride), geometry)
 
-        def job(spans: Sequence[Span], scalars: bytes) -> None:
-            counts = carries_of(spans, scalars)
-            self._run(finish(spans, scalars), geometry, counts)
-            np.ndarray((), INT64, *spans[-1])[...] = counts[-1]
+    def _is_large(self, geometry: Geometry) -> bool:
+        return self._always_compile or geometry.size >= COMPILE_SIZE
 
-        return _plan(job, geometry)
+    def _compiles(self, program: Program, geometry: Geometry) -> bool:
+        return self._is_large(geometry) and can_stage(program, self._always_compile)
 
-    def _pass(self, program: Program, geometry: Geometry, step: Step) -> Pass:
-        kind = program.output_dtypes[0].kind
-        if (geometry.size < COMPILE_SIZE and not self._always_compile) or (
-            step.operator is not None and text_for(step.operator.numba, kind) is None
-        ):
-            return numpy_pass(program, geometry, step)
-        if can_compile(program, approximately=self._always_compile):
-            return compiled_pass(program, geometry, step, self._kernels)
-        if step.name == "map":
-            return numpy_pass(program, geometry, step)
-        return mixed_pass(program, geometry, step, self._kernels)
+    def _in_fixed_order(
+        self, make: Callable[[Program, Geometry], Work], program: Program, geometry: Geometry
+    ) -> Plan:
+        """Plan a compiled fold, whose order must not depend on what was fused into it.
 
-    def _evaluation(self, program: Program, geometry: Geometry) -> Evaluation:
-        is_worthwhile = self._always_compile or geometry.size >= COMPILE_SIZE
-        if is_worthwhile and can_compile(program, approximately=self._always_compile):
-            return compiled_evaluation(program, geometry, self._kernels)
-        return numpy_evaluation(program, geometry)
+        What cannot be compiled is stored in the scratch memory first.
+        """
+        if self._compiles(program, geometry):
+            return _plan(make(program, geometry), geometry)
+        shape, dtypes, inputs = geometry.shape, program.output_dtypes, len(program.input_dtypes)
+        stored = [dense_strides(shape)] * len(dtypes)
+        both = Geometry(shape, [*geometry.strides, *stored], range(len(shape)))
+        store = host_ufuncs.map_work(self._host, program, both)
+        fold = make(identity(*dtypes), Geometry(shape, stored, range(len(shape))))
+        ends = [0, *accumulate((geometry.size + 15 & -16) * each.itemsize for each in dtypes)]
 
-    def _reader(
-        self, program: Program, geometry: Geometry, lines: Lines
-    ) -> Callable[[Sequence[Span], bytes], Reader]:
-        dtype = program.output_dtypes[0]
-        if program == identity(dtype) and geometry.accesses == (Access.DENSE,):
-            return lambda spans, scalars: lambda box: [np.ndarray(lines, dtype, *spans[0])[box]]
-        evaluation = self._evaluation(program, geometry)
-        return lambda spans, scalars: box_reader(evaluation(spans, scalars), lines)
+        def work(places: Sequence[Place], scalars: bytes) -> None:
+            results = [Shifted(places[-1], start) for start in ends[:-1]]
+            store([*places[:inputs], *results], scalars)
+            fold([*results, *places[inputs:-1]], b"")
 
-    def _totals(
-        self, program: Program, geometry: Geometry, operator: Operation
-    ) -> Callable[[Sequence[Span], bytes], HostArray]:
-        """Return a function that gives the neutral value, then the total of each part."""
-        reduce = self._pass(program, geometry, Step("reduce", operator))
-        start = neutral(operator, carry_dtype(program.output_dtypes[0]))
-
-        def totals_of(spans: Sequence[Span], scalars: bytes) -> HostArray:
-            totals = np.full(_parts(geometry) + 1, start)
-            self._run(reduce(spans, scalars), geometry, totals[1:])
-            return totals
-
-        return totals_of
-
-    def _carries(
-        self, program: Program, geometry: Geometry, operator: Operation
-    ) -> Callable[[Sequence[Span], bytes], HostArray]:
-        """Return a function that gives, for each part, the combination of all before it."""
-        # Made even for one part, so that a larger size has nothing new to compile.
-        totals_of = self._totals(program, geometry, operator)
-        if _parts(geometry) == 1:
-            start = neutral(operator, carry_dtype(program.output_dtypes[0]))
-            return lambda spans, scalars: np.full(1, start)
-        return lambda spans, scalars: _accumulate(operator, totals_of(spans, scalars))[:-1]
-
-    def _run(self, run: Runner, geometry: Geometry, states: HostArray | None) -> None:
-        def work(part: int) -> None:
-            start = part * PART_SIZE
-            state = NO_STATE if states is None else states[part : part + 1]
-            run(start, min(start + PART_SIZE, geometry.size), state)
-
-        run_parts(work, _parts(geometry), self._threads)
+        return _plan(work, geometry)._replace(scratch_bytes=ends[-1])
 
 
-def _parts(geometry: Geometry) -> int:
-    return ceil_divide(geometry.size, PART_SIZE)
+def _can_combine(operator: Operation, dtype: DType) -> bool:
+    has_text = text_for(operator.numba, dtype.kind) is not None
+    return has_text and not operator.approximate and dtype != FLOAT16
 
 
-def _ufunc(operator: Operation) -> np.ufunc:
-    assert operator.ufunc is not None
-    return operator.ufunc
-
-
-def _accumulate(operator: Operation, totals: HostArray) -> HostArray:
-    return _ufunc(operator).accumulate(totals, dtype=totals.dtype)
-
-
-def _plan(job: Callable[[Sequence[Span], bytes], None], geometry: Geometry) -> Plan:
-    quiet_job = np.errstate(all="ignore")(job)
+def _plan(work: Work, geometry: Geometry) -> Plan:
     nbytes = geometry.size * 4
 
     def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
-        spans = [(place.memory, place.offset) for place in places]
-        queue.submit(partial(quiet_job, spans, scalars), nbytes)
+        if queue.runs_at_once(nbytes):
+            QUIET.copy().run(work, places, scalars)
+        else:
+            # A queued job holds no array, so the pool can pass its block on.
+            bare = [Shifted(place, 0) for place in places]
+            queue.submit(partial(QUIET.copy().run, work, bare, scalars), nbytes)
 
     return Plan(launch)

@@ -10,9 +10,10 @@ import numpy as np
 
 from xarrgpu._dtypes import HostArray
 from xarrgpu._kernels.folds import Fold
-from xarrgpu._kernels.host_blocks import BlockEvaluator
+from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.host_threads import run_parts
-from xarrgpu._kernels.numba_source import carry_dtype
+from xarrgpu._kernels.numba_expressions import carry_dtype
+from xarrgpu._kernels.numpy_source import on_values
 from xarrgpu._kernels.plan import Lines
 
 _BOX_SIZE = 1 << 17
@@ -66,7 +67,6 @@ def _cut(lines: Lines) -> list[list[slice]]:
 class LineReducer:
     def __init__(self, fold: Fold, lines: Lines, threads: int) -> None:
         self._fold, self._lines, self._threads = fold, lines, threads
-        self._combine = BlockEvaluator(fold.combine)
         outers, alongs, inners = _cut(lines)
         self._parts = [alongs[k : k + _PART_BOXES] for k in range(0, len(alongs), _PART_BOXES)]
         self._tasks = list(itertools.product(outers, range(len(self._parts)), inners))
@@ -78,10 +78,13 @@ class LineReducer:
 
         def work(task: int) -> None:
             outer, part, inner = self._tasks[task]
-            items = [self._items(read, Box(outer, along, inner)) for along in self._parts[part]]
+            items = [
+                items_of(fold, read(Box(outer, along, inner)), along.start)
+                for along in self._parts[part]
+            ]
             item = items[0]
             if len(items) > 1:
-                item = self._merged([np.stack(field) for field in zip(*items, strict=True)])
+                item = merged(fold, [np.stack(field) for field in zip(*items, strict=True)])
             for total, field in zip(totals, item, strict=False):
                 total[part, outer, inner] = field
             if parts == 1:
@@ -90,29 +93,29 @@ class LineReducer:
 
         run_parts(work, len(self._tasks), self._threads)
         if parts > 1:
-            item = self._merged(totals)
+            item = merged(fold, totals)
             for output, k in zip(outputs, fold.kept, strict=True):
                 output[...] = item[k]
 
-    def _items(self, read: Reader, box: Box) -> Sequence[HostArray]:
-        results = read(box)
-        rows, length, inner = results[0].shape
-        if inner > 1 or length > _SHORT_ROW or rows <= _SHORT_ROW:
-            return self._fold.of_boxes(results, box.along.start)
-        turned = [np.ascontiguousarray(result.T) for result in results]
-        return [field.T for field in self._fold.of_boxes(turned, box.along.start)]
 
-    def _merged(self, fields: Sequence[HostArray]) -> Sequence[HostArray]:
-        """Combine items pairwise along their first axis."""
-        while (count := len(fields[0])) > 1:
-            half = count // 2
-            halves = [field[k : k + half].ravel() for k in (0, half) for field in fields]
-            merged = self._combine.evaluate(halves, b"", 0, halves[0].size)
-            fields = [
-                np.concatenate([new.reshape(half, *old.shape[1:]), old[2 * half :]])
-                for new, old in zip(merged, fields, strict=True)
-            ]
-        return [field[0] for field in fields]
+def items_of(fold: Fold, boxes: Sequence[HostArray], first: int) -> Sequence[HostArray]:
+    """Fold the lines of a box, which starts at the place `first` along them."""
+    rows, length, inner = boxes[0].shape
+    if inner > 1 or length > _SHORT_ROW or rows <= _SHORT_ROW:
+        return fold.of_boxes(boxes, first)
+    turned = [np.ascontiguousarray(box.T) for box in boxes]
+    return [field.T for field in fold.of_boxes(turned, first)]
+
+
+def merged(fold: Fold, fields: Sequence[HostArray]) -> Sequence[HostArray]:
+    """Combine items pairwise along their first axis."""
+    combine = on_values(fold.combine, (Access.DENSE,) * (2 * len(fields)))
+    while (count := len(fields[0])) > 1:
+        half = count // 2
+        halves = [field[k : k + half] for k in (0, half) for field in fields]
+        pairs = zip(combine(b"", 0, halves[0].shape, *halves), fields, strict=True)
+        fields = [np.concatenate([new, old[-1:]]) if count % 2 else new for new, old in pairs]
+    return [field[0] for field in fields]
 
 
 def scan_lines(read: Reader, ufunc: np.ufunc, output: HostArray, threads: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import Context
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,9 @@ from xarrgpu._threads import Crew, Errand
 
 # Parts do not depend on the number of threads, so neither do a sum's bits.
 PART_SIZE = 1 << 19
+# NumPy gives no warnings in a copy of this, which is far cheaper to enter than `errstate`.
+QUIET = Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 @cache
@@ -23,7 +27,7 @@ def run_parts(work: Callable[[int], object], parts: int, threads: int) -> None:
     if parts == 1:
         work(0)
         return
-    errand = Errand(np.errstate(all="ignore")(work), range(parts))
+    errand = Errand(lambda part: QUIET.copy().run(work, part), range(parts))
     errand.start(_helpers(threads - 1), parts - 1)
     try:
         errand.take_part()

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, UINT64, DType
+from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, FLOAT16, FLOAT32, UINT64, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.procedure import Call
@@ -46,16 +46,24 @@ def can_compile(program: Program, approximately: bool) -> bool:
 
     A procedure is always compiled, so its bits never depend on the answer.
     """
-    for operation, dtype, args in program.nodes:
-        if dtype == FLOAT16:
-            return False
-        if operation not in (*LEAVES, ops.CAST, ops.GATHER) and not isinstance(operation, Call):
-            kind = program.nodes[args[-1]].dtype.kind
-            if text_for(operation.numba, kind) is None or (
-                operation.approximate and not approximately
-            ):
-                return False
-    return True
+    return all(
+        node.dtype != FLOAT16 and has_text(program, number, approximately)
+        for number, node in enumerate(program.nodes)
+    )
+
+
+def has_text(program: Program, number: int, approximately: bool) -> bool:
+    """Tell the same of one node."""
+    operation, _, args = program.nodes[number]
+    if operation in (*LEAVES, ops.CAST, ops.GATHER) or isinstance(operation, Call):
+        return True
+    text = text_for(operation.numba, program.nodes[args[-1]].dtype.kind)
+    return text is not None and (approximately or not operation.approximate)
+
+
+def carry_dtype(dtype: DType) -> DType:
+    """Return the type in which a scan combines the totals of whole blocks."""
+    return DOUBLE_PRECISION.get(dtype, dtype)
 
 
 def converter(dtype: DType) -> str:

@@ -13,6 +13,7 @@ from xarrgpu._kernels.procedure import (
     REPORTED_LIMIT,
     Atom,
     Block,
+    Call,
     Fail,
     If,
     Invoke,
@@ -24,6 +25,15 @@ from xarrgpu._kernels.procedure import (
     Store,
     Variable,
 )
+from xarrgpu._kernels.program import Program
+
+
+def preamble(programs: Iterable[Program]) -> str:
+    """Return the imports and the procedures that the text of these programs needs."""
+    used = [node.operation for program in programs for node in program.nodes]
+    imports = sorted({operation.numba_import for operation in used} - {""})
+    procedures = definitions(each.procedure for each in used if isinstance(each, Call))
+    return "\n".join([*imports, procedures])
 
 
 def definitions(procedures: Iterable[Procedure]) -> str:

@@ -11,9 +11,6 @@ from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.source import source_file
 
-# The name of the step whose lines lie side by side in memory.
-COLUMNS = "column scan"
-
 
 def render(
     steps: ScanSteps, program: Program, stored: int, by_columns: bool

@@ -13,38 +13,14 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
-from xarrgpu._kernels.numba_source import BLOCK
 
 INLINING = {"forceinline": True, "error_model": "numpy"}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def _type_pointer(context: Any, address: Any, element: Any) -> Any:
-    result = numba.types.CPointer(element.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(result))
-
-    return result(address, element), generate
-
-
-def _type_stack_block(context: Any, element: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(element.instance_type), BLOCK)
-
-    return numba.types.CPointer(element.instance_type)(element), generate
-
-
-# pointer(address, np.float32): indexing it has no negative-index check, so loops vectorise.
-pointer = intrinsic(_type_pointer)
-# stack_block(np.float32): room for BLOCK values, which the compiler knows nothing else points to.
-stack_block = intrinsic(_type_stack_block)
 
 
 def inlined(function: _Function) -> _Function:
@@ -53,8 +29,8 @@ def inlined(function: _Function) -> _Function:
     return function
 
 
-def build(source: str) -> Callable[..., None]:
-    """Compile the function `run` in `source`, through the disk cache where that works.
+def build(source: str) -> Any:
+    """Compile `run` in `source` as a C function of words, through the disk cache where that works.
 
     Hold `host_compiler`.
     """
@@ -92,9 +68,6 @@ def _holds(path: Path, source: str) -> bool:
         return False
 
 
-def _jit(function: Callable[..., None], cache: bool) -> Callable[..., None]:
-    signature = "void(int64[::1], int64, int64, int64)"
-    compiled: Callable[..., None] = numba.njit(
-        signature, nogil=True, cache=cache, error_model="numpy"
-    )(function)
-    return compiled
+def _jit(function: Callable[..., None], cache: bool) -> Any:
+    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    return numba.cfunc(signature, cache=cache, error_model="numpy")(function)

@@ -1,0 +1,272 @@
+"""The CPU backend's compiled generators: how each cuts its positions into tasks.
+
+Whatever decides the order of a floating-point sum depends only on the shape of the lines.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xarrgpu._backends.base import Place
+from xarrgpu._dtypes import INT64, DType, HostArray
+from xarrgpu._kernels import numba_folds
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.folds import Fold, neutral, plain
+from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.host_blocks import Work, view_at
+from xarrgpu._kernels.host_compiling import compiled, from_template, permanent
+from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host, movable
+from xarrgpu._kernels.host_lines import merged
+from xarrgpu._kernels.host_words import BLOCK
+from xarrgpu._kernels.numba_expressions import apply, carry_dtype, from_storage, storage_type
+from xarrgpu._kernels.numba_stages import buffer_bytes
+from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.plan import Lines
+from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.tiling import ceil_divide
+
+# From this length, a map's blocks end with its rows, so that no operand needs a buffer.
+_LONG_ROW = 256
+# A tile of a transposition: its rows, and the positions in each.
+_TILE_ROWS, _TILE_WIDTH = 64, 128
+# The compiler vectorises across lines up to this length. Each length has a kernel of its own.
+_SHORT_LINE, _MANY_LINES = 8, 256
+_LANES = 256
+# Lines are cut into parts of about this many positions, unless there are enough tasks without.
+_PART_SIZE, _ENOUGH_TASKS = 1 << 18, 16
+# A private copy of the bins pays if this many positions fall to each.
+_UPDATES_TO_A_BIN = 8
+
+
+def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
+    frames, kernel = Frames(host, program, geometry), permanent("map")
+    shape, size, axis = geometry.shape, geometry.size, _axis_across(program, geometry)
+    if axis is not None:
+        rows, pitch, band = shape[axis], math.prod(shape[axis + 1 :]), min(shape[axis], _TILE_ROWS)
+        strip = _TILE_WIDTH * (_TILE_ROWS // band)
+        chunk = max(TASK_SIZE // band // strip, 1) * strip
+    else:
+        pitch = shape[-1] if geometry.strided and shape[-1] >= _LONG_ROW else size
+        rows, band, chunk, strip = size // pitch, max(TASK_SIZE // pitch, 1), TASK_SIZE, TASK_SIZE
+    tasks = size // (rows * pitch) * ceil_divide(rows, band) * ceil_divide(pitch, chunk)
+    integers = (rows, pitch, band, chunk, strip)
+    return lambda places, scalars: frames.run(kernel, tasks, places, scalars, integers)
+
+
+def _axis_across(program: Program, geometry: Geometry) -> int | None:
+    """Return an outer axis along which an operand has its nearest elements, with long rows."""
+    for k in geometry.strided:
+        steps = [abs(stride) for stride in geometry.strides[k]]
+        axis = steps.index(min(filter(None, steps)))
+        is_across = program.use_of(k) is ops.LOAD and steps[axis] < steps[-1]
+        if is_across and math.prod(geometry.shape[axis + 1 :]) > _TILE_WIDTH:
+            return axis
+    return None
+
+
+class _Folding(NamedTuple):
+    """Folds each part of each line, into fields of shape (parts, outer, inner)."""
+
+    # Takes the places, the scalars, the first field's start, and each field's address or zero.
+    run: Callable[[Sequence[Place], bytes, HostArray, Sequence[int]], None]
+    parts: int
+
+
+def _part_rows(lines: Lines, width: int, group: int) -> int:
+    wanted = ceil_divide(_ENOUGH_TASKS, lines.outer * ceil_divide(lines.inner, width))
+    rows = max(lines.length // wanted, _PART_SIZE // width)
+    return min(ceil_divide(rows, group), numba_folds.MAX_PASSES) * group
+
+
+def _group(lines: Lines) -> int:
+    """Return the rows in a pass. More make longer loops, and leave more lanes to merge."""
+    if lines.inner == 1:
+        most = min(max(lines.length // 8, 16), lines.length, _LANES)
+    else:
+        most = max(min(lines.length // 4, _LANES // lines.inner), 1)
+    return 1 << most.bit_length() - 1
+
+
+def _folding(
+    host: Host, program: Program, geometry: Geometry, fold: Fold, lines: Lines
+) -> _Folding:
+    outer, length, inner = lines
+    frames = Frames(host, program, geometry, program.outputs, numba_folds.scratch_bytes(fold))
+    integers: tuple[int, ...]
+    if inner == 1 and length <= _SHORT_LINE and outer >= _MANY_LINES:
+        key = (fold, "short", length)
+        kernel = compiled(
+            host.kernels, key, fold.name, lambda: numba_folds.render_short(fold, length)
+        )
+        batch, parts = TASK_SIZE // _SHORT_LINE, 1
+        tasks, integers = ceil_divide(outer, batch), (outer, batch)
+    else:
+        key = (fold, "lanes", inner == 1)
+        kernel = compiled(
+            host.kernels, key, fold.name, lambda: numba_folds.render_lanes(fold, inner == 1)
+        )
+        width, group = min(inner, BLOCK), _group(lines)
+        part = _part_rows(lines, width, group)
+        parts = max(length // part, 1)
+        batch = max(TASK_SIZE // (length * width), 1) if parts == 1 else 1
+        # The positions that are evaluated at once: whole lines if they fit, or else whole passes.
+        unit = length * inner if length * inner <= BLOCK else group * inner
+        tasks = ceil_divide(outer, batch) * parts * ceil_divide(inner, width)
+        integers = (*lines, width, group, part, batch, BLOCK // unit * unit)
+
+    def run(
+        places: Sequence[Place], scalars: bytes, start: HostArray, fields: Sequence[int]
+    ) -> None:
+        frames.run(kernel, tasks, places, scalars, integers, (start.ctypes.data, *fields))
+
+    return _Folding(run, parts)
+
+
+def reduce_work(host: Host, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Work:
+    run, parts = _folding(host, program, geometry, fold, lines)
+    inputs, count = len(program.input_dtypes), lines.outer * lines.inner
+
+    def work(places: Sequence[Place], scalars: bytes) -> None:
+        outputs = dict(zip(fold.kept, places[inputs:], strict=False))
+        if parts == 1:
+            fields = [outputs[k].address if k in outputs else 0 for k in range(len(fold.dtypes))]
+            run(places, scalars, fold.start[0], fields)
+            return
+        totals = [np.empty((parts, count), dtype) for dtype in fold.dtypes]
+        run(places, scalars, fold.start[0], [total.ctypes.data for total in totals])
+        item = merged(fold, totals)
+        for k, place in outputs.items():
+            view_at(place, count, fold.dtypes[k])[...] = item[k]
+
+    return work
+
+
+def _combination(operator: Operation, dtype: DType) -> str:
+    """Return the text that combines `a` and `b`, which are in their stored form as it is."""
+    operands = [from_storage(name, dtype) for name in "ab"]
+    return f"{storage_type(dtype)}({apply(operator, operands, dtype, dtype)})"
+
+
+def scan_work(
+    host: Host, program: Program, geometry: Geometry, operator: Operation, lines: Lines
+) -> Work:
+    """The geometry's operands are the inputs."""
+    (outer, length, inner), (dtype,), inputs = lines, program.output_dtypes, len(geometry.accesses)
+    frames, carry = Frames(host, program, geometry, program.outputs), carry_dtype(dtype)
+    kernel = from_template(
+        host.kernels,
+        "scan" if inner == 1 else "column_scan",
+        rounds=dtype.kind in "fc" and operator not in ops.EXTREMES,
+        Item=storage_type(dtype),
+        Carry=storage_type(carry),
+        combine=_combination(operator, dtype),
+        combine_carries=_combination(operator, carry),
+    )
+    start, totalling, parts = neutral(operator, dtype), None, 1
+    integers: tuple[int, ...]
+    if inner > 1:
+        # The strips change no sum, so they may suit the threads.
+        strips = max(ceil_divide(inner, BLOCK), min(host.threads // outer, inner // _TILE_WIDTH))
+        width = min(ceil_divide(inner, 16 * strips) * 16, inner)
+        batch = max(TASK_SIZE // (length * width), 1)
+        tasks = ceil_divide(outer, batch) * ceil_divide(inner, width)
+        integers = (*lines, width, batch)
+    else:
+        part = length
+        # Cutting lines costs a second pass.
+        if outer < _ENOUGH_TASKS // 2 and length >= 2 * _PART_SIZE:
+            totalling = _folding(host, program, geometry, plain(operator, dtype), lines)
+            part, parts = _part_rows(lines, 1, _group(lines)), totalling.parts
+        batch = max(TASK_SIZE // length, 1)
+        tasks, integers = ceil_divide(outer, batch) * parts, (outer, length, part, batch)
+
+    def work(places: Sequence[Place], scalars: bytes) -> None:
+        carries = start.astype(carry)
+        if totalling is not None:
+            assert operator.ufunc is not None
+            totals = np.full((parts + 1, outer), start)
+            totalling.run(places, scalars, start, [totals[1:].ctypes.data])
+            carries = operator.ufunc.accumulate(totals, 0, carry)
+        targets = (places[inputs].address, carries.ctypes.data)
+        frames.run(kernel, tasks, places, scalars, integers, targets)
+
+    return work
+
+
+def compact_work(host: Host, program: Program, geometry: Geometry, room: int, stride: int) -> Work:
+    (value, flag), dtype, size = program.outputs, program.output_dtypes[0], geometry.size
+    kernel = from_template(host.kernels, "compact", Item=movable(dtype), itemsize=dtype.itemsize)
+    counting = Frames(host, program, geometry, (flag,))
+    storing = Frames(host, program, geometry, (flag, value), buffer_bytes(dtype))
+    span, inputs = TASK_SIZE if host.threads > 1 else size, len(program.input_dtypes)
+    tasks, integers = ceil_divide(size, span), (size, span, room, stride)
+
+    def work(places: Sequence[Place], scalars: bytes) -> None:
+        counts = np.zeros(tasks + 1, np.int64)
+        if tasks > 1:
+            counting.run(kernel, tasks - 1, places, scalars, integers, (counts[1:].ctypes.data, 0))
+            counts = counts.cumsum()
+        targets = (counts.ctypes.data, places[inputs].address)
+        storing.run(kernel, tasks, places, scalars, integers, targets)
+        view_at(places[inputs + 1], (), INT64)[...] = counts[tasks - 1]
+
+    return work
+
+
+def scatter_work(
+    host: Host, program: Program, geometry: Geometry, operator: Operation | None, bins: int = 0
+) -> Work:
+    """With `bins`, the target is that many dense elements, and the order of a sum is free."""
+    dtype, offset, size = program.output_dtypes[0], program.output_dtypes[1], geometry.size
+    frames = Frames(host, program, geometry, program.outputs)
+    kernel = from_template(
+        host.kernels,
+        "scatter",
+        Item=movable(dtype) if operator is None else storage_type(dtype),
+        Offset=storage_type(offset),
+        combine="b" if operator is None else _combination(operator, dtype),
+    )
+    copies = min(size // max(bins * _UPDATES_TO_A_BIN, TASK_SIZE), _ENOUGH_TASKS)
+
+    def in_copies(places: Sequence[Place], scalars: bytes) -> None:
+        # Padded, so that no two threads write to one cache line.
+        sums = np.zeros((copies, bins + 64), dtype)
+        integers = (size, ceil_divide(size, copies), sums.strides[0])
+        frames.run(kernel, copies, places, scalars, integers, (sums.ctypes.data,))
+        view_at(places[-1], bins, dtype)[...] += sums[:, :bins].sum(0, dtype)
+
+    if bins and copies > 1:
+        return in_copies
+    are_apart = None if bins or host.threads == 1 else _separation(host, program, geometry)
+
+    def work(places: Sequence[Place], scalars: bytes) -> None:
+        # Equal offsets must be taken in order, and so by one thread.
+        span = TASK_SIZE if are_apart and are_apart(places, scalars) else size
+        tasks, targets = ceil_divide(size, span), (places[-1].address,)
+        frames.run(kernel, tasks, places, scalars, (size, span, 0), targets)
+
+    return work
+
+
+def _separation(
+    host: Host, program: Program, geometry: Geometry
+) -> Callable[[Sequence[Place], bytes], bool]:
+    """Return a test of whether each task's offsets lie in a range of their own."""
+    frames = Frames(host, program, geometry, program.outputs[1:2])
+    kernel = from_template(host.kernels, "bounds", Offset=storage_type(program.output_dtypes[1]))
+    size, tasks = geometry.size, ceil_divide(geometry.size, TASK_SIZE)
+
+    def holds_for(places: Sequence[Place], scalars: bytes, reach: int) -> bool:
+        bounds = np.empty((tasks, 2), np.int64)
+        frames.run(kernel, tasks, places, scalars, (size, TASK_SIZE, reach), (bounds.ctypes.data,))
+        bounds = bounds[bounds[:, 0].argsort()]
+        return bool((bounds[:-1, 1] < bounds[1:, 0]).all())
+
+    # A glance at the start of each task rules out random offsets.
+    return lambda places, scalars: (
+        tasks > 2 and all(holds_for(places, scalars, reach) for reach in (64, TASK_SIZE))
+    )

@@ -1,0 +1,57 @@
+"""Compiles the CPU backend's functions from their templates, and keeps them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from string import Template
+from textwrap import indent
+from typing import Protocol
+
+from xarrgpu._kernels.source import source_file
+from xarrgpu._runtime.kernel_cache import KernelCache, host_compiler
+
+_permanent = KernelCache(None)
+
+
+class Compiled(Protocol):
+    """A C function of int64 words."""
+
+    address: int
+    # Calls it without the GIL.
+    ctypes: Callable[..., None]
+
+
+def compiled(kernels: KernelCache, key: Hashable, name: str, render: Callable[[], str]) -> Compiled:
+    """Return the function `run` of a source, which is rendered only if `key` is new."""
+    function: Compiled | None = kernels.get(key)
+    if function is None:
+
+        def build() -> Compiled:
+            from xarrgpu._kernels import numba_support
+
+            built: Compiled = numba_support.build(source_file("host_imports.py.txt") + render())
+            return built
+
+        with host_compiler:
+            function = kernels.get(key) or kernels.compile(key, name, build)
+    return function
+
+
+def from_template(kernels: KernelCache, name: str, **texts: object) -> Compiled:
+    """Return a function that depends on no program."""
+    key = (name, *texts.items())
+    return compiled(kernels, key, name.replace("_", " "), lambda: filled(name, **texts))
+
+
+def permanent(name: str) -> Compiled:
+    """Return a function that has only one form, and so is kept for every device."""
+    return from_template(_permanent, name)
+
+
+def filled(name: str, /, **texts: object) -> str:
+    return Template(source_file(f"host_{name}.py.txt")).substitute(texts)
+
+
+def indented(lines: Iterable[str], depth: int) -> str:
+    """Join lines for a template's placeholder, which is itself indented."""
+    return indent("\n".join(lines), "    " * depth).lstrip()

@@ -1,0 +1,34 @@
+"""The layout of a frame: the int64 words through which the CPU's compiled functions work together.
+
+Each thread of a launch has a frame of its own, followed by its buffers.
+"""
+
+# The positions that are evaluated at once: a few such blocks fit the first-level cache.
+BLOCK = 1024
+
+# The address of the counter from which threads claim tasks, and the number of tasks.
+TICKET, TASKS = 0, 1
+# The functions that make a block's operands contiguous, and that compute its results.
+EVALUATE, BODY = 2, 3
+# The numbers of records: those of the inputs, and all.
+INPUTS, OPERANDS = 4, 5
+# The addresses of the scalars, NumPy's loops, the body's buffers and the generator's own.
+SCALARS, LOOPS, SPARE, SCRATCH = 6, 7, 8, 9
+# For each result that a generator takes, the word that holds its address in the present block.
+RESULTS = 10
+# The generator's sizes, and the addresses that it writes to.
+INTEGERS, TARGETS = 13, 21
+RECORDS, RECORD = 29, 9
+
+# A record: where the operand is in the present block, where it starts, and the bytes in a step.
+HERE, BASE, STEP = 0, 1, 2
+# Only for an operand that is not contiguous: the function that moves it, its axes, its buffer and
+# the size of an item there, and from which offset the buffer holds how many items.
+MOVER, AXES, BUFFER, ITEMSIZE, HELD, HELD_COUNT = 3, 4, 5, 6, 7, 8
+
+# An operand's axes. A *run* is the positions of one axis and of the short ones inside it. Those
+# repeat with a *period*, and a table has their offsets. Then come the number of outer axes, and
+# the extent and stride of each, from the innermost.
+RUN, PERIOD, STRIDE, TABLE, OUTER = range(5)
+# Shorter runs are joined, so a period is shorter than this.
+SHORT_RUN = 64
