@@ -11,6 +11,7 @@ MAX_SIZE = 2**17 - 1
 REFUSALS = (IndexError, NameError, OverflowError, TypeError, ValueError)
 
 
+@np.errstate(all="ignore")
 def is_summable(x):
     """Tell whether every order of adding gives the same sum."""
     if x.dtype.kind != "f":

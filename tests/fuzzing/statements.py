@@ -225,17 +225,39 @@ class Statements(Expressions):
         operator = "" if name[0] == "i" else self.one_of("", self.random.choice(OPERATORS[kind]))
         self.run(f"{target} {operator}= {source}")
 
-    def write_by_method(self, name):
+    def write_from_host(self, name):
         target = self.sometimes_viewed(name)
         limits = (0, self.reach(name)) if name[0] == "i" else (0, 2) if name[0] == "m" else ()
         host = self.host_data(self.shape(target), self.model[name].dtype, *limits)
-        fill = f"{target}.fill({self.one_of(0, 1)})"
-        self.run(self.one_of(fill, f"upload({target}, {host})", f"{target}.sort()"))
+        self.run(f"upload({target}, {host})" if self.chance(0.7) else f"{target}[...] = {host}")
+
+    def write_by_method(self, name):
+        method = self.one_of("fill(0)", "fill(1)", "sort()", "sort(0)")
+        self.run(f"{self.sometimes_viewed(name)}.{method}")
+
+    def write_compacted(self, name):
+        line = name + "[0]" * (self.model[name].ndim - 1)
+        source = self.one_of(name, f"{name}[::-1]", self.part(name))
+        self.run(f"compact({source}, {self.condition(source)}, {line})")
+
+    def write_where(self, name):
+        """Write under a new mask, which is likely to be a pending reader of the target itself."""
+        source = self.fitted(name, self.shape(name), broadcast=False)
+        mask = self.condition(source)
+        mask = self.define(mask) if self.chance(0.6) else mask
+        if self.chance(0.6):
+            self.run(f"{name}[{mask}] = {self.one_of(0, 1)}")
+        else:
+            self.store(name, f"{name}[{mask}]")
 
     def write_selected(self, name):
         shape = self.shape(name)
-        selector = self.mask_for(shape) if self.chance(0.5) else self.indices_for(shape[0])
-        self.store(name, f"{name}[{selector}]")
+        selector = self.mask_for(shape) if self.chance(0.4) else self.indices_for(shape[0])
+        target = f"{name}[{selector}]"
+        if self.chance(0.4):
+            self.run(f"{target} = {self.fitted(name, self.shape(target))}")
+        else:
+            self.store(name, target)
 
     def write_somehow(self, name):
         """Change a variable's memory, perhaps through another variable."""
@@ -243,12 +265,22 @@ class Statements(Expressions):
         if name[0] == "e":
             self.run(f"poke({name}, {self.one_of(0, 1)})")
             return
-        ways = [self.write_whole, self.write_part] * 2 + [self.write_out, self.write_overlapping]
-        self.one_of(*ways, self.write_by_method, self.write_selected)(name)
+        ways = [self.write_whole, self.write_part, self.write_out, self.write_overlapping]
+        ways += [self.write_from_host, self.write_by_method, self.write_compacted]
+        self.one_of(*ways, self.write_where, self.write_selected)(name)
 
     @step
     def write(self):
         self.write_somehow(self.anything())
+
+    @step
+    def write_under_readers(self):
+        name = self.anything()
+        for _ in range(self.one_of(1, 2, 4)):
+            if self.chance(0.6):
+                self.run(f"evaluate({name})")
+            self.define(self.formula(self.sometimes_viewed(name), 1))
+            self.write_somehow(name)
 
     @step
     def write_over_itself(self):
@@ -427,6 +459,8 @@ class Statements(Expressions):
 
     def share(self):
         name = self.anything()
+        if self.chance(0.4):
+            self.define(self.formula(name, 1))
         source = self.sometimes_viewed(name)
         can_be_lent = min(self.peek(source).strides) >= 0
         foreign = self.pick("e")

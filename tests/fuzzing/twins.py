@@ -57,6 +57,10 @@ class NumPySide:
     def upload(self, x, host):
         x[...] = host
 
+    def compact(self, x, mask, out):
+        kept = x[mask][: len(out)]
+        out[: len(kept)] = kept
+
     def export(self, x):
         return x[...]
 
@@ -90,6 +94,9 @@ class XarrgpuSide(NumPySide):
 
     def upload(self, x, host):
         x.set(host)
+
+    def compact(self, x, mask, out):
+        x.copy_if_into(out, mask)
 
     def export(self, x):
         return x.native()
