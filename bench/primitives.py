@@ -88,10 +88,18 @@ def check(name, got, expected):
     )
 
 
+def seconds_of(contestant):
+    """Time runs of calls that take about 10 ms, so that the wait at the end counts for little."""
+    (once,) = medians([contestant], rounds=1)
+    return medians([contestant], calls=max(round(0.01 / once), 1), rounds=5 if once < 0.05 else 1)[
+        0
+    ]
+
+
 def compare(devices, side, cases):
     host = np.random.default_rng(0).random((side, side), np.float32) - 0.5
     arrays, peers = [xg.asarray(host, device=device) for device in devices], peers_for(host)
-    (copy,) = medians([ours(lambda xp, x: x.copy(), arrays[0])], calls=4, rounds=5)
+    copy = seconds_of(ours(lambda xp, x: x.copy(), arrays[0]))
     print(f"\n{devices[0].name}, {side} x {side} float32, ms. A copy takes {copy * 1e3:.3f}.\n")
     columns = [
         *(device.backend for device in devices),
@@ -109,7 +117,7 @@ def compare(devices, side, cases):
         ]
         for call, _ in own:
             check(name, call(), others[0][0]())
-        times = medians(own + others, calls=3, rounds=3)
+        times = [seconds_of(contestant) for contestant in own + others]
         cells = [f"{seconds * 1e3:.3f}" for seconds in times] + [""] * (len(peers) - len(others))
         ratio, share = min(times[len(own) :]) / times[0], passes / 2 * copy / times[0]
         print(f"| {name} | {' | '.join(cells)} | {ratio:.2f}x | {share:.0%} |", flush=True)

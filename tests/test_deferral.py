@@ -22,6 +22,7 @@ def test_each_of_these_is_one_launch(device):
     def update():
         nonlocal out
         out += x * y
+        return out
 
     def update_pending():
         product = x * y
@@ -30,6 +31,7 @@ def test_each_of_these_is_one_launch(device):
 
     def assign():
         out[...] = out * 2 + x
+        return out
 
     for work in (
         lambda: xg.sqrt(x) / y * x + x / y,

@@ -10,7 +10,7 @@ from fuzzing.twins import Fault, replay
 
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor import writing
+from xarrgpu._tensor import overlap, pending
 
 # Operations of a quick run. Beyond the CPU backend, nearly each one compiles a kernel.
 QUICK = {
@@ -47,11 +47,12 @@ def test_random_programs_equal_numpy(fresh_device, mode, pytestconfig, record_pr
 
 
 def keep_readers_pending(monkeypatch):
-    monkeypatch.setattr(writing.launch_readers, "__code__", (lambda *_, **__: None).__code__)
+    monkeypatch.setattr(pending.readers_of, "__code__", (lambda *_, **__: []).__code__)
 
 
 def ignore_overlap(monkeypatch):
-    monkeypatch.setattr(writing.overlapping, "__code__", (lambda *_, **__: []).__code__)
+    for check in (overlap.overlapping, overlap.conflicts):
+        monkeypatch.setattr(check, "__code__", (lambda *_, **__: []).__code__)
 
 
 def never_wait_for_streams(monkeypatch):

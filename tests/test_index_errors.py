@@ -76,8 +76,9 @@ def test_an_index_that_changes_after_its_check_stays_inside(device, monkeypatch)
     check_later = transfer.check_later
 
     def check_and_change(*arguments):
-        check_later(*arguments)
+        check = check_later(*arguments)
         index.fill(1 << 40)
+        return check
 
     monkeypatch.setattr(transfer, "check_later", check_and_change)
     assert set(x[index].tolist()) <= set(HOST.tolist())

@@ -138,6 +138,7 @@ def test_a_masked_assignment_is_one_kernel_and_no_wait(device):
     ):
         before = launches(device)
         assignment(x, rows)
+        xg.evaluate(x)
         assert launches(device) == before + 1
         assignment(host, np.asarray(rows))
     assert_same(x, host)

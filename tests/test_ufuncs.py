@@ -88,14 +88,15 @@ def test_methods_without_a_device_form_go_through_the_host(device):
     assert counts.tolist() == [0, 2]
 
 
-def test_a_masked_update_is_one_kernel(device):
+def test_a_run_of_masked_updates_is_one_kernel(device):
     x, mask = xg.asarray(A), xg.asarray(MASK)
     before = launches(device)
     assert xg.add(x, 1, out=x, where=mask) is x
     assert xg.clip(x, 0.5, 1, out=x) is x
     assert xg.square(x, x) is x
     assert xg.sqrt(x, out=x, where=x > 0.5) is x
-    assert launches(device) == before + 4
+    xg.evaluate(x)
+    assert launches(device) == before + 1
 
 
 def test_a_masked_copy_leaves_its_pending_source_as_it_was(device):

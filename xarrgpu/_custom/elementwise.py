@@ -23,7 +23,7 @@ from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import defer
 from xarrgpu._tensor.form import Value
-from xarrgpu._tensor.grouping import launch_all
+from xarrgpu._tensor.launching import launch_all
 from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._translation.closures import Inputs, Translatable, indexed_names

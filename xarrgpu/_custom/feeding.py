@@ -17,10 +17,10 @@ from xarrgpu._tensor.addressing import new_verdict, table_of
 from xarrgpu._tensor.deferral import Operand, are_current, copy_as, defer, fuse
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import Layout, dense
+from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
-from xarrgpu._tensor.writing import overlapping
 from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation
 from xarrgpu._translation.syntax import place_of

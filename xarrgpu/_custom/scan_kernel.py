@@ -20,11 +20,10 @@ from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import counting
-from xarrgpu._tensor.grouping import launch_all
-from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.launching import launch, launch_all
 from xarrgpu._tensor.layout import Layout, broadcasts_to, dense
+from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.writing import overlapping
 from xarrgpu._translation import kinds
 from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation, bind, translate

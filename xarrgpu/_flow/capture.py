@@ -17,8 +17,7 @@ from xarrgpu._functions.operands import as_array, own, runtime_of
 from xarrgpu._runtime import capturing
 from xarrgpu._runtime.observing import label_of
 from xarrgpu._tensor.deferral import copy_as
-from xarrgpu._tensor.grouping import launch_all
-from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.launching import launch, launch_all
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.writing import assign, check_writable
 

@@ -27,6 +27,7 @@ from xarrgpu._functions.operands import (
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.program import Builder, Formula, formula
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import Operand, combine, copy_as, counting
@@ -46,6 +47,23 @@ EXACT_POWERS = {
     "f": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.HALF_POWER},
     "c": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.SQRT},
 }
+
+
+def _product(exponent: int) -> Formula:
+    """Return a small power by squares and products, whose few roundings keep within its bound."""
+
+    def power(builder: Builder, base: int) -> int:
+        result, dtype = base, builder.nodes[base].dtype
+        for bit in f"{exponent:b}"[1:]:
+            result = builder.add(ops.SQUARE, dtype, result)
+            if bit == "1":
+                result = builder.add(ops.MULTIPLY, dtype, result, base)
+        return result
+
+    return formula(power)
+
+
+_PRODUCTS: dict[Any, Operation] = {exponent: _product(exponent) for exponent in range(3, 9)}
 
 
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
@@ -105,18 +123,20 @@ def elementwise(
     layout: Layout | None = None,
 ) -> ndarray:
     """Apply `operation` to operands that are cast to `dtypes`."""
-    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
-    layout = layout or result_layout(*[array._layout for array in arrays])
-    converted: list[Operand] = [
-        operand if isinstance(operand, Tensor) else converted_scalar(runtime, operand, dtype)
-        for operand, dtype in zip(operands, dtypes, strict=True)
-    ]
-    return combine(operation, converted, tuple(dtypes), result, layout)
+    converted: list[Operand] = []
+    layouts = []
+    for k, operand in enumerate(operands):
+        if isinstance(operand, Tensor):
+            converted.append(operand)
+            layouts.append(operand._layout)
+        else:
+            converted.append(converted_scalar(runtime, operand, dtypes[k]))
+    return combine(operation, converted, tuple(dtypes), result, layout or result_layout(*layouts))
 
 
 def promoted(runtime: Runtime, operands: Sequence[Normalised]) -> DType:
     """Return the common type of the operands, to which Python's scalars adapt."""
-    kinds = [each.dtype if isinstance(each, Tensor) else each for each in operands]
+    kinds = [each._value[0].dtype if isinstance(each, Tensor) else each for each in operands]
     return runtime.implicit(canonical(np.result_type(*kinds)))
 
 
@@ -132,7 +152,10 @@ def positions(runtime: Runtime, count: int, dtype: DType = INT64) -> ndarray:
 
 def write_result(out: ndarray, result: ndarray, name: str) -> None:
     """Write the result of the function `name` under a ufunc's rules for its output."""
-    if result._value[0].stored is out._value[0] and result._layout is out._layout:
+    if (
+        result._value[0].stored is out._value[0].stored
+        and result._layout.shape == out._layout.shape
+    ):
         assign(out, result)
         return
     runtime_of((out, result))
@@ -228,6 +251,13 @@ def _power(runtime: Runtime, operands: list[Normalised], dtype: DType) -> ndarra
         converted_scalar(runtime, exponent, dtype)
     if type(exponent) in (int, float) and exponent in EXACT_POWERS[dtype.kind]:
         return elementwise(runtime, EXACT_POWERS[dtype.kind][exponent], [base], [dtype], dtype)
+    if (
+        type(exponent) in (int, float)
+        and exponent in _PRODUCTS
+        and dtype.kind != "c"
+        and dtype != FLOAT16
+    ):
+        return elementwise(runtime, _PRODUCTS[exponent], [base], [dtype], dtype)
     return elementwise(runtime, ops.POWER, operands, (dtype, dtype), dtype)
 
 

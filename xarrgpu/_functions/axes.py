@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64, DType, canonical
@@ -48,13 +48,19 @@ class Reduction(one_call):
         operand: ArrayLike = None,
     ) -> None:
         """`operand` is a further argument that may be on a device."""
-        self.array = array = input_array(x, out, where, operand)
-        self.name, self.out, self.keepdims = name, out, bool(keepdims)
-        super().__init__(array._value[0].runtime)
+        array = as_array(x) if isinstance(x, Tensor) else input_array(x, out, where, operand)
+        self.array, self.name, self.out, self.keepdims = array, name, out, bool(keepdims)
+        self._runtime = runtime = array._value[0].runtime
+        ndim = len(array._layout.shape)
+        self.axes: tuple[int, ...] | None
         # NumPy lets a 0-d array have one axis here.
-        is_whole = axis is None or (array.ndim == 0 and axis in (0, -1))
-        self.axes = None if is_whole else normalize_axis_tuple(axis, array.ndim)  # type: ignore[arg-type]
-        self.mask = as_mask(where, self._runtime)
+        if axis is None or (ndim == 0 and axis in (0, -1)):
+            self.axes = None
+        elif type(axis) is int:
+            self.axes = (normalize_axis_index(axis, ndim),)
+        else:
+            self.axes = normalize_axis_tuple(axis, ndim)
+        self.mask = None if where is True else as_mask(where, runtime)
         if self.mask is not None and not broadcasts_to(self.mask.shape, array.shape):
             raise ValueError(f"where= of shape {self.mask.shape} does not fit shape {array.shape}")
         if out is not None:
@@ -68,8 +74,12 @@ class Reduction(one_call):
     @property
     def length(self) -> int:
         """How many elements go into each result, whatever the mask."""
-        shape = self.array.shape
-        return math.prod(shape if self.axes is None else [shape[axis] for axis in self.axes])
+        layout = self.array._layout
+        return (
+            layout.size
+            if self.axes is None
+            else math.prod(map(layout.shape.__getitem__, self.axes))
+        )
 
     def leave_out(self, unwanted: ndarray) -> None:
         self.mask = ~unwanted if self.mask is None else self.mask & ~unwanted
@@ -125,12 +135,12 @@ class Reduction(one_call):
             )
 
     def _folded(self, operator: Operation, values: ndarray, dtype: DType) -> ndarray:
-        if values.size:
+        if values._layout.size:
             return folding.reduce(operator, values, dtype, self.axes, self.keepdims)
         return constant(self._runtime, plain(operator, dtype).start[0].item(), dtype, self.layout)
 
     def deliver(self, result: ndarray) -> ndarray:
-        return deliver(result, self.out, self.name, "unsafe")
+        return result if self.out is None else deliver(result, self.out, self.name, "unsafe")
 
 
 def input_array(x: ArrayLike, *others: ArrayLike) -> ndarray:
@@ -163,4 +173,4 @@ def working_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DT
 
 
 def widened(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype
+    return FLOAT32 if dtype is FLOAT16 else dtype

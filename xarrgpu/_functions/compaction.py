@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._dtypes import BOOL, INT32, INT64
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._functions.application import apply, check_output_dtype, constant, output_array
 from xarrgpu._functions.manipulation import reshape
@@ -33,7 +33,9 @@ _MAX_SLACK = 4
 # A result up to this share of its room, or this size, is copied out. A larger one is compacted
 # again once the room is free, so that the peak stays within 1% of the room.
 _COPIED_SHARE = 0.005
-_SMALL_BYTES = 512
+_SMALL_BYTES = 1 << 16
+# Room for this many places costs less than a pass that counts them.
+_UNCOUNTED_FLAGS = 1 << 16
 
 
 def copy_if(x: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = None) -> ndarray:
@@ -88,6 +90,8 @@ def flat_places(mask: ndarray) -> ndarray:
     """Return the places of the non-zero elements in C order. This waits, to count them."""
     runtime = mask._value[0].runtime
     with one_call(runtime):
+        if 0 < mask.size <= _UNCOUNTED_FLAGS:
+            return _selected(counting(runtime, dense(mask.shape), INT64), mask)
         # Pending, this keeps its values if another thread writes to the mask between the passes.
         mask = copy_as(mask, result_layout(mask._layout), BOOL)
         # Counting first is cheaper than reserving eight bytes for every flag.
@@ -95,6 +99,15 @@ def flat_places(mask: ndarray) -> ndarray:
         if places.size:
             folding.compact(counting(runtime, dense(mask.shape), INT64), mask, places)
     return places
+
+
+def narrow_places(mask: ndarray) -> ndarray:
+    """Like `flat_places` for a non-empty mask, but stored, and as int32 if that holds them."""
+    if mask.size >= 2**31:
+        return flat_places(mask)
+    runtime = mask._value[0].runtime
+    with one_call(runtime):
+        return _selected(counting(runtime, dense(mask.shape), INT32), mask)
 
 
 def coordinates(places: ndarray, shape: Shape) -> list[ndarray]:

@@ -34,8 +34,7 @@ from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.stressing import stressors
 from xarrgpu._tensor.deferral import copy_as
-from xarrgpu._tensor.grouping import launch_all
-from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.launching import launch, launch_all
 from xarrgpu._tensor.layout import SCALAR, Layout, check_order, copied, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.transfer import download, upload

@@ -275,6 +275,16 @@ def clip(
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise ValueError("clip was given a limit twice: as min or max, and as a_min or a_max")
     low, high = a_min if min is None else min, a_max if max is None else max
+    has_numbers = type(low) in (int, float) and type(high) in (int, float)
+    if (
+        has_numbers
+        and out is None
+        and not options
+        and isinstance(x, Tensor)
+        and x._value[0].dtype.kind == "f"
+        and not x._value[0].runtime.careful
+    ):
+        return minimum(maximum(x, low), high)
     array = as_array(x, runtime_of(map(own, (x, low, high, out))))
     if array.dtype.kind in "iu":
         # As in NumPy, a Python integer beyond the type's range is no limit at all.
@@ -306,10 +316,15 @@ def astype(
     device: DeviceLike = None,
 ) -> ndarray:
     """Return `x` as another type. With `copy=False`, that is `x` itself if nothing changes."""
-    x = own(x)
-    runtime = runtime_of((x,)) if device is None else Device(device)._runtime
-    array, target = as_array(x, runtime), named_dtype(runtime, dtype)
-    source, layout = array.dtype, array._layout
+    if device is None and isinstance(x, Tensor):
+        array = as_array(x)
+        runtime = array._value[0].runtime
+    else:
+        x = own(x)
+        runtime = runtime_of((x,)) if device is None else Device(device)._runtime
+        array = as_array(x, runtime)
+    source, layout = array._value[0].dtype, array._layout
+    target = source if dtype is source and device is None else named_dtype(runtime, dtype)
     check_cast(source, target, casting)
     if array._value[0].runtime is not runtime:
         # Either device may lack float64, so the cast runs on one that has both types.

@@ -20,7 +20,10 @@ from xarrgpu._functions.lookup import binned_sums
 from xarrgpu._functions.manipulation import as_arrays, as_vector, laid_along, reshape
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.placement import common_dtype
+from xarrgpu._kernels import operations as ops
+from xarrgpu._tensor import folding
 from xarrgpu._tensor.layout import dense
+from xarrgpu._tensor.notes import notes_on
 from xarrgpu._tensor.tensor import allocate
 
 if TYPE_CHECKING:
@@ -30,7 +33,7 @@ __all__ = ["bincount", "histogram", "histogram2d", "histogram_bin_edges", "histo
 
 
 def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> ndarray:
-    """Count each non-negative integer, or add its weights. This waits once, for the largest."""
+    """Count each non-negative integer, or add its weights. This waits to learn the largest."""
     labels, amounts = _weighted(x, weights)
     length = operator.index(minlength)
     if labels.ndim != 1:
@@ -42,7 +45,10 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
     if labels.size == 0:
         return binned_sums(astype(labels, INT64), None, length, INT64)
     # As an unsigned number a negative label is the largest, so one reduction finds either.
-    largest = int(reductions.max(astype(labels, UINT64, copy=False)))
+    notes = notes_on(labels)
+    largest = notes.get(bincount)
+    if largest is None:
+        largest = notes[bincount] = int(folding.reduce(ops.MAXIMUM, labels, UINT64))
     if largest >= 2**63:
         raise ValueError(f"bincount needs non-negative integers, not {largest - 2**64}")
     labels = astype(labels, UINT8) if labels.dtype == BOOL else labels

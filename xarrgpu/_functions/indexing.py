@@ -12,6 +12,7 @@ from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
 from xarrgpu._functions.compaction import masked
 from xarrgpu._functions.manipulation import reshape, view
+from xarrgpu._functions.masks import is_mask_of, read_masked, write_masked
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -26,11 +27,11 @@ from xarrgpu._functions.subscripts import Subscript, parsed
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.deferral import Operand, copy_as, one_call
 from xarrgpu._tensor.form import Value
-from xarrgpu._tensor.layout import SCALAR, broadcasts_to, copied, dense
+from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, copied, dense
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.updating import assign_where
-from xarrgpu._tensor.views import indexed
+from xarrgpu._tensor.views import indexed, plainly_indexed
 from xarrgpu._tensor.writing import assign, check_writable
 
 if TYPE_CHECKING:
@@ -38,7 +39,12 @@ if TYPE_CHECKING:
 
 
 def get_item(array: ndarray, key: Any) -> ndarray:
+    found = plainly_indexed(array._layout, key)
+    if found is not None and found[0].shape:
+        return view(array, found[0], found[1] * array._value[0].dtype.itemsize)
     given = key if isinstance(key, tuple) else (key,)
+    if found is None and (picked := read_masked(array, given)) is not None:
+        return picked
     items, has_arrays = parsed(given)
     if has_arrays:
         return _chosen(Subscript(array, items))
@@ -69,7 +75,13 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
     if key is Ellipsis:
         assign(array, _source(array, value, array.shape))
         return
-    items, has_arrays = parsed(key if isinstance(key, tuple) else (key,))
+    given = key if isinstance(key, tuple) else (key,)
+    found = plainly_indexed(array._layout, key)
+    if found is not None and _assign_plainly(array, *found, value):
+        return
+    if found is None and _assign_masked(array, given, value):
+        return
+    items, has_arrays = parsed(given)
     if has_arrays:
         with one_call(array._value[0].runtime):
             _assign_chosen(Subscript(array, items), value, is_alone=len(items) == 1)
@@ -85,6 +97,42 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
     ):
         raise ValueError(f"setting an array element with a sequence of shape {np.shape(value)}")
     assign(target, _source(target, value, target.shape))
+
+
+def _assign_plainly(array: ndarray, layout: Layout, offset: int, value: ArrayLike) -> bool:
+    """Assign a number or a like array to a part of this one, and tell whether that was the case."""
+    form, regions, _ = array._value
+    shift = offset * form.dtype.itemsize
+    if layout is array._layout:
+        return False
+    if type(value) in (int, float):
+        value = converted_scalar(form.runtime, value, form.dtype)
+    elif not _is_alike(array, value) or value._layout.shape != layout.shape:
+        return False
+    elif value._layout is layout and not form.pending:
+        its_form, its_regions, _ = value._value
+        # `x[i] += 1` ends by assigning the view to itself.
+        if its_form is form and its_regions[0].address == regions[0].address + shift:
+            return True
+    assign(view(array, layout, shift), value)
+    return True
+
+
+def _is_alike(array: ndarray, value: ArrayLike) -> bool:
+    """Tell whether `value` is an array of the same type on the same device."""
+    return type(value) is type(array) and value._value[0].stored is array._value[0].stored
+
+
+def _assign_masked(array: ndarray, items: Sequence[Any], value: ArrayLike) -> bool:
+    """Assign under one mask on the device, if that is the case and no conversion is needed."""
+    if type(value) not in (int, float):
+        return _is_alike(array, value) and write_masked(array, items, value)
+    form = array._value[0]
+    if len(items) != 1 or not is_mask_of(array, items[0]) or items[0].shape != array.shape:
+        return False
+    with one_call(form.runtime):
+        assign_where(array, items[0], converted_scalar(form.runtime, value, form.dtype))
+    return True
 
 
 def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType, canonical
-from xarrgpu._functions.application import check_cast, output_array
+from xarrgpu._functions.application import check_cast, output_array, warn_if_imaginary_is_lost
 from xarrgpu._functions.axes import check_output
 from xarrgpu._functions.manipulation import axes_at_least
 from xarrgpu._functions.operands import (
@@ -32,7 +33,9 @@ from xarrgpu._functions.placement import (
 )
 from xarrgpu._kernels.geometry import Strides, dense_strides
 from xarrgpu._tensor.layout import Layout, dense, strided
-from xarrgpu._tensor.tensor import allocate
+from xarrgpu._tensor.region import View
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.writing import write_fresh
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -42,6 +45,16 @@ __all__ = ["column_stack", "concat", "concatenate", "dstack", "hstack", "stack",
 # An operand's layout, the number of axes that it has when it is joined, and which of those are
 # its own. Adding the others with a view would launch a pending operand.
 Seat: TypeAlias = tuple[Layout, int, Sequence[int]]
+
+_RUN = 8
+
+
+class _Run(NamedTuple):
+    """Adjacent pieces of one shape, which one kernel writes."""
+
+    layout: Layout
+    first: int
+    offsets: list[int]
 
 
 def concatenate(
@@ -74,7 +87,12 @@ def stack(
 ) -> ndarray:
     """Join arrays of one shape along a new axis."""
     pieces = _pieces(arrays)
-    layouts = [piece_layout(piece) for piece in pieces]
+    axis, seats = _stacked(operator.index(axis), *map(piece_layout, pieces))
+    return join(pieces, seats, axis, out, dtype, casting)
+
+
+@lru_cache(256)
+def _stacked(axis: int, *layouts: Layout) -> tuple[int, list[Seat]]:
     shape = layouts[0].shape
     for layout in layouts:
         if layout.shape != shape:
@@ -82,7 +100,7 @@ def stack(
     ndim = len(shape) + 1
     axis = normalize_axis_index(axis, ndim)
     kept = (*range(axis), *range(axis + 1, ndim))
-    return join(pieces, [(layout, ndim, kept) for layout in layouts], axis, out, dtype, casting)
+    return axis, [(layout, ndim, kept) for layout in layouts]
 
 
 def hstack(
@@ -118,7 +136,7 @@ def column_stack(tup: Sequence[ArrayLike]) -> ndarray:
 def _pieces(arrays: Sequence[ArrayLike]) -> list[Piece]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError(f"the arrays to join must be in a sequence, not a {type(arrays).__name__}")
-    pieces = [as_piece(each) for each in arrays]
+    pieces = [*map(as_piece, arrays)]
     if not pieces:
         raise ValueError("need at least one array to join")
     return pieces
@@ -167,6 +185,9 @@ def join(
         if dtype is not None or casting != "same_kind":
             _check_casts(pieces, wanted, casting)
         whole = allocate(runtime, wanted, layout)
+        if all([isinstance(piece, Tensor) for piece in pieces]):  # noqa: C419 - faster so
+            _fill(whole, pieces, _runs(axis, layout, *seats))
+            return whole
     elif isinstance(own(out), np.ndarray):
         wanted = runtime_of(pieces).implicit(canonical(out.dtype))
         return deliver(join(pieces, seats, axis, None, wanted, "unsafe"), out, "a join")
@@ -179,6 +200,31 @@ def join(
         place(whole, target, offset, piece)
         offset += advance
     return whole if out is None else out
+
+
+def _fill(whole: ndarray, pieces: Sequence[Any], runs: Sequence[_Run]) -> None:
+    form, (region,), _ = whole._value
+    dtype = form.dtype
+    for piece in pieces:
+        warn_if_imaginary_is_lost(piece._value[0].dtype, dtype)
+    for layout, first, offsets in runs:
+        targets = [View(region, layout, offset * dtype.itemsize) for offset in offsets]
+        write_fresh(targets, pieces[first : first + len(offsets)], dtype)
+
+
+@lru_cache(256)
+def _runs(axis: int | None, whole: Layout, *seats: Seat) -> list[_Run]:
+    runs: list[_Run] = []
+    offset = 0
+    for number, seat in enumerate(seats):
+        layout, advance = _place_of(seat, axis, whole.strides)
+        last = runs[-1] if runs else None
+        if last and last.layout is layout and number - last.first == len(last.offsets) < _RUN:
+            last.offsets.append(offset)
+        elif layout.size:
+            runs.append(_Run(layout, number, [offset]))
+        offset += advance
+    return runs
 
 
 def _check_casts(pieces: Sequence[Piece], target: DType, casting: Any) -> None:

@@ -20,13 +20,16 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import neutral
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.program import Builder, formula
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
-from xarrgpu._tensor.addressing import Places, gather, one_of_each, scatter
-from xarrgpu._tensor.deferral import Operand, counting
+from xarrgpu._tensor.addressing import Places, gather, one_of_each, scatter, tally
+from xarrgpu._tensor.deferral import Operand, combine, counting
+from xarrgpu._tensor.form import integer_value
 from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense, strided
+from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense, result_layout, strided
+from xarrgpu._tensor.notes import notes_on
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.updating import update
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
 # Atomics on few elements would queue up, so they are spread over copies of this size in all.
 _COPIES_SIZE = 1 << 18
 _UPDATES_TO_A_COPY = 16
+# As many counts as a group's local memory holds.
+_TALLIED_BINS = 8192
 
 
 def in_range(
@@ -60,11 +65,11 @@ def in_range(
         return upload(
             runtime, np.where(host < 0, host + extent, host) if low < 0 else host, INT64
         ), None
-    wide, limits = astype(index, INT64, copy=False), np.iinfo(index.dtype)
-    if index.size == 0 or (limits.min == 0 and limits.max < extent):
-        return wide, None
+    size, dtype = index._layout.size, index._value[0].dtype
+    if size == 0 or (dtype.kind == "u" and 1 << 8 * dtype.itemsize <= extent):
+        return astype(index, INT64, copy=False), None
     if extent == 0:
-        raise refuse(int(folding.reduce(ops.MAXIMUM, wide, INT64)))
+        raise refuse(int(folding.reduce(ops.MAXIMUM, index, INT64)))
 
     def judge(farthest: int) -> IndexError | None:
         if farthest < 2 * extent:
@@ -73,15 +78,40 @@ def in_range(
         error.add_note("The index was on the device, so this is raised after that call.")
         return error
 
-    # This numbers the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side.
-    sign = wide >> 63
-    farthest = folding.reduce(ops.MAXIMUM, (wide << 1) ^ sign, UINT64)
-    transfer.check_later(runtime.scope.get().stream, launch(farthest), judge)
-    # The indices are read again for their use, and another thread may have changed them by then.
-    clamped = elementwise(
-        runtime, ops.MINIMUM, (wide + (sign & extent), extent - 1), (UINT64, UINT64), UINT64
+    layout, stream, notes = (
+        result_layout(index._layout),
+        runtime.scope.get().stream,
+        notes_on(index),
     )
-    return astype(clamped, INT64), farthest < 2 * extent
+    farthest, check = notes.get((in_range, extent), (None, None))
+    if check is None or not check.serves(stream):
+        distances = combine(_distance, (index,), (INT64,), UINT64, layout)
+        farthest = folding.reduce(ops.MAXIMUM, distances, UINT64)
+        check = transfer.check_later(stream, launch(farthest), judge)
+        notes[in_range, extent] = farthest, check
+    # The indices are read again for their use, and another thread may have changed them by then.
+    operands = (index, integer_value(runtime, extent))
+    clamped = combine(_clamped, operands, (INT64, INT64), INT64, layout)
+    return clamped, None if check.has_passed else farthest < 2 * extent
+
+
+def _sign_of(builder: Builder, index: int) -> int:
+    return builder.add(ops.RIGHT_SHIFT, INT64, index, builder.add(ops.CONSTANT, INT64, 63))
+
+
+@formula
+def _distance(builder: Builder, index: int) -> int:
+    """Number the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side."""
+    doubled = builder.add(ops.ADD, INT64, index, index)
+    return builder.add(ops.BITWISE_XOR, INT64, doubled, _sign_of(builder, index))
+
+
+@formula
+def _clamped(builder: Builder, index: int, extent: int) -> int:
+    turn = builder.add(ops.BITWISE_AND, INT64, _sign_of(builder, index), extent)
+    last = builder.add(ops.SUBTRACT, INT64, extent, builder.add(ops.CONSTANT, INT64, 1))
+    place = builder.add(ops.ADD, INT64, index, turn)
+    return builder.add(ops.MINIMUM, UINT64, builder.cast(place, UINT64), builder.cast(last, UINT64))
 
 
 @dataclass(frozen=True)
@@ -117,9 +147,10 @@ class Selection:
     @cached_property
     def _places(self) -> Places:
         strides = self.array._layout.strides
-        first, *others = (
-            i * strides[axis] for axis, i in zip(self.axes, self.indices, strict=True)
-        )
+        first, *others = [
+            index if strides[axis] == 1 else index * strides[axis]
+            for axis, index in zip(self.axes, self.indices, strict=True)
+        ]
         offsets = _or_zero(sum(others, first), self.valid)
         if self._trailing and offsets.ndim:
             offsets = reshape(offsets, offsets.shape + (1,) * self._trailing)
@@ -228,6 +259,11 @@ def look_up_along(
 def binned_sums(indices: ndarray, weights: ndarray | None, count: int, dtype: DType) -> ndarray:
     """Add each weight, or 1, to its one of `count` bins. Indices outside them are skipped."""
     runtime = runtime_of((indices, weights))
+    traits = runtime.driver.traits
+    has_atomics = traits.wide_atomics or dtype.kind != "f" or dtype.itemsize == 4
+    is_few = 0 < count <= _TALLIED_BINS and traits.kernel_style != "chunks"
+    if is_few and indices.size and dtype.kind in "iuf" and dtype.itemsize >= 4 and has_atomics:
+        return tally(indices, weights, count, dtype)
     bins = constant(runtime, 0, dtype, dense((count,)))
     if count:
         wide = astype(indices, INT64, copy=False)

@@ -25,6 +25,7 @@ from xarrgpu._functions.operands import (
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor import views
 from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.form import stored_form
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import (
     SCALAR,
@@ -37,7 +38,7 @@ from xarrgpu._tensor.layout import (
     strided,
 )
 from xarrgpu._tensor.region import View
-from xarrgpu._tensor.tensor import wrap
+from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -64,6 +65,8 @@ __all__ = [
     "unstack",
 ]
 
+_new = object.__new__
+
 
 def view(
     array: ndarray,
@@ -78,9 +81,20 @@ def view(
             return array
         # A NumPy scalar cannot be changed through a view.
         array = copy_as(array, dense(()))
-    region = View(launch(array), layout, shift, writable)
-    result = wrap(array._value[0].runtime, dtype or array.dtype, region)
+    form, regions, _ = array._value
+    runtime, result = form.runtime, _new(Tensor._public)
+    region = View(launch(array) if form.pending else regions[0], layout, shift, writable)
+    form = form.stored if dtype is None else stored_form(runtime, dtype)
+    region.itemsize = form.dtype.itemsize
+    result._value, result._layout = (form, (region,), ()), layout
     result._base = getattr(array, "_base", array)
+    result._anchor = region.allocation.anchor(runtime)
+    # Until the anchor was held, another thread could still defer an update.
+    if runtime.rewriting:
+        with runtime.lock:
+            pass
+    if array._value[0].pending:
+        launch(array)
     return result
 
 
@@ -226,10 +240,11 @@ permute_dims = transpose
 
 def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> ndarray:
     array = as_array(x)
-    first, second = (normalize_axis_index(axis, array.ndim) for axis in (axis1, axis2))
-    axes = list(range(array.ndim))
+    ndim = array.ndim
+    first, second = normalize_axis_index(axis1, ndim), normalize_axis_index(axis2, ndim)
+    axes = list(range(ndim))
     axes[first], axes[second] = second, first
-    return transpose(array, axes)
+    return view(array, _transposed(array._layout, tuple(axes)))
 
 
 def matrix_transpose(x: ArrayLike, /) -> ndarray:

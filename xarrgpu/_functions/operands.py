@@ -101,6 +101,16 @@ def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:
 
 def normalise(*given: ArrayLike) -> tuple[Runtime, list[Normalised]]:
     """Return each operand as an array on the common device, or as a scalar."""
+    # Mostly they already are.
+    found = None
+    for operand in given:
+        if isinstance(operand, Tensor) and found in (None, operand._value[0].runtime):
+            found = operand._value[0].runtime
+        elif type(operand) not in PYTHON_SCALARS:
+            break
+    else:
+        if found is not None and found.closed_because is None:
+            return found, list(given)
     operands = [own_or_computed(operand) for operand in given]
     runtime = runtime_of(operands)
     return runtime, [_normalised(runtime, operand) for operand in operands]

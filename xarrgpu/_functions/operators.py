@@ -21,10 +21,12 @@ from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import SAFE_RANK, defer, note_use, one_call
-from xarrgpu._tensor.form import merge
+from xarrgpu._tensor.form import Value, merge_scalars
+from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, Layout, result_layout
+from xarrgpu._tensor.overlap import conflicts
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.writing import check_writable
+from xarrgpu._tensor.writing import absorb, check_writable
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 Binary = Callable[["ndarray", Any], "ndarray"]
 
 _NEVER_EQUAL = (type(None), str, bytes)
+_QUICK_SCALARS = (int, float, np.int64, np.float32, np.float64)
 _OPERANDS = (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)
 
 
@@ -49,9 +52,12 @@ def _quick_layout(*layouts: Layout) -> Layout | None:
 def _broadcast_layout(left: Tensor, right: Tensor) -> Layout | None:
     """The same, unless a costly operand should be stored before it is broadcast."""
     layout = _quick_layout(left._layout, right._layout)
-    for array in (left, right):
-        if layout is None or (array._value[0].costly and array._layout.size < layout.size):
-            return None
+    if (
+        layout is None
+        or (left._value[0].costly and left._layout.size < layout.size)
+        or (right._value[0].costly and right._layout.size < layout.size)
+    ):
+        return None
     return layout
 
 
@@ -67,6 +73,7 @@ def unary(operation: Operation) -> Callable[[ndarray], ndarray]:
             result = defer((step, value[1], value[2]), layout)
             if self._value is value:
                 return result
+            del result
         result = apply(operation, self)
         made = result._value
         if self._value is value and made[0].pending and made[1:] == value[1:]:
@@ -90,14 +97,13 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         return apply(operation, other, self) if reflected else apply(operation, self, other)
 
     if operation is ops.POWER:
-        # Its kernel and its errors depend on the exponent's value.
-        return general
-    scalar_keys = {kind: object() for kind in (int, float)}
+        return general if reflected else _power(general)
+    scalar_keys = {kind: object() for kind in _QUICK_SCALARS}
 
     def with_scalar(self: ndarray, other: Any) -> ndarray:
         key = scalar_keys.get(type(other))
         if key is None:
-            return general(self, other)
+            return with_array(self, other)
         value = self._value
         form, regions, scalars = value
         layout = self._layout if self._layout.is_quick else _quick_layout(self._layout)
@@ -112,6 +118,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
             result = defer((step[0], regions, scalars), layout)
             if self._value is value:
                 return result
+            del result
         result = general(self, other)
         made, made_regions, _ = result._value
         last = made.program.nodes[-1]
@@ -121,23 +128,23 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
                 form.steps[key] = (made, PACKERS[dtype])
         return result
 
-    def method(self: ndarray, other: Any) -> ndarray:
+    def with_array(self: ndarray, other: Any) -> ndarray:
         if reflected or type(other) is not type(self):
-            return with_scalar(self, other)
+            return (with_scalar if type(other) in scalar_keys else general)(self, other)
         value, other_value = self._value, other._value
         form, regions, scalars = value
         other_form, other_regions, other_scalars = other_value
         key: tuple[object, ...] = (operation, other_form)
         if scalars and other_scalars:
-            regions, scalars, slots = merge((value, other_value))
+            scalars, slots = merge_scalars(scalars, other_scalars)
             key += (slots,)
         else:
             scalars += other_scalars
-            for region in other_regions:
-                if region in regions:
-                    key += (other_regions.index(region), regions.index(region))
-                else:
-                    regions += (region,)
+        for region in other_regions:
+            if region in regions:
+                key += (other_regions.index(region), regions.index(region))
+            else:
+                regions += (region,)
         layout: Layout | None = self._layout
         if self._layout is not other._layout or not self._layout.is_quick:
             layout = _broadcast_layout(self, other)
@@ -150,12 +157,24 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
             result = defer((step, regions, scalars), layout)
             if self._value is value and other._value is other_value:
                 return result
+            del result
         result = general(self, other)
         made = result._value
         unchanged = self._value is value and other._value is other_value
         if unchanged and made[0].program.nodes[-1].operation is operation and made[1] == regions:
             form.steps[key] = made[0]
         return result
+
+    return with_scalar if reflected else with_array
+
+
+def _power(general: Binary) -> Binary:
+    """The kernel and the errors of a power depend on the exponent's value."""
+    square = unary(ops.SQUARE)
+
+    def method(self: ndarray, other: Any) -> ndarray:
+        is_square = type(other) is int and other == 2 and self._value[0].dtype is not BOOL
+        return square(self) if is_square else general(self, other)
 
     return method
 
@@ -168,11 +187,34 @@ def in_place(operation: Operation) -> Binary:
         if self._layout is SCALAR or yields_to(other):
             return NotImplemented  # type: ignore[no-any-return]
         check_writable(self)
-        with one_call(self._value[0].runtime):
-            write_result(self, plain(self, other), name)
+        before = self._value
+        form = before[0]
+        if form.runtime.careful:
+            with one_call(form.runtime):
+                write_result(self, plain(self, other), name)
+            return self
+        if type(other) is type(self) and not form.pending:
+            own = other._value
+            # The caller holds it, so it would be stored in any case, and the result need not be.
+            if (
+                own[0].pending
+                and own[0].runtime is form.runtime
+                and conflicts(own, before[1][0], form.dtype)
+            ):
+                launch(other)
+        # No name holds the result, which after an error a traceback would keep and launch.
+        if not _absorbs(self, before, results := [plain(self, other)]):
+            with one_call(form.runtime):
+                write_result(self, results.pop(), name)
         return self
 
     return method
+
+
+def _absorbs(target: ndarray, before: Value, results: list[ndarray]) -> bool:
+    (result,) = results
+    is_alike = result._layout is target._layout and result._value[0].stored is before[0].stored
+    return is_alike and result._layout.size > 0 and absorb(target, before, result)
 
 
 def yields_to(other: Any) -> bool:

@@ -38,8 +38,7 @@ Piece: TypeAlias = "ndarray | HostArray"
 
 
 def as_piece(operand: ArrayLike) -> Piece:
-    operand = own(operand)
-    if isinstance(operand, Tensor):
+    if isinstance(operand, Tensor) or isinstance(operand := own(operand), Tensor):
         return operand  # type: ignore[return-value]
     return assemble(operand) if holds_arrays(operand) else host_array(operand)
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, DType, canonical, real_part
-from xarrgpu._functions.application import apply, constant
+from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, widened, working_dtype
-from xarrgpu._functions.elementwise import astype, squared_magnitude
+from xarrgpu._functions.elementwise import astype, sqrt, squared_magnitude
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._kernels import operations as ops
@@ -263,4 +263,5 @@ def spread_of(
         degrees = astype(counts, real) - lost
         variance = squares / choose(degrees > 0, degrees, math.nan)
     result = real_part(wanted) if dtype is None else wanted
-    return call.deliver(copy_as(apply(finish, variance), call.layout, result))
+    spread = variance if finish is ops.POSITIVE else sqrt(variance)
+    return call.deliver(copy_as(spread, call.layout, result))

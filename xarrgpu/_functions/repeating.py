@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from xarrgpu._dtypes import INT64
+from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.creation import copy, empty_like, zeros
@@ -20,14 +19,21 @@ from xarrgpu._functions.operands import ArrayLike, as_array, runtime_of
 from xarrgpu._functions.operands import new_shape as checked_shape
 from xarrgpu._functions.placement import Piece, as_piece, place
 from xarrgpu._functions.scans import cumsum
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.program import Builder, formula
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.layout import dense, strided
+from xarrgpu._tensor.addressing import offsets_of, table_of
+from xarrgpu._tensor.deferral import Operand, combine, copy_as
+from xarrgpu._tensor.form import integer_value
+from xarrgpu._tensor.layout import Layout, copied, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 __all__ = ["repeat", "resize", "roll", "tile"]
+
+_ROLLED_AXES = 3
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> ndarray:
@@ -129,9 +135,9 @@ def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
     axes = normalize_axis_tuple(axis, array.ndim, allow_duplicate=True)
     if len(axes) != shifts.size and 1 not in (len(axes), shifts.size):
         raise ValueError(f"{shifts.size} shifts cannot be broadcast against the axes {axes}")
-    result = empty_like(array)
     if not array.size:
-        return result
+        return empty_like(array)
+    layout = copied(array._layout, "K")
     totals = [0] * array.ndim
     for n in range(shifts.size if len(axes) == 1 else len(axes)):
         along, amount = axes[n % len(axes)], shifts.reshape(-1)[n % shifts.size]
@@ -142,20 +148,40 @@ def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
             array = look_up(array, sources, along)
         else:
             totals[along] = (totals[along] + int(amount)) % extent
-    _place_rolled(result, array, totals)
-    return result
+    shifted = [(axis, shift) for axis, shift in enumerate(totals) if shift]
+    # One expression has room for only so many axes.
+    for first in range(0, len(shifted), _ROLLED_AXES):
+        array = _rolled(array, shifted[first : first + _ROLLED_AXES], layout)
+    return array if shifted else copy_as(array, layout)
 
 
-def _place_rolled(result: ndarray, array: ndarray, shifts: Sequence[int]) -> None:
-    """Copy the blocks that stay together: two along each axis that is shifted."""
-    cuts = [
-        [(axis, 0, -shift, shift), (axis, -shift, None, 0)]
-        for axis, shift in enumerate(shifts)
-        if shift
-    ]
-    strides = result._layout.strides
-    for choice in itertools.product(*cuts):
-        block, offset = array, 0
-        for axis, start, stop, destination in choice:
-            block, offset = section(block, axis, start, stop), offset + destination * strides[axis]
-        place(result, strided(block.shape, strides), offset, block)
+def _rolled(array: ndarray, shifts: Sequence[tuple[int, int]], layout: Layout) -> ndarray:
+    """Return a pending gather, so that a periodic stencil reads its array once."""
+    own, runtime = array._layout, array._value[0].runtime
+    operands: list[Operand] = [table_of(array), offsets_of(array, own)]
+    back = own.low
+    for axis, shift in shifts:
+        extent, stride = own.shape[axis], own.strides[axis]
+        back += shift * stride
+        steps = tuple([int(k == axis) for k in range(array.ndim)])
+        operands.append(offsets_of(array, strided(own.shape, steps)))
+        operands += integer_value(runtime, shift), integer_value(runtime, extent * stride)
+    operands.append(integer_value(runtime, back))
+    dtypes = (array.dtype, *[INT64] * (len(operands) - 1))
+    return combine(_come_round, operands, dtypes, array.dtype, layout)
+
+
+@formula
+def _come_round(builder: Builder, table: int, offset: int, *others: int) -> int:
+    """Step back by the shifts, and on by a whole period along each axis where that is too far."""
+    *axes, back = others
+    offset, zero = (
+        builder.add(ops.SUBTRACT, INT64, offset, back),
+        builder.add(ops.CONSTANT, INT64, 0),
+    )
+    for along, shift, period in zip(axes[::3], axes[1::3], axes[2::3], strict=True):
+        turn = builder.add(
+            ops.WHERE, INT64, builder.add(ops.LESS, BOOL, along, shift), period, zero
+        )
+        offset = builder.add(ops.ADD, INT64, offset, turn)
+    return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)

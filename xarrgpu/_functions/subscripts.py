@@ -15,8 +15,9 @@ from xarrgpu._functions.lookup import Selection, in_range
 from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.operands import as_array, holds_arrays, host_array, own, runtime_of
 from xarrgpu._tensor.layout import Layout, broadcast_shape
+from xarrgpu._tensor.picking import Route
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.views import indexed, reshaped
+from xarrgpu._tensor.views import indexed, reshaped, transposed
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -98,16 +99,32 @@ class Subscript:
                 basic += [slice(None)] * taken or [None]
                 axis += max(taken, 1)
             named_axis += taken
-        layout, offset = indexed(array._layout, basic)
-        # Taking a view would launch a pending array.
-        is_whole = (
-            layout.shape == array.shape and layout.strides == array._layout.strides and not offset
-        )
-        self.view = array if is_whole else view(array, layout, offset * array.itemsize)
+        self._array = array
+        self._layout, self._offset = indexed(array._layout, basic)
         are_adjacent = advanced[-1][0] - advanced[0][0] == len(advanced) - 1
         self._at = advanced[0][1] if are_adjacent else 0
-        fitting = [_fits(chooser, layout) for chooser in self.choosers if chooser.is_mask]
+        fitting = [_fits(chooser, self._layout) for chooser in self.choosers if chooser.is_mask]
         self.is_one_mask = len(self.choosers) == 1 and fitting == [True]
+
+    @property
+    def view(self) -> ndarray:
+        array, layout = self._array, self._layout
+        # Taking a view would launch a pending array.
+        if (layout.shape, layout.strides, self._offset) == (array.shape, array._layout.strides, 0):
+            return array
+        return view(array, layout, self._offset * array.itemsize)
+
+    def route(self) -> Route | None:
+        """Return where the flat places of a lone mask lead, if strides let its axes be one."""
+        (mask, axis, _), shape = self.choosers[0], self._layout.shape
+        if not (self.is_one_mask and mask.ndim and self._layout.size):
+            return None
+        layout = reshaped(self._layout, (*shape[:axis], mask.size, *shape[axis + mask.ndim :]))
+        if layout is None:
+            return None
+        others = transposed(layout, [k for k in range(len(layout.shape)) if k != axis])
+        start = self._offset - self._array._layout.low
+        return Route(others.shape, others.strides, self._at, layout.strides[axis], start)
 
     def selection(self, name: str) -> Selection:
         """Check the indices. This waits for the device to count each mask."""
@@ -127,7 +144,9 @@ class Subscript:
             if is_trusted or 0 in shape:
                 indices.append(as_array(index, self._runtime).astype(INT64, copy=False))
                 continue
-            index, valid = in_range(self._runtime, index, self.view.shape[axis], named_axis, name)
+            index, valid = in_range(
+                self._runtime, index, self._layout.shape[axis], named_axis, name
+            )
             indices.append(index)
             flags += [] if valid is None else [valid]
         return Selection(

@@ -59,6 +59,9 @@ class Ufunc:
         self._model = model
         self._operations = operations
         self._as_operator: Callable[..., ndarray] = lambda *operands: NotImplemented
+        self._reflected: Callable[..., ndarray] = self._as_operator
+        if (self.nin, self.nout) == (2, 1):
+            self._reflected = operators.binary(operations[0], reflected=True)
         if self.nout == 1:
             build = operators.unary if self.nin == 1 else operators.binary
             self._as_operator = build(operations[0])
@@ -69,6 +72,10 @@ class Ufunc:
         is_plain = not options and len(operands) == self.nin
         if is_plain and isinstance(operands[0], Tensor):
             result = self._as_operator(*operands)
+            if result is not NotImplemented:
+                return result
+        elif is_plain and type(operands[0]) in (int, float) and isinstance(operands[-1], Tensor):
+            result = self._reflected(*operands[::-1])
             if result is not NotImplemented:
                 return result
         if any(map(is_xarray_object, operands)):

@@ -14,6 +14,7 @@ from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, on_stream, ow
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call
+from xarrgpu._tensor.launching import launch
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -75,5 +76,9 @@ def _product(y: ArrayLike, b: ArrayLike, runtime: Runtime) -> ArrayLike:
 def _deliver(result: ndarray, target: ndarray | None, name: str) -> ndarray:
     if target is None:
         return result
+    # Unlike an operator, this asks for a kernel: a stored output is written now.
+    is_stored = not target._value[0].pending
     write_result(target, result, name)
+    if is_stored:
+        launch(target)
     return target

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from xarrgpu._dtypes import DType
@@ -103,6 +104,18 @@ class Builder:
 
     def finish(self, *outputs: int) -> Program:
         return Program(self.nodes, outputs)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Formula(Operation):
+    """Several operations that join an expression in one step, which costs the host less."""
+
+    # Adds them, given a builder and the operands' nodes, and returns the result's.
+    write: Callable[..., int]
+
+
+def formula(write: Callable[..., int]) -> Formula:
+    return Formula(write.__name__, write=write)
 
 
 def identity(*dtypes: DType) -> Program:

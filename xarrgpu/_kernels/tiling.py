@@ -62,7 +62,9 @@ def tile(lines: Lines, width: int, group_size: int, compute_units: int, is_scan:
         span = max(ceil_divide(each, min(wanted, _CARRIES << along)), _SHORTEST_SPAN)
     else:
         span = min(max(ceil_divide(each, wanted), _SHORTEST_SPAN), _LONGEST_SPAN)
-    span = ceil_divide(min(span, each), LINE_PACKS) * LINE_PACKS
+    # For so few steps, a second launch costs more than it shares out.
+    span = each if each <= _LONGEST_SPAN and group_size > 1 else min(span, each)
+    span = ceil_divide(span, LINE_PACKS) * LINE_PACKS
     parts = ceil_divide(each, span)
     batch = group_size >> across + along if group_size > 1 else max(CHUNK_PACKS // span, 1)
     return Tiling(*lines, across, along, span, parts, blocks, outer * parts * blocks, batch)

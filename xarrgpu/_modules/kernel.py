@@ -28,7 +28,8 @@ from xarrgpu._modules.signature import Kind
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.launching import launch, remember_plan
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.planning import remember_plan
 from xarrgpu._tensor.transfer import download
 
 if TYPE_CHECKING:

@@ -125,7 +125,10 @@ def _maker(roles: tuple[str, ...], order: Order, has_variables: bool) -> Callabl
         scalars=", ".join(f"value{n}" for n in order.scalars),
         operands="".join(f"place{n}, " for n in (*order.reads, *order.writes)),
         variables=" + variables" * has_variables,
-        updates="; ".join(f"place{n}.block.is_updated = True" for n in order.writes),
+        updates="; ".join(
+            f"block = place{n}.block; block.is_updated = True; block.notes = None"
+            for n in order.writes
+        ),
         reads=len(order.reads),
         result=", ".join(f"value{n}" for n in order.writes) or "None",
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from xarrgpu._backends.base import Memory, Place, Signal
 
@@ -42,6 +42,7 @@ class Block:
         "handle",
         "is_updated",
         "memory",
+        "notes",
         "offset",
         "partner",
         "partners",
@@ -76,6 +77,8 @@ class Block:
         # The checks that the present array's values depend on, and whether it has been written to.
         self.doubts: tuple[Check, ...] = ()
         self.is_updated = False
+        # What has been found out about those values. A write drops it.
+        self.notes: dict[Any, Any] | None = None
 
     def marks(self) -> list[Mark]:
         """Return everything that a write must wait for."""

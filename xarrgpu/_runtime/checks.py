@@ -36,6 +36,15 @@ class Check:
         self.verdict: int | None = None
         self.has_failed = self.was_raised = False
 
+    @property
+    def has_passed(self) -> bool:
+        return self.verdict is not None and not self.has_failed
+
+    def serves(self, stream: Stream) -> bool:
+        """Tell whether the same check by this thread on `stream` could raise nothing more."""
+        is_own = self.mark.stream is stream and self.thread is threading.current_thread()
+        return self.has_passed or (self.verdict is None and is_own)
+
     def spoils(self, block: Block) -> bool:
         """An array that was only written to can be used again once the error has been raised."""
         if self.verdict is None:
@@ -144,9 +153,10 @@ class Checks:
         for stream, checks in list(self._open.items()):
             while checks and checks[0].mark.is_done():
                 check = checks.popleft()
-                check.verdict = int(check.slot.view(np.uint64)[0])
+                verdict = int(check.slot.view(np.uint64)[0])
                 self._slots.append(check.slot)
-                check.has_failed = check.judge(check.verdict) is not None
+                check.has_failed = check.judge(verdict) is not None
+                check.verdict = verdict
                 if check.has_failed:
                     self._failed.setdefault((stream, check.thread), check)
                 else:

@@ -111,6 +111,7 @@ class Pool:
 
     def trim(self) -> int:
         """Give cached memory back to the driver, once its work is done. Return the bytes."""
+        self._drop_notes()
         self._end_quarantine()
         with self._runtime.lock:
             self._shelve_returned()
@@ -139,6 +140,12 @@ class Pool:
         used, cached = format_bytes(stats.in_use), format_bytes(stats.cached)
         return f"<{type(self).__name__} on {self.device}: {used} in use, {cached} cached>"
 
+    def _drop_notes(self) -> None:
+        """Let go of the memory that only spares finding something out again."""
+        with self._runtime.lock:
+            for block in self._blocks:
+                block.notes = None
+
     def _close(self) -> None:
         """Release the cache, and let each block in use go with its last array."""
         self.trim()
@@ -153,22 +160,21 @@ class Pool:
         if size >= LARGE and len(self._shelves.get(size, ())) <= 1:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:
-            returned = self._returned
-            simple = not (runtime.concurrent or runtime.careful or stressors)
-            if (
-                simple
-                and len(returned) == 1
-                and returned[0].size == size
-                and not returned[0].shared
-            ):
-                return returned.popleft()
-            self._shelve_returned()
-            shelf = self._shelves.get(size)
-            if shelf and simple:
-                self._in_use = in_use = self._in_use + size
-                if in_use > self._peak:
-                    self._peak = in_use
-                return shelf.pop()
+            returned, shelves = self._returned, self._shelves
+            if not (runtime.concurrent or runtime.careful or stressors):
+                # What `_shelve_returned` and `_hand_out` do, when there is nothing to wait for.
+                while returned and not returned[0].shared:
+                    block = returned.popleft()
+                    if block.size == size and not returned:
+                        return block
+                    self._in_use -= block.size
+                    block.doubts = ()
+                    shelves.setdefault(block.size, []).append(block)
+                if not returned and (shelf := shelves.get(size)):
+                    self._in_use = in_use = self._in_use + size
+                    if in_use > self._peak:
+                        self._peak = in_use
+                    return shelf.pop()
         runtime.check_open()
         return self._reuse(size, stream) or self._obtain(size, stream)
 

@@ -59,7 +59,7 @@ class Runtime:
         self.closed_because: str | None = None
         # Set while the device is closed or any memory is shared, to leave the fast paths.
         self.careful = False
-        # Set, under the lock, while a write gives its pending source a new expression.
+        # Set, under the lock, while arrays get new expressions or memory is taken over.
         self.rewriting = False
         # Host memory that unfinished copies use.
         self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
@@ -191,7 +191,8 @@ class Runtime:
         Runtime.launch_pending(self, None)
         for stream in self._all_streams():
             stream._wait()
-        waiting.park_for(list(self.crossings.copy()))
+        if self.crossings:
+            waiting.park_for(list(self.crossings.copy()))
         self.release_finished()
         self.checks.report(None)
 

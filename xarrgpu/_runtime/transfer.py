@@ -210,7 +210,7 @@ def _nothing() -> None:
 
 def check_later(
     stream: Stream, source: Operand, judge: Judge, spoilt: Sequence[Operand] = ()
-) -> None:
+) -> Check:
     """Fetch a uint64 without waiting. The error that `judge` finds in it is raised later.
 
     Reading `spoilt` raises it too, as does reading whatever is computed from them or from `source`.
@@ -221,8 +221,9 @@ def check_later(
     with stream._runtime.lock:
         slot = checks.free_slot()
         mark = _start(stream, source, slot, True, Label("download", INDEX_CHECK, slot.nbytes))
-        checks.add(Check(mark, slot, judge), source.block)
+        checks.add(check := Check(mark, slot, judge), source.block)
         checks.pass_on((source,), spoilt)
+    return check
 
 
 def wait_for_sources(stream: Stream) -> None:

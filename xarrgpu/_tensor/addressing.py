@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import ref
 
 import numpy as np
 
@@ -18,14 +19,16 @@ from xarrgpu._runtime.checks import Judge
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand, combine, copy_as
 from xarrgpu._tensor.folding import Step, generate, in_c_order
-from xarrgpu._tensor.form import Value, pending_form, scalar_form
+from xarrgpu._tensor.form import Value, integer_value, pending_form, scalar_form
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import Layout, dense
+from xarrgpu._tensor.notes import notes_on
+from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.region import Region, Table
 from xarrgpu._tensor.routines import run_kernel, run_on_host
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.verdicts import Verdict
-from xarrgpu._tensor.writing import overlapping, set_apart
+from xarrgpu._tensor.writing import set_apart
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -54,8 +57,24 @@ def _input(runtime: Runtime, use: Operation, dtype: DType, region: Region) -> Va
 
 def table_of(array: ndarray) -> Value:
     """Return the operand through which a kernel reaches every element, from the lowest address."""
-    table = Table.whole(launch(array), array.itemsize)
-    return _input(array._value[0].runtime, ops.TABLE, array.dtype, table)
+    form = array._value[0]
+    return _input(form.runtime, ops.TABLE, form.dtype, _shared_table(array, None))
+
+
+def offsets_of(array: ndarray, layout: Layout) -> Value:
+    """Return the operand that follows the strides of `layout`. It reads nothing of `array`."""
+    return _input(array._value[0].runtime, ops.OFFSET, INT64, _shared_table(array, layout))
+
+
+def _shared_table(array: ndarray, layout: Layout | None) -> Table:
+    """Return the same table while any expression has it, so that it takes one input of theirs."""
+    region, notes = launch(array), notes_on(array)
+    known = notes.get((Table, layout))
+    table: Table | None = None if known is None else known()
+    if table is None:
+        table = Table(region, array._value[0].dtype.itemsize, layout or dense(()))
+        notes[Table, layout] = ref(table)
+    return table
 
 
 def new_verdict(runtime: Runtime, judge: Judge) -> Value:
@@ -75,10 +94,11 @@ def _from_lowest(places: Places, region: Region) -> ndarray:
     array, sliced, offsets = places
     if region.layout.low:
         offsets = offsets - region.layout.low
-    if not any(sliced.strides_in(sliced.shape)):
+    if sliced.high - sliced.low <= 1:
         return offsets
-    own = _input(array._value[0].runtime, ops.OFFSET, INT64, Table(region, array.itemsize, sliced))
-    return combine(ops.ADD, (offsets, own), (INT64, INT64), INT64, dense(sliced.shape))
+    return combine(
+        ops.ADD, (offsets, offsets_of(array, sliced)), (INT64, INT64), INT64, dense(sliced.shape)
+    )
 
 
 def gather(places: Places, layout: Layout | None = None) -> ndarray:
@@ -117,8 +137,26 @@ def scatter(places: Places, values: Operand, flags: Operand, operator: Operation
 
     operands, dtypes = (values, offsets, own, flags), (dtype, INT64, INT64, BOOL)
     name = "scatter" if operator is None else f"scatter({operator.name})"
-    step = Step(("scatter", operator), name, layout.size * dtype.itemsize)
-    generate(step, plan, layout, operands, dtypes, (target,), (region,))
+    step = Step(("scatter", operator), name, layout.size * dtype.itemsize, plan)
+    generate(step, layout, operands, dtypes, (target,), (region,))
+
+
+def tally(indices: Tensor, weights: Tensor | None, bins: int, dtype: DType) -> ndarray:
+    """Add each weight, or 1, to its bin, skipping indices outside them. Nothing here is empty."""
+    runtime, layout = indices._value[0].runtime, dense(indices._layout.shape)
+    sums = _zeros(runtime, dtype, bins)
+
+    def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
+        builder, (index, end, *weight) = Builder(program), program.outputs
+        flag = builder.add(ops.LESS, BOOL, builder.cast(index, UINT64), end)
+        whole = builder.finish(weight[0] if weight else builder.cast(flag, dtype), index, flag)
+        return make.tally(whole, in_c_order(layout, inputs), bins)
+
+    operands: list[Operand] = [indices, integer_value(runtime, bins)]
+    operands += () if weights is None else (weights,)
+    step = Step(("tally", bins, dtype), "tally", bins * dtype.itemsize, plan)
+    generate(step, layout, operands, (INT64, UINT64, dtype)[: len(operands)], (launch(sums),))
+    return sums
 
 
 def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:

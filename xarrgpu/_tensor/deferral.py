@@ -13,22 +13,24 @@ from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._kernels.operations import INDEX, Operation
 from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.form import Form, Value, combined_form, merge, pending_form
-from xarrgpu._tensor.launching import (
-    forget_temporaries,
-    launch,
-    launch_unless_failed,
-    pending_arrays,
+from xarrgpu._tensor.form import (
+    MAX_SCALAR_BYTES,
+    Form,
+    Value,
+    cast_form,
+    combined_form,
+    copy_form,
+    merge,
+    pending_form,
 )
+from xarrgpu._tensor.launching import launch, launch_unless_failed
 from xarrgpu._tensor.layout import Layout
+from xarrgpu._tensor.pending import forget_temporaries, pending_arrays
 from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-MAX_INPUTS = 12
-MAX_SCALAR_BYTES = 256
-MAX_NODES = 96
 MAX_PENDING = 64
 # Up to this many axes, the strides of MAX_INPUTS inputs fit the arguments of every device.
 SAFE_RANK = 4
@@ -52,6 +54,7 @@ def defer(value: Value, layout: Layout) -> ndarray:
     array._layout = layout
     array._scope = runtime.scope.get()
     array._used_at = -1
+    array._is_updated = False
     pending = runtime.pending
     pending.append(ref(array))
     if len(pending) > 2 * MAX_PENDING:
@@ -131,26 +134,34 @@ def fuse(
 
     Also return each array with the value that it contributed.
     """
-    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
-    for array in arrays:
-        form = array._value[0]
-        if form.costly and array._layout.size < layout.size:
-            launch(array)
-        elif form.excess:
-            note_use(array, form)
+    for each in operands:
+        if not isinstance(each, tuple):
+            form = each._value[0]
+            if form.costly and each._layout.size < layout.size:
+                launch(each)
+            elif form.excess:
+                note_use(each, form)
     while True:
-        values = [each._value if isinstance(each, Tensor) else each for each in operands]
-        if len(values) == 2 and not isinstance(operands[0], Tensor):
+        values, used = [], []
+        forms: tuple[Form, ...] = ()
+        for each in operands:
+            if isinstance(each, tuple):
+                value = each
+            else:
+                value = each._value
+                used.append((each, value))
+            values.append(value)
+            forms += (value[0],)
+        if len(values) == 2 and type(operands[0]) is tuple:
             # In `2 * x`, as in `x * 2`, the new scalar goes last, where the operators append it.
             regions, scalars, slots = merge(values[::-1])
             slots = slots[::-1]
         else:
             regions, scalars, slots = merge(values)
-        forms = tuple([value[0] for value in values])
         form = combined_form(operation, forms, slots, operand_dtypes, dtype)
-        if _is_within_bounds(form, layout) or not _launch_largest(arrays):
-            used = zip(operands, values, strict=True)
-            return (form, regions, scalars), [(a, v) for a, v in used if isinstance(a, Tensor)]
+        fits = form.fullness <= 1 and (len(layout.shape) <= SAFE_RANK or _has_room(form, layout))
+        if fits or not _launch_largest([array for array, _ in used]):
+            return (form, regions, scalars), used
 
 
 def cast_value(
@@ -160,14 +171,18 @@ def cast_value(
     if not isinstance(operand, Tensor):
         if operand[0].dtype is dtype:
             return operand, []
-    elif operand._layout is layout:
-        form = operand._value[0]
-        if form.dtype is dtype:
-            if form.excess:
-                note_use(operand, form)
-            value = operand._value
-            return value, [(operand, value)]
-    return fuse(None, (operand,), (dtype,), dtype, layout)
+        return fuse(None, (operand,), (dtype,), dtype, layout)
+    form = operand._value[0]
+    if form.costly and operand._layout.size < layout.size:
+        launch(operand)
+    elif form.excess:
+        note_use(operand, form)
+    value = operand._value
+    form = value[0]
+    cast = value if form.dtype is dtype else (cast_form(form, dtype), value[1], value[2])
+    if cast[0].fullness > 1 or (len(layout.shape) > SAFE_RANK and operand._layout is not layout):
+        return fuse(None, (operand,), (dtype,), dtype, layout)
+    return cast, [(operand, value)]
 
 
 def combine(
@@ -188,7 +203,11 @@ def combine(
 def copy_as(array: Tensor, layout: Layout, dtype: DType | None = None) -> ndarray:
     """Return a pending copy of `array` with `layout`, cast to `dtype` if one is given."""
     dtype = dtype or array._value[0].dtype
-    return combine(None, (array,), (dtype,), dtype, layout)
+    while True:
+        (form, regions, scalars), used = cast_value(array, dtype, layout)
+        result = defer((form if form.pending else copy_form(form), regions, scalars), layout)
+        if are_current(used):
+            return result
 
 
 def counting(runtime: Runtime, layout: Layout, dtype: DType) -> ndarray:
@@ -205,16 +224,10 @@ def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:
     return True
 
 
-def _is_within_bounds(form: Form, layout: Layout) -> bool:
-    program, inputs = form.program, MAX_INPUTS
-    if len(layout.shape) > SAFE_RANK:
-        room = form.runtime.driver.traits.argument_bytes - MAX_SCALAR_BYTES - 128
-        inputs = min(inputs, room // (16 + 8 * len(layout.shape)) - 2)
-    return (
-        len(program.input_dtypes) <= inputs
-        and program.scalar_bytes <= MAX_SCALAR_BYTES
-        and len(program.nodes) <= MAX_NODES
-    )
+def _has_room(form: Form, layout: Layout) -> bool:
+    """Tell whether the strides of all inputs fit the device's arguments."""
+    room = form.runtime.driver.traits.argument_bytes - MAX_SCALAR_BYTES - 128
+    return len(form.program.input_dtypes) <= room // (16 + 8 * len(layout.shape)) - 2
 
 
 def _launch_largest(arrays: Sequence[Tensor]) -> bool:

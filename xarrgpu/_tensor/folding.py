@@ -20,18 +20,16 @@ from xarrgpu._runtime.observing import labelled
 from xarrgpu._runtime.pool import block_size
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand, are_current, cast_value, fuse
-from xarrgpu._tensor.launching import (
-    finish_if_host_sees,
-    geometry_of,
-    kernel_label,
-    launch,
-    remember_plan,
-)
+from xarrgpu._tensor.form import Value
+from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, Layout, dense, result_layout, strided
+from xarrgpu._tensor.overlap import overlapping
+from xarrgpu._tensor.pending import finish_if_host_sees
+from xarrgpu._tensor.planning import geometry_of, kernel_label, layout_of, remember_plan
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.views import transposed
-from xarrgpu._tensor.writing import launch_readers, overlapping, set_apart
+from xarrgpu._tensor.writing import set_apart
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -52,6 +50,7 @@ class Step(NamedTuple):
     key: tuple[object, ...]
     name: str
     stored_bytes: int
+    plan: Callable[[Generators, Program, list[Layout]], Plan]
 
 
 class _Arrangement(NamedTuple):
@@ -93,17 +92,30 @@ def reduce(
 def reduce_items(fold: Fold, arrays: Sequence[Tensor], axes: Axes, keepdims: bool) -> list[ndarray]:
     """Fold a non-empty array, and any that broadcast to it. Return each kept field."""
     layout, runtime = arrays[0]._layout, arrays[0]._value[0].runtime
+    step, dtypes, kept, result = _reduction(fold, layout, axes, keepdims)
+    totals = []
+    targets: list[Region] = []
+    for dtype in kept:
+        totals.append(total := allocate(runtime, dtype, result))
+        targets += total._value[1]
+    generate(step, layout, arrays, dtypes, targets)
+    return totals
+
+
+@lru_cache(4096)
+def _reduction(
+    fold: Fold, layout: Layout, axes: Axes, keepdims: bool
+) -> tuple[Step, tuple[DType, ...], list[DType], Layout]:
+    """Return the step, the types that it takes and keeps, and the layout of what it keeps."""
     # Places along a line are counted in C order.
     order, lines, result = _arrange(layout, axes, keepdims, fold.counts_places)
-    totals = [allocate(runtime, fold.dtypes[k], result) for k in fold.kept]
 
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         return make.reduce(program, geometry_of(layout, order, inputs), fold, lines)
 
-    dtypes = fold.lift.input_dtypes[:-1]
-    step = Step((fold, axes), fold.name, sum(total.nbytes for total in totals))
-    generate(step, plan, layout, arrays, dtypes, list(map(launch, totals)))
-    return totals
+    kept = [fold.dtypes[k] for k in fold.kept]
+    step = Step((fold, axes), fold.name, result.size * sum(each.itemsize for each in kept), plan)
+    return step, fold.lift.input_dtypes[:-1], kept, result
 
 
 def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = None) -> ndarray:
@@ -122,8 +134,8 @@ def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = No
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         return make.scan(program, geometry_of(layout, order, [*inputs, stored]), operator, lines)
 
-    step = Step(("scan", operator, axis), f"scan({operator.name})", totals.nbytes)
-    generate(step, plan, layout, (array,), (dtype,), (launch(totals),))
+    step = Step(("scan", operator, axis), f"scan({operator.name})", totals.nbytes, plan)
+    generate(step, layout, (array,), (dtype,), (launch(totals),))
     return totals
 
 
@@ -163,8 +175,8 @@ def custom_scan(
         geometry = geometry_of(layout, order, [*inputs, *by_position])
         return make.custom_scan(program, geometry, steps, lines)
 
-    step = Step((steps, axes), name, sum(total.nbytes for total in totals))
-    generate(step, plan, layout, operands, dtypes, [*map(launch, totals), *written], written)
+    step = Step((steps, axes), name, sum(total.nbytes for total in totals), plan)
+    generate(step, layout, operands, dtypes, [*map(launch, totals), *written], written)
     return totals
 
 
@@ -186,8 +198,7 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
 
     generate(
         # Only the device learns how much is kept.
-        Step(("compact", room, stride), "compact", 0),
-        plan,
+        Step(("compact", room, stride), "compact", 0, plan),
         layout,
         (values, flags),
         (dtype, BOOL),
@@ -207,30 +218,32 @@ def _runtime_of(operand: Operand) -> Runtime:
 
 def generate(
     step: Step,
-    make_plan: Callable[[Generators, Program, list[Layout]], Plan],
     layout: Layout,
     operands: Sequence[Operand],
     dtypes: tuple[DType, ...],
     targets: Sequence[Region],
     overwritten: Sequence[Region] = (),
+    heir: tuple[Tensor, Value] | None = None,
 ) -> None:
-    """Enqueue a generator on `operands`, cast to `dtypes` and broadcast to `layout`."""
-    first = operands[0]
+    """Enqueue a generator on `operands`, cast to `dtypes` and broadcast to `layout`.
+
+    `heir` is an operand that reads what is overwritten, with the expression for it afterwards.
+    """
+    first, spared = operands[0], None if heir is None else heir[0]
     runtime = _runtime_of(first)
     stream, pool, _ = runtime.scope.get()
     for target in overwritten:
-        launch_readers(runtime, target)
+        launch_readers(runtime, target, spared)
     while True:
         (form, regions, scalars), used = (
             cast_value(first, dtypes[0], layout)
             if len(operands) == 1
             else fuse(None, operands, dtypes, dtypes[0], layout)
         )
-        inputs = [region.layout for region in regions]
-        key = (step.key, form, layout, *inputs)
+        key = (step.key, form, layout, *map(layout_of, regions))
         plan: Plan | None = runtime.plans.get(key)
         if plan is None:
-            plan = make_plan(generators(runtime), form.program, inputs)
+            plan = step.plan(generators(runtime), form.program, [*map(layout_of, regions)])
             label = kernel_label(step.name, form.program, layout, regions, step.stored_bytes)
             labelled(plan.launch, label)
             remember_plan(runtime, key, plan)
@@ -242,9 +255,16 @@ def generate(
                 Allocation(pool._take(block_size(plan.scratch_bytes), stream), pool, SCALAR)
             )
         with runtime.lock:
-            for target in overwritten:
-                launch_readers(runtime, target)
-            if are_current(used):
-                stream._submit(plan.launch, places, len(regions), b"".join(scalars))
-                break
-    finish_if_host_sees(stream, places)
+            runtime.rewriting = heir is not None
+            try:
+                for target in overwritten:
+                    launch_readers(runtime, target, spared)
+                if are_current(used):
+                    stream._submit(plan.launch, places, len(regions), b"".join(scalars))
+                    if heir is not None and heir[0]._value[0].pending:
+                        heir[0]._value = heir[1]
+                    break
+            finally:
+                runtime.rewriting = False
+    if runtime.careful:
+        finish_if_host_sees(stream, places)

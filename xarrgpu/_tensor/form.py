@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from xarrgpu._dtypes import DType
+from xarrgpu._dtypes import INT64, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.program import Builder, Program, identity
+from xarrgpu._kernels.program import Builder, Formula, Program, identity
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.region import Region
+
+MAX_INPUTS = 16
+MAX_SCALAR_BYTES = 304
+MAX_NODES = 128
 
 _MAX_FORMS = 8192
 # From this cost, an expression is stored rather than recomputed all along a broadcast.
@@ -18,11 +23,23 @@ _COSTLY = 8
 # Arithmetic up to this cost hides behind the wait for memory.
 _FREE_COST = 16
 
+_pack_integer = struct.Struct("q").pack
+
 
 class Form:
     """There is one for each program, so caches can compare forms by identity."""
 
-    __slots__ = ("costly", "dtype", "excess", "pending", "program", "runtime", "steps", "stored")
+    __slots__ = (
+        "costly",
+        "dtype",
+        "excess",
+        "fullness",
+        "pending",
+        "program",
+        "runtime",
+        "steps",
+        "stored",
+    )
 
     def __init__(self, runtime: Runtime, program: Program, pending: bool) -> None:
         self.runtime = runtime
@@ -37,6 +54,12 @@ class Form:
         # The bytes for each element that recomputing takes, beyond reading a stored result.
         traffic = max(program.input_bytes, program.cost - _FREE_COST)
         self.excess = max(traffic - self.dtype.itemsize, 0)
+        # Its largest share of any bound on an expression.
+        self.fullness = max(
+            len(program.input_dtypes) / MAX_INPUTS,
+            program.scalar_bytes / MAX_SCALAR_BYTES,
+            len(program.nodes) / MAX_NODES,
+        )
         # The operators' memo of what one more operation makes of this form.
         self.steps: dict[Any, Any] = {}
 
@@ -45,7 +68,9 @@ class Form:
 # absorbs its pending operands, so no array depends on another array.
 Value: TypeAlias = tuple[Form, tuple[Region, ...], tuple[bytes, ...]]
 # For each operand, where its inputs and its scalars lie among the merged ones.
-Slots: TypeAlias = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
+Slots: TypeAlias = tuple[tuple[Sequence[int], Sequence[int]], ...]
+
+_FIRST = [range(count) for count in range(MAX_NODES + 1)]
 
 
 def stored_form(runtime: Runtime, dtype: DType) -> Form:
@@ -63,7 +88,17 @@ def pending_form(runtime: Runtime, program: Program) -> Form:
 
 
 def copy_form(stored: Form) -> Form:
-    return pending_form(stored.runtime, stored.program)
+    return cast_form(stored, stored.dtype)
+
+
+def cast_form(form: Form, dtype: DType) -> Form:
+    """Return the pending form that casts this one's result."""
+    cast: Form | None = form.steps.get(dtype)
+    if cast is None:
+        builder = Builder(form.program)
+        program = builder.finish(builder.cast(form.program.outputs[0], dtype))
+        cast = form.steps[dtype] = pending_form(form.runtime, program)
+    return cast
 
 
 def scalar_form(runtime: Runtime, dtype: DType) -> Form:
@@ -73,6 +108,11 @@ def scalar_form(runtime: Runtime, dtype: DType) -> Form:
         program = builder.finish(builder.add(ops.SCALAR, dtype, 0))
         form = _remember(runtime, dtype, pending_form(runtime, program))
     return form
+
+
+def integer_value(runtime: Runtime, number: int) -> Value:
+    """Return the expression for an int64 that travels as a kernel's argument."""
+    return scalar_form(runtime, INT64), (), (_pack_integer(number),)
 
 
 def combined_form(
@@ -95,7 +135,9 @@ def combined_form(
             builder.cast(builder.include(operand.program, *own), operand_dtype)
             for operand, own, operand_dtype in zip(forms, slots, operand_dtypes, strict=True)
         ]
-        if operation is not None:
+        if isinstance(operation, Formula):
+            results = [builder.cast(operation.write(builder, *results), dtype)]
+        elif operation is not None:
             results = [builder.add(operation, dtype, *results)]
         form = _remember(runtime, key, pending_form(runtime, builder.finish(*results)))
     return form
@@ -103,21 +145,33 @@ def combined_form(
 
 def merge(values: Sequence[Value]) -> tuple[tuple[Region, ...], tuple[bytes, ...], Slots]:
     """List the inputs and scalars of several values, each once."""
-    regions: dict[Region, int] = {}
-    # By identity: merging equal scalars would make the kernel depend on their values.
-    positions: dict[int, int] = {}
-    scalars: list[bytes] = []
-    slots = []
-    for _, own_regions, own_scalars in values:
-        inputs = tuple([regions.setdefault(region, len(regions)) for region in own_regions])
-        arguments = []
-        for scalar in own_scalars:
-            position = positions.setdefault(id(scalar), len(scalars))
-            if position == len(scalars):
-                scalars.append(scalar)
-            arguments.append(position)
-        slots.append((inputs, tuple(arguments)))
-    return tuple(regions), tuple(scalars), tuple(slots)
+    _, regions, scalars = values[0]
+    slots: Slots = ((_FIRST[len(regions)], _FIRST[len(scalars)]),)
+    for _, own_regions, own_scalars in values[1:]:
+        for region in own_regions:
+            if region not in regions:
+                regions += (region,)
+        arguments: Sequence[int] = ()
+        if own_scalars:
+            scalars, arguments = merge_scalars(scalars, own_scalars)
+        slots += ((tuple(map(regions.index, own_regions)) if own_regions else (), arguments),)
+    return regions, scalars, slots
+
+
+def merge_scalars(
+    scalars: tuple[bytes, ...], others: tuple[bytes, ...]
+) -> tuple[tuple[bytes, ...], Sequence[int]]:
+    """Add those of `others` that are new, and return where they all lie.
+
+    They are told by identity: merging equal scalars would make the kernel depend on their values.
+    """
+    both = scalars + others
+    if not scalars or (len(others) == 1 and others[0] not in scalars):
+        return both, range(len(scalars), len(both))
+    by_identity = dict(zip(map(id, both), both))  # noqa: B905 - checking costs a tenth more
+    if len(by_identity) == len(both):
+        return both, range(len(scalars), len(both))
+    return tuple(by_identity.values()), tuple(map([*by_identity].index, map(id, others)))
 
 
 def _remember(runtime: Runtime, key: object, form: Form) -> Form:

@@ -80,6 +80,7 @@ def check_order(order: str | None, allowed: str, default: str) -> str:
     return order.upper()
 
 
+@lru_cache(_CACHED)
 def copied(layout: Layout, order: str | None) -> Layout:
     """Return the layout of a copy, for NumPy's orders C, F, A and K."""
     order = check_order(order, "CFAK", "K")
@@ -105,6 +106,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+@lru_cache(_CACHED)
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(own in (1, other) for own, other in pairs)

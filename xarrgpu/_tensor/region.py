@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+from weakref import ref
 
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime.block import Block
@@ -12,6 +13,7 @@ from xarrgpu._tensor.layout import SCALAR, Layout, dense
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.pool import Pool
+    from xarrgpu._runtime.runtime import Runtime
 
 
 class Region:
@@ -36,16 +38,23 @@ class Region:
         return self.address + layout.low * itemsize, self.address + layout.high * itemsize
 
 
+class Anchor:
+    """Held by all that reach an allocation other than through its own array: views and replays."""
+
+    __slots__ = ("__weakref__",)
+
+
 class Allocation(Region):
     """Owns a block, and returns it to its pool when no array or expression needs it any more."""
 
-    __slots__ = ("__weakref__", "holder", "pool")
+    __slots__ = ("__weakref__", "_anchor", "holder", "pool")
 
     # A weak reference to the array whose memory this is. Once it is dead, only expressions hold on.
     holder: Callable[[], object]
 
     def __init__(self, block: Block, pool: Pool | None, layout: Layout) -> None:
-        block.doubts, block.is_updated = (), False
+        block.doubts, block.is_updated, block.notes = (), False, None
+        self._anchor: ref[Anchor] | None = None
         self.block = block
         self.pool = pool
         self.layout = layout
@@ -56,6 +65,7 @@ class Allocation(Region):
 
     def __del__(self) -> None:
         try:
+            self.block.notes = None
             if self.pool is not None:
                 if stressors:
                     for stressor in stressors[-1:]:
@@ -69,16 +79,30 @@ class Allocation(Region):
     def allocation(self) -> Allocation:
         return self
 
+    def anchor(self, runtime: Runtime) -> Anchor:
+        anchor = None if self._anchor is None else self._anchor()
+        if anchor is None:
+            with runtime.lock:
+                anchor = (None if self._anchor is None else self._anchor()) or Anchor()
+                self._anchor = ref(anchor)
+        return anchor
+
+    def is_private(self) -> bool:
+        """Tell whether only its own array and pending expressions can read it, all unspoilt."""
+        is_anchored = self._anchor is not None and self._anchor() is not None
+        return not (is_anchored or self.block.shared or self.block.doubts) and self.writable
+
 
 class View(Region):
-    __slots__ = ("_allocation", "itemsize")
+    __slots__ = ("allocation", "itemsize")
 
+    allocation: Allocation
     # Only an array's own view has it.
     itemsize: int
 
     def __init__(self, parent: Region, layout: Layout, shift: int, writable: bool = True) -> None:
         """Look at the memory from `shift` bytes after the parent's first element."""
-        self._allocation = parent.allocation
+        self.allocation = parent.allocation
         self.block = parent.block
         self.layout = layout
         self.memory = parent.memory
@@ -86,15 +110,11 @@ class View(Region):
         self.offset = parent.offset + shift
         self.writable = writable and parent.writable
 
-    @property
-    def allocation(self) -> Allocation:
-        return self._allocation
-
 
 class Table(View):
     """An input that a kernel may read anywhere in, whatever its position."""
 
-    __slots__ = ("_bounds",)
+    __slots__ = ("__weakref__", "_bounds")
 
     def __init__(self, parent: Region, itemsize: int, layout: Layout) -> None:
         """Start at the lowest address of `parent`. `layout` is for `OFFSET` to follow."""

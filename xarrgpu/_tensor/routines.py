@@ -11,10 +11,10 @@ from xarrgpu._kernels.routines import c_routine, host_routine
 from xarrgpu._kernels.source import routine_name
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.launching import finish_if_host_sees, launch
+from xarrgpu._tensor.launching import launch, launch_readers
+from xarrgpu._tensor.pending import finish_if_host_sees
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.writing import launch_readers
 
 
 def label_for(name: str, arrays: Iterable[Tensor], is_own_kernel: bool = False) -> Label:

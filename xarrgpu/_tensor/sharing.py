@@ -11,10 +11,9 @@ from xarrgpu._runtime import aliases, capturing, waiting
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
-from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.region import Allocation, Region
-from xarrgpu._tensor.writing import launch_readers
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray

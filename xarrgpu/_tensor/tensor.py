@@ -11,7 +11,7 @@ from xarrgpu._runtime.pool import block_size
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._tensor.form import Value, stored_form
 from xarrgpu._tensor.layout import Layout
-from xarrgpu._tensor.region import Allocation, Region, View
+from xarrgpu._tensor.region import Allocation, Anchor, Region, View
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -23,7 +23,18 @@ class Tensor:
     `_value` is replaced whole, under the device's lock, so one read of it is always consistent.
     """
 
-    __slots__ = ("__weakref__", "_base", "_layout", "_recomputed", "_scope", "_used_at", "_value")
+    __slots__ = (
+        "__weakref__",
+        "_anchor",
+        "_base",
+        "_home",
+        "_is_updated",
+        "_layout",
+        "_recomputed",
+        "_scope",
+        "_used_at",
+        "_value",
+    )
 
     # `ndarray` puts itself here: the one place where the layers below reach up to it.
     _public: ClassVar[type[ndarray]]
@@ -32,19 +43,24 @@ class Tensor:
     _layout: Layout
     # Views only: the array that owns the memory.
     _base: ndarray
+    _anchor: Anchor
     # Pending arrays only: where they will run, the device's launch count at their last use, and
     # the number of times that they have probably been recomputed since their first.
     _scope: Scope
     _used_at: int
     _recomputed: int
+    # Also: whether it has been updated in place, and if so, any memory that it had and returns to.
+    _is_updated: bool
+    _home: Allocation | None
 
 
 def wrap(runtime: Runtime, dtype: DType, region: Region) -> ndarray:
     array = object.__new__(Tensor._public)
-    array._value = (stored_form(runtime, dtype), (region,), ())
+    array._value = (runtime.stored_forms.get(dtype) or stored_form(runtime, dtype), (region,), ())
     array._layout = region.layout
     if type(region) is View:
         region.itemsize = dtype.itemsize
+        array._anchor = region.allocation.anchor(runtime)
     return array
 
 
@@ -52,7 +68,13 @@ def allocate(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
     """Return an array with new, unwritten memory from the current pool."""
     stream, pool, _ = runtime.scope.get()
     allocation = Allocation(pool._take(bytes_for(layout, dtype), stream), pool, layout)
-    array = wrap(runtime, dtype, allocation)
+    array = object.__new__(Tensor._public)
+    array._value = (
+        runtime.stored_forms.get(dtype) or stored_form(runtime, dtype),
+        (allocation,),
+        (),
+    )
+    array._layout = layout
     allocation.holder = ref(array)
     return array
 

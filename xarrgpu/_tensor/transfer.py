@@ -19,11 +19,12 @@ from xarrgpu._runtime.stressing import stressors
 from xarrgpu._runtime.waiting import Waitable
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.form import copy_form
-from xarrgpu._tensor.launching import finish_if_host_sees, launch
+from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import Layout, copied, dense, strided
+from xarrgpu._tensor.pending import finish_if_host_sees
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor, allocate
-from xarrgpu._tensor.writing import assign, check_writable, launch_readers
+from xarrgpu._tensor.writing import assign, check_writable
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray

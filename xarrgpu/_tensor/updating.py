@@ -14,14 +14,15 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import Operand, are_current, combine, fuse
 from xarrgpu._tensor.form import Value
 from xarrgpu._tensor.grouping import joint_kernel, room_for, share_doubts
-from xarrgpu._tensor.launching import finish_if_host_sees, launch
+from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.overlap import conflicts
+from xarrgpu._tensor.pending import finish_if_host_sees
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.writing import (
+    can_defer_update,
     check_writable,
-    conflicts,
-    launch_readers,
     set_apart,
     take_expression,
     write,
@@ -54,7 +55,7 @@ def update(
     before[0].runtime.check_open()
     if layout.size == 0:
         return
-    if before[0].pending and take_expression(
+    if (before[0].pending or can_defer_update(target, before)) and take_expression(
         target, before, combine(operation, operands, dtypes, dtype, result_layout(layout))
     ):
         return
@@ -87,7 +88,7 @@ def _write_and_launch(
         return False
     own, runtime = reader._value, value[0].runtime
     stream = runtime.scope.get().stream
-    if not own[0].pending or reader._scope.stream is not stream:
+    if not own[0].pending or reader._is_updated or reader._scope.stream is not stream:
         return False
     if region.block not in [each.block for each in own[1]] or not share_doubts(own, value):
         return False

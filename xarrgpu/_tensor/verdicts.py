@@ -16,7 +16,7 @@ from xarrgpu._tensor.region import Region, Table
 class Verdict(Table):
     """An input like any table, so the expression that takes it can be deferred and fused."""
 
-    __slots__ = ("__weakref__", "judge")
+    __slots__ = ("judge",)
 
     def __init__(self, zero: Region, judge: Judge) -> None:
         super().__init__(zero, UINT64.itemsize, dense(()))

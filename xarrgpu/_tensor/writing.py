@@ -4,31 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+from weakref import ref
 
+from xarrgpu._backends.base import Launch
 from xarrgpu._dtypes import DType
-from xarrgpu._runtime.runtime import Runtime, Scope
+from xarrgpu._runtime.runtime import Scope
 from xarrgpu._tensor.deferral import (
     Operand,
     are_current,
     cast_value,
     combine,
     copy_as,
-    forget_uses,
+    fuse,
     one_call,
 )
 from xarrgpu._tensor.form import Value, copy_form
-from xarrgpu._tensor.launching import (
-    finish_if_host_sees,
-    launch,
-    map_kernel,
-    pending_arrays,
-)
+from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, result_layout
-from xarrgpu._tensor.region import Region, Table
+from xarrgpu._tensor.overlap import conflicts, is_same_mapping
+from xarrgpu._tensor.pending import finish_if_host_sees, readers_of
+from xarrgpu._tensor.planning import fit_arguments, layout_of, map_kernel
+from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.verdicts import Verdict
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+# An updated array is launched between statements, before a bound cuts one of them in two.
+_UPDATED_FULLNESS = 2 / 3
 
 
 def check_writable(array: Tensor) -> None:
@@ -46,34 +50,88 @@ def assign(target: ndarray, source: Operand) -> None:
     form = before[0]
     dtype = form.dtype
     form.runtime.check_open()
-    if layout.size == 0 or (form.pending and take_expression(target, before, source)):
+    if layout.size == 0 or source is target:
+        return
+    is_update = form.pending or (isinstance(source, Tensor) and before[1][0] in source._value[1])
+    if is_update and take_expression(target, before, source):
         return
     region = launch(target)
     while True:
         value, used = cast_value(source, dtype, layout)
+        # `x[i] += 1` ends by assigning the view to itself.
+        if not value[0].pending and is_same_mapping(value[1][0], region):
+            return
         if conflicts(value, region, dtype):
             assert isinstance(source, Tensor), "a scalar overlaps nothing"
             source = set_apart(source)
-            continue
-        # `x[i] += 1` ends by assigning the view to itself.
-        is_itself = not value[0].pending and _same_mapping(value[1][0], region)
-        if is_itself or write(region, value, used, _heir(region, dtype, used)):
+        elif write(region, value, used, _heir(region, dtype, used)):
             return
 
 
 def take_expression(target: ndarray, before: Value, source: Operand) -> bool:
-    """Replace the expression of a pending target. It has no views yet, so nothing else changes."""
-    form = before[0]
+    """Defer a write to the whole of `target`, if that can be done."""
+    form, layout = before[0], target._layout
+    if not (form.pending or can_defer_update(target, before)):
+        return False
     with one_call(form.runtime):
-        result = combine(None, (source,), (form.dtype,), form.dtype, target._layout)
-        with form.runtime.lock:
-            taken = target._value is before and result._value[0].pending
-            if taken:
-                target._scope = Scope(result._scope.stream, target._scope.pool, None)
-                target._value = result._value
-                forget_uses(target)
-        del result
-    return taken
+        if isinstance(source, Tensor) and source._layout is layout:
+            own = source._value[0]
+            if own.pending and own.stored is form.stored:
+                return absorb(target, before, source)
+        return absorb(target, before, combine(None, (source,), (form.dtype,), form.dtype, layout))
+
+
+def can_defer_update(target: Tensor, before: Value) -> bool:
+    """Tell whether a stored array may become pending again, since nothing else could see that."""
+    form, (region,), _ = before
+    stream, pool, _ = form.runtime.scope.get()
+    return (
+        type(region) is Allocation
+        and region.pool is pool
+        and region.holder() is target
+        and region.is_private()
+        and not (stream._is_recorded or form.runtime.careful)
+    )
+
+
+def absorb(target: Tensor, before: Value, result: Tensor) -> bool:
+    """Give `target`, whose value was `before`, the expression of a result with its layout and type.
+
+    That fails if either has been launched since, or if `target` must be written at once.
+    """
+    runtime = before[0].runtime
+    scope = runtime.scope.get()
+    with runtime.lock:
+        value, runtime.rewriting = result._value, True
+        try:
+            if target._value is not before or not value[0].pending:
+                return False
+            if before[0].pending:
+                home = target._home if target._is_updated else None
+                if scope.pool is not target._scope.pool:
+                    scope = Scope(scope.stream, target._scope.pool, None)
+            elif before[1][0] in value[1] and can_defer_update(target, before):
+                home = before[1][0].allocation
+            else:
+                return False
+            target._scope, target._used_at, target._home = scope, -1, home
+            target._is_updated, target._value = True, value
+            if not before[0].pending:
+                runtime.pending.append(ref(target))
+        finally:
+            runtime.rewriting = False
+    # An array can be used again after a failed check, but an expression stays spoilt.
+    is_doubtful = home is not None and runtime.checks.in_doubt and _is_doubtful(value)
+    if is_doubtful or value[0].fullness > _UPDATED_FULLNESS:
+        launch(target)
+    return True
+
+
+def _is_doubtful(value: Value) -> bool:
+    return any(
+        type(each) is Verdict or any(check.spoils(each.block) for check in each.block.doubts)
+        for each in value[1]
+    )
 
 
 def set_apart(array: Tensor) -> Tensor:
@@ -91,9 +149,10 @@ def _heir(region: Region, dtype: DType, used: Sequence[tuple[Tensor, Value]]) ->
     That spares launching it first.
     """
     for source, (form, inputs, _) in used:
-        alike = source._layout.shape == region.layout.shape and form.dtype == dtype
-        if alike and form.pending and region.block in [each.block for each in inputs]:
-            return source
+        if form.pending and form.dtype is dtype and source._layout.shape == region.layout.shape:
+            for each in inputs:
+                if each.block is region.block:
+                    return source
     return None
 
 
@@ -104,84 +163,64 @@ def write(
     heir: Tensor | None,
     dying: Tensor | None = None,
 ) -> bool:
-    """Enqueue the kernel, unless an array in `used` has been launched since `value` was read.
+    """Enqueue the kernel, unless an array has been launched since `value` was read.
 
     `dying` is the caller's temporary, which nobody will read after the write.
     """
     form, regions, scalars = value
     runtime, layout = form.runtime, region.layout
-    launch_readers(runtime, region, heir, dying)
-    if not are_current(used):
-        return False
-    kernel = map_kernel(form, layout, regions)
-    if runtime.crossings:
-        runtime.let_crossings_pass(regions, ())
-    stream = runtime.scope.get().stream
-    with runtime.lock:
-        runtime.rewriting = heir is not None
-        try:
-            launch_readers(runtime, region, heir, dying)
+    kernel: Launch | None = runtime.plans.get(("map", form, layout, *map(layout_of, regions)))
+    stream, block, spared = runtime.scope.get().stream, region.block, (heir, dying)
+    # Mostly there is nothing to launch or to compile, and one look under the lock is enough.
+    is_prepared = False
+    while True:
+        if kernel is None or runtime.crossings:
+            launch_readers(runtime, region, *spared)
             if not are_current(used):
                 return False
-            stream._submit(kernel, (*regions, region), len(regions), b"".join(scalars))
-            if heir is not None:
-                heir._value = (copy_form(form.stored), (region,), ())
-        finally:
-            runtime.rewriting = False
-    finish_if_host_sees(stream, (*regions, region))
-    return True
+            kernel, is_prepared = map_kernel(form, layout, regions), True
+            runtime.let_crossings_pass(regions, ())
+        with runtime.lock:
+            runtime.rewriting = heir is not None
+            try:
+                if is_prepared:
+                    launch_readers(runtime, region, *spared)
+                elif runtime.pending and readers_of(runtime, (block,), spared):
+                    kernel = None
+                    continue
+                if not are_current(used):
+                    return False
+                block.is_updated, block.notes = True, None
+                stream._submit(kernel, (*regions, region), len(regions), b"".join(scalars))
+                if heir is not None:
+                    heir._value = (copy_form(form.stored), (region,), ())
+            finally:
+                runtime.rewriting = False
+        if runtime.careful:
+            finish_if_host_sees(stream, (*regions, region))
+        return True
 
 
-def launch_readers(runtime: Runtime, region: Region, *except_for: Tensor | None) -> None:
-    """Launch what a write to `region` would change.
-
-    Call it once without the lock, since it may compile, and again under the lock that covers the
-    write, for any array that another thread has made meanwhile.
-    """
-    block = region.block
-    block.is_updated = True
-    if runtime.crossings:
-        runtime.let_crossings_pass((), (region,))
-    # Launching one reader lets another thread finish making a second from it, so look again.
-    while runtime.pending:
-        for array in pending_arrays(runtime):
-            reads_it = block in [each.block for each in array._value[1]]
-            if reads_it and id(array) not in map(id, except_for):
-                launch(array)
-                break
-        else:
+def write_fresh(targets: Sequence[Region], sources: Sequence[Tensor], dtype: DType) -> None:
+    """Cast arrays into new memory, which nothing reads yet. The targets have one layout."""
+    layout = targets[0].layout
+    while True:
+        (form, regions, scalars), used = (
+            fuse(None, sources, (dtype,) * len(sources), dtype, layout)
+            if len(sources) > 1
+            else cast_value(sources[0], dtype, layout)
+        )
+        runtime, places = form.runtime, (*regions, *targets)
+        if len(sources) > 1 and not fit_arguments(runtime, len(places), layout, scalars):
+            for target, source in zip(targets, sources, strict=True):
+                write_fresh((target,), (source,), dtype)
             return
-
-
-def overlapping(value: Value, region: Region, dtype: DType) -> list[tuple[Region, DType]]:
-    """Return the inputs of `value` whose addresses meet those of `region`."""
-    block = region.block
-    low, high = region.bounds(dtype.itemsize)
-    found = []
-    for each, its_dtype in zip(value[1], value[0].program.input_dtypes, strict=True):
-        if each.block is block or block.shared:
-            its_low, its_high = each.bounds(its_dtype.itemsize)
-            if its_low < high and low < its_high:
-                found.append((each, its_dtype))
-    return found
-
-
-def conflicts(value: Value, region: Region, dtype: DType) -> bool:
-    """Tell whether one position would write an element that another reads."""
-    block = region.block
-    for each in value[1]:
-        if each is not region and (each.block is block or block.shared):
-            return any(
-                its_dtype.itemsize != dtype.itemsize or not _same_mapping(met, region)
-                for met, its_dtype in overlapping(value, region, dtype)
-            )
-    return False
-
-
-def _same_mapping(source: Region, target: Region) -> bool:
-    shape = target.layout.shape
-    return source is target or (
-        type(source) is not Table
-        and source.address == target.address
-        and source.layout.strides_in(shape) == target.layout.strides_in(shape)
-    )
+        kernel, stream = map_kernel(form, layout, regions), runtime.scope.get().stream
+        if runtime.crossings:
+            runtime.let_crossings_pass(regions, ())
+        with runtime.lock:
+            if are_current(used):
+                stream._submit(kernel, places, len(regions), b"".join(scalars))
+                break
+    if runtime.careful:
+        finish_if_host_sees(stream, regions)

@@ -115,5 +115,8 @@ def _memory_in_use() -> dict[Device, int]:
         # A pending array has no memory yet, and unfinished work may hold some.
         runtime.synchronize()
         with runtime.lock:
-            used[runtime.device] = sum(pool.stats().in_use for pool in list(runtime.pools))
+            pools = list(runtime.pools)
+            for pool in pools:
+                pool._drop_notes()
+            used[runtime.device] = sum(pool.stats().in_use for pool in pools)
     return used

@@ -1,0 +1,83 @@
+"""A device's pending arrays, and what follows the success or the failure of a launch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Sequence
+from operator import call
+from types import TracebackType
+from typing import TYPE_CHECKING
+from weakref import ref
+
+from xarrgpu._runtime.block import Block
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# In `_used_at`: the array is getting its memory, so the allocator must not launch it again.
+LAUNCHING = -2
+# Also there: its launch has raised. A traceback may be all that holds it, so only a use retries.
+FAILED = -3
+
+
+def pending_arrays(runtime: Runtime) -> list[ndarray]:
+    """Return the arrays that are still alive and pending, oldest first, and forget the others."""
+    if runtime.failure is not None:
+        error, runtime.failure = runtime.failure(), None
+        forget_temporaries(None if error is None else error.__traceback__)
+    references = runtime.pending
+    # An array that has become pending again may be listed twice.
+    found: dict[int, ndarray] = {}
+    with runtime.lock:
+        seen = references[:]
+        for array in map(call, seen):
+            if array is not None and array._value[0].pending:
+                found[id(array)] = array
+        arrays = [*found.values()]
+        # Other threads may have appended meanwhile.
+        references[: len(seen)] = map(ref, arrays)
+    return arrays
+
+
+def readers_of(
+    runtime: Runtime, blocks: Collection[Block], except_for: Sequence[object]
+) -> list[ndarray]:
+    """Return the pending arrays that read any of `blocks`."""
+    readers = []
+    for array in pending_arrays(runtime):
+        for region in array._value[1]:
+            if region.block in blocks:
+                if id(array) not in map(id, except_for):
+                    readers.append(array)
+                break
+    return readers
+
+
+def note_failure(array: Tensor, error: Exception) -> None:
+    form = array._value[0]
+    array._used_at = FAILED
+    form.runtime.failure = ref(error)
+    error.add_note(
+        f"It was raised in computing {form.program.describe()} for an array of "
+        f"{form.dtype} with shape {array._layout.shape}."
+    )
+
+
+def finish_if_host_sees(stream: Stream, regions: Sequence[Region]) -> None:
+    """Wait for work on memory that NumPy code could touch as soon as the call returns."""
+    runtime = stream._runtime
+    if runtime.careful and runtime.host_visible and any(region.block.shared for region in regions):
+        stream._queue.synchronize()
+
+
+def forget_temporaries(trace: TracebackType | None) -> None:
+    """Empty our finished frames in a traceback, whose pending arrays would be launched later."""
+    while trace is not None:
+        if trace.tb_frame.f_globals.get("__name__", "").startswith("xarrgpu."):
+            with contextlib.suppress(RuntimeError):
+                trace.tb_frame.clear()
+        trace = trace.tb_next
