@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import platform
 import sys
@@ -17,6 +18,7 @@ from xarrgpu._backends.cpu_queue import CpuClock, CpuLane, CpuQueue
 from xarrgpu._dtypes import HostArray
 
 _ALIGNMENT = 64
+_STAGGERED_BYTES = 1 << 18
 
 
 def find_drivers() -> list[base.Driver]:
@@ -46,6 +48,7 @@ class CpuDriver(base.Driver):
             local_memory_bytes=0,
             float64=True,
         )
+        self._staggers = itertools.cycle(range(0, 4096, 5 * _ALIGNMENT))
         self.traits = base.Traits("host", always_compile=_settings.cpu_kernels() == "numba")
 
     def open(self) -> CpuQueue:
@@ -58,8 +61,10 @@ class CpuDriver(base.Driver):
         return CpuLane()
 
     def allocate(self, nbytes: int) -> HostArray:
-        padded = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        start = -padded.ctypes.data % _ALIGNMENT
+        # Large blocks would all start alike within a page, and so compete for places in the cache.
+        stagger = next(self._staggers) if nbytes >= _STAGGERED_BYTES else 0
+        padded = np.empty(nbytes + _ALIGNMENT + stagger, np.uint8)
+        start = -padded.ctypes.data % _ALIGNMENT + stagger
         return padded[start : start + nbytes]
 
     def address(self, memory: HostArray) -> int:

@@ -12,18 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from xarrgpu._backends.base import Place
-from xarrgpu._dtypes import INT64, DType, HostArray
+from xarrgpu._dtypes import BOOL, INT64, DType, HostArray
 from xarrgpu._kernels import numba_folds
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold, neutral, plain
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.host_blocks import Work, view_at
 from xarrgpu._kernels.host_compiling import compiled, from_template, permanent
-from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host, movable
+from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host
 from xarrgpu._kernels.host_lines import merged
-from xarrgpu._kernels.host_words import BLOCK
+from xarrgpu._kernels.host_movers import buffer_bytes, movable
+from xarrgpu._kernels.host_words import BLOCK, LONG_BLOCK, PANEL_WIDTH
 from xarrgpu._kernels.numba_expressions import apply, carry_dtype, from_storage, storage_type
-from xarrgpu._kernels.numba_stages import buffer_bytes
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines
 from xarrgpu._kernels.program import Program
@@ -31,10 +31,14 @@ from xarrgpu._kernels.tiling import ceil_divide
 
 # From this length, a map's blocks end with its rows, so that no operand needs a buffer.
 _LONG_ROW = 256
-# A tile of a transposition: its rows, and the positions in each.
-_TILE_ROWS, _TILE_WIDTH = 64, 128
+# The rows of a transposition's tile. Its width is a panel's, and narrower rows need no tiles.
+_TILE_ROWS, _TILED_FROM = 64, 64
+# Threads share out columns in strips of at least this many.
+_NARROWEST_STRIP = 128
 # The compiler vectorises across lines up to this length. Each length has a kernel of its own.
 _SHORT_LINE, _MANY_LINES = 8, 256
+# For a simple fold, even one line at a time is faster than lanes up to this length.
+_UNROLLED_LINE = 31
 _LANES = 256
 # Lines are cut into parts of about this many positions, unless there are enough tasks without.
 _PART_SIZE, _ENOUGH_TASKS = 1 << 18, 16
@@ -43,17 +47,18 @@ _UPDATES_TO_A_BIN = 8
 
 
 def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
-    frames, kernel = Frames(host, program, geometry), permanent("map")
     shape, size, axis = geometry.shape, geometry.size, _axis_across(program, geometry)
+    frames, kernel = Frames(host, program, geometry, in_tiles=axis is not None), permanent("map")
     if axis is not None:
         rows, pitch, band = shape[axis], math.prod(shape[axis + 1 :]), min(shape[axis], _TILE_ROWS)
-        strip = _TILE_WIDTH * (_TILE_ROWS // band)
-        chunk = max(TASK_SIZE // band // strip, 1) * strip
+        chunk, strip, block = TASK_SIZE // band // PANEL_WIDTH * PANEL_WIDTH, PANEL_WIDTH, BLOCK
     else:
-        pitch = shape[-1] if geometry.strided and shape[-1] >= _LONG_ROW else size
+        by_rows = frames.has_buffers and shape[-1] >= _LONG_ROW
+        pitch = shape[-1] if by_rows else size
         rows, band, chunk, strip = size // pitch, max(TASK_SIZE // pitch, 1), TASK_SIZE, TASK_SIZE
+        block = BLOCK if (frames.has_buffered_rows if by_rows else frames.has_buffers) else chunk
     tasks = size // (rows * pitch) * ceil_divide(rows, band) * ceil_divide(pitch, chunk)
-    integers = (rows, pitch, band, chunk, strip)
+    integers = (rows, pitch, band, chunk, strip, block)
     return lambda places, scalars: frames.run(kernel, tasks, places, scalars, integers)
 
 
@@ -63,7 +68,7 @@ def _axis_across(program: Program, geometry: Geometry) -> int | None:
         steps = [abs(stride) for stride in geometry.strides[k]]
         axis = steps.index(min(filter(None, steps)))
         is_across = program.use_of(k) is ops.LOAD and steps[axis] < steps[-1]
-        if is_across and math.prod(geometry.shape[axis + 1 :]) > _TILE_WIDTH:
+        if is_across and math.prod(geometry.shape[axis + 1 :]) >= _TILED_FROM:
             return axis
     return None
 
@@ -76,7 +81,8 @@ class _Folding(NamedTuple):
     parts: int
 
 
-def _part_rows(lines: Lines, width: int, group: int) -> int:
+def _part_rows(lines: Lines) -> int:
+    width, group = min(lines.inner, LONG_BLOCK), _group(lines)
     wanted = ceil_divide(_ENOUGH_TASKS, lines.outer * ceil_divide(lines.inner, width))
     rows = max(lines.length // wanted, _PART_SIZE // width)
     return min(ceil_divide(rows, group), numba_folds.MAX_PASSES) * group
@@ -85,7 +91,7 @@ def _part_rows(lines: Lines, width: int, group: int) -> int:
 def _group(lines: Lines) -> int:
     """Return the rows in a pass. More make longer loops, and leave more lanes to merge."""
     if lines.inner == 1:
-        most = min(max(lines.length // 8, 16), lines.length, _LANES)
+        most = min(max(lines.length // 8, 16), lines.length, BLOCK)
     else:
         most = max(min(lines.length // 4, _LANES // lines.inner), 1)
     return 1 << most.bit_length() - 1
@@ -97,26 +103,27 @@ def _folding(
     outer, length, inner = lines
     frames = Frames(host, program, geometry, program.outputs, numba_folds.scratch_bytes(fold))
     integers: tuple[int, ...]
-    if inner == 1 and length <= _SHORT_LINE and outer >= _MANY_LINES:
+    longest = _SHORT_LINE if len(fold.dtypes) > 2 else _UNROLLED_LINE
+    if inner == 1 and length <= longest and outer >= _MANY_LINES:
         key = (fold, "short", length)
         kernel = compiled(
             host.kernels, key, fold.name, lambda: numba_folds.render_short(fold, length)
         )
-        batch, parts = TASK_SIZE // _SHORT_LINE, 1
+        batch, parts = TASK_SIZE // length, 1
         tasks, integers = ceil_divide(outer, batch), (outer, batch)
     else:
         key = (fold, "lanes", inner == 1)
         kernel = compiled(
             host.kernels, key, fold.name, lambda: numba_folds.render_lanes(fold, inner == 1)
         )
-        width, group = min(inner, BLOCK), _group(lines)
-        part = _part_rows(lines, width, group)
+        block = BLOCK if frames.has_buffers else LONG_BLOCK
+        width, group, part = min(inner, block), _group(lines), _part_rows(lines)
         parts = max(length // part, 1)
         batch = max(TASK_SIZE // (length * width), 1) if parts == 1 else 1
         # The positions that are evaluated at once: whole lines if they fit, or else whole passes.
-        unit = length * inner if length * inner <= BLOCK else group * inner
+        unit = length * inner if length * inner <= block else group * inner
         tasks = ceil_divide(outer, batch) * parts * ceil_divide(inner, width)
-        integers = (*lines, width, group, part, batch, BLOCK // unit * unit)
+        integers = (*lines, width, group, part, batch, block // unit * unit)
 
     def run(
         places: Sequence[Place], scalars: bytes, start: HostArray, fields: Sequence[int]
@@ -127,6 +134,10 @@ def _folding(
 
 
 def reduce_work(host: Host, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Work:
+    operation, _, args = program.nodes[program.outputs[0]]
+    is_of_flags = operation is ops.CAST and program.nodes[args[0]].dtype == BOOL
+    if is_of_flags and lines.is_single and fold is plain(ops.ADD, INT64):
+        return _count_work(host, program, geometry, args[0])
     run, parts = _folding(host, program, geometry, fold, lines)
     inputs, count = len(program.input_dtypes), lines.outer * lines.inner
 
@@ -170,7 +181,9 @@ def scan_work(
     integers: tuple[int, ...]
     if inner > 1:
         # The strips change no sum, so they may suit the threads.
-        strips = max(ceil_divide(inner, BLOCK), min(host.threads // outer, inner // _TILE_WIDTH))
+        strips = max(
+            ceil_divide(inner, BLOCK), min(host.threads // outer, inner // _NARROWEST_STRIP)
+        )
         width = min(ceil_divide(inner, 16 * strips) * 16, inner)
         batch = max(TASK_SIZE // (length * width), 1)
         tasks = ceil_divide(outer, batch) * ceil_divide(inner, width)
@@ -180,7 +193,7 @@ def scan_work(
         # Cutting lines costs a second pass.
         if outer < _ENOUGH_TASKS // 2 and length >= 2 * _PART_SIZE:
             totalling = _folding(host, program, geometry, plain(operator, dtype), lines)
-            part, parts = _part_rows(lines, 1, _group(lines)), totalling.parts
+            part, parts = _part_rows(lines), totalling.parts
         batch = max(TASK_SIZE // length, 1)
         tasks, integers = ceil_divide(outer, batch) * parts, (outer, length, part, batch)
 
@@ -197,19 +210,41 @@ def scan_work(
     return work
 
 
+def _counter(
+    host: Host, program: Program, geometry: Geometry, flag: int
+) -> Callable[[Sequence[Place], bytes], HostArray]:
+    """Return a function that gives zero, and then the number of flags in each task."""
+    frames, kernel = Frames(host, program, geometry, (flag,)), permanent("count")
+    tasks = ceil_divide(geometry.size, TASK_SIZE)
+    integers = (geometry.size, TASK_SIZE, BLOCK if frames.has_buffers else LONG_BLOCK)
+
+    def counts_of(places: Sequence[Place], scalars: bytes) -> HostArray:
+        counts = np.zeros(tasks + 1, np.int64)
+        frames.run(kernel, tasks, places, scalars, integers, (counts.ctypes.data + 8,))
+        return counts
+
+    return counts_of
+
+
+def _count_work(host: Host, program: Program, geometry: Geometry, flag: int) -> Work:
+    counts_of = _counter(host, program, geometry, flag)
+
+    def work(places: Sequence[Place], scalars: bytes) -> None:
+        view_at(places[-1], (), INT64)[...] = counts_of(places, scalars).sum()
+
+    return work
+
+
 def compact_work(host: Host, program: Program, geometry: Geometry, room: int, stride: int) -> Work:
     (value, flag), dtype, size = program.outputs, program.output_dtypes[0], geometry.size
     kernel = from_template(host.kernels, "compact", Item=movable(dtype), itemsize=dtype.itemsize)
-    counting = Frames(host, program, geometry, (flag,))
+    counts_of = _counter(host, program, geometry, flag)
     storing = Frames(host, program, geometry, (flag, value), buffer_bytes(dtype))
     span, inputs = TASK_SIZE if host.threads > 1 else size, len(program.input_dtypes)
     tasks, integers = ceil_divide(size, span), (size, span, room, stride)
 
     def work(places: Sequence[Place], scalars: bytes) -> None:
-        counts = np.zeros(tasks + 1, np.int64)
-        if tasks > 1:
-            counting.run(kernel, tasks - 1, places, scalars, integers, (counts[1:].ctypes.data, 0))
-            counts = counts.cumsum()
+        counts = counts_of(places, scalars).cumsum() if tasks > 1 else np.zeros(1, np.int64)
         targets = (counts.ctypes.data, places[inputs].address)
         storing.run(kernel, tasks, places, scalars, integers, targets)
         view_at(places[inputs + 1], (), INT64)[...] = counts[tasks - 1]

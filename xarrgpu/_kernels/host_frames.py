@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from xarrgpu._backends.base import Place
-from xarrgpu._dtypes import COMPLEX128, DType, HostArray
+from xarrgpu._dtypes import DType, HostArray
+from xarrgpu._kernels import host_movers
 from xarrgpu._kernels import host_words as at
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Geometry
-from xarrgpu._kernels.host_compiling import Compiled, compiled, from_template, permanent
+from xarrgpu._kernels.host_compiling import Compiled, compiled, permanent
 from xarrgpu._kernels.host_threads import run_parts
-from xarrgpu._kernels.numba_expressions import storage_type
-from xarrgpu._kernels.numba_stages import Body, buffer_bytes, needed_for
+from xarrgpu._kernels.numba_stages import body_of, needed_for
 from xarrgpu._kernels.program import INPUTS, Program
 from xarrgpu._runtime.kernel_cache import KernelCache
 
 # Threads claim about this many positions at a time.
 TASK_SIZE = 1 << 16
+# Waking a thread takes about as long as this much `effort`.
+_THREAD_EFFORT = 1 << 20
 _CACHE_LINE = 64
 
 
@@ -34,6 +35,11 @@ class Host(NamedTuple):
     approximately: bool = False
 
 
+def effort(program: Program, geometry: Geometry) -> int:
+    """Estimate a compiled kernel's time, as the bytes of memory traffic that take as long."""
+    return geometry.size * (program.input_bytes + program.cost + 4)
+
+
 class Frames:
     """Evaluates blocks of a program: into the geometry's outputs, or `results` for a kernel."""
 
@@ -44,8 +50,13 @@ class Frames:
         geometry: Geometry,
         results: Sequence[int] | None = None,
         scratch_bytes: int = 0,
+        in_tiles: bool = False,
     ) -> None:
-        self._host, self._threads = host, min(host.threads, -(-geometry.size // TASK_SIZE))
+        # Without buffers a block may be of any length: anywhere, or at least within a row.
+        self.has_buffers = self.has_buffered_rows = False
+        self._in_tiles = in_tiles
+        self._host = host
+        self._threads = min(host.threads, max(effort(program, geometry) // _THREAD_EFFORT, 1))
         nodes, inputs = program.nodes, len(program.input_dtypes)
         repeated = tuple(access is Access.REPEATED for access in geometry.accesses[:inputs])
         # A kernel reads these results where the input is, so a stored array needs no body.
@@ -73,7 +84,8 @@ class Frames:
             if results is None:
                 operands.append((k, nodes[number].dtype))
             else:
-                self._reserve(_record(k) + at.BASE, buffer_bytes(nodes[number].dtype))
+                self._reserve(_record(k) + at.BASE, host_movers.buffer_bytes(nodes[number].dtype))
+                self.has_buffers = True
         for k, dtype in operands:
             self._add_operand(program, geometry, k, dtype)
         self._placed = [k for k, _ in operands if program.use_of(k) is not ops.OFFSET]
@@ -95,7 +107,7 @@ class Frames:
         self, program: Program, outputs: tuple[int, ...], repeated: tuple[bool, ...]
     ) -> None:
         key = (program, outputs, repeated, self._host.approximately)
-        body = Body(*key)
+        body = body_of(*key)
         function = compiled(self._host.kernels, key, program.describe(), body.source)
         self._words[at.BODY] = self._keep(function)
         loops = np.array([loop.words for loop in body.loops.values()], np.int64)
@@ -109,29 +121,19 @@ class Frames:
         record[at.STEP] = 1 if use is ops.OFFSET else dtype.itemsize
         if use is ops.LOAD and access is Access.DENSE:
             return
-        item, move = movable(dtype), "buffer[i] = memory[offset]"
+        kernels, own = self._host.kernels, geometry.of_operands([k])
         if use is ops.OFFSET:
-            item, move = storage_type(dtype), "buffer[i] = origin + offset"
-        elif k >= len(program.input_dtypes):
-            move = "memory[offset] = buffer[i]"
-        mover = from_template(self._host.kernels, "move", Item=item, move=move)
-        record[at.MOVER], record[at.ITEMSIZE] = self._keep(mover), dtype.itemsize
-        record[at.AXES] = self._keep(self._axes(geometry.of_operands([k])))
-        self._reserve(_record(k) + at.BUFFER, buffer_bytes(dtype))
-
-    def _axes(self, own: Geometry) -> HostArray:
-        axes = list(zip(own.shape, own.strides[0], strict=True))
-        pattern, table = np.zeros(1, np.int64), 0
-        extent, stride = axes.pop()
-        while axes and pattern.size * extent < at.SHORT_RUN:
-            pattern = np.add.outer(np.arange(extent) * stride, pattern).ravel()
-            extent, stride = axes.pop()
-        if pattern.size > 1:
-            steps = np.arange(min(extent, math.ceil(at.BLOCK / pattern.size) + 1))
-            table = self._keep(np.add.outer(steps * stride, pattern))
-        outer = [number for axis in reversed(axes) for number in axis]
-        head = [pattern.size * extent, pattern.size, stride, table, len(axes)]
-        return np.array(head + outer, np.int64)
+            mover = host_movers.offsets(kernels, own, dtype)
+        elif k < len(program.input_dtypes):
+            mover = host_movers.loader(kernels, own, dtype, self._in_tiles)
+        else:
+            mover = host_movers.storer(kernels, own, dtype)
+        self._alive.append(mover)
+        record[at.MOVER], record[at.AXES] = mover.function.address, mover.axes.ctypes.data
+        record[at.ITEMSIZE] = dtype.itemsize
+        self._reserve(_record(k) + at.BUFFER, mover.buffer_bytes)
+        self.has_buffers = True
+        self.has_buffered_rows |= use is ops.OFFSET or geometry.strides[k][-1] != 1
 
     def run(
         self,
@@ -159,11 +161,6 @@ class Frames:
             kernel.ctypes(origin + gap)
 
         run_parts(work, min(self._threads, tasks), self._host.threads)
-
-
-def movable(dtype: DType) -> str:
-    """Return one type for all of this size, so that they share the code that only moves them."""
-    return storage_type(COMPLEX128 if dtype.itemsize > 8 else np.dtype(f"u{dtype.itemsize}"))
 
 
 def _record(k: int) -> int:

@@ -15,7 +15,7 @@ from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry, dense_strides
 from xarrgpu._kernels.host_blocks import Work
 from xarrgpu._kernels.host_custom_scans import custom_scan_work
-from xarrgpu._kernels.host_frames import Host
+from xarrgpu._kernels.host_frames import Host, effort
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.numba_stages import can_stage
@@ -27,6 +27,7 @@ from xarrgpu._runtime.kernel_cache import KernelCache
 
 # Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
 COMPILE_SIZE = 1 << 17
+_SEARCHED_ROW = 128
 
 
 class HostGenerators:
@@ -36,7 +37,7 @@ class HostGenerators:
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
         engine = host_compiled if self._compiles(program, geometry) else host_ufuncs
-        return _plan(engine.map_work(self._host, program, geometry), geometry)
+        return _plan(engine.map_work(self._host, program, geometry), program, geometry)
 
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
         return self._scatter(program, geometry, operator, 0)
@@ -49,29 +50,46 @@ class HostGenerators:
     ) -> Plan:
         combines = operator is None or _can_combine(operator, program.output_dtypes[0])
         engine = host_compiled if combines and self._compiles(program, geometry) else host_ufuncs
-        return _plan(engine.scatter_work(self._host, program, geometry, operator, bins), geometry)
+        return _plan(
+            engine.scatter_work(self._host, program, geometry, operator, bins), program, geometry
+        )
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
-        if self._is_large(geometry) and can_compile(fold.combine, approximately=False):
+        is_stored = program == identity(*program.output_dtypes) and not geometry.strided
+        # NumPy's own search of a long row in memory is faster than carrying places along.
+        is_searched = fold.counts_places and lines.inner == 1 and lines.length >= _SEARCHED_ROW
+        if (
+            self._is_large(geometry)
+            and can_compile(fold.combine, approximately=False)
+            and (self._always_compile or not (is_stored and is_searched))
+        ):
             make = partial(host_compiled.reduce_work, self._host, fold=fold, lines=lines)
             return self._in_fixed_order(make, program, geometry)
-        return _plan(host_ufuncs.reduce_work(self._host, program, geometry, fold, lines), geometry)
+        return _plan(
+            host_ufuncs.reduce_work(self._host, program, geometry, fold, lines), program, geometry
+        )
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         inputs = geometry.of_operands(range(len(program.input_dtypes)))
         if self._is_large(geometry) and _can_combine(operator, program.output_dtypes[0]):
             make = partial(host_compiled.scan_work, self._host, operator=operator, lines=lines)
             return self._in_fixed_order(make, program, inputs)
-        return _plan(host_ufuncs.scan_work(self._host, program, inputs, operator, lines), geometry)
+        return _plan(
+            host_ufuncs.scan_work(self._host, program, inputs, operator, lines), program, geometry
+        )
 
     def custom_scan(
         self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
     ) -> Plan:
-        return _plan(custom_scan_work(self._host, program, geometry, steps, lines), geometry)
+        return _plan(
+            custom_scan_work(self._host, program, geometry, steps, lines), program, geometry
+        )
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         engine = host_compiled if self._compiles(program, geometry) else host_ufuncs
-        return _plan(engine.compact_work(self._host, program, geometry, room, stride), geometry)
+        return _plan(
+            engine.compact_work(self._host, program, geometry, room, stride), program, geometry
+        )
 
     def _is_large(self, geometry: Geometry) -> bool:
         return self._always_compile or geometry.size >= COMPILE_SIZE
@@ -87,7 +105,7 @@ class HostGenerators:
         What cannot be compiled is stored in the scratch memory first.
         """
         if self._compiles(program, geometry):
-            return _plan(make(program, geometry), geometry)
+            return _plan(make(program, geometry), program, geometry)
         shape, dtypes, inputs = geometry.shape, program.output_dtypes, len(program.input_dtypes)
         stored = [dense_strides(shape)] * len(dtypes)
         both = Geometry(shape, [*geometry.strides, *stored], range(len(shape)))
@@ -100,7 +118,7 @@ class HostGenerators:
             store([*places[:inputs], *results], scalars)
             fold([*results, *places[inputs:-1]], b"")
 
-        return _plan(work, geometry)._replace(scratch_bytes=ends[-1])
+        return _plan(work, program, geometry)._replace(scratch_bytes=ends[-1])
 
 
 def _can_combine(operator: Operation, dtype: DType) -> bool:
@@ -108,8 +126,9 @@ def _can_combine(operator: Operation, dtype: DType) -> bool:
     return has_text and not operator.approximate and dtype != FLOAT16
 
 
-def _plan(work: Work, geometry: Geometry) -> Plan:
-    nbytes = geometry.size * 4
+def _plan(work: Work, program: Program, geometry: Geometry) -> Plan:
+    # The caller would wait longer for another thread to start than for a light kernel to end.
+    nbytes = min(geometry.size * 4, effort(program, geometry) // 16)
 
     def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
         if queue.runs_at_once(nbytes):

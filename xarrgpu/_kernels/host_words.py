@@ -3,8 +3,10 @@
 Each thread of a launch has a frame of its own, followed by its buffers.
 """
 
-# The positions that are evaluated at once: a few such blocks fit the first-level cache.
+# The positions that pass through buffers at once: a few such blocks fit the first-level cache.
 BLOCK = 1024
+# Those that a generator takes at once from memory itself. Each pause slows the stream down.
+LONG_BLOCK = 4096
 
 # The address of the counter from which threads claim tasks, and the number of tasks.
 TICKET, TASKS = 0, 1
@@ -18,17 +20,20 @@ SCALARS, LOOPS, SPARE, SCRATCH = 6, 7, 8, 9
 RESULTS = 10
 # The generator's sizes, and the addresses that it writes to.
 INTEGERS, TARGETS = 13, 21
-RECORDS, RECORD = 29, 9
+RECORDS, RECORD = 29, 10
 
 # A record: where the operand is in the present block, where it starts, and the bytes in a step.
 HERE, BASE, STEP = 0, 1, 2
 # Only for an operand that is not contiguous: the function that moves it, its axes, its buffer and
-# the size of an item there, and from which offset the buffer holds how many items.
-MOVER, AXES, BUFFER, ITEMSIZE, HELD, HELD_COUNT = 3, 4, 5, 6, 7, 8
+# the size of an item there, and from which offset the buffer holds how many items and rows.
+MOVER, AXES, BUFFER, ITEMSIZE, HELD, HELD_COUNT, HELD_ROWS = range(3, 10)
 
 # An operand's axes. A *run* is the positions of one axis and of the short ones inside it. Those
-# repeat with a *period*, and a table has their offsets. Then come the number of outer axes, and
+# repeat with a *period*, and a table has their offsets. An input whose neighbours lie along an
+# outer axis is loaded as a *panel* of up to so many rows. Then come the number of outer axes, and
 # the extent and stride of each, from the innermost.
-RUN, PERIOD, STRIDE, TABLE, OUTER = range(5)
+RUN, PERIOD, STRIDE, TABLE, PANEL_ROWS, OUTER = range(6)
+# The most positions in a panel's row, and the room for it, which keeps rows apart in the cache.
+PANEL_WIDTH, PANEL_PITCH = 256, 272
 # Shorter runs are joined, so a period is shorter than this.
 SHORT_RUN = 64

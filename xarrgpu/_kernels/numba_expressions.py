@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, FLOAT16, FLOAT32, UINT64, DType
+from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, FLOAT16, FLOAT32, FLOAT64, UINT64, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.procedure import Call
@@ -39,6 +39,9 @@ _COMPLEX_TEXTS = {
     },
 }
 _OWN_TEXTS = {"i": _INTEGER_TEXTS, "u": _INTEGER_TEXTS, "f": _REAL_TEXTS, "c": _COMPLEX_TEXTS}
+# A cast takes as long to compile as an operation, and on these types these need none.
+_NATIVE = (FLOAT32, FLOAT64)
+_KEEP_TYPE = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.SQUARE, ops.WHERE, *ops.EXTREMES)
 
 
 def can_compile(program: Program, approximately: bool) -> bool:
@@ -78,7 +81,9 @@ def storage_type(dtype: DType) -> str:
 
 
 def from_storage(text: str, dtype: DType) -> str:
-    return f"{'scalars.half_to_float' if dtype == FLOAT16 else converter(dtype)}({text})"
+    if dtype == FLOAT16:
+        return f"scalars.half_to_float({text})"
+    return text if dtype in _NATIVE else f"{converter(dtype)}({text})"
 
 
 def to_storage(text: str, dtype: DType) -> str:
@@ -121,7 +126,9 @@ def apply(operation: Operation, operands: Sequence[str], operand_dtype: DType, d
         assert operation.ufunc is not None, "can_compile allowed a kind that has no numba text"
         template = f"np.{operation.ufunc.__name__}({', '.join(operands)})"
     computed_as = converter(FLOAT32 if operand_dtype == FLOAT16 else operand_dtype)
-    return f"{converter(dtype)}({template.format(*operands, T=computed_as)})"
+    text = template.format(*operands, T=computed_as)
+    is_typed = operation in ops.COMPARISONS or (dtype in _NATIVE and operation in _KEEP_TYPE)
+    return text if is_typed and operand_dtype.kind != "c" else f"{converter(dtype)}({text})"
 
 
 def _cast(value: str, source: DType, target: DType) -> str:

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.host_compiling import filled, indented
-from xarrgpu._kernels.host_words import BLOCK
+from xarrgpu._kernels.host_words import LONG_BLOCK
 from xarrgpu._kernels.numba_expressions import apply, from_storage, statements, storage_type
 from xarrgpu._kernels.program import Program
 
 # A line's lanes stack up to one set for each binary digit of its passes.
 MAX_PASSES = 1 << 12
 # Not a power of two, at which the fields would compete for the same places in the cache.
-_STACK_ITEMS = 12 * BLOCK + 80
-_ROWS_BYTES = 8 * BLOCK
+_STACK_ITEMS = 10 * LONG_BLOCK + 80
+_ROWS_BYTES = 8 * LONG_BLOCK
 
 
 def scratch_bytes(fold: Fold, fields: int | None = None) -> int:

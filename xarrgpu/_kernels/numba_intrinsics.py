@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.binding import llvm_version_info
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -81,6 +82,14 @@ def _claim(context: Any, address: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _choose(context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*args)
+
+    kind = context.unify_pairs(types.unliteral(chosen), types.unliteral(otherwise))
+    return kind(types.boolean, kind, kind), generate
+
+
 class _Distinct(ir.MDValue):  # type: ignore[misc]
     """Metadata with an identity, which llvmlite cannot make."""
 
@@ -94,12 +103,22 @@ class _Distinct(ir.MDValue):  # type: ignore[misc]
         super().descr(buffer)
 
 
+def _avoid_gathers(context: Any, function: Any) -> None:
+    """x86's instructions for scattered elements are several times slower than single loads."""
+    triple, _, features = context.codegen().magic_tuple()
+    if triple.startswith("x86_64") and features and llvm_version_info >= (18,):
+        # llvmlite's own method takes only the attributes that it knows.
+        text = f'"target-features"="{features},+prefer-no-gather,+prefer-no-scatter"'
+        set.add(function.attributes, text)
+
+
 def _each(typing: Any, count: Any, function: Any, arguments: Any) -> Any:
     kinds = [types.unliteral(kind) for kind in arguments]
     signature = function.get_call_type(typing, (types.int64, *kinds), {})
 
     def emit(context: Any, builder: Any, count: Any, _: Any, packed: Any) -> None:
         module, values = builder.module, cgutils.unpack_tuple(builder, packed)
+        _avoid_gathers(context, builder.function)
         group, identity = _Distinct(module), _Distinct(module)
         with cgutils.for_range(builder, count) as loop:
             body = builder.block
@@ -130,6 +149,8 @@ call_numpy = intrinsic(_call_numpy)
 copy = intrinsic(_copy)
 # claim(address): returns a counter's value and advances it, atomically.
 claim = intrinsic(_claim)
+# choose(condition, a, b): numba takes far longer to compile a branch.
+choose = intrinsic(_choose)
 # each(count, function, (a, b)): calls `function(i, a, b)` for each i, and promises that no call
 # touches what another writes. The loop then vectorises with any number of operands, even in place.
 each = intrinsic(_each)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xarrgpu._kernels.numba_intrinsics import pointer
 from xarrgpu._kernels.numba_support import inlined
 
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
@@ -112,3 +113,12 @@ def count_bits(word: Any) -> Any:
         word &= word - _ONE
         count += 1
     return count
+
+
+@inlined
+def count_flags(address: Any, count: Any) -> Any:
+    """There must be fewer than 2**16. So narrow a sum takes many at a step."""
+    flags, found = pointer(address, np.uint8), np.uint16(0)
+    for i in range(count):
+        found = np.uint16(found + np.uint16(flags[i] != 0))
+    return np.int64(found)

@@ -7,13 +7,14 @@ body into stages, each a fused loop, and values pass from one to the next throug
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from xarrgpu._dtypes import FLOAT16, DType
 from xarrgpu._kernels import host_functions
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.host_compiling import indented
 from xarrgpu._kernels.host_loops import Loop, inner_loop
-from xarrgpu._kernels.host_words import BLOCK, RECORD, RECORDS, SHORT_RUN
+from xarrgpu._kernels.host_words import RECORD, RECORDS
 from xarrgpu._kernels.numba_expressions import (
     from_storage,
     has_text,
@@ -25,10 +26,10 @@ from xarrgpu._kernels.numba_procedures import preamble
 from xarrgpu._kernels.procedure import Call
 from xarrgpu._kernels.program import INPUTS, LEAVES, Program
 
-
-def buffer_bytes(dtype: DType) -> int:
-    """Leave a gap too: NumPy takes buffers that touch to overlap, and rounds differently then."""
-    return (BLOCK + SHORT_RUN) * dtype.itemsize
+# Stages take this many positions in turn: so few that memory is read while NumPy's loops compute.
+_PIECE = 256
+# NumPy takes buffers that touch to overlap, and rounds differently then.
+_GAP_BYTES = 64
 
 
 def operands_of(program: Program, number: int) -> tuple[int, ...]:
@@ -86,7 +87,7 @@ class Body:
         self._buffers, self.spare_bytes = {}, 0
         for number in self._buffered():
             self._buffers[number] = self.spare_bytes
-            self.spare_bytes += buffer_bytes(program.nodes[number].dtype)
+            self.spare_bytes += _PIECE * program.nodes[number].dtype.itemsize + _GAP_BYTES
 
     def _is_uniform(self, number: int) -> bool:
         operation, _, args = self._program.nodes[number]
@@ -141,7 +142,7 @@ class Body:
 
     def source(self) -> str:
         program, functions = self._program, [preamble([self._program])]
-        run = ["words = pointer(frame, np.int64)"]
+        run = []
         for stage in range(self._last + 1):
             lines, bound = self._stage(stage)
             if lines:
@@ -159,21 +160,30 @@ class Body:
                     )
                     loop = f"words[LOOPS] + {24 * place}"
                     run.append(f"call_numpy({loop}, count, ({addresses}), {strides})")
-        functions.append(f"def run(frame, first, count):\n    {indented(run, 1)}\n")
+        if self.loops:
+            piece = [f"count = min({_PIECE}, total - done)", *run]
+            run = [f"for done in range(0, total, {_PIECE}):", *(f"    {line}" for line in piece)]
+        run = ["words, done, count = pointer(frame, np.int64), 0, total", *run]
+        functions.append(f"def run(frame, first, total):\n    {indented(run, 1)}\n")
         return "\n\n\n".join(functions)
 
     def _address(self, number: int, buffered: bool) -> str:
-        operation, _, args = self._program.nodes[number]
+        operation, dtype, args = self._program.nodes[number]
         if buffered and number in self._buffers:
             return f"words[SPARE] + {self._buffers[number]}"
         if operation is ops.SCALAR:
             return f"words[SCALARS] + {self._program.scalar_offset(args[0])}"
-        return _record(args[0])
+        stays = operation is ops.TABLE or self._is_uniform(number)
+        return self._operand(args[0], 0 if stays else dtype.itemsize)
+
+    def _operand(self, k: int, step: int) -> str:
+        here = f"words[{RECORDS + k * RECORD}]"
+        return f"{here} + done * {step}" if step and self.loops else here
 
     def _stage(self, stage: int) -> tuple[list[str], dict[str, str]]:
         """Return what is done at position `i`, and the value of each name that it uses."""
         program, nodes, stages = self._program, self._program.nodes, self._stages
-        bound = {"here": "first"}
+        bound = {"here": "first + done"}
 
         def bind(name: str, address: str, dtype: DType, suffix: str = "") -> str:
             bound[name] = f"pointer({address}, {storage_type(dtype)}){suffix}"
@@ -186,9 +196,9 @@ class Body:
         stores = [(buffer(number), number) for number in own if number in self._buffers]
         if stage == self._last:
             for k, number in enumerate(self._outputs, len(program.input_dtypes)):
-                stores.append(
-                    (bind(f"operand{k}", _record(k), nodes[number].dtype) + "[i]", number)
-                )
+                dtype = nodes[number].dtype
+                output = bind(f"operand{k}", self._operand(k, dtype.itemsize), dtype)
+                stores.append((f"{output}[i]", number))
         if not stores:
             return [], bound
         inputs = [
@@ -215,5 +225,5 @@ class Body:
         return [*lines, *(f"{place} = stored{number}" for place, number in stores)], bound
 
 
-def _record(k: int) -> str:
-    return f"words[{RECORDS + k * RECORD}]"
+# Each new size plans its kernels again.
+body_of = lru_cache(1024)(Body)

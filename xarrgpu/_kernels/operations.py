@@ -97,7 +97,7 @@ def _extreme(ufunc: np.ufunc, sign: str, nan: str) -> Operation:
             "f": f"{keep} || {nan} != {nan} ? {{0}} : {{1}}",
             "c": _helper(ufunc),
         },
-        {"biuf": f"{{0}} if ({keep}) | ({nan} != {nan}) else {{1}}"},
+        {"biuf": f"choose(({keep}) | ({nan} != {nan}), {{0}}, {{1}})"},
     )
 
 
@@ -133,7 +133,7 @@ CAST = Operation("astype", cost=0)
 # Reads the table that is its first operand, at the offset that is its second.
 GATHER = Operation("take", cost=16)
 WHERE = Operation(
-    "where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "{1} if {0} else {2}"}, numpy=np.where
+    "where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "choose({0}, {1}, {2})"}, numpy=np.where
 )
 IMAG = Operation("imag", None, {"c": "{0}.im"}, {"c": "{0}.imag"}, cost=0, numpy=np.imag)
 # Its operands are the two parts, each cast to the complex type.
