@@ -8,6 +8,7 @@ from fuzzing.machine import MODES, fuzz, report
 from fuzzing.shrinking import shrink
 from fuzzing.twins import Fault, replay
 
+from xarrgpu._runtime import pool
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import overlap, pending
@@ -21,6 +22,11 @@ QUICK = {
     "large-stress": 400,
 }
 QUICK_COMPILED = 7
+
+
+@pytest.fixture(autouse=True)
+def _treat_large_arrays_as_heavy(monkeypatch):
+    monkeypatch.setattr(pool, "HEAVY", pool.LARGE)
 
 
 @pytest.mark.main_devices
@@ -62,9 +68,9 @@ def never_wait_for_streams(monkeypatch):
 def reuse_busy_memory(monkeypatch):
     shelve = Pool._shelve
 
-    def shelve_without_marks(pool, block):
+    def shelve_without_marks(self, block):
         block.written, block.reads = None, {}
-        shelve(pool, block)
+        shelve(self, block)
 
     monkeypatch.setattr(Pool, "_shelve", shelve_without_marks)
 

@@ -130,7 +130,7 @@ def test_more_elements_than_31_bits_index(device):
 
 
 def test_kernels_with_64_bit_indices(device, monkeypatch):
-    monkeypatch.setattr("xarrgpu._kernels.c_binding.NARROW_INDEX_LIMIT", 0)
+    monkeypatch.setattr("xarrgpu._kernels.c_binding._NARROW_INDEX_LIMIT", 0)
     monkeypatch.setattr(device._runtime, "plans", {})
     host = random((301, 211), "int16")
     check(lambda xp, m: (m.T[::-1] + 1, m.T.sum(), m.T.cumsum(), m.T[m.T > 0]), host)

@@ -12,6 +12,7 @@ typedef unsigned long long u64;
 /* The same, held to few enough registers for `groups` groups to share a compute unit. */
 #define CROWDED_KERNEL(groups) extern "C" __global__ void __launch_bounds__(GROUP_SIZE, groups)
 #define INLINE static __device__ __forceinline__
+#define TAKES_PTX
 #define GLOBAL
 #define SHARED __shared__
 #define SHARED_POINTER
@@ -20,13 +21,12 @@ typedef unsigned long long u64;
 #define BARRIER() __syncthreads()
 #define ATOMIC_ADD(word, value) atomicAdd((u32 *)(word), value)
 #define ATOMIC_MAX(word, value) atomicMax((u32 *)(word), value)
-#define ATOMIC_ADD_FLOAT(target, value) atomicAdd(target, value)
+#define ATOMIC_ADD_FLOAT_32 atomicAdd
+#define ATOMIC_ADD_FLOAT_64 atomicAdd
 #define SHARED_INCREMENT(counter) atomicAdd(counter, 1)
 #define SHARED_ADD(word, value) atomicAdd((u32 *)(word), value)
 #define SHARED_SWAP_IF_32 SWAP_IF_32
 #define SHARED_SWAP_IF_64 SWAP_IF_64
-#define WARP_VOTES(truth) __ballot_sync(~0u, truth)
-#define WARP_BARRIER() __syncwarp()
 #define SWAP_IF_32(word, expected, next) atomicCAS((u32 *)(word), expected, next)
 #define SWAP_IF_64(word, expected, next) atomicCAS((u64 *)(word), expected, next)
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))

@@ -33,14 +33,9 @@ typedef ulong u64;
 #ifdef __NV_CL_C_VERSION
 /* NVIDIA's compiler ignores the standard's prefetch. */
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
-#define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
-#define WARP_VOTES(truth) warp_votes(truth)
-INLINE u32 warp_votes(u32 truth) {
-    u32 votes;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; }"
-                 : "=r"(votes) : "r"(truth));
-    return votes;
-}
+#define ATOMIC_ADD_FLOAT_32(target, value) asm volatile("red.global.add.f32 [%0], %1;" ::"l"(target), "f"(value) : "memory")
+#define ATOMIC_ADD_FLOAT_64(target, value) asm volatile("red.global.add.f64 [%0], %1;" ::"l"(target), "d"(value) : "memory")
+#define TAKES_PTX
 #else
 #define PREFETCH(pointer)
 #endif

@@ -16,6 +16,7 @@ from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as, counting, forget_uses, one_call
+from xarrgpu._tensor.intervals import note_range
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense, result_layout
 from xarrgpu._tensor.tensor import allocate, bytes_for
@@ -34,8 +35,6 @@ _MAX_SLACK = 4
 # again once the room is free, so that the peak stays within 1% of the room.
 _COPIED_SHARE = 0.005
 _SMALL_BYTES = 1 << 16
-# Room for this many places costs less than a pass that counts them.
-_UNCOUNTED_FLAGS = 1 << 16
 
 
 def copy_if(x: ArrayLike, predicate: Predicate, /, *, stream: Stream | None = None) -> ndarray:
@@ -88,26 +87,20 @@ def masked(array: ndarray, mask: ndarray) -> ndarray:
 
 def flat_places(mask: ndarray) -> ndarray:
     """Return the places of the non-zero elements in C order. This waits, to count them."""
-    runtime = mask._value[0].runtime
-    with one_call(runtime):
-        if 0 < mask.size <= _UNCOUNTED_FLAGS:
-            return _selected(counting(runtime, dense(mask.shape), INT64), mask)
-        # Pending, this keeps its values if another thread writes to the mask between the passes.
-        mask = copy_as(mask, result_layout(mask._layout), BOOL)
-        # Counting first is cheaper than reserving eight bytes for every flag.
-        places = allocate(runtime, INT64, dense((_count(mask),)))
-        if places.size:
-            folding.compact(counting(runtime, dense(mask.shape), INT64), mask, places)
-    return places
+    places = narrow_places(mask)
+    return copy_as(places, places._layout, INT64)
 
 
 def narrow_places(mask: ndarray) -> ndarray:
-    """Like `flat_places` for a non-empty mask, but stored, and as int32 if that holds them."""
-    if mask.size >= 2**31:
-        return flat_places(mask)
-    runtime = mask._value[0].runtime
+    """The same, but stored, and as int32 if that holds them."""
+    runtime, layout = mask._value[0].runtime, mask._layout
+    dtype = INT32 if layout.size < 2**31 else INT64
     with one_call(runtime):
-        return _selected(counting(runtime, dense(mask.shape), INT32), mask)
+        # Pending, this keeps its values if another thread writes to the mask between two passes.
+        flags = copy_as(mask, result_layout(layout), BOOL)
+        places = _selected(counting(runtime, dense(layout.shape), dtype), flags)
+    note_range(places, 0, layout.size - 1)
+    return places
 
 
 def coordinates(places: ndarray, shape: Shape) -> list[ndarray]:

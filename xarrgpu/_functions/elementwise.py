@@ -275,15 +275,7 @@ def clip(
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise ValueError("clip was given a limit twice: as min or max, and as a_min or a_max")
     low, high = a_min if min is None else min, a_max if max is None else max
-    has_numbers = type(low) in (int, float) and type(high) in (int, float)
-    if (
-        has_numbers
-        and out is None
-        and not options
-        and isinstance(x, Tensor)
-        and x._value[0].dtype.kind == "f"
-        and not x._value[0].runtime.careful
-    ):
+    if out is None and not options and isinstance(x, Tensor) and _are_own_numbers(x, low, high):
         return minimum(maximum(x, low), high)
     array = as_array(x, runtime_of(map(own, (x, low, high, out))))
     if array.dtype.kind in "iu":
@@ -302,6 +294,17 @@ def clip(
         # Unless it is handed over, the first step is launched too when it reads `out`.
         steps = [apply(ops.MAXIMUM, array, operands[1], **types), operands[2]]
         return minimum._call(steps, (out,), **options)  # type: ignore[no-any-return]
+
+
+def _are_own_numbers(array: Tensor, low: Any, high: Any) -> bool:
+    """Tell whether both limits are Python's numbers that the array's type holds."""
+    form = array._value[0]
+    if form.runtime.careful:
+        return False
+    if form.dtype.kind == "f":
+        return type(low) in (int, float) and type(high) in (int, float)
+    is_signed = form.dtype.kind == "i" and type(low) is int and type(high) is int
+    return is_signed and -(bound := 1 << 8 * form.dtype.itemsize - 1) <= low <= high < bound
 
 
 def astype(

@@ -22,6 +22,7 @@ from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.placement import common_dtype
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor import folding
+from xarrgpu._tensor.intervals import interval_of
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.notes import notes_on
 from xarrgpu._tensor.tensor import allocate
@@ -46,7 +47,8 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
         return binned_sums(astype(labels, INT64), None, length, INT64)
     # As an unsigned number a negative label is the largest, so one reduction finds either.
     notes = notes_on(labels)
-    largest = notes.get(bincount)
+    low, high = interval_of(labels)
+    largest = high if low >= 0 and high < length else notes.get(bincount)
     if largest is None:
         largest = notes[bincount] = int(folding.reduce(ops.MAXIMUM, labels, UINT64))
     if largest >= 2**63:

@@ -11,6 +11,7 @@ import numpy as np
 from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
 from xarrgpu._functions.compaction import masked
+from xarrgpu._functions.gathering import read_indexed
 from xarrgpu._functions.manipulation import reshape, view
 from xarrgpu._functions.masks import is_mask_of, read_masked, write_masked
 from xarrgpu._functions.operands import (
@@ -25,9 +26,11 @@ from xarrgpu._functions.operands import (
 )
 from xarrgpu._functions.subscripts import Subscript, parsed
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._tensor.deferral import Operand, copy_as, one_call
-from xarrgpu._tensor.form import Value
+from xarrgpu._tensor.deferral import Operand, copy_as, defer, one_call
+from xarrgpu._tensor.form import Value, copy_form
+from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, copied, dense
+from xarrgpu._tensor.region import View
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.updating import assign_where
@@ -37,14 +40,20 @@ from xarrgpu._tensor.writing import assign, check_writable
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
+_POINT = dense(())
+
 
 def get_item(array: ndarray, key: Any) -> ndarray:
     found = plainly_indexed(array._layout, key)
     if found is not None and found[0].shape:
         return view(array, found[0], found[1] * array._value[0].dtype.itemsize)
     given = key if isinstance(key, tuple) else (key,)
-    if found is None and (picked := read_masked(array, given)) is not None:
-        return picked
+    if found is not None and array._layout.shape and Ellipsis not in given:
+        return _element(array, found[1])
+    if found is None:
+        for read in (read_indexed, read_masked):
+            if (chosen := read(array, given)) is not None:
+                return chosen
     items, has_arrays = parsed(given)
     if has_arrays:
         return _chosen(Subscript(array, items))
@@ -57,6 +66,13 @@ def get_item(array: ndarray, key: Any) -> ndarray:
     if items is not given and any(_is_array(item) for item in given):
         return copy_as(result, copied(result._layout, "K"))
     return result
+
+
+def _element(array: ndarray, offset: int) -> ndarray:
+    """Return a pending copy of one element, which stands for a NumPy scalar."""
+    form = array._value[0].stored
+    region = View(launch(array), _POINT, offset * form.dtype.itemsize)
+    return defer((copy_form(form), (region,), ()), SCALAR)
 
 
 def _is_array(item: Any) -> bool:

@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from xarrgpu._dtypes import BOOL, INT64, UINT64, DType, HostArray
+from xarrgpu._dtypes import BOOL, INT64, UINT64, DType
 from xarrgpu._functions.application import constant, elementwise
 from xarrgpu._functions.axes import widened
 from xarrgpu._functions.elementwise import astype, complex_parts
@@ -20,18 +18,11 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import neutral
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.program import Builder, formula
-from xarrgpu._runtime import transfer
-from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.addressing import Places, gather, one_of_each, scatter, tally
-from xarrgpu._tensor.deferral import Operand, combine, counting
-from xarrgpu._tensor.form import integer_value
-from xarrgpu._tensor.launching import launch
-from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense, result_layout, strided
-from xarrgpu._tensor.notes import notes_on
+from xarrgpu._tensor.deferral import Operand, counting
+from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
-from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.updating import update
 
 if TYPE_CHECKING:
@@ -42,76 +33,6 @@ _COPIES_SIZE = 1 << 18
 _UPDATES_TO_A_COPY = 16
 # As many counts as a group's local memory holds.
 _TALLIED_BINS = 8192
-
-
-def in_range(
-    runtime: Runtime, index: ndarray | HostArray, extent: int, axis: int, name: str
-) -> tuple[ndarray, ndarray | None]:
-    """Return integer indices as int64 from 0, with a flag for whether they may be used at all.
-
-    Host indices out of range raise here. Those on the device raise when the host next waits.
-    """
-
-    def refuse(value: object) -> IndexError:
-        return IndexError(
-            f"index {value} is out of bounds for axis {axis} with size {extent}, in {name}"
-        )
-
-    if not isinstance(index, Tensor):
-        host = index.astype(INT64, copy=False)
-        low, high = (host.min(), host.max()) if host.size else (0, -1)
-        if low < -extent or high >= extent:
-            raise refuse(low if low < -extent else high)
-        return upload(
-            runtime, np.where(host < 0, host + extent, host) if low < 0 else host, INT64
-        ), None
-    size, dtype = index._layout.size, index._value[0].dtype
-    if size == 0 or (dtype.kind == "u" and 1 << 8 * dtype.itemsize <= extent):
-        return astype(index, INT64, copy=False), None
-    if extent == 0:
-        raise refuse(int(folding.reduce(ops.MAXIMUM, index, INT64)))
-
-    def judge(farthest: int) -> IndexError | None:
-        if farthest < 2 * extent:
-            return None
-        error = refuse(~(farthest >> 1) if farthest % 2 else farthest >> 1)
-        error.add_note("The index was on the device, so this is raised after that call.")
-        return error
-
-    layout, stream, notes = (
-        result_layout(index._layout),
-        runtime.scope.get().stream,
-        notes_on(index),
-    )
-    farthest, check = notes.get((in_range, extent), (None, None))
-    if check is None or not check.serves(stream):
-        distances = combine(_distance, (index,), (INT64,), UINT64, layout)
-        farthest = folding.reduce(ops.MAXIMUM, distances, UINT64)
-        check = transfer.check_later(stream, launch(farthest), judge)
-        notes[in_range, extent] = farthest, check
-    # The indices are read again for their use, and another thread may have changed them by then.
-    operands = (index, integer_value(runtime, extent))
-    clamped = combine(_clamped, operands, (INT64, INT64), INT64, layout)
-    return clamped, None if check.has_passed else farthest < 2 * extent
-
-
-def _sign_of(builder: Builder, index: int) -> int:
-    return builder.add(ops.RIGHT_SHIFT, INT64, index, builder.add(ops.CONSTANT, INT64, 63))
-
-
-@formula
-def _distance(builder: Builder, index: int) -> int:
-    """Number the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side."""
-    doubled = builder.add(ops.ADD, INT64, index, index)
-    return builder.add(ops.BITWISE_XOR, INT64, doubled, _sign_of(builder, index))
-
-
-@formula
-def _clamped(builder: Builder, index: int, extent: int) -> int:
-    turn = builder.add(ops.BITWISE_AND, INT64, _sign_of(builder, index), extent)
-    last = builder.add(ops.SUBTRACT, INT64, extent, builder.add(ops.CONSTANT, INT64, 1))
-    place = builder.add(ops.ADD, INT64, index, turn)
-    return builder.add(ops.MINIMUM, UINT64, builder.cast(place, UINT64), builder.cast(last, UINT64))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from xarrgpu._functions.placement import as_piece, runtime_for
 from xarrgpu._runtime.device import DeviceLike
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import counting
+from xarrgpu._tensor.intervals import interval_of, note_range
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import broadcast_shape, dense
 from xarrgpu._tensor.tensor import Tensor
@@ -42,6 +43,8 @@ def arange(
         start, stop = None, start
     if stop is None:
         raise TypeError("arange needs a value to stop at")
+    if type(stop) is int and start is dtype is None and type(step) is int and step == 1 < stop:
+        return _stored(positions(runtime_for(device), stop))
     bounds = (own(0 if start is None else start), own(stop), own(1 if step is None else step))
     runtime = runtime_for(device, *bounds)
     scalars = [_on_host(bound) for bound in bounds]
@@ -65,11 +68,17 @@ def arange(
             raise TypeError(f"a boolean arange has at most 2 elements, not {count}")
         first = first.astype(FLOAT32 if wanted == FLOAT16 else wanted)
         delta = np.diff(first)[0]
-    result = astype(positions(runtime, count, first.dtype) * delta + first[0], wanted)
-    launch(result)
+    result = _stored(astype(positions(runtime, count, first.dtype) * delta + first[0], wanted))
     if wanted.kind in "fc" and (first[0] + delta != first[1] or np.signbit(first[0].real)):
         result[:2] = first
     return result
+
+
+def _stored(values: ndarray) -> ndarray:
+    interval = interval_of(values)
+    launch(values)
+    note_range(values, *interval)
+    return values
 
 
 def _on_host(bound: ArrayLike) -> Any:

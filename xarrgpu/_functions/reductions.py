@@ -19,6 +19,7 @@ from xarrgpu._kernels.folds import moments, place_of_extreme
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.intervals import note_range
 from xarrgpu._tensor.tensor import allocate
 
 if TYPE_CHECKING:
@@ -164,7 +165,9 @@ def place_of(call: Reduction, extreme: Operation, axis: object, values: ndarray)
     if values.size == 0:
         return call.deliver(allocate(values._value[0].runtime, INT64, call.layout))
     fold = place_of_extreme(extreme, widened(values.dtype))
-    return call.deliver(folding.reduce_items(fold, (values,), call.axes, call.keepdims)[0])
+    (places,) = folding.reduce_items(fold, (values,), call.axes, call.keepdims)
+    note_range(places, 0, call.length - 1)
+    return call.deliver(places)
 
 
 def mean(

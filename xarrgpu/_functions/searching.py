@@ -20,6 +20,7 @@ from xarrgpu._functions.sorting import sort_with_order
 from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._tensor import ordering
 from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.intervals import note_range
 from xarrgpu._tensor.layout import SCALAR, dense
 from xarrgpu._tensor.tensor import allocate
 
@@ -52,6 +53,7 @@ def searchsorted(
     places = allocate(runtime, INT64, layout)
     table, values = (astype(each, dtype, order="C", copy=False) for each in (table, values))
     ordering.search(table, values, places, side)
+    note_range(places, 0, table.size)
     return places
 
 

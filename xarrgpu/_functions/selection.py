@@ -14,9 +14,10 @@ from xarrgpu._functions.application import elementwise, output_array, positions,
 from xarrgpu._functions.axes import check_output, input_array
 from xarrgpu._functions.compaction import coordinates, flat_places
 from xarrgpu._functions.elementwise import astype, clip
+from xarrgpu._functions.index_checks import in_range
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
-from xarrgpu._functions.lookup import Selection, in_range, look_up, look_up_along
+from xarrgpu._functions.lookup import Selection, look_up, look_up_along
 from xarrgpu._functions.manipulation import as_arrays, ravel, reshape, section
 from xarrgpu._functions.operands import (
     ArrayLike,

@@ -11,7 +11,8 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT64, HostArray
 from xarrgpu._functions.compaction import coordinates, flat_places
-from xarrgpu._functions.lookup import Selection, in_range
+from xarrgpu._functions.index_checks import in_range
+from xarrgpu._functions.lookup import Selection
 from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.operands import as_array, holds_arrays, host_array, own, runtime_of
 from xarrgpu._tensor.layout import Layout, broadcast_shape

@@ -30,7 +30,7 @@ MAX_SCAN_WIDTH = 4
 THREAD_COST = 1024
 _THREAD_INPUT_BYTES = 256
 # The last tile may run past the end, and must still fit a 32-bit index.
-NARROW_INDEX_LIMIT = 2**31 - 2**24
+_NARROW_INDEX_LIMIT = 2**31 - 2**24
 
 Macros = tuple[tuple[str, object], ...]
 
@@ -110,7 +110,7 @@ def signature_of(
     buffers: tuple[str, ...],
     integers: tuple[str, ...],
 ) -> Signature:
-    wide_index, steps = geometry.reach() > NARROW_INDEX_LIMIT, inner_steps(geometry)
+    wide_index, steps = geometry.reach() > _NARROW_INDEX_LIMIT, inner_steps(geometry)
     return Signature(
         program, geometry.accesses, geometry.rank, steps, width, wide_index, buffers, integers
     )

@@ -98,9 +98,10 @@ class CGenerators(CScans):
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
         dtype = program.output_dtypes[0]
         span = CHUNK_PACKS if self._style == "chunks" else 1
-        groups = ceil_divide(geometry.size, span * self._group_size)
+        packs = packs_that_fit(program, 1, LINE_PACKS) if self._is_special(geometry) else 1
+        groups = ceil_divide(geometry.size, span * packs * self._group_size)
         signature = signature_of(program, geometry, 1, ("target",), ("span",))
-        files, macros = ("deliver.h", "scatter.c"), _delivery(operator, dtype)
+        files, macros = ("deliver.h", "scatter.c"), (*_delivery(operator, dtype), ("PACKS", packs))
         return Plan(
             self._bind(files, signature, geometry, groups, (span,), operator, dtype, macros)
         )
@@ -147,9 +148,10 @@ class CGenerators(CScans):
         ):
             width //= 2
         rows = width // math.gcd(length, width)
-        groups = ceil_divide(geometry.size, rows * length * self._group_size)
+        runs = max(packs_that_fit(program, width, LINE_PACKS) * width // (rows * length), 1)
+        groups = ceil_divide(geometry.size, runs * rows * length * self._group_size)
         signature = signature_of(program, geometry, width, tuple(f"kept{k}" for k in fold.kept), ())
-        macros = (("LENGTH", length), ("ROWS", rows))
+        macros = (("LENGTH", length), ("ROWS", rows), ("RUNS", runs))
         return Plan(
             self._bind(("reduce_short.c",), signature, geometry, groups, (), fold, dtype, macros)
         )

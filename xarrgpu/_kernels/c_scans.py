@@ -11,7 +11,6 @@ from xarrgpu._kernels import c_items
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_binding import (
     MAX_SCAN_WIDTH,
-    NARROW_INDEX_LIMIT,
     THREAD_COST,
     Binder,
     Macros,
@@ -119,11 +118,7 @@ class CScans(Binder):
         return Plan(in_turn(launches), totals * _item_bytes(operator, dtype))
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
-        kept = stored = program.output_dtypes[0]
-        is_place = program.nodes[program.outputs[0]].operation is ops.INDEX
-        if is_place and geometry.reach() <= NARROW_INDEX_LIMIT:
-            # Until they are stored, places take half the registers and local memory.
-            kept = INT32
+        kept = program.output_dtypes[0]
         width = min(vector_width((kept, *program.input_dtypes)), MAX_SCAN_WIDTH)
         signature = signature_of(
             program, geometry, width, ("kept", "count", "scratch"), _SCAN_INTEGERS
@@ -131,7 +126,6 @@ class CScans(Binder):
         macros = (
             ("COMPACT", 1),
             ("KEPT", storage_type(kept)),
-            ("STORED", storage_type(stored)),
             ("TO_KEPT(value)", to_storage("value", kept)),
         )
         counter = INT64 if signature.wide_index else INT32

@@ -18,6 +18,8 @@ from xarrgpu._runtime.stressing import stressors
 GRANULE = 512
 # From this size, launching pending arrays to free their inputs beats growing.
 LARGE = 1 << 16
+# From this size, a pass over an array takes longer than the host needs to think about it.
+HEAVY = 1 << 22
 # Once this many blocks of a size are free but busy on other streams, a request queues behind one.
 _MAX_BUSY_BLOCKS = 8
 _MAX_BUSY_SMALL_BLOCKS = 128
@@ -156,7 +158,7 @@ class Pool:
     def _take(self, size: int, stream: Stream) -> Block:
         """Return a block of at least `size` bytes, which is a result of `block_size`."""
         runtime = self._runtime
-        # Before the last spare block goes, since launching a hoarder needs one.
+        # Before the last spare block goes, since launching a hoarder may need one.
         if size >= LARGE and len(self._shelves.get(size, ())) <= 1:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:

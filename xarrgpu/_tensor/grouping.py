@@ -10,7 +10,7 @@ from weakref import ref
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._errors import CompileError, OutOfMemoryError
-from xarrgpu._runtime.pool import LARGE
+from xarrgpu._runtime import pool as pools
 from xarrgpu._tensor.form import MAX_INPUTS, MAX_NODES, Value, combined_form, copy_form, merge
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.pending import (
@@ -49,10 +49,15 @@ def _advance(array: Tensor, companions: Sequence[Tensor], waiting: Sequence[Tens
     group = _Group(array)
     if not group.values[0][0].pending:
         return
-    group.admit(companions, waiting)
-    if any(member._is_updated for member in group.members):
-        # Arrays that are updated side by side mostly depend on each other.
-        group.admit([each for each in pending_arrays(group.runtime) if each._is_updated], waiting)
+    if companions:
+        group.admit(companions, waiting)
+    is_heavy = array._layout.size * group.values[0][0].dtype.itemsize >= pools.HEAVY
+    if is_heavy or array._is_updated:
+        others = [each for each in pending_arrays(group.runtime) if group.gains_by(each, is_heavy)]
+        group.admit(others, waiting)
+    if not (is_heavy or any(group.homes)):
+        group.launch(group.homes)
+        return
     readers = group.other_readers(group.homes)
     if readers and group.admit(readers, waiting):
         readers = group.other_readers(group.homes)
@@ -62,7 +67,7 @@ def _advance(array: Tensor, companions: Sequence[Tensor], waiting: Sequence[Tens
     elif readers:
         _advance(readers[-1], readers, (*waiting, *group.members))
     else:
-        group.launch(group.with_dead_inputs())
+        group.launch(group.with_dead_inputs() if is_heavy else group.homes)
 
 
 def _is_among(array: Tensor, arrays: Sequence[Tensor]) -> bool:
@@ -83,6 +88,18 @@ class _Group:
         self.runtime, self.layout = value[0].runtime, array._layout
         self.members, self.values, self.homes = [array], [value], [_home_of(array)]
         self.inputs = set(value[1])
+
+    def gains_by(self, array: Tensor, is_heavy: bool) -> bool:
+        """Tell whether an array that need not be stored yet is best stored along with these."""
+        if array is self.members[0]:
+            return False
+        # Arrays that are updated side by side mostly depend on each other.
+        if array._is_updated:
+            return True
+        # One that has been used, and is still held, will probably be used again.
+        form, inputs, _ = array._value
+        is_dear = form.excess >= 2 * form.dtype.itemsize
+        return is_heavy and is_dear and array._used_at >= 0 and self.inputs.issuperset(inputs)
 
     def admit(self, arrays: Sequence[Tensor], except_for: Sequence[Tensor]) -> bool:
         """Add those that suit the kernel, and tell whether there were any."""
@@ -133,7 +150,6 @@ class _Group:
                     and region.holder() is None
                     and region.layout is self.layout
                     and dtype.itemsize == form.dtype.itemsize
-                    and region.block.size >= LARGE
                     and region.pool is pool
                     and region.is_private()
                     and region not in targets

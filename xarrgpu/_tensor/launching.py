@@ -10,7 +10,8 @@ from weakref import ref
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._errors import CompileError, OutOfMemoryError
-from xarrgpu._runtime.pool import LARGE, Pool
+from xarrgpu._runtime import pool as pools
+from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.form import Form
@@ -55,7 +56,7 @@ def launch(array: Tensor) -> Region:
                 runtime, key, _plan_launch(form, layout, regions)
             )
             target = None
-            if size < LARGE or not _has_orphan(regions):
+            if size < pools.HEAVY or not (len(regions) > 1 or _has_orphan(regions)):
                 array._used_at = LAUNCHING
                 target = Allocation(pool._take(size, stream), pool, layout)
         except (CompileError, OutOfMemoryError) as error:
@@ -142,7 +143,7 @@ def launch_hoarders(runtime: Runtime) -> None:
         for each in pending_arrays(runtime)
         if each._used_at not in (LAUNCHING, FAILED) and _has_orphan(each._value[1])
     ]
-    if not arrays:
+    if not any(map(_may_hoard, arrays)):
         return
     token = _relieving.set(True)
     try:
@@ -154,6 +155,15 @@ def launch_hoarders(runtime: Runtime) -> None:
                 array._used_at = -1
     finally:
         _relieving.reset(token)
+
+
+def _may_hoard(array: Tensor) -> bool:
+    """A quick test, which takes no account of what is shared."""
+    kept = 0
+    for region in array._value[1]:
+        if region.allocation.holder() is None:
+            kept += region.block.size
+    return kept > _HOARDING_RATIO * _own_bytes(array)
 
 
 def _hoarders(arrays: Sequence[Tensor]) -> list[Tensor]:

@@ -17,6 +17,7 @@ from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.intervals import note_range
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.region import View
@@ -67,6 +68,7 @@ def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
         )
     order = allocate(runtime, _INDEX, layout)
     _Sort(array).run(values, order)
+    note_range(order, 0, layout.shape[-1] - 1)
     return copy_as(order, layout, INT64)
 
 
@@ -192,6 +194,11 @@ def _ordering(dtype: DType) -> dict[str, int]:
     """Return the words by which the kernels order the bits of `dtype`, as signed arguments."""
     sign_bit = 0 if dtype.kind in "bu" else -1 << 8 * dtype.itemsize - 1
     if dtype.kind != "f":
-        return {"magnitude_bits": -1, "infinity": -1, "sign_bit": sign_bit}
+        return {"magnitude_bits": -1, "infinity": -1, "sign_bit": sign_bit, "sign_weight": 0}
     infinity = int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}"))
-    return {"magnitude_bits": ~sign_bit, "infinity": infinity, "sign_bit": sign_bit}
+    return {
+        "magnitude_bits": ~sign_bit,
+        "infinity": infinity,
+        "sign_bit": sign_bit,
+        "sign_weight": -2,
+    }

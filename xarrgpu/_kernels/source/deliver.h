@@ -16,9 +16,13 @@ INLINE void deliver(GLOBAL STORED *target, VALUE value) {
     if (high) ATOMIC_ADD((GLOBAL u32 *)target + 1, high);
 }
 
-#elif ADDS_FLOATS && defined(ATOMIC_ADD_FLOAT)
+#elif ADDS_FLOATS && STORED_BYTES == 4 && defined(ATOMIC_ADD_FLOAT_32)
 
-INLINE void deliver(GLOBAL STORED *target, VALUE value) { ATOMIC_ADD_FLOAT(target, value); }
+INLINE void deliver(GLOBAL STORED *target, VALUE value) { ATOMIC_ADD_FLOAT_32(target, value); }
+
+#elif ADDS_FLOATS && defined(ATOMIC_ADD_FLOAT_64)
+
+INLINE void deliver(GLOBAL STORED *target, VALUE value) { ATOMIC_ADD_FLOAT_64(target, value); }
 
 #else
 

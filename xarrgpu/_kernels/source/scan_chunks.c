@@ -64,7 +64,7 @@ KERNEL run(PARAMETERS) {
                 const Item item = combine(before, ITEM_OF(running));
 #if COMPACT
                 if (ITEM(results) && previous < c->arguments.room)
-                    ((GLOBAL STORED *)c->kept)[previous * c->arguments.kept_stride] = TO_KEPT(results.value0);
+                    ((GLOBAL KEPT *)c->kept)[previous * c->arguments.kept_stride] = TO_KEPT(results.value0);
 #else
                 finish(c, &out, lane, results, item, previous);
 #endif

@@ -205,7 +205,7 @@ run(PARAMETERS) {
         const i64 first = (i64)carry + KEPT_BEFORE_ROW(row), stride = c->arguments.kept_stride;
         const i64 found = KEPT_BEFORE_ROW(row + STAGED_PACKS) - KEPT_BEFORE_ROW(row);
         const int count = (int)max(min(found, c->arguments.room - first), (i64)0);
-        GLOBAL STORED *kept = (GLOBAL STORED *)c->kept + first * stride;
+        GLOBAL KEPT *kept = (GLOBAL KEPT *)c->kept + first * stride;
         if (stride == 1) {
             UNROLLED for (int j = 0; j < STAGED_PACKS * WIDTH; ++j) {
                 const int place = j * GROUP_SIZE + THREAD;

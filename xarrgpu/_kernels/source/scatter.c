@@ -1,13 +1,15 @@
-/* Deliver each flagged value to its offset. */
+/* Deliver each flagged value to its offset. A thread's PACKS values are all loaded first. */
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
-    const index_t span = (index_t)c->arguments.span;
-    for (index_t k = 0; k < span; ++k) {
-        const index_t position = ((index_t)GROUP * span + k) * GROUP_SIZE + THREAD;
-        if (position >= c->arguments.size) return;
-        Inputs in;
-        load(c, position, true, &in);
-        const Results results = evaluate(c, &in, 0);
-        if (results.value2) deliver((GLOBAL STORED *)c->target + results.value1, results.value0);
+    const index_t span = (index_t)c->arguments.span, size = (index_t)c->arguments.size;
+    for (index_t step = 0; step < span; ++step) {
+        const index_t first = ((index_t)GROUP * span + step) * PACKS * GROUP_SIZE + THREAD;
+        if (first >= size) return;
+        Inputs in[PACKS];
+        Results results[PACKS];
+        EACH_PACK load(c, first + k * GROUP_SIZE, k == 0, &in[k]);
+        EACH_PACK results[k] = evaluate(c, &in[k], 0);
+        EACH_PACK if (in[k].count && results[k].value2)
+            deliver((GLOBAL STORED *)c->target + results[k].value1, results[k].value0);
     }
 }

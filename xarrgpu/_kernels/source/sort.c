@@ -2,7 +2,7 @@
 
    Rows that fit a tile take one step, MERGE. Longer ones take a radix pass for each byte: COUNT the
    digits of each tile, scan those counts, and SCATTER. No group waits for another, and warps are
-   used only where the prelude offers them. */
+   used only where the compiler takes NVIDIA's assembly language. */
 #define MERGE 0
 #define COUNT 1
 #define SCATTER 2
@@ -15,8 +15,10 @@
    magnitude: negating that makes the two zeros equal. An integer is all magnitude. */
 INLINE Key ordered(const Context *c, Key bits) {
     const Key magnitude = bits & (Key)c->arguments.magnitude_bits;
-    const Key number = magnitude == bits ? magnitude : (Key)-magnitude;
-    return magnitude > (Key)c->arguments.infinity ? LAST_KEY : number ^ (Key)c->arguments.sign_bit;
+    /* As a product, this runs beside the comparisons. Adding the top bit flips it. */
+    const Key sign = (Key)((Staged)(bits >> (8 * sizeof(Key) - 1)) * (Key)c->arguments.sign_weight + 1);
+    const Key number = (Key)((Staged)magnitude * sign + (Key)c->arguments.sign_bit);
+    return magnitude > (Key)c->arguments.infinity ? LAST_KEY : number;
 }
 
 #if STEP == MERGE
@@ -137,18 +139,33 @@ KERNEL run(PARAMETERS) {
     IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
 }
 
-#elif defined(WARP_VOTES) && GROUP_SIZE == DIGITS
+#elif defined(TAKES_PTX) && GROUP_SIZE == DIGITS
 
 /* Each warp takes a run of the tile, 32 keys at a time. Votes tell a thread which others in its
    warp have the same digit, and so its key's rank among them. */
 #define WARPS (GROUP_SIZE / 32)
 #define IN_RUN (THREAD / 32 * 32 * ITEMS + k * 32 + THREAD % 32)
 
+#define WARP_BARRIER() asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
+
+/* From C, the compiler makes three times the logical instructions, and those bound this kernel. */
+INLINE u32 threads_agreeing(int digit, int bit) {
+    u32 threads;
+    asm volatile(
+        "{ .reg .pred is_set; .reg .b32 own;"
+        "  and.b32 own, %1, %2;"
+        "  setp.ne.u32 is_set, own, 0;"
+        "  vote.sync.ballot.b32 %0, is_set, 0xffffffff;"
+        "  @!is_set mad.lo.s32 %0, %0, -1, -1; }"
+        : "=r"(threads) : "r"(digit), "r"(bit));
+    return threads;
+}
+
 INLINE u32 threads_with(int digit) {
     u32 alike = ~0u;
-    UNROLLED for (int bit = 1; bit < DIGITS; bit *= 2) {
-        const u32 votes = WARP_VOTES(digit & bit);
-        alike &= digit & bit ? votes : ~votes;
+    UNROLLED for (int bit = 1; bit < DIGITS; bit *= 4) {
+        const u32 low = threads_agreeing(digit, bit), high = threads_agreeing(digit, 2 * bit);
+        asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(alike) : "r"(low), "r"(high)); /* All three. */
     }
     return alike;
 }
@@ -179,7 +196,7 @@ CROWDED_KERNEL(MOVES_INDICES ? 2 : 4) run(PARAMETERS) {
     SHARED u32 counts[WARPS * DIGITS], sums[16 * 17];
     const Tile tile = own_tile(c);
     SHARED_POINTER u32 *own_counts = counts + THREAD / 32 * DIGITS;
-    const u32 earlier = (1u << THREAD % 32) - 1;
+    const u32 earlier = (1u << THREAD % 32) - 1, later = ~earlier << 1;
 
     /* Past the end lie NaNs, or the greatest integers, whose digits are all last. */
     const Key last = (Key)~c->arguments.sign_bit;
@@ -199,7 +216,7 @@ CROWDED_KERNEL(MOVES_INDICES ? 2 : 4) run(PARAMETERS) {
         const int digit = digit_of(c, keys[k]);
         const u32 alike = threads_with(digit), rank = own_counts[digit] + POPCOUNT(alike & earlier);
         WARP_BARRIER();
-        if (alike >> THREAD % 32 == 1) own_counts[digit] = rank + 1;
+        if (!(alike & later)) own_counts[digit] = rank + 1;
         WARP_BARRIER();
         tags[k] = digit << 16 | rank;
     }
@@ -213,10 +230,12 @@ CROWDED_KERNEL(MOVES_INDICES ? 2 : 4) run(PARAMETERS) {
     BARRIER();
 
     /* Neighbours in the sorted tile are mostly neighbours in the array, so the stores coalesce. */
-    EACH_ITEM {
-        keys[k] = (Key)staged[STRIPED];
-        if (STRIPED < tile.size && (!MOVES_INDICES || c->arguments.moves_keys))
-            c->sorted_keys[offsets[digit_of(c, keys[k])] + STRIPED] = keys[k];
+#define TARGET(array) ((array) + THREAD + offsets[digit_of(c, keys[k])])[k * GROUP_SIZE]
+    EACH_ITEM keys[k] = (Key)staged[STRIPED];
+    if (!MOVES_INDICES && tile.size == TILE) {
+        EACH_ITEM TARGET(c->sorted_keys) = keys[k];
+    } else if (c->arguments.moves_keys) {
+        EACH_ITEM if (STRIPED < tile.size) TARGET(c->sorted_keys) = keys[k];
     }
 #if MOVES_INDICES
     u32 indices[ITEMS];
@@ -228,8 +247,7 @@ CROWDED_KERNEL(MOVES_INDICES ? 2 : 4) run(PARAMETERS) {
     BARRIER();
     EACH_ITEM staged[tags[k]] = indices[k];
     BARRIER();
-    EACH_ITEM if (STRIPED < tile.size)
-        c->sorted_indices[offsets[digit_of(c, keys[k])] + STRIPED] = (u32)staged[STRIPED];
+    EACH_ITEM if (STRIPED < tile.size) TARGET(c->sorted_indices) = (u32)staged[STRIPED];
 #endif
 }
 

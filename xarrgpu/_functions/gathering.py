@@ -1,0 +1,91 @@
+"""The commonest gather, by a device index for each leading axis, as one step of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._functions.index_checks import checked, clamp
+from xarrgpu._functions.manipulation import view
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.program import Builder, Formula, formula
+from xarrgpu._tensor.addressing import offsets_of, table_of
+from xarrgpu._tensor.deferral import Operand, combine
+from xarrgpu._tensor.form import integer_value
+from xarrgpu._tensor.layout import Layout, broadcast_shape, dense, strided
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# More would crowd the expression's inputs.
+_MOST_INDICES = 4
+
+
+def read_indexed(array: ndarray, items: Sequence[Any]) -> ndarray | None:
+    """Return the pending elements, or None if the subscript is of another kind or is wrong."""
+    runtime, own = array._value[0].runtime, array._layout
+    for item in items:
+        if type(item) is not type(array) or not item._layout.shape:
+            return None
+        if item._value[0].dtype.kind not in "iu" or item._value[0].runtime is not runtime:
+            return None
+    layouts = _layouts(own, *[item._layout for item in items])
+    if layouts is None:
+        return None
+    result, rest = layouts
+    operands: list[Operand] = []
+    verdicts = []
+    for axis, index in enumerate(items):
+        extent = own.shape[axis]
+        if rest is not None:
+            index = view(index, _with_axes(index._layout, len(own.shape) - len(items)))
+        if (verdict := checked(index, extent, axis, "indexing")) is not None:
+            verdicts.append(verdict)
+        operands += index, integer_value(runtime, extent), integer_value(runtime, own.strides[axis])
+    if rest is not None:
+        operands.append(offsets_of(array, rest))
+    dtype, operation = array._value[0].dtype, _gather(len(items), len(verdicts))
+    dtypes = (dtype, *(INT64,) * (len(verdicts) + len(operands)))
+    return combine(operation, (table_of(array), *verdicts, *operands), dtypes, dtype, result)
+
+
+@lru_cache(4096)
+def _layouts(array: Layout, *indices: Layout) -> tuple[Layout, Layout | None] | None:
+    """Return that of the result, and that of its offsets along any axes that have no index."""
+    count = len(indices)
+    if not 0 < count <= min(len(array.shape), _MOST_INDICES) or array.low or not array.size:
+        return None
+    try:
+        chosen = broadcast_shape(*[index.shape for index in indices])
+    except ValueError:
+        return None
+    shape = chosen + array.shape[count:]
+    if 0 in shape:
+        return None
+    rest = strided(shape, (0,) * len(chosen) + array.strides[count:])
+    return dense(shape), None if shape == chosen else rest
+
+
+def _with_axes(layout: Layout, count: int) -> Layout:
+    return strided(layout.shape + (1,) * count, layout.strides + (0,) * count)
+
+
+@cache
+def _gather(indices: int, verdicts: int) -> Formula:
+    def take(builder: Builder, table: int, *operands: int) -> int:
+        terms = [*operands[verdicts + 3 * indices :]]
+        for first in range(verdicts, verdicts + 3 * indices, 3):
+            index, extent, stride = operands[first : first + 3]
+            place = builder.cast(clamp(builder, index, extent), INT64)
+            terms.append(builder.add(ops.MULTIPLY, INT64, place, stride))
+        offset = terms.pop()
+        for term in terms:
+            offset = builder.add(ops.ADD, INT64, offset, term)
+        # The offset is safe whatever a verdict says, but by reading it the result shares its doubt.
+        for verdict in operands[:verdicts]:
+            offset = builder.add(ops.WHERE, INT64, builder.cast(verdict, BOOL), offset, offset)
+        return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)
+
+    return formula(take)

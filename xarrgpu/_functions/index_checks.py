@@ -1,0 +1,107 @@
+"""Checks arrays of indices: on the host where it can, and else on the device, without waiting."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xarrgpu._dtypes import INT64, UINT64, HostArray
+from xarrgpu._functions.elementwise import astype
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.program import Builder, formula
+from xarrgpu._runtime import transfer
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._tensor import folding
+from xarrgpu._tensor.deferral import combine
+from xarrgpu._tensor.form import integer_value
+from xarrgpu._tensor.intervals import interval_of
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import result_layout
+from xarrgpu._tensor.notes import notes_on
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import upload
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+
+def _refusal(value: object, extent: int, axis: int, name: str) -> IndexError:
+    return IndexError(
+        f"index {value} is out of bounds for axis {axis} with size {extent}, in {name}"
+    )
+
+
+def in_range(
+    runtime: Runtime, index: ndarray | HostArray, extent: int, axis: int, name: str
+) -> tuple[ndarray, ndarray | None]:
+    """Return integer indices as int64 from 0, with a flag for whether they may be used at all.
+
+    Host indices out of range raise here. Those on the device raise when the host next waits.
+    """
+    if not isinstance(index, Tensor):
+        host = index.astype(INT64, copy=False)
+        low, high = (host.min(), host.max()) if host.size else (0, -1)
+        if low < -extent or high >= extent:
+            raise _refusal(low if low < -extent else high, extent, axis, name)
+        return upload(
+            runtime, np.where(host < 0, host + extent, host) if low < 0 else host, INT64
+        ), None
+    if index.size == 0:
+        return astype(index, INT64, copy=False), None
+    farthest = checked(index, extent, axis, name)
+    operands = (index, integer_value(runtime, extent))
+    wide = combine(_CLAMPED, operands, (INT64, INT64), INT64, result_layout(index._layout))
+    return wide, None if farthest is None else farthest < 2 * extent
+
+
+def checked(index: ndarray, extent: int, axis: int, name: str) -> ndarray | None:
+    """Start checking non-empty indices, unless they are known to be in range.
+
+    Return the verdict on the device, which is under twice the extent if they are.
+    """
+    if extent == 0:
+        raise _refusal(int(folding.reduce(ops.MAXIMUM, index, INT64)), extent, axis, name)
+    low, high = interval_of(index)
+    if -extent <= low and high < extent:
+        return None
+
+    def judge(farthest: int) -> IndexError | None:
+        if farthest < 2 * extent:
+            return None
+        error = _refusal(~(farthest >> 1) if farthest % 2 else farthest >> 1, extent, axis, name)
+        error.add_note("The index was on the device, so this is raised after that call.")
+        return error
+
+    stream, notes = index._value[0].runtime.scope.get().stream, notes_on(index)
+    farthest, check = notes.get((checked, extent), (None, None))
+    if check is None or not check.serves(stream):
+        distances = combine(_distance, (index,), (INT64,), UINT64, result_layout(index._layout))
+        farthest = folding.reduce(ops.MAXIMUM, distances, UINT64)
+        check = transfer.check_later(stream, launch(farthest), judge)
+        notes[checked, extent] = farthest, check
+    return None if check.has_passed else farthest
+
+
+def _sign_of(builder: Builder, index: int) -> int:
+    return builder.add(ops.RIGHT_SHIFT, INT64, index, builder.add(ops.CONSTANT, INT64, 63))
+
+
+@formula
+def _distance(builder: Builder, index: int) -> int:
+    """Number the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side."""
+    doubled = builder.add(ops.ADD, INT64, index, index)
+    return builder.add(ops.BITWISE_XOR, INT64, doubled, _sign_of(builder, index))
+
+
+def clamp(builder: Builder, index: int, extent: int) -> int:
+    """Count a negative index from the end. It is read again for its use, and another thread may
+    have changed it since its check, so it is also kept inside.
+    """
+    turn = builder.add(ops.BITWISE_AND, INT64, _sign_of(builder, index), extent)
+    last = builder.add(ops.SUBTRACT, INT64, extent, builder.add(ops.CONSTANT, INT64, 1))
+    place = builder.add(ops.ADD, INT64, index, turn)
+    return builder.add(ops.MINIMUM, UINT64, builder.cast(place, UINT64), builder.cast(last, UINT64))
+
+
+_CLAMPED = formula(clamp)
