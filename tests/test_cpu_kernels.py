@@ -13,7 +13,7 @@ from xarrgpu._backends.cpu import CpuDriver
 from xarrgpu._kernels import generators, host_loops, numba_stages
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Geometry
-from xarrgpu._kernels.host_generators import COMPILE_SIZE
+from xarrgpu._kernels.host_compiling import COMPILE_SIZE
 from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.device import Device
 from xarrgpu._tensor.launching import launch
@@ -154,6 +154,24 @@ def test_the_last_of_equal_offsets_wins_on_several_threads(device):
 def test_bins_in_private_copies(device):
     places = random(SIZE, "uint8").astype("int64")
     check(lambda xp, a: xp.bincount(a), places)
+
+
+def test_a_roll_is_cut_into_boxes(device):
+    def rolled(xp, a, first, second):
+        return xp.roll(a, first, 0) - xp.roll(a[:, ::-1], second, 1) + a[0]
+
+    for shape, shifts in (((700, 431), (1, -1)), ((700, 431), (350, 430)), ((3, 50_000), (2, 7))):
+        check(lambda xp, a, shifts=shifts: rolled(xp, a, *shifts), random(shape, "int32"))
+    # Boxes would be too many here, so the gathers remain.
+    check(lambda xp, a: xp.roll(a, 1, (0, 1, 2, 3)), random((20, 20, 20, 20), "int32"))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searches_in_step(device, side):
+    values = random(SIZE, "int8").astype("float32")
+    values[::7], values[1::7] = np.nan, np.inf
+    for length in (1, 2, 777):
+        check(lambda xp, a, b: xp.searchsorted(a, b, side), np.sort(values[-length:]), values)
 
 
 def test_small_arrays_compile_nothing(device):

@@ -9,15 +9,11 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, HostArray
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.host_compiling import compiled
+from xarrgpu._kernels.host_compiling import DEVICELESS, compiled
 from xarrgpu._kernels.host_words import RECORD, RECORDS
 from xarrgpu._kernels.numba_stages import body_of
 from xarrgpu._kernels.procedure import Call, Procedure, result
 from xarrgpu._kernels.program import Builder, Program
-from xarrgpu._runtime.kernel_cache import KernelCache
-
-# These are compiled inside another kernel's job, which does not know its device.
-_kernels = KernelCache(None)
 
 
 def on_arrays(program: Program, values: Sequence[HostArray]) -> list[HostArray]:
@@ -28,7 +24,7 @@ def on_arrays(program: Program, values: Sequence[HostArray]) -> list[HostArray]:
     outputs = [np.empty(shape, dtype) for dtype in program.output_dtypes]
     arrays = [*(np.asarray(value, order="C") for value in values[: len(shapes)]), *outputs]
     key = (program, program.outputs, tuple(not each for each in shapes), True)
-    body = compiled(_kernels, key, program.describe(), lambda: body_of(*key).source())
+    body = compiled(DEVICELESS, key, program.describe(), lambda: body_of(*key).source())
     # A body of one stage needs nothing of its frame but the operands.
     frame = np.zeros(RECORDS + RECORD * len(arrays), np.int64)
     frame[RECORDS::RECORD] = [array.ctypes.data for array in arrays]

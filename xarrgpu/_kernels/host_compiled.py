@@ -22,14 +22,15 @@ from xarrgpu._kernels.host_compiling import compiled, from_template, permanent
 from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host
 from xarrgpu._kernels.host_lines import merged
 from xarrgpu._kernels.host_movers import buffer_bytes, movable
-from xarrgpu._kernels.host_words import BLOCK, LONG_BLOCK, PANEL_WIDTH
+from xarrgpu._kernels.host_words import BLOCK, LONG_BLOCK, PANEL_WIDTH, SHORT_RUN
 from xarrgpu._kernels.numba_expressions import apply, carry_dtype, from_storage, storage_type
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.tiling import ceil_divide
 
-# From this length, a map's blocks end with its rows, so that no operand needs a buffer.
+# From this length, a map's blocks end with its rows, so that fewer operands need a buffer. If none
+# then does, they end with any that is a run.
 _LONG_ROW = 256
 # The rows of a transposition's tile. Its width is a panel's, and narrower rows need no tiles.
 _TILE_ROWS, _TILED_FROM = 64, 64
@@ -53,7 +54,8 @@ def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
         rows, pitch, band = shape[axis], math.prod(shape[axis + 1 :]), min(shape[axis], _TILE_ROWS)
         chunk, strip, block = TASK_SIZE // band // PANEL_WIDTH * PANEL_WIDTH, PANEL_WIDTH, BLOCK
     else:
-        by_rows = frames.has_buffers and shape[-1] >= _LONG_ROW
+        shortest = _LONG_ROW if frames.has_buffered_rows else SHORT_RUN
+        by_rows = frames.has_buffers and shape[-1] >= shortest
         pitch = shape[-1] if by_rows else size
         rows, band, chunk, strip = size // pitch, max(TASK_SIZE // pitch, 1), TASK_SIZE, TASK_SIZE
         block = BLOCK if (frames.has_buffered_rows if by_rows else frames.has_buffers) else chunk

@@ -10,7 +10,10 @@ from typing import Protocol
 from xarrgpu._kernels.source import source_file
 from xarrgpu._runtime.kernel_cache import KernelCache, host_compiler
 
-_permanent = KernelCache(None)
+# Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
+COMPILE_SIZE = 1 << 17
+# For functions that have only one form, and those compiled inside a job, which knows no device.
+DEVICELESS = KernelCache(None)
 
 
 class Compiled(Protocol):
@@ -45,7 +48,7 @@ def from_template(kernels: KernelCache, name: str, **texts: object) -> Compiled:
 
 def permanent(name: str) -> Compiled:
     """Return a function that has only one form, and so is kept for every device."""
-    return from_template(_permanent, name)
+    return from_template(DEVICELESS, name)
 
 
 def filled(name: str, /, **texts: object) -> str:

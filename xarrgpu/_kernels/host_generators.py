@@ -14,6 +14,8 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry, dense_strides
 from xarrgpu._kernels.host_blocks import Work
+from xarrgpu._kernels.host_boxes import in_boxes
+from xarrgpu._kernels.host_compiling import COMPILE_SIZE
 from xarrgpu._kernels.host_custom_scans import custom_scan_work
 from xarrgpu._kernels.host_frames import Host, effort
 from xarrgpu._kernels.host_threads import QUIET
@@ -25,8 +27,6 @@ from xarrgpu._kernels.program import Program, identity
 from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._runtime.kernel_cache import KernelCache
 
-# Below this many positions NumPy's ufuncs are about as fast, and there is nothing to compile.
-COMPILE_SIZE = 1 << 17
 _SEARCHED_ROW = 128
 
 
@@ -37,7 +37,10 @@ class HostGenerators:
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
         engine = host_compiled if self._compiles(program, geometry) else host_ufuncs
-        return _plan(engine.map_work(self._host, program, geometry), program, geometry)
+        work = None
+        if engine is host_compiled and geometry.size >= COMPILE_SIZE:
+            work = in_boxes(self._host, program, geometry)
+        return _plan(work or engine.map_work(self._host, program, geometry), program, geometry)
 
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
         return self._scatter(program, geometry, operator, 0)

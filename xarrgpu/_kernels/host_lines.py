@@ -98,10 +98,14 @@ class LineReducer:
                 output[...] = item[k]
 
 
+def is_turned(shape: Sequence[int]) -> bool:
+    rows, length, inner = shape
+    return inner == 1 and length <= _SHORT_ROW < rows
+
+
 def items_of(fold: Fold, boxes: Sequence[HostArray], first: int) -> Sequence[HostArray]:
     """Fold the lines of a box, which starts at the place `first` along them."""
-    rows, length, inner = boxes[0].shape
-    if inner > 1 or length > _SHORT_ROW or rows <= _SHORT_ROW:
+    if not is_turned(boxes[0].shape):
         return fold.of_boxes(boxes, first)
     turned = [np.ascontiguousarray(box.T) for box in boxes]
     return [field.T for field in fold.of_boxes(turned, first)]

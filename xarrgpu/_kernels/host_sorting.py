@@ -10,12 +10,18 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from xarrgpu import _settings
 from xarrgpu._dtypes import HostArray
+from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS, from_template
+from xarrgpu._kernels.host_threads import run_parts
+from xarrgpu._kernels.numba_expressions import storage_type
+from xarrgpu._kernels.tiling import ceil_divide
 
 Side: TypeAlias = Literal["left", "right"]
 
 # Below this many elements, the repair costs more than the faster sort saves.
 _WORTH_REPAIRING = 512
+_SEARCH_PART = 1 << 16
 
 
 def sort(source: HostArray, values: HostArray) -> None:
@@ -52,7 +58,19 @@ def argsort(source: HostArray, order: HostArray, values: HostArray | None = None
 
 
 def search(side: Side, table: HostArray, values: HostArray, places: HostArray) -> None:
-    places[...] = table.searchsorted(values, side)
+    dtype, size = table.dtype, values.size
+    if size < COMPILE_SIZE or dtype.kind == "c" or not places.flags.c_contiguous:
+        places[...] = table.searchsorted(values, side)
+        return
+    texts = {"Item": storage_type(dtype), "itemsize": dtype.itemsize}
+    kernel = from_template(DEVICELESS, "search", after_equals=side == "right", **texts)
+    table, values, places = table.ravel(), values.ravel(), places.ravel()
+
+    def work(part: int) -> None:
+        own, found = (each[part * _SEARCH_PART :][:_SEARCH_PART] for each in (values, places))
+        kernel.ctypes(table.ctypes.data, table.size, own.ctypes.data, found.ctypes.data, own.size)
+
+    run_parts(work, ceil_divide(size, _SEARCH_PART), _settings.cpu_threads())
 
 
 def _is_best_sorted_stably(source: HostArray) -> bool:

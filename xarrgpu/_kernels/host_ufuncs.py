@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from xarrgpu._kernels.host_blocks import (
     write_range,
 )
 from xarrgpu._kernels.host_frames import Host
-from xarrgpu._kernels.host_lines import LineReducer, box_reader, items_of, scan_lines
+from xarrgpu._kernels.host_lines import LineReducer, box_reader, is_turned, items_of, scan_lines
 from xarrgpu._kernels.host_threads import PART_SIZE, run_parts
 from xarrgpu._kernels.numpy_source import rest_of
 from xarrgpu._kernels.operations import Operation
@@ -57,13 +58,20 @@ def reduce_work(host: Host, program: Program, geometry: Geometry, fold: Fold, li
     if size <= BLOCK_SIZE:
         results_of = whole(program, geometry)
 
+        ufunc: Any = fold.operator and fold.operator.ufunc
+
+        def of_rows(places: Sequence[Place], scalars: bytes) -> None:
+            (values,), dtype = results_of(places, scalars), kept[0][2]
+            output = view_at(places[-1], lines.outer, dtype)
+            ufunc.reduce(flat(values, size).reshape(lines.outer, -1), 1, dtype, output)
+
         def at_once(places: Sequence[Place], scalars: bytes) -> None:
             boxes = [flat(result, size).reshape(lines) for result in results_of(places, scalars)]
             item = items_of(fold, boxes, 0)
             for n, k, dtype in kept:
                 view_at(places[n], shape, dtype)[...] = item[k]
 
-        return at_once
+        return of_rows if ufunc and lines.inner == 1 and not is_turned(lines) else at_once
     prepare, reducer = evaluation(program, geometry), LineReducer(fold, lines, host.threads)
 
     def work(places: Sequence[Place], scalars: bytes) -> None:

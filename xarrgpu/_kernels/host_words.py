@@ -20,13 +20,16 @@ SCALARS, LOOPS, SPARE, SCRATCH = 6, 7, 8, 9
 RESULTS = 10
 # The generator's sizes, and the addresses that it writes to.
 INTEGERS, TARGETS = 13, 21
-RECORDS, RECORD = 29, 10
+RECORDS, RECORD = 29, 14
 
 # A record: where the operand is in the present block, where it starts, and the bytes in a step.
 HERE, BASE, STEP = 0, 1, 2
 # Only for an operand that is not contiguous: the function that moves it, its axes, its buffer and
 # the size of an item there, and from which offset the buffer holds how many items and rows.
 MOVER, AXES, BUFFER, ITEMSIZE, HELD, HELD_COUNT, HELD_ROWS = range(3, 10)
+# If it lay contiguous in the last block: that block's first position and length, and how many runs
+# follow at a distance of how many bytes.
+LAST_FIRST, LAST_COUNT, RUNS_LEFT, RUN_BYTES = range(10, 14)
 
 # An operand's axes. A *run* is the positions of one axis and of the short ones inside it. Those
 # repeat with a *period*, and a table has their offsets. An input whose neighbours lie along an

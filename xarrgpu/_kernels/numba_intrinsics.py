@@ -9,12 +9,20 @@ from llvmlite import ir
 from llvmlite.binding import llvm_version_info
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from xarrgpu._kernels.host_words import BLOCK
 
+_VECTOR_BITS = 512
 _WORD, _HINT = ir.IntType(64), ir.IntType(32)
 _BYTES = ir.IntType(8).as_pointer()
+
+
+def pack_lanes(itemsize: int) -> int:
+    """Return how many items `pack` takes, or zero if this processor cannot."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return _VECTOR_BITS // 8 // itemsize if itemsize in (4, 8) and "+avx512f" in features else 0
 
 
 def _pointer(context: Any, address: Any, element: Any) -> Any:
@@ -103,6 +111,25 @@ class _Distinct(ir.MDValue):  # type: ignore[misc]
         super().descr(buffer)
 
 
+def _pack(context: Any, target: Any, source: Any, flags: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target, source, flags = args
+        item = context.get_data_type(signature.args[0].dtype)
+        lanes = _VECTOR_BITS // item.width
+        vector, marks = ir.VectorType(item, lanes), ir.VectorType(ir.IntType(8), lanes)
+        values = builder.load(builder.bitcast(source, vector.as_pointer()), align=1)
+        loaded = builder.load(builder.bitcast(flags, marks.as_pointer()), align=1)
+        mask = builder.icmp_unsigned("!=", loaded, marks(None))
+        kind = ir.FunctionType(vector, [vector, vector, mask.type])
+        name = f"llvm.x86.avx512.mask.compress.v{lanes}{item}"
+        compress = cgutils.get_or_insert_function(builder.module, kind, name)
+        packed = builder.call(compress, [values, values, mask])
+        builder.store(packed, builder.bitcast(target, vector.as_pointer()), align=1)
+        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(lanes))), _WORD)
+
+    return types.int64(target, source, flags), generate
+
+
 def _avoid_gathers(context: Any, function: Any) -> None:
     """x86's instructions for scattered elements are several times slower than single loads."""
     triple, _, features = context.codegen().magic_tuple()
@@ -151,6 +178,8 @@ copy = intrinsic(_copy)
 claim = intrinsic(_claim)
 # choose(condition, a, b): numba takes far longer to compile a branch.
 choose = intrinsic(_choose)
+# pack(target, source, flags): stores a vector of integers, flagged ones first, and counts those.
+pack = intrinsic(_pack)
 # each(count, function, (a, b)): calls `function(i, a, b)` for each i, and promises that no call
 # touches what another writes. The loop then vectorises with any number of operands, even in place.
 each = intrinsic(_each)
