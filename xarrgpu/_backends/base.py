@@ -46,6 +46,8 @@ class Traits:
     wide_atomics: bool = True
     # Whether `Driver.graph` makes launches cheaper.
     graphs: bool = False
+    # Whether its C may hold NVIDIA's assembly language. Its prelude then defines TAKES_PTX.
+    takes_ptx: bool = False
     # Whether results of `Driver.part` may overlap, as a freed range does its successors.
     overlapping_parts: bool = True
     # Whether several threads may give a lane copies at the same moment.

@@ -57,7 +57,9 @@ class CudaDriver(base.CompilingDriver):
     backend = "cuda"
     platform = "NVIDIA CUDA"
     is_gpu = True
-    traits = base.Traits("groups", _ARGUMENT_BYTES, groups_progress=True, graphs=True)
+    traits = base.Traits(
+        "groups", _ARGUMENT_BYTES, groups_progress=True, graphs=True, takes_ptx=True
+    )
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)

@@ -109,6 +109,7 @@ class OpenCLDriver(base.CompilingDriver):
             overlapping_parts=not nvidia,
             # PoCL crashes if two threads are the first to use a buffer.
             unlocked_lanes=nvidia,
+            takes_ptx=nvidia,
             wide_atomics="cl_khr_int64_base_atomics" in extensions,
         )
         self._options = ["-w"]

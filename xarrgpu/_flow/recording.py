@@ -27,7 +27,7 @@ from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, Layout, copied
-from xarrgpu._tensor.region import Allocation, Anchor, Region, View
+from xarrgpu._tensor.region import Allocation, Region, View
 
 
 class Role(enum.Enum):
@@ -45,7 +45,7 @@ class Slot:
     role: Role
     nbytes: int
     outer: Allocation | None = None
-    anchor: Anchor | None = None
+    anchor: object = None
     is_read: bool = False
     is_written: bool = False
     # Of an outer one: each range of addresses that is used, and whether it is written.
@@ -278,7 +278,7 @@ class StepRecorder(Observer):
             if allocation.pool is not None and block.stream is self._stream:
                 slot = self._own[allocation] = Slot(Role.TEMPORARY, block.size)
             else:
-                anchor = allocation.anchor(self._runtime)
+                anchor = allocation.anchor
                 slot = self._outer[allocation] = Slot(Role.OUTER, block.size, allocation, anchor)
         return slot
 

@@ -137,6 +137,10 @@ def elementwise(
 def promoted(runtime: Runtime, operands: Sequence[Normalised]) -> DType:
     """Return the common type of the operands, to which Python's scalars adapt."""
     kinds = [each._value[0].dtype if isinstance(each, Tensor) else each for each in operands]
+    if len(kinds) == 2 and isinstance(kinds[0], np.dtype):
+        first, second = kinds[0], kinds[1]
+        if second is first or (first.kind == "f" and type(second) in (int, float)):
+            return first
     return runtime.implicit(canonical(np.result_type(*kinds)))
 
 

@@ -112,7 +112,8 @@ class Reduction(one_call):
         values, working = self.array if of is None else of, widened(dtype)
         if initial is None and operator.ufunc.identity is None:
             self._require_elements(operator)
-        warn_if_imaginary_is_lost(values.dtype, dtype)
+        if values._value[0].dtype is not dtype:
+            warn_if_imaginary_is_lost(values.dtype, dtype)
         if working is not dtype:
             values = astype(values, dtype, copy=False)
         if self.mask is not None:
@@ -158,7 +159,7 @@ def check_output(out: ArrayLike, shape: Shape) -> None:
 def sum_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:
     """Return the type in which NumPy adds or multiplies the elements."""
     if dtype is None and out is None:
-        return _SUM_DTYPES.get(array.dtype.kind) or array.dtype
+        return _SUM_DTYPES.get((own_dtype := array._value[0].dtype).kind) or own_dtype
     return working_dtype(array, dtype, out)
 
 

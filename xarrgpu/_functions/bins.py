@@ -98,7 +98,8 @@ def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
 
     def equal_bins(count: int) -> Bins:
         # The edges depend on the data only through its type and its extremes.
-        return given_bins(np.histogram_bin_edges(ends, count, limits), values)
+        edges = np.histogram_bin_edges(ends, count, limits)
+        return Bins(input_array(edges, values), edges)
 
     if not isinstance(bins, str):
         return equal_bins(operator.index(bins))

@@ -146,14 +146,14 @@ def _selected(array: ndarray, flags: ndarray) -> ndarray:
     forget_uses(array)
     forget_uses(flags)
     result = allocate(runtime, dtype, dense((count,)))
-    folding.compact(array, flags, result)
+    folding.compact(array, flags, result, is_new=True)
     return result
 
 
 def _selected_in_one_pass(array: ndarray, flags: ndarray) -> tuple[int, ndarray | None]:
     """Compact into full-size room. Return the count, and the result if it is cheap to keep."""
     room = allocate(array._value[0].runtime, array.dtype, dense((array.size,)))
-    count = int(download(folding.compact(array, flags, room)))
+    count = int(download(folding.compact(array, flags, room, is_new=True)))
     region, layout = launch(room), dense((count,))
     room._layout = region.layout = layout
     needed = bytes_for(layout, array.dtype)

@@ -11,9 +11,8 @@ from xarrgpu._functions.index_checks import checked, clamp
 from xarrgpu._functions.manipulation import view
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import Builder, Formula, formula
-from xarrgpu._tensor.addressing import offsets_of, table_of
-from xarrgpu._tensor.deferral import Operand, combine
-from xarrgpu._tensor.form import integer_value
+from xarrgpu._tensor.addressing import gather_by, offsets_of
+from xarrgpu._tensor.deferral import Operand
 from xarrgpu._tensor.layout import Layout, broadcast_shape, dense, strided
 
 if TYPE_CHECKING:
@@ -35,20 +34,19 @@ def read_indexed(array: ndarray, items: Sequence[Any]) -> ndarray | None:
     if layouts is None:
         return None
     result, rest = layouts
-    operands: list[Operand] = []
-    verdicts = []
+    indices, verdicts = [], []
     for axis, index in enumerate(items):
-        extent = own.shape[axis]
         if rest is not None:
             index = view(index, _with_axes(index._layout, len(own.shape) - len(items)))
-        if (verdict := checked(index, extent, axis, "indexing")) is not None:
+        indices.append(index)
+        if (verdict := checked(index, own.shape[axis], axis, "indexing")) is not None:
             verdicts.append(verdict)
-        operands += index, integer_value(runtime, extent), integer_value(runtime, own.strides[axis])
+    operands: list[Operand] = [*indices, *verdicts]
     if rest is not None:
         operands.append(offsets_of(array, rest))
-    dtype, operation = array._value[0].dtype, _gather(len(items), len(verdicts))
-    dtypes = (dtype, *(INT64,) * (len(verdicts) + len(operands)))
-    return combine(operation, (table_of(array), *verdicts, *operands), dtypes, dtype, result)
+    operation = _gather(len(items), len(verdicts), rest is not None)
+    numbers = own.shape[: len(items)] + own.strides[: len(items)]
+    return gather_by(operation, array, operands, numbers, result)
 
 
 @lru_cache(4096)
@@ -73,18 +71,18 @@ def _with_axes(layout: Layout, count: int) -> Layout:
 
 
 @cache
-def _gather(indices: int, verdicts: int) -> Formula:
+def _gather(count: int, verdicts: int, has_rest: bool) -> Formula:
     def take(builder: Builder, table: int, *operands: int) -> int:
-        terms = [*operands[verdicts + 3 * indices :]]
-        for first in range(verdicts, verdicts + 3 * indices, 3):
-            index, extent, stride = operands[first : first + 3]
+        extents, strides = operands[-2 * count : -count], operands[-count:]
+        terms = [operands[count + verdicts]] if has_rest else []
+        for index, extent, stride in zip(operands, extents, strides, strict=False):
             place = builder.cast(clamp(builder, index, extent), INT64)
             terms.append(builder.add(ops.MULTIPLY, INT64, place, stride))
         offset = terms.pop()
         for term in terms:
             offset = builder.add(ops.ADD, INT64, offset, term)
         # The offset is safe whatever a verdict says, but by reading it the result shares its doubt.
-        for verdict in operands[:verdicts]:
+        for verdict in operands[count : count + verdicts]:
             offset = builder.add(ops.WHERE, INT64, builder.cast(verdict, BOOL), offset, offset)
         return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)
 

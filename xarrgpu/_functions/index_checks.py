@@ -11,6 +11,7 @@ from xarrgpu._functions.elementwise import astype
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import Builder, formula
 from xarrgpu._runtime import transfer
+from xarrgpu._runtime.checks import Check
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import combine
@@ -62,6 +63,13 @@ def checked(index: ndarray, extent: int, axis: int, name: str) -> ndarray | None
     """
     if extent == 0:
         raise _refusal(int(folding.reduce(ops.MAXIMUM, index, INT64)), extent, axis, name)
+    stream, notes = index._value[0].runtime.scope.get().stream, notes_on(index)
+    known: tuple[ndarray | None, Check | None] = notes.get((checked, extent), (None, None))
+    farthest, check = known
+    if check is not None and check.has_passed:
+        return None
+    if check is not None and check.serves(stream):
+        return farthest
     low, high = interval_of(index)
     if -extent <= low and high < extent:
         return None
@@ -73,14 +81,10 @@ def checked(index: ndarray, extent: int, axis: int, name: str) -> ndarray | None
         error.add_note("The index was on the device, so this is raised after that call.")
         return error
 
-    stream, notes = index._value[0].runtime.scope.get().stream, notes_on(index)
-    farthest, check = notes.get((checked, extent), (None, None))
-    if check is None or not check.serves(stream):
-        distances = combine(_distance, (index,), (INT64,), UINT64, result_layout(index._layout))
-        farthest = folding.reduce(ops.MAXIMUM, distances, UINT64)
-        check = transfer.check_later(stream, launch(farthest), judge)
-        notes[checked, extent] = farthest, check
-    return None if check.has_passed else farthest
+    distances = combine(_distance, (index,), (INT64,), UINT64, result_layout(index._layout))
+    farthest = folding.reduce(ops.MAXIMUM, distances, UINT64)
+    notes[checked, extent] = farthest, transfer.check_later(stream, launch(farthest), judge)
+    return farthest
 
 
 def _sign_of(builder: Builder, index: int) -> int:

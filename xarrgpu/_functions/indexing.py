@@ -35,7 +35,7 @@ from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.updating import assign_where
 from xarrgpu._tensor.views import indexed, plainly_indexed
-from xarrgpu._tensor.writing import assign, check_writable
+from xarrgpu._tensor.writing import assign, assign_region, check_writable
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -44,16 +44,16 @@ _POINT = dense(())
 
 
 def get_item(array: ndarray, key: Any) -> ndarray:
-    found = plainly_indexed(array._layout, key)
-    if found is not None and found[0].shape:
-        return view(array, found[0], found[1] * array._value[0].dtype.itemsize)
     given = key if isinstance(key, tuple) else (key,)
-    if found is not None and array._layout.shape and Ellipsis not in given:
-        return _element(array, found[1])
+    found = plainly_indexed(array._layout, given)
     if found is None:
-        for read in (read_indexed, read_masked):
+        for read in (read_masked, read_indexed):
             if (chosen := read(array, given)) is not None:
                 return chosen
+    elif found[0].shape:
+        return view(array, found[0], found[1] * array._value[0].dtype.itemsize)
+    elif array._layout.shape and Ellipsis not in given:
+        return _element(array, found[1])
     items, has_arrays = parsed(given)
     if has_arrays:
         return _chosen(Subscript(array, items))
@@ -72,6 +72,7 @@ def _element(array: ndarray, offset: int) -> ndarray:
     """Return a pending copy of one element, which stands for a NumPy scalar."""
     form = array._value[0].stored
     region = View(launch(array), _POINT, offset * form.dtype.itemsize)
+    region.itemsize = form.dtype.itemsize
     return defer((copy_form(form), (region,), ()), SCALAR)
 
 
@@ -92,7 +93,7 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
         assign(array, _source(array, value, array.shape))
         return
     given = key if isinstance(key, tuple) else (key,)
-    found = plainly_indexed(array._layout, key)
+    found = plainly_indexed(array._layout, given)
     if found is not None and _assign_plainly(array, *found, value):
         return
     if found is None and _assign_masked(array, given, value):
@@ -119,7 +120,7 @@ def _assign_plainly(array: ndarray, layout: Layout, offset: int, value: ArrayLik
     """Assign a number or a like array to a part of this one, and tell whether that was the case."""
     form, regions, _ = array._value
     shift = offset * form.dtype.itemsize
-    if layout is array._layout:
+    if layout is array._layout or form.runtime.careful:
         return False
     if type(value) in (int, float):
         value = converted_scalar(form.runtime, value, form.dtype)
@@ -130,7 +131,10 @@ def _assign_plainly(array: ndarray, layout: Layout, offset: int, value: ArrayLik
         # `x[i] += 1` ends by assigning the view to itself.
         if its_form is form and its_regions[0].address == regions[0].address + shift:
             return True
-    assign(view(array, layout, shift), value)
+    if layout.size:
+        region = View(launch(array) if form.pending else regions[0], layout, shift)
+        region.itemsize = form.dtype.itemsize
+        assign_region(region, form.dtype, value)
     return True
 
 

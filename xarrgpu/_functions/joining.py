@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType, canonical
-from xarrgpu._functions.application import check_cast, output_array, warn_if_imaginary_is_lost
+from xarrgpu._functions.application import check_cast, output_array
 from xarrgpu._functions.axes import check_output
 from xarrgpu._functions.manipulation import axes_at_least
 from xarrgpu._functions.operands import (
@@ -32,6 +32,7 @@ from xarrgpu._functions.placement import (
     place,
 )
 from xarrgpu._kernels.geometry import Strides, dense_strides
+from xarrgpu._tensor.form import Form
 from xarrgpu._tensor.layout import Layout, dense, strided
 from xarrgpu._tensor.region import View
 from xarrgpu._tensor.tensor import Tensor, allocate
@@ -136,7 +137,7 @@ def column_stack(tup: Sequence[ArrayLike]) -> ndarray:
 def _pieces(arrays: Sequence[ArrayLike]) -> list[Piece]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError(f"the arrays to join must be in a sequence, not a {type(arrays).__name__}")
-    pieces = [*map(as_piece, arrays)]
+    pieces = [each if type(each) is Tensor._public else as_piece(each) for each in arrays]
     if not pieces:
         raise ValueError("need at least one array to join")
     return pieces
@@ -165,6 +166,11 @@ def join(
     casting: Any = "same_kind",
 ) -> ndarray:
     """Concatenate pieces, each with the axes of length one that its seat adds."""
+    if out is dtype is None and type(axis) is int and casting == "same_kind" and seats[0][1]:
+        form = _common_form(pieces)
+        if form is not None:
+            layout, runs = _arrangement(normalize_axis_index(axis, seats[0][1]), *seats)
+            return _filled(allocate(form.runtime, form.dtype, layout), pieces, runs)
     if axis is None:
         layout = dense((sum([piece.size for piece in pieces]),))
     else:
@@ -185,9 +191,6 @@ def join(
         if dtype is not None or casting != "same_kind":
             _check_casts(pieces, wanted, casting)
         whole = allocate(runtime, wanted, layout)
-        if all([isinstance(piece, Tensor) for piece in pieces]):  # noqa: C419 - faster so
-            _fill(whole, pieces, _runs(axis, layout, *seats))
-            return whole
     elif isinstance(own(out), np.ndarray):
         wanted = runtime_of(pieces).implicit(canonical(out.dtype))
         return deliver(join(pieces, seats, axis, None, wanted, "unsafe"), out, "a join")
@@ -202,18 +205,27 @@ def join(
     return whole if out is None else out
 
 
-def _fill(whole: ndarray, pieces: Sequence[Any], runs: Sequence[_Run]) -> None:
-    form, (region,), _ = whole._value
-    dtype = form.dtype
+def _common_form(pieces: Sequence[Any]) -> Form | None:
+    """Return the stored form of pieces that are all of one type, on one open device."""
+    found = None
     for piece in pieces:
-        warn_if_imaginary_is_lost(piece._value[0].dtype, dtype)
+        if not isinstance(piece, Tensor) or found not in (None, piece._value[0].stored):
+            return None
+        found = piece._value[0].stored
+    return found if found is not None and found.runtime.closed_because is None else None
+
+
+def _filled(whole: ndarray, pieces: Sequence[Any], runs: Sequence[_Run]) -> ndarray:
+    form, (region,), _ = whole._value
     for layout, first, offsets in runs:
-        targets = [View(region, layout, offset * dtype.itemsize) for offset in offsets]
-        write_fresh(targets, pieces[first : first + len(offsets)], dtype)
+        targets = [View(region, layout, offset * form.dtype.itemsize) for offset in offsets]
+        write_fresh(targets, pieces[first : first + len(offsets)], form.dtype)
+    return whole
 
 
 @lru_cache(256)
-def _runs(axis: int | None, whole: Layout, *seats: Seat) -> list[_Run]:
+def _arrangement(axis: int, *seats: Seat) -> tuple[Layout, list[_Run]]:
+    whole = _joined_layout(axis, *seats)
     runs: list[_Run] = []
     offset = 0
     for number, seat in enumerate(seats):
@@ -224,7 +236,7 @@ def _runs(axis: int | None, whole: Layout, *seats: Seat) -> list[_Run]:
         elif layout.size:
             runs.append(_Run(layout, number, [offset]))
         offset += advance
-    return runs
+    return whole, runs
 
 
 def _check_casts(pieces: Sequence[Piece], target: DType, casting: Any) -> None:

@@ -88,7 +88,7 @@ def view(
     region.itemsize = form.dtype.itemsize
     result._value, result._layout = (form, (region,), ()), layout
     result._base = getattr(array, "_base", array)
-    result._anchor = region.allocation.anchor(runtime)
+    result._anchor = region.allocation.anchor
     # Until the anchor was held, another thread could still defer an update.
     if runtime.rewriting:
         with runtime.lock:

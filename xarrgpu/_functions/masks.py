@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from xarrgpu._dtypes import BOOL
 from xarrgpu._functions.compaction import narrow_places
 from xarrgpu._functions.subscripts import Subscript
-from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.notes import notes_on
-from xarrgpu._tensor.picking import Route, pick, picked_layout, put_back
+from xarrgpu._tensor.picking import Route, Way, pick, picked_shape, put_back
 from xarrgpu._tensor.tensor import allocate
 from xarrgpu._tensor.views import outline_of
 
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 _MAX_ROUTES = 1024
+_MAX_WAYS = 32
 _PLACES = "places"
 
-_routes: dict[tuple[Any, ...], Route | None] = {}
+_routes: dict[object, Route | None] = {}
 
 
 def is_mask_of(array: ndarray, item: Any) -> bool:
@@ -35,16 +36,18 @@ def is_mask_of(array: ndarray, item: Any) -> bool:
 
 def _routed(array: ndarray, items: Sequence[Any]) -> tuple[Route, ndarray] | None:
     """Return the route and the mask of a subscript that has one mask, and else only plain items."""
-    mask, outline = None, [array._layout]
-    for item in items:
-        if mask is None and is_mask_of(array, item):
-            mask = item
-            outline.append(item._layout)
-        else:
-            outline.append(outline_of(item))
-    if mask is None or NotImplemented in outline:
+    for place, mask in enumerate(items):  # noqa: B007 - both are used after the loop
+        if type(mask) is type(array):
+            break
+    else:
         return None
-    key = tuple(outline)
+    if not is_mask_of(array, mask):
+        return None
+    key: tuple[Any, ...] | None = (array._layout, mask._layout)
+    if len(items) > 1:
+        key = outline_of(array._layout, (*items[:place], mask._layout, *items[place + 1 :]))
+        if key is None:
+            return None
     try:
         route = _routes[key]
     except KeyError:
@@ -54,14 +57,21 @@ def _routed(array: ndarray, items: Sequence[Any]) -> tuple[Route, ndarray] | Non
     return None if route is None else (route, mask)
 
 
-def _places_of(mask: ndarray) -> ndarray:
-    """Return the stored places of a mask. The first time, this waits to count them."""
-    launch(mask)
+def _way_of(mask: ndarray, route: Route) -> Way | None:
+    """Return None if the mask chooses nothing. The first time, this waits to count it."""
+    if mask._value[0].pending:
+        launch(mask)
     notes = notes_on(mask)
-    places: ndarray | None = notes.get(_PLACES)
-    if places is None:
-        places = notes[_PLACES] = narrow_places(mask)
-    return places
+    way: Way | None = notes.get(route)
+    if way is None:
+        places = notes.get(_PLACES)
+        if places is None:
+            places = notes[_PLACES] = narrow_places(mask)
+        if places._layout.size:
+            way = Way(route, places)
+            if len(notes) < _MAX_WAYS:
+                notes[route] = way
+    return way
 
 
 def read_masked(array: ndarray, items: Sequence[Any]) -> ndarray | None:
@@ -69,13 +79,14 @@ def read_masked(array: ndarray, items: Sequence[Any]) -> ndarray | None:
     found = _routed(array, items)
     if found is None:
         return None
-    route, mask = found
-    if len(items) == 1 and _is_better_compacted(array, mask):
+    (route, mask), form = found, array._value[0]
+    is_pending = form.pending or mask._value[0].pending
+    if is_pending and len(items) == 1 and _is_better_compacted(array, mask):
         return None
-    form, places = array._value[0], _places_of(mask)
-    if not places._layout.size:
-        return allocate(form.runtime, form.dtype, picked_layout(route, 0))
-    return pick(array, route, places)
+    way = _way_of(mask, route)
+    if way is None:
+        return allocate(form.runtime, form.dtype, dense(picked_shape(route, 0)))
+    return pick(array, way)
 
 
 def _is_better_compacted(array: ndarray, mask: ndarray) -> bool:
@@ -95,10 +106,8 @@ def write_masked(array: ndarray, items: Sequence[Any], values: ndarray) -> bool:
     # The same values for every place need no count.
     if len(shape) != len(route.shape) + 1 or math.prod(shape[: route.at + 1]) == 1:
         return False
-    with one_call(array._value[0].runtime):
-        places = _places_of(mask)
-        if picked_layout(route, places._layout.size).shape != shape:
-            return False
-        if places._layout.size:
-            put_back(array, route, places, values)
+    way = _way_of(mask, route)
+    if way is None or way.layout.shape != shape:
+        return way is None and shape == picked_shape(route, 0)
+    put_back(array, way, values)
     return True

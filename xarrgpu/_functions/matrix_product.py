@@ -54,7 +54,10 @@ def sum_of_products(left: ndarray, right: ndarray, axis: int | Shape, dtype: DTy
     """Return `(left * right).sum(axis)` as `dtype`, without storing the products."""
     runtime, wide = left._value[0].runtime, summed_as(dtype)
     with one_call(runtime):
-        products = elementwise(runtime, ops.MULTIPLY, (left, right), (wide, wide), wide)
+        if left.dtype is right.dtype is wide:
+            products = left * right
+        else:
+            products = elementwise(runtime, ops.MULTIPLY, (left, right), (wide, wide), wide)
         total = reductions.sum(products, axis, wide)
         del products
     return _cast(total, dtype)

@@ -42,6 +42,7 @@ PACKERS = {
 T = TypeVar("T")
 
 _SEQUENCES = (list, tuple)
+_BY_SCALAR_TYPE = {np.dtype(code).type: canonical(code) for code in "?bBhHiIlLqQefdFD"}
 _ANY_STREAM = nullcontext()
 _HOST_TYPES = frozenset((*PYTHON_SCALARS, np.ndarray, list, tuple))
 
@@ -171,7 +172,8 @@ def _refuse_masks(data: ArrayLike) -> None:
 def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:
     """Return `operand` as an array; host data goes to `runtime`, or to the current device."""
     if isinstance(operand, Tensor) or isinstance(operand := own_or_computed(operand), Tensor):
-        operand._value[0].runtime.check_open()
+        if operand._value[0].runtime.careful:
+            operand._value[0].runtime.check_open()
         return operand  # type: ignore[return-value]
     if holds_arrays(operand):
         return _assembled(operand)
@@ -201,6 +203,8 @@ def converted_scalar(runtime: Runtime, scalar: Scalar, dtype: DType) -> Value:
 
 def named_dtype(runtime: Runtime, dtype: DTypeLike | None) -> DType:
     """Return a type that the user asked for. None and Python's own types do not name a width."""
+    if type(dtype) is type and (known := _BY_SCALAR_TYPE.get(dtype)) is not None:
+        return runtime.explicit(known)
     if dtype is None or dtype is float or dtype is complex:
         return runtime.implicit(canonical(dtype))
     if not np.dtype(dtype).isnative:

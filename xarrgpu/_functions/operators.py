@@ -25,8 +25,10 @@ from xarrgpu._tensor.form import Value, merge_scalars
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, Layout, result_layout
 from xarrgpu._tensor.overlap import conflicts
+from xarrgpu._tensor.pending import forget_temporaries
+from xarrgpu._tensor.region import View
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.writing import absorb, check_writable
+from xarrgpu._tensor.writing import absorb, assign, assign_region, check_writable
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -68,7 +70,7 @@ def unary(operation: Operation) -> Callable[[ndarray], ndarray]:
         layout = self._layout if self._layout.is_quick else _quick_layout(self._layout)
         step = form.steps.get(operation)
         if step is not None and layout is not None:
-            if form.excess:
+            if layout.size >= form.dear_from:
                 note_use(self, form)
             result = defer((step, value[1], value[2]), layout)
             if self._value is value:
@@ -103,9 +105,8 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
     def with_scalar(self: ndarray, other: Any) -> ndarray:
         key = scalar_keys.get(type(other))
         if key is None:
-            return with_array(self, other)
-        value = self._value
-        form, regions, scalars = value
+            return general(self, other)
+        form, regions, scalars = value = self._value
         layout = self._layout if self._layout.is_quick else _quick_layout(self._layout)
         step = form.steps.get(key)
         if step is not None and layout is not None:
@@ -113,7 +114,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
                 scalars += (step[1](other),)
             except (struct.error, OverflowError):
                 return general(self, other)
-            if form.excess:
+            if layout.size >= form.dear_from:
                 note_use(self, form)
             result = defer((step[0], regions, scalars), layout)
             if self._value is value:
@@ -129,30 +130,32 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         return result
 
     def with_array(self: ndarray, other: Any) -> ndarray:
-        if reflected or type(other) is not type(self):
-            return (with_scalar if type(other) in scalar_keys else general)(self, other)
-        value, other_value = self._value, other._value
-        form, regions, scalars = value
-        other_form, other_regions, other_scalars = other_value
+        if type(other) is not type(self):
+            return with_scalar(self, other)
+        form, regions, scalars = value = self._value
+        other_form, other_regions, other_scalars = other_value = other._value
         key: tuple[object, ...] = (operation, other_form)
         if scalars and other_scalars:
             scalars, slots = merge_scalars(scalars, other_scalars)
             key += (slots,)
         else:
             scalars += other_scalars
-        for region in other_regions:
-            if region in regions:
-                key += (other_regions.index(region), regions.index(region))
-            else:
-                regions += (region,)
+        if regions == other_regions:
+            key += (None,)
+        else:
+            for region in other_regions:
+                if region in regions:
+                    key += (other_regions.index(region), regions.index(region))
+                else:
+                    regions += (region,)
         layout: Layout | None = self._layout
         if self._layout is not other._layout or not self._layout.is_quick:
             layout = _broadcast_layout(self, other)
         step = form.steps.get(key)
         if step is not None and layout is not None:
-            if form.excess:
+            if layout.size >= form.dear_from:
                 note_use(self, form)
-            if other_form.excess:
+            if layout.size >= other_form.dear_from:
                 note_use(other, other_form)
             result = defer((step, regions, scalars), layout)
             if self._value is value and other._value is other_value:
@@ -183,38 +186,48 @@ def in_place(operation: Operation) -> Binary:
     plain, name = binary(operation), operation.name
 
     def method(self: ndarray, other: Any) -> ndarray:
+        is_usual = type(other) is type(self) or type(other) in _QUICK_SCALARS
         # NumPy's scalars are immutable: Python then calls the plain operator and rebinds the name.
-        if self._layout is SCALAR or yields_to(other):
+        if self._layout is SCALAR or (not is_usual and yields_to(other)):
             return NotImplemented  # type: ignore[no-any-return]
-        check_writable(self)
         before = self._value
         form = before[0]
-        if form.runtime.careful:
+        if not form.pending:
+            check_writable(self)
+            # The caller holds it, so it would be stored in any case, and the result need not be.
+            if type(other) is type(self) and _must_precede(other, before):
+                launch(other)
+        if not is_usual or form.runtime.careful:
             with one_call(form.runtime):
                 write_result(self, plain(self, other), name)
             return self
-        if type(other) is type(self) and not form.pending:
-            own = other._value
-            # The caller holds it, so it would be stored in any case, and the result need not be.
-            if (
-                own[0].pending
-                and own[0].runtime is form.runtime
-                and conflicts(own, before[1][0], form.dtype)
-            ):
-                launch(other)
-        # No name holds the result, which after an error a traceback would keep and launch.
-        if not _absorbs(self, before, results := [plain(self, other)]):
-            with one_call(form.runtime):
-                write_result(self, results.pop(), name)
+        result = plain(self, other)
+        try:
+            layout = result._layout
+            if result._value[0].stored is not form.stored or layout.shape != self._layout.shape:
+                write_result(self, result, name)
+            elif not form.pending and type(before[1][0]) is View and layout.size:
+                assign_region(before[1][0], form.dtype, result)
+            elif not (layout is self._layout and layout.size and absorb(self, before, result)):
+                assign(self, result)
+        except BaseException as error:
+            # A traceback would keep the result, which would then be launched.
+            del result
+            forget_temporaries(error.__traceback__)
+            raise
         return self
 
     return method
 
 
-def _absorbs(target: ndarray, before: Value, results: list[ndarray]) -> bool:
-    (result,) = results
-    is_alike = result._layout is target._layout and result._value[0].stored is before[0].stored
-    return is_alike and result._layout.size > 0 and absorb(target, before, result)
+def _must_precede(operand: ndarray, target: Value) -> bool:
+    """Tell whether a pending operand reads elements that other positions of `target` write."""
+    value, (form, (region,), _) = operand._value, target
+    return (
+        value[0].pending
+        and value[0].runtime is form.runtime
+        and conflicts(value, region, form.dtype)
+    )
 
 
 def yields_to(other: Any) -> bool:

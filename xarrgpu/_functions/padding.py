@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from xarrgpu._dtypes import DType
 from xarrgpu._functions import quantiles, reductions
 from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import rint
-from xarrgpu._functions.manipulation import broadcast_to, flip, moveaxis, section
-from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, runtime_of
+from xarrgpu._functions.manipulation import broadcast_to, flip, is_fortran, moveaxis, section
+from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, converted_scalar, runtime_of
 from xarrgpu._functions.placement import allocate_like, as_piece
 from xarrgpu._functions.ranges import linspace
-from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.layout import Layout, dense
+from xarrgpu._tensor.region import View
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.views import indexed
+from xarrgpu._tensor.writing import write_fresh
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 __all__ = ["pad"]
+
+# A layout, and the offset of its first element.
+_Part: TypeAlias = tuple[Layout, int]
 
 _STATISTICS: dict[str, Callable[..., ndarray]] = {
     "maximum": reductions.max,
@@ -43,6 +52,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> ndarray:
     """Add `pad_width` elements before and after along each axis, with values as `mode` says."""
+    is_plain = type(array) is Tensor._public and type(mode) is str and mode == "constant"
+    if is_plain and kwargs.keys() <= {"constant_values"}:
+        value = kwargs.get("constant_values", 0)
+        if _suits(value, array.dtype) and _are_integers(pad_width):
+            return _framed(as_array(array), pad_width, value)
     if callable(mode):
         raise NotImplementedError("pad takes the name of a mode, and not a function")
     if mode not in _OPTIONS:
@@ -74,6 +88,44 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any)
             if after and lanes.size:
                 fill(flip(section(lanes, 0, before), 0), after, axis, 1)
     return result
+
+
+def _suits(value: Any, dtype: DType) -> bool:
+    """Tell whether a value is a number that every way of converting gives the same `dtype` for."""
+    return (type(value) is int and 0 <= value < 128) or (type(value) is float and dtype.kind == "f")
+
+
+def _are_integers(widths: Any) -> bool:
+    return type(widths) is int or (type(widths) is tuple and all(map(_are_integers, widths)))
+
+
+def _framed(source: ndarray, pad_width: Any, value: float) -> ndarray:
+    """Pad with one constant, by a plan that is remembered."""
+    form = source._value[0]
+    layout, (inside, offset), borders = _frame(source._layout, pad_width)
+    result = allocate(form.runtime, form.dtype, layout)
+    region, itemsize = launch(result), form.dtype.itemsize
+    if inside.size:
+        write_fresh((View(region, inside, offset * itemsize),), (source,), form.dtype)
+    constant = converted_scalar(form.runtime, value, form.dtype)
+    for border, offset in borders:
+        write_fresh((View(region, border, offset * itemsize),), (constant,), form.dtype)
+    return result
+
+
+@lru_cache(256)
+def _frame(source: Layout, pad_width: Any) -> tuple[Layout, _Part, list[_Part]]:
+    """Return the result's layout, the part that the source fills, and those around it."""
+    spans = list(zip(_widths(pad_width, len(source.shape)), source.shape, strict=True))
+    shape = as_shape([before + n + after for (before, after), n in spans])
+    layout = dense(shape, "F" if is_fortran(source) else "C")
+    inside = [slice(before, before + n) for (before, _), n in spans]
+    borders = [
+        indexed(layout, (*inside[:axis], side))
+        for axis, middle in enumerate(inside)
+        for side in (slice(middle.start), slice(middle.stop, None))
+    ]
+    return layout, indexed(layout, inside), [each for each in borders if each[0].size]
 
 
 def _widths(given: Any, ndim: int) -> list[list[int]]:

@@ -197,6 +197,8 @@ def dot(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:
     left, right = with_output((a, b), out)
     if left.ndim == 0 or right.ndim == 0:
         result = multiply(left, right)
+    elif left.ndim == 1 and left.shape == right.shape and left.dtype is right.dtype:
+        result = _vector_product(left, right, left.dtype)
     else:
         result = _contract("dot", left, right, (left.ndim - 1,), (max(right.ndim - 2, 0),))
     if out is not None and (out.shape, out.dtype) != (result.shape, result.dtype):

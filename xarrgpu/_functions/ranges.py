@@ -43,8 +43,11 @@ def arange(
         start, stop = None, start
     if stop is None:
         raise TypeError("arange needs a value to stop at")
-    if type(stop) is int and start is dtype is None and type(step) is int and step == 1 < stop:
-        return _stored(positions(runtime_for(device), stop))
+    if type(stop) is type(step) is int and start is None and step == 1 < stop:
+        runtime = runtime_for(device)
+        wanted = INT64 if dtype is None else named_dtype(runtime, dtype)
+        if wanted.kind == "i" and stop < 1 << 8 * wanted.itemsize - 1:
+            return _stored(positions(runtime, stop, wanted))
     bounds = (own(0 if start is None else start), own(stop), own(1 if step is None else step))
     runtime = runtime_for(device, *bounds)
     scalars = [_on_host(bound) for bound in bounds]

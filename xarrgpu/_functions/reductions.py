@@ -189,7 +189,8 @@ def mean_of(call: Reduction, dtype: DTypeLike | None) -> ndarray:
     total, count = call.total(ops.ADD, widened(wanted)), call.count()
     if not isinstance(count, int) and total.dtype.kind in "fc":
         count = astype(count, real_part(total.dtype))
-    return call.deliver(astype(total / count, wanted, copy=False))
+    mean = total / count
+    return call.deliver(mean if mean._value[0].dtype is wanted else astype(mean, wanted))
 
 
 def _mean_dtype(call: Reduction, dtype: DTypeLike | None) -> DType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,11 +21,11 @@ from xarrgpu._functions.operands import new_shape as checked_shape
 from xarrgpu._functions.placement import Piece, as_piece, place
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.program import Builder, formula
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.program import Builder, Formula, formula
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.addressing import offsets_of, table_of
-from xarrgpu._tensor.deferral import Operand, combine, copy_as
-from xarrgpu._tensor.form import integer_value
+from xarrgpu._tensor.addressing import gather_by, offsets_of
+from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import Layout, copied, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
 
@@ -123,6 +124,10 @@ def resize(a: ArrayLike, new_shape: Any) -> ndarray:
 
 def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
     """Shift the elements along `axis`, or of the flattened array; those that leave come round."""
+    if type(x) is Tensor._public and type(shift) is type(axis) is int and x._layout.size:
+        along = normalize_axis_index(axis, len(x._layout.shape))
+        if ahead := shift % x._layout.shape[along]:
+            return _rolled(as_array(x), ((along, ahead),), copied(x._layout, "K"))
     piece, shifts = as_piece(x), as_piece(shift)
     runtime = runtime_of((piece, shifts))
     array = as_array(piece, runtime)
@@ -157,31 +162,32 @@ def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
 
 def _rolled(array: ndarray, shifts: Sequence[tuple[int, int]], layout: Layout) -> ndarray:
     """Return a pending gather, so that a periodic stencil reads its array once."""
-    own, runtime = array._layout, array._value[0].runtime
-    operands: list[Operand] = [table_of(array), offsets_of(array, own)]
-    back = own.low
+    own = array._layout
+    operands, back = [offsets_of(array, own)], own.low
+    numbers: list[int] = []
     for axis, shift in shifts:
-        extent, stride = own.shape[axis], own.strides[axis]
-        back += shift * stride
-        steps = tuple([int(k == axis) for k in range(array.ndim)])
-        operands.append(offsets_of(array, strided(own.shape, steps)))
-        operands += integer_value(runtime, shift), integer_value(runtime, extent * stride)
-    operands.append(integer_value(runtime, back))
-    dtypes = (array.dtype, *[INT64] * (len(operands) - 1))
-    return combine(_come_round, operands, dtypes, array.dtype, layout)
+        operands.append(offsets_of(array, _counting_along(own.shape, axis)))
+        numbers += shift, own.shape[axis] * own.strides[axis]
+        back += shift * own.strides[axis]
+    return gather_by(_coming_round(len(shifts)), array, operands, [*numbers, back], layout)
 
 
-@formula
-def _come_round(builder: Builder, table: int, offset: int, *others: int) -> int:
-    """Step back by the shifts, and on by a whole period along each axis where that is too far."""
-    *axes, back = others
-    offset, zero = (
-        builder.add(ops.SUBTRACT, INT64, offset, back),
-        builder.add(ops.CONSTANT, INT64, 0),
-    )
-    for along, shift, period in zip(axes[::3], axes[1::3], axes[2::3], strict=True):
-        turn = builder.add(
-            ops.WHERE, INT64, builder.add(ops.LESS, BOOL, along, shift), period, zero
-        )
-        offset = builder.add(ops.ADD, INT64, offset, turn)
-    return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)
+@lru_cache(256)
+def _counting_along(shape: Shape, axis: int) -> Layout:
+    return strided(shape, tuple([int(k == axis) for k in range(len(shape))]))
+
+
+@cache
+def _coming_round(axes: int) -> Formula:
+    def roll(builder: Builder, table: int, offset: int, *others: int) -> int:
+        """Step back by the shifts, and on by a period along each axis where that is too far."""
+        places, (*numbers, back) = others[:axes], others[axes:]
+        zero = builder.add(ops.CONSTANT, INT64, 0)
+        offset = builder.add(ops.SUBTRACT, INT64, offset, back)
+        for along, shift, period in zip(places, numbers[::2], numbers[1::2], strict=True):
+            is_before = builder.add(ops.LESS, BOOL, along, shift)
+            turn = builder.add(ops.WHERE, INT64, is_before, period, zero)
+            offset = builder.add(ops.ADD, INT64, offset, turn)
+        return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)
+
+    return formula(roll)

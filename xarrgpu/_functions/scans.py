@@ -105,6 +105,8 @@ def running(
     warn_if_imaginary_is_lost(array.dtype, dtype)
     if array.size == 0:
         return deliver(allocate(runtime, dtype, dense(shape)), out, operator.name, "unsafe")
+    if working is dtype and out is None:
+        return folding.scan(operator, array, dtype, along)
     with one_call(runtime):
         values = array if working is dtype else astype(array, dtype, copy=False)
         totals = astype(folding.scan(operator, values, working, along), dtype, copy=False)

@@ -182,7 +182,7 @@ class CGenerators(CScans):
             )
             if tiling.parts == 1:
                 item_bytes = len(fold.dtypes) * max(field.itemsize for field in fold.dtypes)
-                return Plan(in_turn(launches), max(target, 1) * item_bytes)
+                return Plan(in_turn(launches), target * item_bytes, not target)
             lines = lines._replace(length=tiling.parts)
             source, target = target, target + math.prod(lines)
 

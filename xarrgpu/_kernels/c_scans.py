@@ -114,8 +114,8 @@ class CScans(Binder):
             )
             for stage in ((0, 1) if tiling.parts > 1 else (1,))
         ]
-        totals = lines.outer * tiling.parts * lines.inner if tiling.parts > 1 else 1
-        return Plan(in_turn(launches), totals * _item_bytes(operator, dtype))
+        totals = lines.outer * tiling.parts * lines.inner if tiling.parts > 1 else 0
+        return Plan(in_turn(launches), totals * _item_bytes(operator, dtype), not totals)
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         kept = program.output_dtypes[0]

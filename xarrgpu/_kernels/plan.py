@@ -17,6 +17,8 @@ class Plan(NamedTuple):
 
     launch: Launch
     scratch_bytes: int = 0
+    # Set where the kernel has a place for scratch memory that this launch leaves alone.
+    has_idle_scratch: bool = False
 
 
 class Lines(NamedTuple):

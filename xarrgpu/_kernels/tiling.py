@@ -70,7 +70,9 @@ def tile(lines: Lines, width: int, group_size: int, compute_units: int, is_scan:
     if is_scan:
         span = max(ceil_divide(each, min(wanted, _CARRIES << along)), _SHORTEST_SPAN)
     else:
-        span = min(max(ceil_divide(each, wanted), _SHORTEST_SPAN), _LONGEST_SPAN)
+        # Shorter parts end more evenly, unless their totals are many.
+        longest = _LONGEST_SPAN // 2 if outer == inner == 1 and group_size > 1 else _LONGEST_SPAN
+        span = min(max(ceil_divide(each, wanted), _SHORTEST_SPAN), longest)
     # For so few steps, a second launch costs more than it shares out.
     span = each if each <= _LONGEST_SPAN and group_size > 1 else min(span, each)
     span = ceil_divide(span, LINE_PACKS) * LINE_PACKS

@@ -41,9 +41,9 @@ class Check:
         return self.verdict is not None and not self.has_failed
 
     def serves(self, stream: Stream) -> bool:
-        """Tell whether the same check by this thread on `stream` could raise nothing more."""
+        """Tell whether it is open, and would be raised to this thread's waits for `stream`."""
         is_own = self.mark.stream is stream and self.thread is threading.current_thread()
-        return self.has_passed or (self.verdict is None and is_own)
+        return self.verdict is None and is_own
 
     def spoils(self, block: Block) -> bool:
         """An array that was only written to can be used again once the error has been raised."""

@@ -23,6 +23,8 @@ HEAVY = 1 << 22
 # Once this many blocks of a size are free but busy on other streams, a request queues behind one.
 _MAX_BUSY_BLOCKS = 8
 _MAX_BUSY_SMALL_BLOCKS = 128
+# Beyond this many sizes, a search forgets those that have no block.
+_MANY_SHELVES = 32
 # The cache may always hold this much; beyond it, twice the most that was ever in use.
 _CACHE_ALLOWANCE = 256 << 20
 # The share of the device that other pools may keep cached while one grows.
@@ -159,7 +161,7 @@ class Pool:
         """Return a block of at least `size` bytes, which is a result of `block_size`."""
         runtime = self._runtime
         # Before the last spare block goes, since launching a hoarder may need one.
-        if size >= LARGE and len(self._shelves.get(size, ())) <= 1:
+        if size >= HEAVY and len(self._shelves.get(size, ())) <= 1:
             Runtime.launch_hoarders(runtime)
         with runtime.lock:
             returned, shelves = self._returned, self._shelves
@@ -172,13 +174,26 @@ class Pool:
                     self._in_use -= block.size
                     block.doubts = ()
                     shelves.setdefault(block.size, []).append(block)
-                if not returned and (shelf := shelves.get(size)):
-                    self._in_use = in_use = self._in_use + size
+                shelf = shelves.get(size) or self._roomier_shelf(size)
+                if shelf and not returned:
+                    block = shelf.pop()
+                    self._in_use = in_use = self._in_use + block.size
                     if in_use > self._peak:
                         self._peak = in_use
-                    return shelf.pop()
+                    return block
         runtime.check_open()
-        return self._reuse(size, stream) or self._obtain(size, stream)
+        found = self._reuse(size, stream)
+        if found is None and LARGE <= size < HEAVY:
+            Runtime.launch_hoarders(runtime)
+        return found or self._obtain(size, stream)
+
+    def _roomier_shelf(self, size: int) -> list[Block] | None:
+        shelves, most = self._shelves, self._most_for(size)
+        if len(shelves) > _MANY_SHELVES:
+            for each in [each for each, shelf in shelves.items() if not shelf]:
+                del shelves[each]
+        sizes = [each for each in shelves if size < each <= most and shelves[each]]
+        return shelves[min(sizes)] if sizes else None
 
     def _obtain(self, size: int, stream: Stream) -> Block:
         """Try each way to get memory, the cheapest first."""
@@ -218,9 +233,12 @@ class Pool:
     def _trimmable(self) -> int:
         return self.stats().cached
 
-    def _fits(self, available: int, size: int) -> bool:
+    def _most_for(self, size: int) -> int:
         # Under a limit, slack would count against later requests.
-        return size <= available <= (size + size // 4 if self._limit is None else size)
+        return size + size // 4 if self._limit is None else size
+
+    def _fits(self, available: int, size: int) -> bool:
+        return size <= available <= self._most_for(size)
 
     def _exceeds_limit(self, size: int) -> bool:
         return self._limit is not None and self._reserved + size > self._limit

@@ -172,7 +172,8 @@ class Runtime:
 
     def release_finished(self) -> None:
         """Let go of the host's and other libraries' memory that finished work used."""
-        self.drop_finished_copies()
+        if self.in_flight:
+            self.drop_finished_copies()
         self.loans.settle()
 
     def wait_for_streams(self) -> None:
@@ -189,7 +190,7 @@ class Runtime:
     def synchronize(self) -> None:
         self.check_open()
         Runtime.launch_pending(self, None)
-        for stream in self._all_streams():
+        for stream in self._all_streams() if self.concurrent else self.default_scope[:1]:
             stream._wait()
         if self.crossings:
             waiting.park_for(list(self.crossings.copy()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import ref
 
@@ -13,14 +13,14 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_binding import group_size
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Plan
-from xarrgpu._kernels.program import Builder, Program
+from xarrgpu._kernels.program import Builder, Formula, Program
 from xarrgpu._kernels.tiling import CHUNK_PACKS, ceil_divide
 from xarrgpu._runtime.checks import Judge
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import Operand, combine, copy_as
+from xarrgpu._tensor.deferral import Operand, are_current, combine, copy_as, defer, fuse
 from xarrgpu._tensor.folding import Step, generate, in_c_order
-from xarrgpu._tensor.form import Value, integer_value, pending_form, scalar_form
-from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.form import Form, Value, integer_value, pack_integer, pending_form, scalar_form
+from xarrgpu._tensor.launching import launch, launch_all
 from xarrgpu._tensor.layout import Layout, dense
 from xarrgpu._tensor.notes import notes_on
 from xarrgpu._tensor.overlap import overlapping
@@ -108,6 +108,36 @@ def gather(places: Places, layout: Layout | None = None) -> ndarray:
     return combine(
         ops.GATHER, operands, (dtype, INT64), dtype, layout or dense(places.sliced.shape)
     )
+
+
+def gather_by(
+    reading: Formula,
+    array: ndarray,
+    operands: Sequence[Operand],
+    numbers: Sequence[int],
+    layout: Layout,
+) -> ndarray:
+    """Return what a formula gives for the table of `array`, int64 operands and numbers."""
+    form, given = array._value[0], (table_of(array), *operands)
+    dtypes = (form.dtype, *(INT64,) * len(operands))
+    while True:
+        # The numbers join last, all at once, which is quicker than as operands.
+        (joined, regions, scalars), used = fuse(None, given, dtypes, form.dtype, layout)
+        whole = joined.steps.get(reading) or _applied(joined, reading, len(numbers))
+        if whole.fullness > 1 and any(value[0].pending for _, value in used):
+            launch_all(each for each, _ in used)
+            continue
+        result = defer((whole, regions, (*scalars, *map(pack_integer, numbers))), layout)
+        if are_current(used):
+            return result
+
+
+def _applied(joined: Form, reading: Formula, numbers: int) -> Form:
+    builder, first = Builder(joined.program), len(joined.program.scalar_dtypes)
+    scalars = [builder.add(ops.SCALAR, INT64, first + k) for k in range(numbers)]
+    program = builder.finish(reading.write(builder, *joined.program.outputs, *scalars))
+    form = joined.steps[reading] = pending_form(joined.runtime, program)
+    return form
 
 
 def scatter(places: Places, values: Operand, flags: Operand, operator: Operation | None) -> None:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 MAX_PENDING = 64
+_MAX_LISTED = 2 * MAX_PENDING
 # Up to this many axes, the strides of MAX_INPUTS inputs fit the arguments of every device.
 SAFE_RANK = 4
 
@@ -57,7 +58,7 @@ def defer(value: Value, layout: Layout) -> ndarray:
     array._is_updated = False
     pending = runtime.pending
     pending.append(ref(array))
-    if len(pending) > 2 * MAX_PENDING:
+    if len(pending) > _MAX_LISTED:
         for oldest in pending_arrays(runtime)[:-MAX_PENDING]:
             launch_unless_failed(oldest)
     if runtime.rewriting:
@@ -123,6 +124,15 @@ def forget_uses(array: Tensor) -> None:
     array._used_at = -1
 
 
+def _prepare(array: Tensor, size: int) -> None:
+    """Launch an operand of `size` positions if it is better stored."""
+    form = array._value[0]
+    if form.costly and array._layout.size < size:
+        launch(array)
+    elif size >= form.dear_from:
+        note_use(array, form)
+
+
 def fuse(
     operation: Operation | None,
     operands: Sequence[Operand],
@@ -134,24 +144,26 @@ def fuse(
 
     Also return each array with the value that it contributed.
     """
-    for each in operands:
-        if not isinstance(each, tuple):
-            form = each._value[0]
-            if form.costly and each._layout.size < layout.size:
-                launch(each)
-            elif form.excess:
-                note_use(each, form)
+    size, is_first = layout.size, True
     while True:
-        values, used = [], []
+        values, used, is_plain = [], [], True
         forms: tuple[Form, ...] = ()
         for each in operands:
             if isinstance(each, tuple):
-                value = each
-            else:
-                value = each._value
-                used.append((each, value))
-            values.append(value)
-            forms += (value[0],)
+                values.append(each)
+                forms += (each[0],)
+                continue
+            values.append(value := each._value)
+            used.append((each, value))
+            form = value[0]
+            forms += (form,)
+            if size >= form.dear_from or (form.costly and each._layout.size < size):
+                is_plain = False
+        if is_first and not is_plain:
+            for each, _ in used:
+                _prepare(each, size)
+            is_first = False
+            continue
         if len(values) == 2 and type(operands[0]) is tuple:
             # In `2 * x`, as in `x * 2`, the new scalar goes last, where the operators append it.
             regions, scalars, slots = merge(values[::-1])
@@ -172,11 +184,8 @@ def cast_value(
         if operand[0].dtype is dtype:
             return operand, []
         return fuse(None, (operand,), (dtype,), dtype, layout)
-    form = operand._value[0]
-    if form.costly and operand._layout.size < layout.size:
-        launch(operand)
-    elif form.excess:
-        note_use(operand, form)
+    if operand._value[0].pending:
+        _prepare(operand, layout.size)
     value = operand._value
     form = value[0]
     cast = value if form.dtype is dtype else (cast_form(form, dtype), value[1], value[2])
@@ -212,9 +221,12 @@ def copy_as(array: Tensor, layout: Layout, dtype: DType | None = None) -> ndarra
 
 def counting(runtime: Runtime, layout: Layout, dtype: DType) -> ndarray:
     """Return a pending array that numbers the positions in the order that its kernel visits."""
-    builder = Builder()
-    program = builder.finish(builder.cast(builder.add(INDEX, INT64), dtype))
-    return defer((pending_form(runtime, program), (), ()), layout)
+    form = runtime.forms.get((INDEX, dtype))
+    if form is None:
+        builder = Builder()
+        program = builder.finish(builder.cast(builder.add(INDEX, INT64), dtype))
+        form = runtime.forms[INDEX, dtype] = pending_form(runtime, program)
+    return defer((form, (), ()), layout)
 
 
 def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:

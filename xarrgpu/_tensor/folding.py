@@ -123,20 +123,28 @@ def scan(operator: Operation, array: Tensor, dtype: DType, axis: int | None = No
     layout, form = array._layout, array._value[0]
     if form.program.input_bytes > _SCAN_INPUT_BYTES or form.program.cost > _SCAN_COST:
         launch(array)
+    step, result = _scanning(operator, layout, dtype, axis)
+    totals = allocate(form.runtime, dtype, result)
+    generate(step, layout, (array,), (dtype,), totals._value[1])
+    return totals
+
+
+@lru_cache(4096)
+def _scanning(
+    operator: Operation, layout: Layout, dtype: DType, axis: int | None
+) -> tuple[Step, Layout]:
     if axis is None:
         order, lines = tuple(range(len(layout.shape))), Lines(1, layout.size, 1)
         stored, result = dense(layout.shape), dense((layout.size,))
     else:
         order, lines, _ = _arrange(layout, (axis,), False, False)
         stored = result = result_layout(layout)
-    totals = allocate(form.runtime, dtype, result)
 
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         return make.scan(program, geometry_of(layout, order, [*inputs, stored]), operator, lines)
 
-    step = Step(("scan", operator, axis), f"scan({operator.name})", totals.nbytes, plan)
-    generate(step, layout, (array,), (dtype,), (launch(totals),))
-    return totals
+    name, nbytes = f"scan({operator.name})", layout.size * dtype.itemsize
+    return Step(("scan", operator, axis), name, nbytes, plan), result
 
 
 def store_unscannable(operands: Sequence[Operand]) -> None:
@@ -180,16 +188,18 @@ def custom_scan(
     return totals
 
 
-def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
+def compact(values: Tensor, flags: Tensor, out: Tensor, is_new: bool = False) -> ndarray:
     """Write the flagged values of a non-empty array to the one axis of `out`, as far as they fit.
 
-    `flags` must broadcast to `values`. Return how many there are.
+    `flags` must broadcast to `values`. `is_new` says that nothing reads `out` yet.
+    Return how many there are.
     """
     target, dtype, layout = launch(out), out._value[0].dtype, values._layout
-    values, flags = (
-        set_apart(array) if overlapping(array._value, target, dtype) else array
-        for array in (values, flags)
-    )
+    if not is_new:
+        values, flags = (
+            set_apart(array) if overlapping(array._value, target, dtype) else array
+            for array in (values, flags)
+        )
     count = allocate(out._value[0].runtime, INT64, SCALAR)
     room, (stride,) = target.layout.size, target.layout.strides
 
@@ -203,7 +213,7 @@ def compact(values: Tensor, flags: Tensor, out: Tensor) -> ndarray:
         (values, flags),
         (dtype, BOOL),
         (target, launch(count)),
-        (target,),
+        () if is_new else (target,),
     )
     return count
 
@@ -230,7 +240,7 @@ def generate(
     `heir` is an operand that reads what is overwritten, with the expression for it afterwards.
     """
     first, spared = operands[0], None if heir is None else heir[0]
-    runtime = _runtime_of(first)
+    runtime = (first if isinstance(first, tuple) else first._value)[0].runtime
     stream, pool, _ = runtime.scope.get()
     for target in overwritten:
         launch_readers(runtime, target, spared)
@@ -250,7 +260,9 @@ def generate(
         if runtime.crossings:
             runtime.let_crossings_pass(regions, ())
         places = [*regions, *targets]
-        if plan.scratch_bytes:
+        if plan.has_idle_scratch:
+            places.append(places[-1])
+        elif plan.scratch_bytes:
             places.append(
                 Allocation(pool._take(block_size(plan.scratch_bytes), stream), pool, SCALAR)
             )

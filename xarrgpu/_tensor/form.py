@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Sequence
+from operator import is_
 from typing import Any, TypeAlias
 
 from xarrgpu._dtypes import INT64, DType
@@ -16,6 +18,7 @@ from xarrgpu._tensor.region import Region
 MAX_INPUTS = 16
 MAX_SCALAR_BYTES = 304
 MAX_NODES = 128
+NEGLIGIBLE_BYTES = 1 << 23
 
 _MAX_FORMS = 8192
 # From this cost, an expression is stored rather than recomputed all along a broadcast.
@@ -23,7 +26,7 @@ _COSTLY = 8
 # Arithmetic up to this cost hides behind the wait for memory.
 _FREE_COST = 16
 
-_pack_integer = struct.Struct("q").pack
+pack_integer = struct.Struct("q").pack
 
 
 class Form:
@@ -31,6 +34,7 @@ class Form:
 
     __slots__ = (
         "costly",
+        "dear_from",
         "dtype",
         "excess",
         "fullness",
@@ -54,6 +58,9 @@ class Form:
         # The bytes for each element that recomputing takes, beyond reading a stored result.
         traffic = max(program.input_bytes, program.cost - _FREE_COST)
         self.excess = max(traffic - self.dtype.itemsize, 0)
+        # The size from which that counts. On a GPU, a little costs less than a launch.
+        negligible = 0 if runtime.host_visible else NEGLIGIBLE_BYTES
+        self.dear_from = negligible // self.excess if self.excess and pending else sys.maxsize
         # Its largest share of any bound on an expression.
         self.fullness = max(
             len(program.input_dtypes) / MAX_INPUTS,
@@ -69,8 +76,6 @@ class Form:
 Value: TypeAlias = tuple[Form, tuple[Region, ...], tuple[bytes, ...]]
 # For each operand, where its inputs and its scalars lie among the merged ones.
 Slots: TypeAlias = tuple[tuple[Sequence[int], Sequence[int]], ...]
-
-_FIRST = [range(count) for count in range(MAX_NODES + 1)]
 
 
 def stored_form(runtime: Runtime, dtype: DType) -> Form:
@@ -112,7 +117,7 @@ def scalar_form(runtime: Runtime, dtype: DType) -> Form:
 
 def integer_value(runtime: Runtime, number: int) -> Value:
     """Return the expression for an int64 that travels as a kernel's argument."""
-    return scalar_form(runtime, INT64), (), (_pack_integer(number),)
+    return runtime.forms.get(INT64) or scalar_form(runtime, INT64), (), (pack_integer(number),)
 
 
 def combined_form(
@@ -146,7 +151,7 @@ def combined_form(
 def merge(values: Sequence[Value]) -> tuple[tuple[Region, ...], tuple[bytes, ...], Slots]:
     """List the inputs and scalars of several values, each once."""
     _, regions, scalars = values[0]
-    slots: Slots = ((_FIRST[len(regions)], _FIRST[len(scalars)]),)
+    slots: Slots = ((range(len(regions)), range(len(scalars))),)
     for _, own_regions, own_scalars in values[1:]:
         for region in own_regions:
             if region not in regions:
@@ -168,6 +173,9 @@ def merge_scalars(
     both = scalars + others
     if not scalars or (len(others) == 1 and others[0] not in scalars):
         return both, range(len(scalars), len(both))
+    # Often one expression has grown out of the other.
+    if all(map(is_, scalars, others)):
+        return max(scalars, others, key=len), range(len(others))
     by_identity = dict(zip(map(id, both), both))  # noqa: B905 - checking costs a tenth more
     if len(by_identity) == len(both):
         return both, range(len(scalars), len(both))

@@ -5,13 +5,23 @@ they read: an updated array over its old values, and any other over an input tha
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter, is_
 from typing import TypeAlias
 from weakref import ref
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._errors import CompileError, OutOfMemoryError
 from xarrgpu._runtime import pool as pools
-from xarrgpu._tensor.form import MAX_INPUTS, MAX_NODES, Value, combined_form, copy_form, merge
+from xarrgpu._tensor.form import (
+    MAX_INPUTS,
+    MAX_NODES,
+    Form,
+    Slots,
+    Value,
+    combined_form,
+    copy_form,
+    merge,
+)
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.pending import (
     FAILED,
@@ -26,68 +36,88 @@ from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
 from xarrgpu._tensor.verdicts import Verdict
 
-MAX_OUTPUTS = 16
+_MAX_OUTPUTS = 16
+# An updated array is launched between statements, before a bound cuts one of them in two.
+UPDATED_FULLNESS = 2 / 3
 
 _Targets: TypeAlias = list[Allocation | None]
+_value_of = attrgetter("_value")
 
 
-def store(array: Tensor, companions: Sequence[Tensor] = ()) -> None:
-    """Launch a non-empty array, along with any of `companions` that can share its kernel."""
+def store(array: Tensor, companions: Sequence[Tensor] = (), is_thrifty: bool = False) -> None:
+    """Launch a non-empty array, along with any of `companions` that can share its kernel.
+
+    A heavy one, or any if `is_thrifty`, is worth a search for what spares memory and passes.
+    """
     try:
         while array._value[0].pending:
-            _advance(array, companions, ())
+            _advance(array, companions, (), is_thrifty)
     except (CompileError, OutOfMemoryError) as error:
         note_failure(array, error)
         raise
 
 
-def _advance(array: Tensor, companions: Sequence[Tensor], waiting: Sequence[Tensor]) -> None:
+def _advance(
+    array: Tensor, companions: Sequence[Tensor], waiting: Sequence[Tensor], is_thrifty: bool
+) -> None:
     """Launch the group of `array`, or else one that reads what this group must overwrite.
 
     The arrays in `waiting` cannot be launched until this one has been.
     """
     group = _Group(array)
-    if not group.values[0][0].pending:
+    form = group.values[0][0]
+    if not form.pending:
         return
     if companions:
         group.admit(companions, waiting)
-    is_heavy = array._layout.size * group.values[0][0].dtype.itemsize >= pools.HEAVY
-    if is_heavy or array._is_updated:
+    is_heavy = array._layout.size * form.dtype.itemsize >= pools.HEAVY
+    if is_heavy or (array._is_updated and form.fullness > UPDATED_FULLNESS):
         others = [each for each in pending_arrays(group.runtime) if group.gains_by(each, is_heavy)]
         group.admit(others, waiting)
-    if not (is_heavy or any(group.homes)):
+    is_thrifty |= is_heavy
+    if not is_thrifty and not any(group.homes):
         group.launch(group.homes)
         return
     readers = group.other_readers(group.homes)
     if readers and group.admit(readers, waiting):
         readers = group.other_readers(group.homes)
-    if not group.can_overwrite(group.homes) or any(_is_among(each, waiting) for each in readers):
+    if not group.can_overwrite(group.homes) or (
+        waiting and any(_is_among(each, waiting) for each in readers)
+    ):
         # An updated array then goes home from a copy, once nothing is in its way.
         group.launch([None] * len(group.members))
     elif readers:
-        _advance(readers[-1], readers, (*waiting, *group.members))
+        _advance(readers[-1], readers, (*waiting, *group.members), is_thrifty)
     else:
-        group.launch(group.with_dead_inputs() if is_heavy else group.homes)
+        group.launch(group.with_dead_inputs() if is_thrifty else group.homes)
 
 
 def _is_among(array: Tensor, arrays: Sequence[Tensor]) -> bool:
     return id(array) in map(id, arrays)
 
 
-def _home_of(array: Tensor) -> Allocation | None:
-    return array._home if array._is_updated else None
-
-
 class _Group:
     """Arrays for one kernel, with the values that they had when they joined."""
 
-    __slots__ = ("homes", "inputs", "layout", "members", "runtime", "values")
+    __slots__ = (
+        "homes",
+        "inputs",
+        "layout",
+        "members",
+        "nodes",
+        "runtime",
+        "scalars",
+        "slots",
+        "values",
+    )
 
     def __init__(self, array: Tensor) -> None:
-        value = array._value
-        self.runtime, self.layout = value[0].runtime, array._layout
-        self.members, self.values, self.homes = [array], [value], [_home_of(array)]
-        self.inputs = set(value[1])
+        form, self.inputs, self.scalars = value = array._value
+        self.runtime, self.layout, self.nodes = form.runtime, array._layout, len(form.program.nodes)
+        self.members, self.values = [array], [value]
+        self.homes = [array._home if array._is_updated else None]
+        # Those of the members after the first.
+        self.slots: Slots = ()
 
     def gains_by(self, array: Tensor, is_heavy: bool) -> bool:
         """Tell whether an array that need not be stored yet is best stored along with these."""
@@ -99,7 +129,7 @@ class _Group:
         # One that has been used, and is still held, will probably be used again.
         form, inputs, _ = array._value
         is_dear = form.excess >= 2 * form.dtype.itemsize
-        return is_heavy and is_dear and array._used_at >= 0 and self.inputs.issuperset(inputs)
+        return is_heavy and is_dear and array._used_at >= 0 and {*inputs} <= {*self.inputs}
 
     def admit(self, arrays: Sequence[Tensor], except_for: Sequence[Tensor]) -> bool:
         """Add those that suit the kernel, and tell whether there were any."""
@@ -109,18 +139,32 @@ class _Group:
             if (
                 array._layout is self.layout
                 and value[0].pending
-                and not self.inputs.isdisjoint(value[1])
+                and not {*value[1]}.isdisjoint(self.inputs)
                 and array._used_at != FAILED
-                and array._scope[:2] == first._scope[:2]
+                and (array._scope is first._scope or array._scope[:2] == first._scope[:2])
                 and not _is_among(array, (*self.members, *except_for))
                 and share_doubts(self.values[0], value)
-                and _fit_one_kernel([*self.values, value], self.layout)
             ):
-                self.members.append(array)
-                self.values.append(value)
-                self.homes.append(_home_of(array))
-                self.inputs.update(value[1])
+                self._add_if_it_fits(array, value)
         return len(self.members) > before
+
+    def _add_if_it_fits(self, array: Tensor, value: Value) -> None:
+        inputs, scalars, (_, slots) = merge(((value[0], self.inputs, self.scalars), value))
+        nodes, places = (
+            self.nodes + len(value[0].program.nodes),
+            len(inputs) + len(self.members) + 1,
+        )
+        if (
+            len(self.members) < _MAX_OUTPUTS
+            and len(inputs) <= MAX_INPUTS
+            and nodes <= 3 * MAX_NODES
+            and fit_arguments(self.runtime, places, self.layout, scalars)
+        ):
+            self.members.append(array)
+            self.values.append(value)
+            self.homes.append(array._home if array._is_updated else None)
+            self.inputs, self.scalars, self.nodes = inputs, scalars, nodes
+            self.slots += (slots,)
 
     def other_readers(self, targets: _Targets) -> list[Tensor]:
         """Return the other arrays that read `targets`, but for members' twins."""
@@ -130,12 +174,11 @@ class _Group:
 
     def can_overwrite(self, targets: _Targets) -> bool:
         """Tell whether each position reads only its own element of `targets`."""
-        return all(
-            region is target or region.block is not target.block
-            for target in targets
-            if target is not None
-            for region in self.inputs
-        )
+        for target in filter(None, targets):
+            for region in self.inputs:
+                if region.block is target.block and region is not target:
+                    return False
+        return True
 
     def with_dead_inputs(self) -> _Targets:
         """Return the homes, and for each other member any input that it can take over."""
@@ -163,28 +206,32 @@ class _Group:
     def launch(self, reused: _Targets) -> None:
         """Write over `reused`, or to new memory, unless another thread gets in the way."""
         runtime, members, values = self.runtime, self.members, self.values
-        stream = members[0]._scope.stream
-        regions, scalars, kernel = joint_kernel(values, self.layout)
+        stream, regions = members[0]._scope.stream, self.inputs
+        kernel = map_kernel(_joint_form(values, self.slots), self.layout, regions)
+        targets, blocks = [], []
         for array in members:
             array._used_at = LAUNCHING
-        targets = [old or room_for(array) for array, old in zip(members, reused, strict=True)]
+        for k, old in enumerate(reused):
+            targets.append(old or room_for(members[k]))
+            if old is not None:
+                blocks.append(old.block)
         if runtime.crossings:
             runtime.let_crossings_pass(regions, targets)
-        blocks = [old.block for old in reused if old is not None]
         with runtime.lock:
             was_rewriting, runtime.rewriting = runtime.rewriting, True
             try:
                 twins = readers_of(runtime, blocks, members) if blocks else []
-                if any(id(twin._value) not in map(id, values) for twin in twins) or any(
-                    array._value is not value for array, value in zip(members, values, strict=True)
-                ):
+                if twins and any(id(twin._value) not in map(id, values) for twin in twins):
                     return
-                stream._submit(kernel, (*regions, *targets), len(regions), scalars)
-                for array, home, target in zip(members, self.homes, targets, strict=True):
-                    _settle(array, home, target, twins)
+                if not all(map(is_, map(_value_of, members), values)):
+                    return
+                stream._submit(kernel, (*regions, *targets), len(regions), b"".join(self.scalars))
+                for k, array in enumerate(members):
+                    _settle(array, self.homes[k], targets[k], twins)
             finally:
                 runtime.rewriting = was_rewriting
-        finish_if_host_sees(stream, regions)
+        if runtime.careful:
+            finish_if_host_sees(stream, regions)
 
 
 def _settle(
@@ -204,16 +251,6 @@ def _settle(
     array._is_updated, array._home = False, None
 
 
-def _fit_one_kernel(values: Sequence[Value], layout: Layout) -> bool:
-    regions, scalars, _ = merge(values)
-    return (
-        len(values) <= MAX_OUTPUTS
-        and len(regions) <= MAX_INPUTS
-        and fit_arguments(values[0][0].runtime, len(regions) + len(values), layout, scalars)
-        and sum([len(value[0].program.nodes) for value in values]) <= 3 * MAX_NODES
-    )
-
-
 def share_doubts(one: Value, other: Value) -> bool:
     """Tell whether the same checks can spoil both, as they would if one launch wrote both."""
 
@@ -228,15 +265,18 @@ def share_doubts(one: Value, other: Value) -> bool:
     return doubts(one) == doubts(other)
 
 
+def _joint_form(values: Sequence[Value], later_slots: Slots) -> Form:
+    first, regions, scalars = values[0]
+    if not later_slots:
+        return first
+    forms = tuple([value[0] for value in values])
+    slots = ((range(len(regions)), range(len(scalars))), *later_slots)
+    return combined_form(None, forms, slots, tuple([form.dtype for form in forms]), first.dtype)
+
+
 def joint_kernel(values: Sequence[Value], layout: Layout) -> tuple[Sequence[Region], bytes, Launch]:
-    if len(values) == 1:
-        joint, regions, scalars = values[0]
-    else:
-        regions, scalars, slots = merge(values)
-        forms = tuple([value[0] for value in values])
-        dtypes = tuple([form.dtype for form in forms])
-        joint = combined_form(None, forms, slots, dtypes, dtypes[0])
-    return regions, b"".join(scalars), map_kernel(joint, layout, regions)
+    regions, scalars, slots = merge(values)
+    return regions, b"".join(scalars), map_kernel(_joint_form(values, slots[1:]), layout, regions)
 
 
 def room_for(array: Tensor) -> Allocation:

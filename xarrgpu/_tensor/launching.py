@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from itertools import chain
+from operator import attrgetter
 from weakref import ref
 
 from xarrgpu._backends.base import Launch
@@ -33,6 +34,7 @@ from xarrgpu._tensor.tensor import Tensor, bytes_for
 _HOARDING_RATIO = 1.3
 _SMALL_BYTES = 4096
 
+_layout_of_array = attrgetter("_layout")
 _relieving: ContextVar[bool] = ContextVar("xarrgpu_relieving", default=False)
 
 
@@ -99,17 +101,19 @@ def launch_all(arrays: Iterable[Tensor]) -> None:
     left = [array for array in arrays if array._value[0].pending]
     while left:
         array = left.pop(0)
-        if left and array._layout.size:
+        if not array._value[0].pending:
+            continue
+        if array._layout.size and array._layout in map(_layout_of_array, left):
             store(array, left)
         else:
             launch(array)
 
 
 def launch_pending(runtime: Runtime, owner: Stream | Pool | None) -> None:
-    if runtime.pending:
+    if runtime.pending and (arrays := pending_arrays(runtime)):
         launch_all(
             array
-            for array in pending_arrays(runtime)
+            for array in arrays
             if array._used_at != FAILED and (owner is None or owner in array._scope[:2])
         )
 
@@ -149,6 +153,8 @@ def launch_hoarders(runtime: Runtime) -> None:
     try:
         for array in sorted(_hoarders(arrays), key=_own_bytes):
             try:
+                if array._layout.size:
+                    store(array, is_thrifty=True)
                 launch(array)
             except (OutOfMemoryError, CompileError):
                 # It reports its own error, when it is needed.

@@ -33,6 +33,8 @@ _DIGITS = 256
 _MERGE_TILE = 2048
 # More items than this for each thread would leave too few registers for three groups at once.
 _THREAD_ITEMS = 17
+# Ranking narrow keys by votes needs fewer, and a larger tile writes longer runs.
+_VOTING_ITEMS = 23
 # A lone thread merges only rows that are too short to be worth a table of digits.
 _CHUNK_MERGE_LENGTH = 64
 _CHUNK = 1 << 16
@@ -117,7 +119,7 @@ class _Sort:
             self._radix(words, order)
 
     def _radix(self, words: Tensor | None, order: Tensor | None) -> None:
-        tile = self._radix_tile()
+        tile = self._radix_tile(order is not None)
         tiles = ceil_divide(self.length, tile)
         groups = self.rows * tiles
         counts = allocate(self.runtime, INT32, dense((groups * _DIGITS,)))
@@ -142,9 +144,13 @@ class _Sort:
             keys, indices = key_buffers[left % 2] if left else words, index_buffers[left % 2]
             self._move("SCATTER", groups, tile, reads, keys, indices, **place)
 
-    def _radix_tile(self) -> int:
+    def _radix_tile(self, has_indices: bool) -> int:
         if self.threads == 1:
             return _CHUNK
+        if self.runtime.driver.traits.takes_ptx and self.threads == _DIGITS:
+            return (
+                _THREAD_ITEMS if has_indices or self.width > 4 else _VOTING_ITEMS
+            ) * self.threads
         # Local memory holds an offset for each digit, 11 words for each thread, then keys and tags.
         room = (self.local_bytes - 8 * _DIGITS) // self.threads - 11 * 4
         items = min(room // (max(self.width, 4) + 4), _THREAD_ITEMS)

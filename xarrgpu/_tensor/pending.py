@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Sequence
-from operator import call
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from operator import call, is_not
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from xarrgpu._runtime.block import Block
@@ -23,6 +24,8 @@ LAUNCHING = -2
 # Also there: its launch has raised. A traceback may be all that holds it, so only a use retries.
 FAILED = -3
 
+_is_alive = partial(is_not, None)
+
 
 def pending_arrays(runtime: Runtime) -> list[ndarray]:
     """Return the arrays that are still alive and pending, oldest first, and forget the others."""
@@ -34,13 +37,13 @@ def pending_arrays(runtime: Runtime) -> list[ndarray]:
     found: dict[int, ndarray] = {}
     with runtime.lock:
         seen = references[:]
-        for array in map(call, seen):
-            if array is not None and array._value[0].pending:
+        alive: Iterable[Any] = filter(_is_alive, map(call, seen))
+        for array in alive:
+            if array._value[0].pending:
                 found[id(array)] = array
-        arrays = [*found.values()]
         # Other threads may have appended meanwhile.
-        references[: len(seen)] = map(ref, arrays)
-    return arrays
+        references[: len(seen)] = map(ref, found.values())
+    return [*found.values()]
 
 
 def readers_of(

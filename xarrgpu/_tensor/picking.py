@@ -11,7 +11,7 @@ from xarrgpu._kernels.geometry import Shape, Strides
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Builder, Program
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.deferral import Operand, defer
+from xarrgpu._tensor.deferral import defer
 from xarrgpu._tensor.folding import Step, generate, in_c_order
 from xarrgpu._tensor.form import Form, Value, integer_value, pending_form
 from xarrgpu._tensor.launching import launch
@@ -42,31 +42,12 @@ class _Picked(Table):
 
     __slots__ = ("way",)
 
-    way: tuple[Route, Region, int, DType]
+    # With the size of an element, since a view of another type may follow the same one.
+    way: tuple[Way, int]
 
 
-@lru_cache(4096)
-def _layouts(route: Route, count: int) -> tuple[Layout, Layout, Layout]:
-    """Return those of the result, of the places within it, and of its offsets along the rest."""
-    shape, strides, at, _, _ = route
-    whole, trailing = (*shape[:at], count, *shape[at:]), (1,) * (len(shape) - at)
-    return (
-        dense(whole),
-        dense((count, *trailing)),
-        strided(whole, (*strides[:at], 0, *strides[at:])),
-    )
-
-
-def picked_layout(route: Route, count: int) -> Layout:
-    return _layouts(route, count)[0]
-
-
-def _form(
-    runtime: Runtime, places: DType, has_axes: bool, is_scaled: bool, dtype: DType | None
-) -> Form:
-    """Return the form of the offsets, or given the table's type, of the elements."""
-    # A dtype equals None, so it cannot stand in this key by itself.
-    key = (_Picked, places, has_axes, is_scaled, () if dtype is None else (dtype,))
+def _offsets(runtime: Runtime, places: DType, has_axes: bool, is_scaled: bool) -> Form:
+    key = (Way, places, has_axes, is_scaled)
     form: Form | None = runtime.forms.get(key)
     if form is None:
         builder = Builder()
@@ -78,56 +59,91 @@ def _form(
             )
         if has_axes:
             result = builder.add(ops.ADD, INT64, result, builder.add(ops.OFFSET, INT64, 1))
-        if dtype is not None:
-            table = builder.add(ops.TABLE, dtype, 1 + has_axes)
-            result = builder.add(ops.GATHER, dtype, table, result)
         form = runtime.forms[key] = pending_form(runtime, builder.finish(result))
     return form
 
 
-def _value(route: Route, places: Tensor, source: tuple[Region, DType] | None) -> Value:
-    """Return the offsets from the lowest address, or the elements of `source` at those."""
-    form, (region,), _ = places._value
-    runtime, (_, own, sliced) = form.runtime, _layouts(route, region.layout.size)
-    inputs: tuple[Region, ...] = (region if own is region.layout else View(region, own, 0),)
-    if route.shape:
-        inputs += (Table(region, form.dtype.itemsize, sliced),)
-    scalars: tuple[bytes, ...] = ()
-    if route.step != 1 or route.start:
-        scalars = integer_value(runtime, route.step)[2] + integer_value(runtime, route.start)[2]
-    dtype = None
-    if source is not None:
-        dtype = source[1]
-        table = _Picked(source[0], dtype.itemsize, SCALAR)
-        table.way = route, region, table.address, dtype
-        inputs += (table,)
-    return _form(runtime, form.dtype, bool(route.shape), bool(scalars), dtype), inputs, scalars
+class Way:
+    """A route with its places, which are stored and not empty."""
+
+    __slots__ = ("layout", "offsets")
+
+    def __init__(self, route: Route, places: Tensor) -> None:
+        form, (region,), _ = places._value
+        self.layout, own, sliced = _layouts(route, region.layout.size)
+        inputs: tuple[Region, ...] = (region if own is region.layout else View(region, own, 0),)
+        if route.shape:
+            inputs += (Table(region, form.dtype.itemsize, sliced),)
+        scalars: tuple[bytes, ...] = ()
+        if route.step != 1 or route.start:
+            scalars = (
+                integer_value(form.runtime, route.step)[2]
+                + integer_value(form.runtime, route.start)[2]
+            )
+        # From the array's lowest address.
+        self.offsets: Value = (
+            _offsets(form.runtime, form.dtype, bool(route.shape), bool(scalars)),
+            inputs,
+            scalars,
+        )
+
+    def elements(self, region: Region, dtype: DType) -> Value:
+        form, inputs, scalars = self.offsets
+        gathered = form.steps.get((Way, dtype))
+        if gathered is None:
+            builder = Builder(form.program)
+            table = builder.add(ops.TABLE, dtype, len(inputs))
+            program = builder.finish(builder.add(ops.GATHER, dtype, table, *form.program.outputs))
+            gathered = form.steps[Way, dtype] = pending_form(form.runtime, program)
+        picked = _Picked(region, dtype.itemsize, SCALAR)
+        picked.way = self, dtype.itemsize
+        return gathered, (*inputs, picked), scalars
 
 
-def pick(array: Tensor, route: Route, places: Tensor) -> ndarray:
-    """Return the pending elements at stored `places`. There is at least one."""
-    value = _value(route, places, (launch(array), array._value[0].dtype))
-    return defer(value, picked_layout(route, places._layout.size))
+@lru_cache(4096)
+def _layouts(route: Route, count: int) -> tuple[Layout, Layout, Layout]:
+    """Return those of the result, of the places within it, and of its offsets along the rest."""
+    whole, (_, strides, at, _, _) = picked_shape(route, count), route
+    own = dense((count, *(1,) * (len(strides) - at)))
+    return dense(whole), own, strided(whole, (*strides[:at], 0, *strides[at:]))
 
 
-def put_back(array: Tensor, route: Route, places: Tensor, values: Operand) -> None:
-    """Write values that broadcast to what `pick` gives. Those made of that take no other pass."""
+def picked_shape(route: Route, count: int) -> Shape:
+    return (*route.shape[: route.at], count, *route.shape[route.at :])
+
+
+def pick(array: Tensor, way: Way) -> ndarray:
+    """Return the pending elements."""
+    return defer(way.elements(launch(array), array._value[0].dtype), way.layout)
+
+
+def put_back(array: Tensor, way: Way, values: Tensor) -> None:
+    """Write values of the array's type and the way's shape. Those made of what `pick` gave take no
+    other pass.
+    """
     region, dtype = launch(array), array._value[0].dtype
-    layout = picked_layout(route, places._layout.size)
-    target, heir = Table(region, dtype.itemsize, SCALAR), None
-    if isinstance(values, Tensor) and (met := overlapping(values._value, region, dtype)):
-        way = route, places._value[1][0], target.address, dtype
-        is_alike = values._layout.shape == layout.shape and values._value[0].dtype is dtype
-        if is_alike and all(type(each) is _Picked and each.way == way for each, _ in met):
-            heir = values, _value(route, places, (region, dtype))
-        else:
-            values = set_apart(values)
+    afterwards = way.elements(region, dtype)
+    target, heir = afterwards[1][-1], None
+    for each in values._value[1]:
+        if each.block is region.block or region.block.shared:
+            if (
+                type(each) is _Picked
+                and each.way == (way, dtype.itemsize)
+                and each.address == target.address
+            ):
+                heir = values, afterwards
+            elif overlapping(values._value, region, dtype):
+                heir, values = None, set_apart(values)
+                break
+    step = _putting_back(way.layout, dtype)
+    generate(step, way.layout, (values, way.offsets), (dtype, INT64), (target,), (region,), heir)
 
+
+@lru_cache(4096)
+def _putting_back(layout: Layout, dtype: DType) -> Step:
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         builder = Builder(program)
         whole = builder.finish(*program.outputs, builder.add(ops.CONSTANT, BOOL, 1))
         return make.scatter(whole, in_c_order(layout, inputs), None)
 
-    step = Step(("put back",), "scatter", layout.size * dtype.itemsize, plan)
-    operands = (values, _value(route, places, None))
-    generate(step, layout, operands, (dtype, INT64), (target,), (region,), heir)
+    return Step(("put back",), "scatter", layout.size * dtype.itemsize, plan)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from sys import getrefcount
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
-from weakref import ref
 
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime.block import Block
@@ -13,7 +14,10 @@ from xarrgpu._tensor.layout import SCALAR, Layout, dense
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.pool import Pool
-    from xarrgpu._runtime.runtime import Runtime
+
+# What the interpreter counts for an attribute that nobody else holds.
+_probe = SimpleNamespace(anchor=object())
+_UNHELD = getrefcount(_probe.anchor)
 
 
 class Region:
@@ -38,23 +42,18 @@ class Region:
         return self.address + layout.low * itemsize, self.address + layout.high * itemsize
 
 
-class Anchor:
-    """Held by all that reach an allocation other than through its own array: views and replays."""
-
-    __slots__ = ("__weakref__",)
-
-
 class Allocation(Region):
     """Owns a block, and returns it to its pool when no array or expression needs it any more."""
 
-    __slots__ = ("__weakref__", "_anchor", "holder", "pool")
+    __slots__ = ("__weakref__", "anchor", "holder", "pool")
 
     # A weak reference to the array whose memory this is. Once it is dead, only expressions hold on.
     holder: Callable[[], object]
 
     def __init__(self, block: Block, pool: Pool | None, layout: Layout) -> None:
         block.doubts, block.is_updated, block.notes = (), False, None
-        self._anchor: ref[Anchor] | None = None
+        # Held by all that reach the memory other than through its own array: views and replays.
+        self.anchor = object()
         self.block = block
         self.pool = pool
         self.layout = layout
@@ -79,17 +78,9 @@ class Allocation(Region):
     def allocation(self) -> Allocation:
         return self
 
-    def anchor(self, runtime: Runtime) -> Anchor:
-        anchor = None if self._anchor is None else self._anchor()
-        if anchor is None:
-            with runtime.lock:
-                anchor = (None if self._anchor is None else self._anchor()) or Anchor()
-                self._anchor = ref(anchor)
-        return anchor
-
     def is_private(self) -> bool:
         """Tell whether only its own array and pending expressions can read it, all unspoilt."""
-        is_anchored = self._anchor is not None and self._anchor() is not None
+        is_anchored = getrefcount(self.anchor) > _UNHELD
         return not (is_anchored or self.block.shared or self.block.doubts) and self.writable
 
 
@@ -97,12 +88,12 @@ class View(Region):
     __slots__ = ("allocation", "itemsize")
 
     allocation: Allocation
-    # Only an array's own view has it.
+    # Tables, and views of memory that is new, do without it.
     itemsize: int
 
     def __init__(self, parent: Region, layout: Layout, shift: int, writable: bool = True) -> None:
         """Look at the memory from `shift` bytes after the parent's first element."""
-        self.allocation = parent.allocation
+        self.allocation = parent if type(parent) is Allocation else parent.allocation
         self.block = parent.block
         self.layout = layout
         self.memory = parent.memory

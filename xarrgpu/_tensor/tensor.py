@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar
 from weakref import ref
 
@@ -11,7 +12,7 @@ from xarrgpu._runtime.pool import block_size
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._tensor.form import Value, stored_form
 from xarrgpu._tensor.layout import Layout
-from xarrgpu._tensor.region import Allocation, Anchor, Region, View
+from xarrgpu._tensor.region import Allocation, Region, View
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -43,7 +44,7 @@ class Tensor:
     _layout: Layout
     # Views only: the array that owns the memory.
     _base: ndarray
-    _anchor: Anchor
+    _anchor: object
     # Pending arrays only: where they will run, the device's launch count at their last use, and
     # the number of times that they have probably been recomputed since their first.
     _scope: Scope
@@ -60,7 +61,7 @@ def wrap(runtime: Runtime, dtype: DType, region: Region) -> ndarray:
     array._layout = region.layout
     if type(region) is View:
         region.itemsize = dtype.itemsize
-        array._anchor = region.allocation.anchor(runtime)
+        array._anchor = region.allocation.anchor
     return array
 
 
@@ -79,6 +80,7 @@ def allocate(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
     return array
 
 
+@lru_cache(4096)
 def bytes_for(layout: Layout, dtype: DType) -> int:
     nbytes = layout.size * dtype.itemsize
     if nbytes > sys.maxsize:

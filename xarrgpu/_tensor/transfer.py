@@ -83,13 +83,17 @@ def download(array: Tensor, out: HostArray | None = None) -> HostArray:
     value = array._value
     form, regions, _ = value
     stream = form.runtime.scope.get().stream
-    if out is None and array._layout.size > 1:
-        # The device can work while the host allocates.
-        launch(array)
-    out, layout = _destination(array, out)
-    if layout.size == 0:
-        return out
-    host = out.transpose(layout.axes)
+    if out is None and not array._layout.shape:
+        out = host = np.empty((), form.dtype)
+        layout = array._layout
+    else:
+        if out is None and array._layout.size > 1:
+            # The device can work while the host allocates.
+            launch(array)
+        out, layout = _destination(array, out)
+        if layout.size == 0:
+            return out
+        host = out.transpose(layout.axes)
     if form.pending and layout.size == 1 and form is copy_form(form.stored):
         # `float(x[i])` needs no kernel, unless x is written meanwhile, which launches the copy.
         transfer.download(stream, regions[0], host, form.dtype)
@@ -122,7 +126,11 @@ def _destination(array: Tensor, out: HostArray | None) -> tuple[HostArray, Layou
 
 
 def _arranged(array: Tensor, layout: Layout) -> Tensor:
-    return array if array._layout.is_dense_in(layout.axes) else copy_as(array, layout)
+    return (
+        array
+        if array._layout is layout or array._layout.is_dense_in(layout.axes)
+        else copy_as(array, layout)
+    )
 
 
 class Download:

@@ -11,32 +11,32 @@ from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import Layout, dense, strided
 
 _MAX_KNOWN = 8192
-_BOUNDS = frozenset((int, type(None)))
-_SINGLE = frozenset((int, type(None), type(Ellipsis)))
+# Stands before an item that is no slice.
+_SINGLE = object()
+# Types are tested, since 1.0 and True would otherwise find the entry of 1.
+_PLAIN = frozenset((int, type(None), type(Ellipsis), object, Layout))
 
 _known: dict[tuple[Any, ...], tuple[Layout, int]] = {}
 
 
-def outline_of(item: Any) -> Any:
-    """Return what stands for an item of a subscript in a key, or NotImplemented if it is unusual.
-
-    Types are tested, since 1.0 and True would otherwise find the entry of 1.
-    """
-    if type(item) is slice:
-        start, stop, step = parts = item.start, item.stop, item.step
-        is_plain = type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS
-        return parts if is_plain else NotImplemented
-    return item if type(item) in _SINGLE else NotImplemented
+def outline_of(layout: Layout, items: Sequence[Any]) -> tuple[Any, ...] | None:
+    """Return a key for a subscript of integers, slices, None, `...` and layouts, or else None."""
+    outline: tuple[Any, ...] = (layout,)
+    for item in items:
+        outline += (item.start, item.stop, item.step) if type(item) is slice else (_SINGLE, item)
+    return outline if _PLAIN.issuperset(map(type, outline)) else None
 
 
-def plainly_indexed(layout: Layout, key: Any) -> tuple[Layout, int] | None:
-    """Like `indexed` for a whole subscript, remembered. Return None if an item is unusual."""
-    outline = (layout, *map(outline_of, key)) if type(key) is tuple else (layout, outline_of(key))
+def plainly_indexed(layout: Layout, items: Sequence[Any]) -> tuple[Layout, int] | None:
+    """Like `indexed`, but remembered. Return None if an item is unusual."""
+    outline = outline_of(layout, items)
+    if outline is None:
+        return None
     found = _known.get(outline)
-    if found is None and NotImplemented not in outline:
+    if found is None:
         if len(_known) >= _MAX_KNOWN:
             _known.clear()
-        found = _known[outline] = indexed(layout, key if type(key) is tuple else (key,))
+        found = _known[outline] = indexed(layout, items)
     return found
 
 

@@ -19,6 +19,7 @@ from xarrgpu._tensor.deferral import (
     one_call,
 )
 from xarrgpu._tensor.form import Value, copy_form
+from xarrgpu._tensor.grouping import UPDATED_FULLNESS
 from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, result_layout
 from xarrgpu._tensor.overlap import conflicts, is_same_mapping
@@ -30,9 +31,6 @@ from xarrgpu._tensor.verdicts import Verdict
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
-
-# An updated array is launched between statements, before a bound cuts one of them in two.
-_UPDATED_FULLNESS = 2 / 3
 
 
 def check_writable(array: Tensor) -> None:
@@ -55,9 +53,16 @@ def assign(target: ndarray, source: Operand) -> None:
     is_update = form.pending or (isinstance(source, Tensor) and before[1][0] in source._value[1])
     if is_update and take_expression(target, before, source):
         return
-    region = launch(target)
+    assign_region(launch(target), dtype, source)
+
+
+def assign_region(region: Region, dtype: DType, source: Operand) -> None:
+    """The same for writable memory that is not empty, which is written at once."""
+    if isinstance(source, tuple) and source[0].dtype is dtype and not source[1]:
+        write(region, source, (), None)
+        return
     while True:
-        value, used = cast_value(source, dtype, layout)
+        value, used = cast_value(source, dtype, region.layout)
         # `x[i] += 1` ends by assigning the view to itself.
         if not value[0].pending and is_same_mapping(value[1][0], region):
             return
@@ -100,29 +105,30 @@ def absorb(target: Tensor, before: Value, result: Tensor) -> bool:
     That fails if either has been launched since, or if `target` must be written at once.
     """
     runtime = before[0].runtime
-    scope = runtime.scope.get()
+    scope, home = runtime.scope.get(), None
     with runtime.lock:
-        value, runtime.rewriting = result._value, True
-        try:
-            if target._value is not before or not value[0].pending:
-                return False
-            if before[0].pending:
-                home = target._home if target._is_updated else None
-                if scope.pool is not target._scope.pool:
-                    scope = Scope(scope.stream, target._scope.pool, None)
-            elif before[1][0] in value[1] and can_defer_update(target, before):
-                home = before[1][0].allocation
-            else:
-                return False
-            target._scope, target._used_at, target._home = scope, -1, home
-            target._is_updated, target._value = True, value
-            if not before[0].pending:
+        value = result._value
+        if target._value is not before or not value[0].pending:
+            return False
+        if before[0].pending:
+            home = target._home if target._is_updated else None
+            if scope is not target._scope:
+                target._scope = Scope(scope.stream, target._scope.pool, None)
+            target._used_at, target._home, target._is_updated = -1, home, True
+            target._value = value
+        else:
+            home, runtime.rewriting = before[1][0].allocation, True
+            try:
+                if not (home in value[1] and can_defer_update(target, before)):
+                    return False
+                target._scope, target._used_at = scope, -1
+                target._home, target._is_updated, target._value = home, True, value
                 runtime.pending.append(ref(target))
-        finally:
-            runtime.rewriting = False
+            finally:
+                runtime.rewriting = False
     # An array can be used again after a failed check, but an expression stays spoilt.
     is_doubtful = home is not None and runtime.checks.in_doubt and _is_doubtful(value)
-    if is_doubtful or value[0].fullness > _UPDATED_FULLNESS:
+    if is_doubtful or value[0].fullness > UPDATED_FULLNESS:
         launch(target)
     return True
 
@@ -201,7 +207,7 @@ def write(
         return True
 
 
-def write_fresh(targets: Sequence[Region], sources: Sequence[Tensor], dtype: DType) -> None:
+def write_fresh(targets: Sequence[Region], sources: Sequence[Operand], dtype: DType) -> None:
     """Cast arrays into new memory, which nothing reads yet. The targets have one layout."""
     layout = targets[0].layout
     while True:
@@ -211,11 +217,14 @@ def write_fresh(targets: Sequence[Region], sources: Sequence[Tensor], dtype: DTy
             else cast_value(sources[0], dtype, layout)
         )
         runtime, places = form.runtime, (*regions, *targets)
-        if len(sources) > 1 and not fit_arguments(runtime, len(places), layout, scalars):
-            for target, source in zip(targets, sources, strict=True):
-                write_fresh((target,), (source,), dtype)
-            return
-        kernel, stream = map_kernel(form, layout, regions), runtime.scope.get().stream
+        kernel = runtime.plans.get(("map", form, layout, *map(layout_of, regions)))
+        if kernel is None:
+            if len(sources) > 1 and not fit_arguments(runtime, len(places), layout, scalars):
+                for target, source in zip(targets, sources, strict=True):
+                    write_fresh((target,), (source,), dtype)
+                return
+            kernel = map_kernel(form, layout, regions)
+        stream = runtime.scope.get().stream
         if runtime.crossings:
             runtime.let_crossings_pass(regions, ())
         with runtime.lock:

@@ -188,7 +188,7 @@ INLINE void scan_counts(SHARED_POINTER u32 *counts, SHARED_POINTER u32 *sums, SH
     UNROLLED for (int warp = WARPS - 1; warp >= 0; --warp) counts[warp * DIGITS + THREAD] = end -= counts[warp * DIGITS + THREAD];
 }
 
-CROWDED_KERNEL(MOVES_INDICES ? 2 : 4) run(PARAMETERS) {
+CROWDED_KERNEL(MOVES_INDICES ? 2 : 3) run(PARAMETERS) {
     OPEN_CONTEXT;
     /* The keys in their new order, and later the indices. */
     SHARED Staged staged[TILE];
