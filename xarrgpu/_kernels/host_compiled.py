@@ -114,10 +114,8 @@ def _folding(
         batch, parts = TASK_SIZE // length, 1
         tasks, integers = ceil_divide(outer, batch), (outer, batch)
     else:
-        key = (fold, "lanes", inner == 1)
-        kernel = compiled(
-            host.kernels, key, fold.name, lambda: numba_folds.render_lanes(fold, inner == 1)
-        )
+        kernel = permanent("reduce")
+        lanes = compiled(host.kernels, fold, fold.name, lambda: numba_folds.render_lanes(fold))
         block = BLOCK if frames.has_buffers else LONG_BLOCK
         width, group, part = min(inner, block), _group(lines), _part_rows(lines)
         parts = max(length // part, 1)
@@ -125,7 +123,7 @@ def _folding(
         # The positions that are evaluated at once: whole lines if they fit, or else whole passes.
         unit = length * inner if length * inner <= block else group * inner
         tasks = ceil_divide(outer, batch) * parts * ceil_divide(inner, width)
-        integers = (*lines, width, group, part, batch, block // unit * unit)
+        integers = (*lines, width, group, part, batch, block // unit * unit, lanes.address)
 
     def run(
         places: Sequence[Place], scalars: bytes, start: HostArray, fields: Sequence[int]

@@ -129,6 +129,7 @@ class Frames:
         else:
             mover = host_movers.storer(kernels, own, dtype)
         self._alive.append(mover)
+        self._words[at.LOCATE] = permanent("locate").address
         record[at.MOVER], record[at.AXES] = mover.function.address, mover.axes.ctypes.data
         record[at.ITEMSIZE] = dtype.itemsize
         self._reserve(_record(k) + at.BUFFER, mover.buffer_bytes)

@@ -10,17 +10,17 @@ LONG_BLOCK = 4096
 
 # The address of the counter from which threads claim tasks, and the number of tasks.
 TICKET, TASKS = 0, 1
-# The functions that make a block's operands contiguous, and that compute its results.
-EVALUATE, BODY = 2, 3
+# The functions that evaluate a block, find a strided operand in it, and compute its results.
+EVALUATE, LOCATE, BODY = 2, 3, 4
 # The numbers of records: those of the inputs, and all.
-INPUTS, OPERANDS = 4, 5
+INPUTS, OPERANDS = 5, 6
 # The addresses of the scalars, NumPy's loops, the body's buffers and the generator's own.
-SCALARS, LOOPS, SPARE, SCRATCH = 6, 7, 8, 9
+SCALARS, LOOPS, SPARE, SCRATCH = 7, 8, 9, 10
 # For each result that a generator takes, the word that holds its address in the present block.
-RESULTS = 10
+RESULTS = 11
 # The generator's sizes, and the addresses that it writes to.
-INTEGERS, TARGETS = 13, 21
-RECORDS, RECORD = 29, 14
+INTEGERS, TARGETS = 14, 24
+RECORDS, RECORD = 32, 14
 
 # A record: where the operand is in the present block, where it starts, and the bytes in a step.
 HERE, BASE, STEP = 0, 1, 2
@@ -40,3 +40,6 @@ RUN, PERIOD, STRIDE, TABLE, PANEL_ROWS, OUTER = range(6)
 PANEL_WIDTH, PANEL_PITCH = 256, 272
 # Shorter runs are joined, so a period is shorter than this.
 SHORT_RUN = 64
+
+# What a reduction asks of its fold's lanes.
+TAKE, TAKE_AFRESH, MERGE, PAIR, DELIVER = range(5)

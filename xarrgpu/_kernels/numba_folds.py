@@ -38,7 +38,7 @@ def render_short(fold: Fold, length: int) -> str:
     )
 
 
-def render_lanes(fold: Fold, rows: bool) -> str:
+def render_lanes(fold: Fold) -> str:
     fields, setup, deliver = list(enumerate(fold.dtypes)), [], []
     for k, dtype in fields:
         stack, size = f"words[SCRATCH] + {scratch_bytes(fold, k)}", dtype.itemsize
@@ -51,15 +51,13 @@ def render_lanes(fold: Fold, rows: bool) -> str:
         return "; ".join(f"{side}{k} = {from_storage(f'field{k}[at]', t)}" for k, t in fields)
 
     return filled(
-        "reduce",
+        "lanes",
         **_common(fold, setup),
-        rows=rows,
-        counts_places=fold.counts_places,
         fields=", ".join(f"field{k}" for k, _ in fields),
         load_a=load("a"),
         load_b=load("b"),
         keep="; ".join(f"field{k}[at] = a{k}" for k, _ in fields),
-        deliver=indented(deliver, 3),
+        deliver=indented(deliver, 2),
     )
 
 
