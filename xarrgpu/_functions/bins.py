@@ -14,7 +14,7 @@ from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, HostArray
 from xarrgpu._errors import user_stack_level
 from xarrgpu._functions import inspection, reductions
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.axes import input_array
+from xarrgpu._functions.axes import Reduction, input_array
 from xarrgpu._functions.compaction import copy_if
 from xarrgpu._functions.creation import asnumpy, host_scalar
 from xarrgpu._functions.elementwise import astype, minimum, where
@@ -121,7 +121,7 @@ def extremes(values: ndarray) -> HostArray:
     """Wait for the least and the greatest of a vector's values; for none if it is empty."""
     if values.size == 0:
         return np.empty(0, values.dtype)
-    return asnumpy(stack((reductions.min(values), reductions.max(values))))
+    return asnumpy(stack(reductions.extremes_of(Reduction("extremes", values, None, None, False))))
 
 
 def on_host(limits: Any) -> Range | None:

@@ -36,11 +36,11 @@ def read_indexed(array: ndarray, items: Sequence[Any]) -> ndarray | None:
     result, rest = layouts
     indices, verdicts = [], []
     for axis, index in enumerate(items):
+        if (verdict := checked(index, own.shape[axis], axis, "indexing")) is not None:
+            verdicts.append(verdict)
         if rest is not None:
             index = view(index, _with_axes(index._layout, len(own.shape) - len(items)))
         indices.append(index)
-        if (verdict := checked(index, own.shape[axis], axis, "indexing")) is not None:
-            verdicts.append(verdict)
     operands: list[Operand] = [*indices, *verdicts]
     if rest is not None:
         operands.append(offsets_of(array, rest))

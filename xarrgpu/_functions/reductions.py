@@ -15,7 +15,7 @@ from xarrgpu._functions.elementwise import astype, sqrt, squared_magnitude
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.folds import moments, place_of_extreme
+from xarrgpu._kernels.folds import both_extremes, moments, place_of_extreme
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
@@ -104,8 +104,18 @@ amin, amax = min, max
 def ptp(a: ArrayLike, axis: Axis = None, out: ArrayLike = None, keepdims: bool = False) -> ndarray:
     """Return the maximum less the minimum."""
     with (call := Reduction("ptp", a, axis, out, keepdims)):
-        dtype = call.array.dtype
-        return call.deliver(call.total(ops.MAXIMUM, dtype) - call.total(ops.MINIMUM, dtype))
+        least, most = extremes_of(call)
+        return call.deliver(most - least)
+
+
+def extremes_of(call: Reduction) -> list[ndarray]:
+    """Return the minimum and the maximum, from one pass."""
+    dtype = call.array.dtype
+    if not call.array.size:
+        return [call.total(each, dtype) for each in (ops.MAXIMUM, ops.MINIMUM)][::-1]
+    fold = both_extremes(widened(dtype))
+    found = folding.reduce_items(fold, (call.array,), call.axes, call.keepdims)
+    return [astype(each, dtype, copy=False) for each in found]
 
 
 def any(

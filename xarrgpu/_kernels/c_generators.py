@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from functools import cache
 
 from xarrgpu._backends.base import in_turn
 from xarrgpu._dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32, DType
@@ -45,7 +45,11 @@ _TALLY_GROUPS_PER_UNIT = 6
 
 class CGenerators(CScans):
     def map(self, program: Program, geometry: Geometry) -> Plan:
-        if self._is_special(geometry) and (plan := self._map_by_squares(program, geometry)):
+        if (
+            geometry.rank > 1
+            and self._is_special(geometry)
+            and (plan := self._map_by_squares(program, geometry))
+        ):
             return plan
         width = vector_width(program.input_dtypes + program.output_dtypes)
         has_short_rows = geometry.strided and (
@@ -88,7 +92,7 @@ class CGenerators(CScans):
         groups = math.prod(shape[:axis]) * ceil_divide(length, side) * ceil_divide(pitch, side)
         actions = " ".join(f"action({k}, {storage_type(dtypes[k])})" for k in turned)
         macros = (("SIDE", side), ("EACH_TURNED(action)", actions))
-        signature = replace(signature, turned=turned)
+        signature = signature._replace(turned=turned)
         return Plan(
             self._bind(
                 ("map_tiles.c",), signature, geometry, groups, (length, pitch), macros=macros
@@ -199,6 +203,7 @@ def _turned_inputs(program: Program, geometry: Geometry) -> tuple[int, tuple[int
     return max(by_axis.items(), key=lambda item: len(item[1]))
 
 
+@cache
 def _delivery(operator: Operation | None, dtype: DType) -> Macros:
     """Return the macros of `deliver.h`."""
     return (

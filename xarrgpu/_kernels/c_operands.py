@@ -8,7 +8,7 @@ A pack is WIDTH consecutive positions. The templates in `source/` build on what 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from xarrgpu._dtypes import DType
 from xarrgpu._kernels import operations as ops
@@ -29,8 +29,7 @@ _WORDS = {1: "u8", 2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 _PACK_PARAMETERS = "const Context *c, index_t position, bool whole, int count"
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """Everything about a launch's operands that decides the kernel's text."""
 
     program: Program

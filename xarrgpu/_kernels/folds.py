@@ -98,6 +98,24 @@ def plain(operator: Operation, dtype: DType) -> Fold:
 
 
 @cache
+def both_extremes(dtype: DType) -> Fold:
+    """Find the minimum and the maximum in one pass."""
+    operators = (ops.MINIMUM, ops.MAXIMUM)
+    lifting, (value, _) = _loads(dtype, INT64)
+    builder, loads = _loads(*[dtype] * 4)
+    return Fold(
+        "extremes",
+        lifting.finish(value, value),
+        builder.finish(
+            *[builder.add(each, dtype, *loads[k::2]) for k, each in enumerate(operators)]
+        ),
+        tuple([neutral(each, dtype) for each in operators]),
+        lambda boxes, first: [_along_lines(each, boxes[0]) for each in (np.minimum, np.maximum)],
+        kept=(0, 1),
+    )
+
+
+@cache
 def place_of_extreme(operator: Operation, dtype: DType) -> Fold:
     """Find the first NaN, or else the first maximum or minimum."""
     is_maximum = operator is ops.MAXIMUM

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from enum import Enum
+from operator import mul
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]
@@ -17,6 +18,12 @@ class Access(Enum):
     REPEATED = "repeated"
     STRIDED = "strided"
 
+    # An enumeration's own runs in Python, and kernels' keys are full of these.
+    __hash__ = object.__hash__
+
+
+_DENSE, _REPEATED, _STRIDED = Access
+
 
 class Geometry:
     """Positions run over `shape` in C order. Each operand has its strides, in elements."""
@@ -25,12 +32,12 @@ class Geometry:
         """Visit `shape` with `axes` from outermost to innermost, merging those that line up."""
         extents: list[int] = []
         columns: list[tuple[int, ...]] = []
+        by_axis = list(zip(*strides, strict=True)) or [()] * len(shape)
         for axis in axes:
-            extent = shape[axis]
+            extent, column = shape[axis], by_axis[axis]
             if extent == 1:
                 continue
-            column = tuple(operand[axis] for operand in strides)
-            if columns and columns[-1] == tuple(extent * stride for stride in column):
+            if columns and columns[-1] == tuple([extent * stride for stride in column]):
                 extents[-1] *= extent
                 columns[-1] = column
             else:
@@ -39,12 +46,14 @@ class Geometry:
         self.shape: Shape = tuple(extents) or (1,)
         self.strides: list[Strides] = list(zip(*(columns or [(1,) * len(strides)]), strict=True))
         self.size = math.prod(self.shape)
-        dense = dense_strides(self.shape)
+        dense = dense_strides(self.shape) if len(extents) > 1 else (1,)
         self.accesses = tuple(
-            Access.DENSE if own == dense else Access.STRIDED if any(own) else Access.REPEATED
-            for own in self.strides
+            [
+                _DENSE if own == dense else _STRIDED if any(own) else _REPEATED
+                for own in self.strides
+            ]
         )
-        self.strided = [k for k, access in enumerate(self.accesses) if access is Access.STRIDED]
+        self.strided = [k for k, access in enumerate(self.accesses) if access is _STRIDED]
         # Only strided operands need the axes.
         self.rank = len(self.shape) if self.strided else 1
 
@@ -60,11 +69,10 @@ class Geometry:
 
     def reach(self) -> int:
         """Return a bound on the magnitude of every position and element offset."""
-        spans = (
-            sum(abs(stride) * extent for stride, extent in zip(own, self.shape, strict=True))
-            for own in self.strides
-        )
-        return max([self.size, *spans])
+        reach = self.size
+        for k in self.strided:
+            reach = max(reach, sum(map(mul, map(abs, self.strides[k]), self.shape)))
+        return reach
 
 
 def dense_strides(shape: Shape, axes: Sequence[int] | None = None) -> Strides:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from xarrgpu._dtypes import DType
@@ -48,10 +49,14 @@ class Program:
     def scalar_offset(self, slot: int) -> int:
         return sum(map(slot_bytes, self.scalar_dtypes[:slot]))
 
+    @cached_property
+    def _operation_names(self) -> str:
+        names = [node.operation.name for node in self.nodes if node.operation not in LEAVES]
+        return ", ".join(dict.fromkeys(filter(None, names)))
+
     def describe(self, step: str = "map") -> str:
         """Name the operations, and what a generator's `step` does with their results."""
-        names = [node.operation.name for node in self.nodes if node.operation not in LEAVES]
-        operations = ", ".join(dict.fromkeys(filter(None, names)))
+        operations = self._operation_names
         if step == "map":
             return operations or ("copy" if self.input_dtypes else "fill")
         return f"{step} of {operations}" if operations else step

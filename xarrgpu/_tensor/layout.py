@@ -51,8 +51,10 @@ class Layout:
 
     def strides_in(self, shape: Shape) -> Strides:
         """Return the strides with which this layout is broadcast to `shape`."""
-        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
-        return (0,) * (len(shape) - len(self.shape)) + tuple(own)
+        own = self.strides
+        if 1 in self.shape:
+            own = tuple([0 if n == 1 else step for n, step in zip(self.shape, own, strict=True)])
+        return (0,) * (len(shape) - len(own)) + own
 
 
 # The layout of a 0-d array that stands for a NumPy scalar.

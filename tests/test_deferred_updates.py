@@ -1,0 +1,162 @@
+"""In-place updates that are deferred, and results that take over their inputs' memory."""
+
+import threading
+
+import numpy as np
+import pytest
+from support import assert_same, check, is_pending, launches, random
+
+import xarrgpu as xg
+from xarrgpu._runtime import pool as pools
+
+pytestmark = pytest.mark.composed
+
+SIZE = 1 << 15
+
+
+@pytest.fixture
+def heavy(monkeypatch):
+    """Treat arrays of SIZE as those for which passes and memory count."""
+    monkeypatch.setattr(pools, "HEAVY", SIZE)
+
+
+def address(x):
+    xg.evaluate(x)
+    return x._value[1][0].address
+
+
+def test_a_run_of_updates_is_one_kernel_in_the_same_memory(device):
+    host, step = random(100), random(100, seed=1)
+    x, dx = xg.asarray(host), xg.asarray(step)
+    home, before = address(x), launches(device)
+    for xp, a, da in ((xg, x, dx), (np, host, step)):
+        a *= 2
+        a += da
+        a[a < 0] = 0
+        xp.sqrt(a, out=a)
+        a[...] = a - da
+    assert (address(x), launches(device)) == (home, before + 1)
+    assert_same(x, host)
+
+
+def test_arrays_that_update_each_other_share_their_kernels(device):
+    def leapfrog(xp, x, v):
+        for _ in range(40):
+            v -= 0.125 * x
+            x += 0.125 * v
+        return x, v
+
+    x, v = xg.asarray(random(100)), xg.asarray(random(100, seed=1))
+    before = launches(device)
+    xg.evaluate(*leapfrog(xg, x, v))
+    assert launches(device) - before <= 4
+    check(leapfrog, random(100), random(100, seed=1))
+
+
+def test_arrays_of_two_layouts_that_update_each_other(device):
+    def crossed(xp, a, b):
+        old = a + 0
+        a += b
+        b *= old
+        a -= b
+        return b, a, old
+
+    check(crossed, random((4, 5)), np.asfortranarray(random((4, 5), seed=1)))
+
+
+def test_an_update_that_reads_other_elements_of_its_target(device):
+    def reverse(xp, a):
+        a += 1
+        a *= a[::-1] + 0
+        a += xp.roll(a, 3)
+        return a
+
+    check(reverse, random(10))
+
+
+@pytest.mark.parametrize("reach", [lambda x: x[:], lambda x: x.native(), lambda x: x.T.T])
+def test_an_update_is_seen_through_whatever_else_reaches_the_memory(device, reach):
+    x = xg.arange(4)
+    other = reach(x)
+    x += 1
+    assert not is_pending(x)
+    assert xg.asnumpy(other).tolist() == [1, 2, 3, 4]
+    del other
+
+
+def test_an_update_is_deferred_again_once_the_views_are_gone(device):
+    x = xg.arange(4)
+    earlier = x[1:] * 2
+    x += 1
+    assert is_pending(x)
+    assert (x[1:].tolist(), earlier.tolist()) == ([2, 3, 4], [2, 4, 6])
+
+
+def test_a_replay_sees_updates_of_an_outer_array(device):
+    scale, x = xg.ones(4), xg.arange(4.0)
+    step = xg.capture(lambda v: v * scale, x)
+    scale += 2
+    assert step(x).tolist() == [0, 3, 6, 9]
+
+
+def test_a_replay_keeps_an_outer_array_that_has_died(device, heavy):
+    outer = [xg.ones(SIZE)]
+    step = xg.capture(lambda v: v + outer[0], xg.zeros(SIZE))
+    xg.evaluate(later := outer.pop() * 5)
+    assert (float(step(later)[0]), float(later[0])) == (6, 5)
+
+
+def test_a_result_takes_the_memory_of_a_dead_input(device, heavy):
+    with xg.Pool() as pool:
+        x = xg.ones(SIZE, "float32")
+        home = address(x)
+        for _ in range(5):
+            x = (x * 2).astype("int32").astype("float32")
+            assert address(x) == home
+        assert pool.stats().peak_in_use == x.nbytes
+    assert float(x[-1]) == 32
+
+
+def test_a_dead_input_is_kept_for_its_other_readers(device, heavy):
+    def steps(xp, host):
+        a = host.copy()
+        a[0] = 0
+        first, second, turned = a + 1, a.reshape(2, -1) * 2, a + a[::-1]
+        del a
+        return turned[:], first[:], second
+
+    check(steps, random(SIZE))
+
+
+def test_an_expression_that_is_still_held_is_stored_by_the_kernel_that_uses_it(device, heavy):
+    a, b, c = (xg.asarray(random(SIZE, seed=seed)) for seed in range(3))
+    held = a * b + c
+    before = launches(device)
+    xg.evaluate(held * 2)
+    assert (launches(device), is_pending(held)) == (before + 1, False)
+
+
+def test_views_taken_while_another_thread_updates_stay_views(device):
+    x, views, rounds = xg.zeros(8, "int64"), [], 300
+
+    def update():
+        for _ in range(rounds):
+            x.__iadd__(1)
+
+    worker = threading.Thread(target=update)
+    worker.start()
+    while worker.is_alive():
+        views[:] = [x[2:]]
+        before = int(views[0][0])
+        assert before <= int(x[2]) <= int(views[0][0])
+        views.clear()
+    assert x.tolist() == [rounds] * 8
+
+
+def test_a_stencil_in_place_stores_one_temporary(device):
+    u = xg.asarray(random((9, 9)))
+    before = launches(device)
+    u[1:-1] += 0.25 * (u[2:] + u[:-2])
+    u[:, 0] = u[:, 1]
+    u[1::2] = u[:-1:2]
+    assert launches(device) == before + 4
