@@ -6,6 +6,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from timing import forget_inputs
 
 import xarrgpu as xg
 
@@ -107,6 +108,7 @@ class Xarrgpu(NumPy):
         self.name = str(self.device)
 
     def launch(self, workload, arguments):
+        forget_inputs(self.device)
         outputs = super().launch(workload, arguments)
         xg.evaluate(*(x for x in outputs if isinstance(x, xg.ndarray)))
         return outputs

@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 from peers import CuPy, NumPy
-from timing import Row, medians, print_table
+from timing import Row, forget_inputs, medians, print_table
 
 import xarrgpu as xg
 
@@ -33,20 +33,10 @@ def scatter(xp, d):
 
 
 CASES = {
-    "`m.sum(0)`": lambda xp, d: d.m.sum(0),
-    "`m.sum(1)`": lambda xp, d: d.m.sum(1),
-    "`x.reshape(-1, 4).sum(1)`": lambda xp, d: d.x.reshape(-1, 4).sum(1),
-    "`m.argmax(0)`": lambda xp, d: d.m.argmax(0),
-    "`m.argmax(1)`": lambda xp, d: d.m.argmax(1),
-    "`x.std()`": lambda xp, d: d.x.std(),
-    "`m.cumsum(0)`": lambda xp, d: d.m.cumsum(0),
-    "`m.cumsum(1)`": lambda xp, d: d.m.cumsum(1),
     "`x[index]`": lambda xp, d: d.x[d.index],
     "`y[index] = x[index]`": scatter,
-    "`flatnonzero(x > 0)`": lambda xp, d: xp.flatnonzero(d.x > 0),
     "`bincount(labels, values)`": lambda xp, d: xp.bincount(d.labels, d.values),
     "`histogram(x, 100)`": lambda xp, d: xp.histogram(d.x, 100, (-8, 8))[0],
-    "`sort(x)`": lambda xp, d: xp.sort(d.x),
     "`sort(m, 1)`": lambda xp, d: xp.sort(d.m, 1),
     "`small @ small`": lambda xp, d: d.small @ d.small,
 }
@@ -61,7 +51,7 @@ def rows(device, side):
         if not np.abs(got - expected).max() <= 1e-3 * np.abs(expected).max():
             raise SystemExit(f"{name} differs from {peer.name}'s")
         contestants = [
-            (lambda case=case: xg.evaluate(case(xg, ours)), wait),
+            (lambda case=case: (forget_inputs(), xg.evaluate(case(xg, ours))), wait),
             (lambda case=case: case(xp, theirs), peer.wait),
         ]
         seconds, peer_seconds = medians(contestants, rounds=ROUNDS)

@@ -1,5 +1,7 @@
 """Single operations on 1 GiB of float32, beside CuPy, PyTorch and jax.jit on the same card.
 
+On a CPU the peer is NumPy.
+
 python bench/primitives.py [--devices cuda opencl] [--side 16384] [--only WORD ...] [--growth]
 """
 
@@ -55,8 +57,10 @@ def ours(function, x):
     return call, x.device.synchronize
 
 
-def peers_for(host):
+def peers_for(host, is_gpu):
     """Return, by name, what turns a case into a (function, wait) pair for each installed peer."""
+    if not is_gpu:
+        return {"NumPy": lambda function: (partial(function, np, host), lambda: None)}
     import cupy
 
     wait, peers = cupy.cuda.runtime.deviceSynchronize, {}
@@ -81,7 +85,8 @@ def peers_for(host):
 
 def check(name, got, expected):
     got, expected = (each[0] if isinstance(each, tuple) else each for each in (got, expected))
-    got, expected = (each.reshape(-1)[::1009].get() for each in (got, expected))
+    got, expected = (each.reshape(-1)[::1009] for each in (got, expected))
+    got, expected = got.get(), expected if isinstance(expected, np.ndarray) else expected.get()
     # The peer's own long float32 sums are only this close.
     np.testing.assert_allclose(
         got, expected, rtol=1e-4 * (got.dtype.kind == "f"), atol=1e-2, err_msg=name
@@ -98,7 +103,10 @@ def seconds_of(contestant):
 
 def compare(devices, side, cases):
     host = np.random.default_rng(0).random((side, side), np.float32) - 0.5
-    arrays, peers = [xg.asarray(host, device=device) for device in devices], peers_for(host)
+    arrays, peers = (
+        [xg.asarray(host, device=device) for device in devices],
+        peers_for(host, devices[0].is_gpu),
+    )
     copy = seconds_of(ours(lambda xp, x: x.copy(), arrays[0]))
     print(f"\n{devices[0].name}, {side} x {side} float32, ms. A copy takes {copy * 1e3:.3f}.\n")
     columns = [

@@ -4,6 +4,8 @@ import statistics
 import time
 from typing import NamedTuple
 
+import xarrgpu as xg
+
 ROUNDS = 21
 
 
@@ -12,6 +14,11 @@ class Row(NamedTuple):
     seconds: float
     peer: str
     peer_seconds: float
+
+
+def forget_inputs(device=None):
+    """Make xarrgpu count and check its inputs again, as it would if they were new."""
+    xg.Pool.current(device)._drop_notes()
 
 
 def medians(contestants, calls=1, rounds=ROUNDS):

@@ -110,9 +110,12 @@ def test_a_replay_checks_an_outer_index_that_was_in_range(device):
 
 def test_indices_with_known_bounds_take_no_check(device):
     x, raw = xg.asarray(random((8, 8))), xg.asarray([-20, 3, 40])
-    known = [xg.clip(raw, 0, 6) + 1, raw % 8, raw & 7, x.argmax(0), xg.arange(8), x[0].argsort()]
-    known += [xg.flatnonzero(x[0] > 0), xg.searchsorted(x[0, :7], x[1])]
-    assert "index" not in work_of(lambda: [x[index] for index in known])
+
+    def known():
+        yield from (xg.clip(raw, 0, 6) + 1, raw % 8, raw & 7, x.argmax(0), xg.arange(8))
+        yield from (x[0].argsort(), xg.flatnonzero(x[0] > 0), xg.searchsorted(x[0, :7], x[1]))
+
+    assert "index" not in work_of(lambda: [x[index] for index in known()])
     unknown = xg.asarray([1, 2])
     assert work_of(lambda: [x[unknown], x[unknown, unknown]]).count("index") == 1
 

@@ -20,6 +20,7 @@ from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
     as_array,
+    converted_scalar,
     holds_arrays,
     host_array,
     named_dtype,
@@ -38,6 +39,7 @@ from xarrgpu._tensor.launching import launch, launch_all
 from xarrgpu._tensor.layout import SCALAR, Layout, check_order, copied, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.transfer import download, upload
+from xarrgpu._tensor.writing import write_fresh
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -211,6 +213,12 @@ def full(
 
 
 def _filled(result: ndarray, value: ArrayLike) -> ndarray:
+    form, regions, _ = result._value
+    if result._layout.size and (
+        type(value) is int or (type(value) is float and form.dtype.kind == "f")
+    ):
+        write_fresh(regions, (converted_scalar(form.runtime, value, form.dtype),), form.dtype)
+        return result
     # Unlike assignment, NumPy's `full` casts whatever is not a Python integer.
     casts = isinstance(value, (float, complex, np.generic))
     set_item(result, Ellipsis, np.asarray(value) if casts else value)

@@ -45,7 +45,7 @@ _POINT = dense(())
 
 def get_item(array: ndarray, key: Any) -> ndarray:
     given = key if isinstance(key, tuple) else (key,)
-    found = plainly_indexed(array._layout, given)
+    found = None if type(key) is type(array) else plainly_indexed(array._layout, given)
     if found is None:
         for read in (read_masked, read_indexed):
             if (chosen := read(array, given)) is not None:
@@ -93,7 +93,7 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
         assign(array, _source(array, value, array.shape))
         return
     given = key if isinstance(key, tuple) else (key,)
-    found = plainly_indexed(array._layout, given)
+    found = None if type(key) is type(array) else plainly_indexed(array._layout, given)
     if found is not None and _assign_plainly(array, *found, value):
         return
     if found is None and _assign_masked(array, given, value):
@@ -148,15 +148,25 @@ def _assign_masked(array: ndarray, items: Sequence[Any], value: ArrayLike) -> bo
     if type(value) not in (int, float):
         return _is_alike(array, value) and write_masked(array, items, value)
     form = array._value[0]
-    if len(items) != 1 or not is_mask_of(array, items[0]) or items[0].shape != array.shape:
+    if not (items and is_mask_of(array, mask := items[0])):
         return False
+    # The mask must cover all the axes that the other items leave.
+    rest = (slice(None),) * len(mask._layout.shape) + tuple(items[1:])
+    is_plain = len(items) == 1 or all(type(item) is int for item in items[1:])
+    if (
+        not is_plain
+        or len(rest) != len(array._layout.shape)
+        or array.shape[: mask.ndim] != mask.shape
+    ):
+        return False
+    target = array if len(items) == 1 else _basic_view(array, rest)
     with one_call(form.runtime):
-        assign_where(array, items[0], converted_scalar(form.runtime, value, form.dtype))
+        assign_where(target, mask, converted_scalar(form.runtime, value, form.dtype))
     return True
 
 
 def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:
-    layout, offset = indexed(array._layout, items)
+    layout, offset = plainly_indexed(array._layout, items) or indexed(array._layout, items)
     return view(array, layout, offset * array.dtype.itemsize)
 
 

@@ -16,7 +16,7 @@ from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.form import Form
-from xarrgpu._tensor.grouping import store
+from xarrgpu._tensor.grouping import UPDATED_FULLNESS, store
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.pending import (
     FAILED,
@@ -45,7 +45,7 @@ def launch(array: Tensor) -> Region:
         form, regions, scalars = value
         if not form.pending:
             return regions[0]
-        if array._is_updated:
+        if array._is_updated and (array._home is not None or form.fullness > UPDATED_FULLNESS):
             store(array)
             continue
         runtime, layout = form.runtime, array._layout
