@@ -28,6 +28,11 @@ def view_at(place: Place, shape: Shape | int, dtype: DType) -> HostArray:
     return np.ndarray(shape, dtype, place.memory, place.offset)
 
 
+def is_taken_whole(geometry: Geometry) -> bool:
+    """Blocks stay in the cache, but each strided operand must be copied to make one."""
+    return geometry.size <= (2 * BLOCK_SIZE if geometry.strided else BLOCK_SIZE)
+
+
 def whole(program: Program, geometry: Geometry) -> Callable[[Sequence[Place], bytes], Any]:
     """Return a function that stores all results, or without outputs returns them, shaped or 0-d."""
     strides = [_strides(program, geometry, k) for k in range(len(geometry.accesses))]
@@ -37,7 +42,7 @@ def whole(program: Program, geometry: Geometry) -> Callable[[Sequence[Place], by
 def evaluation(
     program: Program, geometry: Geometry
 ) -> Callable[[Sequence[Place], bytes], Evaluator]:
-    if geometry.size <= BLOCK_SIZE and len(geometry.accesses) == len(program.input_dtypes):
+    if is_taken_whole(geometry) and len(geometry.accesses) == len(program.input_dtypes):
         results_of = whole(program, geometry)
 
         def prepare_whole(places: Sequence[Place], scalars: bytes) -> Evaluator:

@@ -12,11 +12,11 @@ from xarrgpu._dtypes import INT64
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.host_blocks import (
-    BLOCK_SIZE,
     Work,
     blocks,
     evaluation,
     flat,
+    is_taken_whole,
     operand_view,
     view_at,
     whole,
@@ -33,7 +33,7 @@ from xarrgpu._kernels.tiling import ceil_divide
 
 
 def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
-    if geometry.size <= BLOCK_SIZE:
+    if is_taken_whole(geometry):
         return whole(program, geometry)
     prepare, size = evaluation(program, geometry), geometry.size
     stored = range(len(program.input_dtypes), len(geometry.accesses))
@@ -55,7 +55,7 @@ def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
 def reduce_work(host: Host, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Work:
     size, shape = geometry.size, (lines.outer, lines.inner)
     kept = [(n, k, fold.dtypes[k]) for n, k in enumerate(fold.kept, len(program.input_dtypes))]
-    if size <= BLOCK_SIZE:
+    if is_taken_whole(geometry):
         results_of = whole(program, geometry)
 
         ufunc: Any = fold.operator and fold.operator.ufunc

@@ -14,6 +14,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Shape, Strides
 from xarrgpu._kernels.host_compiling import indented
 from xarrgpu._kernels.operations import text_for
+from xarrgpu._kernels.procedure import Call
 from xarrgpu._kernels.program import LEAVES, Program
 
 
@@ -71,7 +72,8 @@ class _Writer:
         self._last_use: dict[int, int] = {}
         for number, (operation, _, args) in enumerate(program.nodes):
             if operation not in LEAVES:
-                varies = not self._varying.isdisjoint(args)
+                taken = len(operation.procedure.operands) if isinstance(operation, Call) else None
+                varies = not self._varying.isdisjoint(args[:taken])
                 self._last_use.update(dict.fromkeys(args, number))
             elif operation is ops.LOAD:
                 varies = accesses[args[0]] is not Access.REPEATED
@@ -100,12 +102,29 @@ class _Writer:
             if out and number == len(program.nodes) - 1:
                 operands = "".join(f"v{arg}, " for arg in args)
                 return [*lines, f"{self.name(operation.ufunc)}({operands}out={out})"]
-            lines.append(f"v{number} = {self._value(number)}")
+            value = self._value(number)
+            if spare := [arg for arg in args if self._can_overwrite(arg, number)]:
+                value = f"{value[:-1]}, out=v{spare[0]})"
+            lines.append(f"v{number} = {value}")
             # Dropping each value after its last use keeps the working set in the cache.
             for arg in () if operation in LEAVES else dict.fromkeys(args):
                 if self._last_use[arg] == number and arg not in program.outputs:
                     lines.append(f"del v{arg}")
         return lines
+
+    def _can_overwrite(self, arg: int, number: int) -> bool:
+        """New pages can cost more than the arithmetic, so a dying temporary takes the result."""
+        nodes = self._program.nodes
+        return (
+            self._is_plain(number)
+            and (self._is_plain(arg) or nodes[arg].operation in (ops.CAST, ops.GATHER))
+            and arg in self._varying
+            and self._last_use[arg] == number
+            and arg not in self._program.outputs
+            and nodes[arg].dtype == nodes[number].dtype
+            # Its imaginary part may live on as a view.
+            and nodes[arg].dtype.kind != "c"
+        )
 
     def results(self) -> list[str]:
         """Storing one result may change an input, so a later one must not be a view of that."""
@@ -160,7 +179,10 @@ class _Writer:
             return f"{name(function)}({', '.join(operands)}){suffix}"
         if operation in ops.EXTREMES and dtype.kind == "f":
             function = partial(_extreme, function)
-        return f"{name(function)}({', '.join(operands)})"
+        call = f"{name(function)}({', '.join(operands)})"
+        # A random draw comes back 0-d if it happens to be the same at every position.
+        may_shrink = operation.numba_import and number in self._varying
+        return f"{name(np.broadcast_to)}({call}, shape)" if may_shrink else call
 
     def _cast(self, value: str, source: DType, target: DType) -> str:
         if source.kind == "c" and target.kind != "c" and target != BOOL:
