@@ -1,5 +1,6 @@
 """In-place updates that are deferred, and results that take over their inputs' memory."""
 
+import signal
 import threading
 
 import numpy as np
@@ -160,3 +161,50 @@ def test_a_stencil_in_place_stores_one_temporary(device):
     u[:, 0] = u[:, 1]
     u[1::2] = u[:-1:2]
     assert launches(device) == before + 4
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_ctrl_c_at_a_launch_applies_an_update_once(device, monkeypatch, when):
+    x, submit = xg.zeros(4), xg.Stream._submit
+    x += 1
+
+    def interrupted(*arguments):
+        if when == "before":
+            signal.raise_signal(signal.SIGINT)
+        submit(*arguments)
+        if when == "after":
+            signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patches:
+        patches.setattr(xg.Stream, "_submit", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            xg.evaluate(x)
+    assert x.tolist() == [1] * 4
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_an_updated_array_is_uploaded_to_in_place(device):
+    with xg.Pool() as pool:
+        x = xg.zeros(1024)
+        x += 1
+        x.set(np.arange(1024.0))
+        assert (pool.stats().peak_in_use, float(x[5])) == (x.nbytes, 5)
+
+
+def test_updates_let_go_of_small_terms_before_memory_is_refused(device):
+    total, arena = xg.zeros(64), xg.Arena(2048)
+    for _ in range(12):
+        with arena:
+            term = xg.asarray(np.ones(64))
+        total += term
+    assert total.tolist() == [12] * 64
+
+
+def test_under_a_limit_a_write_without_memory_fails_at_once(device):
+    with xg.Pool(limit=12 << 10):
+        x = xg.ones(1024)
+        doubled = x * 2
+        with pytest.raises(xg.OutOfMemoryError):
+            x += 1
+        del doubled
+        assert float(x[0]) == 1

@@ -174,3 +174,50 @@ def test_small_powers_are_products(device):
         np.testing.assert_allclose((xg.asarray(host) ** exponent).get(), exact, 4 * 2**-23, 1e-44)
     x = xg.ones(4)
     assert work_of(lambda: x**4) == ["square"]
+
+
+def test_places_outlive_their_notes_during_an_assignment(device, monkeypatch):
+    monkeypatch.setattr("xarrgpu._runtime.pool.HEAVY", 0)
+    x, mask = xg.arange(8, dtype="int32"), xg.asarray(np.arange(8) > 3)
+    values, _other_reader, _picked = xg.asarray(np.int32([9] * 4)), x * 1.0, x[mask] + 3
+    take = xg.Pool._take
+    monkeypatch.setattr(xg.Pool, "_take", lambda pool, *rest: pool.trim() * 0 or take(pool, *rest))
+    x[mask] = values
+    assert (x.tolist(), _picked.tolist()) == ([0, 1, 2, 3, 9, 9, 9, 9], [7, 8, 9, 10])
+
+
+def test_under_a_limit_a_mask_takes_no_places(device):
+    with xg.Pool(limit=4 << 16):
+        assert xg.ones(1 << 16, "int8")[xg.ones(1 << 16, bool)].size == 1 << 16
+
+
+def test_notes_are_bounded(device):
+    with xg.Pool() as pool:
+        x, index = xg.arange(200), xg.asarray([0, 1])
+        for extent in range(2, 200):
+            assert x[:extent][index].tolist() == [0, 1]
+        assert pool.stats().in_use < 32 * 512
+
+
+def test_an_assignment_raises_even_after_a_read_by_the_same_bad_index(device):
+    x, y, index = xg.arange(4), xg.zeros(4), xg.asarray([9])
+    read = x[index]
+    y[index] = 1
+    with pytest.raises(IndexError, match="in indexing"):
+        read.get()
+    with pytest.raises(IndexError):
+        y.get()
+
+
+def test_expressions_that_share_other_scalars_than_before(device):
+    def steps(xp, a):
+        first, second = a * 2 + 3, a * 4 + 5
+        last = a * 6
+        half = last + 7
+        return [
+            (one + 1) * other
+            for one in (first, second, half)
+            for other in (first, half, last + 8, second)
+        ]
+
+    check(steps, random(5))

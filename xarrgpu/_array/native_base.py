@@ -262,7 +262,9 @@ def view_of(
             "made of whole elements in native byte order: copy it first"
         )
     layout = strided(tuple(native.shape), tuple([step // itemsize for step in native.strides]))
-    region = View(allocation, layout, offset, writable and not (repeats(layout) and layout.size))
+    region = View(
+        allocation, layout, offset, writable=writable and not (repeats(layout) and layout.size)
+    )
     return wrap(runtime, dtype, region)
 
 

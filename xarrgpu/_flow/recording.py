@@ -119,7 +119,7 @@ def _span(region: Region) -> tuple[int, int]:
     """Return the first address that a launch may touch, and the one past the last."""
     if isinstance(region, View):
         # A table knows its bounds.
-        return region.bounds(getattr(region, "itemsize", 0))
+        return region.bounds(region.itemsize)
     return region.address, region.address + region.block.size
 
 

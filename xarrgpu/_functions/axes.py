@@ -61,8 +61,10 @@ class Reduction(one_call):
         else:
             self.axes = normalize_axis_tuple(axis, ndim)
         self.mask = None if where is True else as_mask(where, runtime)
-        if self.mask is not None and not broadcasts_to(self.mask.shape, array.shape):
-            raise ValueError(f"where= of shape {self.mask.shape} does not fit shape {array.shape}")
+        if (mask := self.mask) is not None:
+            runtime_of((array, mask))
+            if not broadcasts_to(mask.shape, array.shape):
+                raise ValueError(f"where= of shape {mask.shape} does not fit shape {array.shape}")
         if out is not None:
             check_output(out, self.layout.shape)
 

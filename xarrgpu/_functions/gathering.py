@@ -36,7 +36,7 @@ def read_indexed(array: ndarray, items: Sequence[Any]) -> ndarray | None:
     result, rest = layouts
     indices, verdicts = [], []
     for axis, index in enumerate(items):
-        if (verdict := checked(index, own.shape[axis], axis, "indexing")) is not None:
+        if (verdict := checked(index, own.shape[axis], axis, "indexing", is_read=True)) is not None:
             verdicts.append(verdict)
         if rest is not None:
             index = view(index, _with_axes(index._layout, len(own.shape) - len(items)))

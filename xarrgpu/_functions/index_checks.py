@@ -56,7 +56,9 @@ def in_range(
     return wide, None if farthest is None else farthest < 2 * extent
 
 
-def checked(index: ndarray, extent: int, axis: int, name: str) -> ndarray | None:
+def checked(
+    index: ndarray, extent: int, axis: int, name: str, is_read: bool = False
+) -> ndarray | None:
     """Start checking non-empty indices, unless they are known to be in range.
 
     Return the verdict on the device, which is under twice the extent if they are.
@@ -68,7 +70,8 @@ def checked(index: ndarray, extent: int, axis: int, name: str) -> ndarray | None
     farthest, check = known
     if check is not None and check.has_passed:
         return None
-    if check is not None and check.serves(stream):
+    # An assignment needs a check of its own, to raise even after another has.
+    if is_read and check is not None and check.serves(stream):
         return farthest
     low, high = interval_of(index)
     if -extent <= low and high < extent:

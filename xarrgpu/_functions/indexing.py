@@ -71,8 +71,7 @@ def get_item(array: ndarray, key: Any) -> ndarray:
 def _element(array: ndarray, offset: int) -> ndarray:
     """Return a pending copy of one element, which stands for a NumPy scalar."""
     form = array._value[0].stored
-    region = View(launch(array), _POINT, offset * form.dtype.itemsize)
-    region.itemsize = form.dtype.itemsize
+    region = View(launch(array), _POINT, offset * form.dtype.itemsize, form.dtype.itemsize)
     return defer((copy_form(form), (region,), ()), SCALAR)
 
 
@@ -132,8 +131,9 @@ def _assign_plainly(array: ndarray, layout: Layout, offset: int, value: ArrayLik
         if its_form is form and its_regions[0].address == regions[0].address + shift:
             return True
     if layout.size:
-        region = View(launch(array) if form.pending else regions[0], layout, shift)
-        region.itemsize = form.dtype.itemsize
+        region = View(
+            launch(array) if form.pending else regions[0], layout, shift, form.dtype.itemsize
+        )
         assign_region(region, form.dtype, value)
     return True
 

@@ -88,7 +88,9 @@ def stack(
 ) -> ndarray:
     """Join arrays of one shape along a new axis."""
     pieces = _pieces(arrays)
-    axis, seats = _stacked(operator.index(axis), *map(piece_layout, pieces))
+    axis, seats = _stacked(
+        axis if axis is None else operator.index(axis), *map(piece_layout, pieces)
+    )
     return join(pieces, seats, axis, out, dtype, casting)
 
 

@@ -83,11 +83,12 @@ def view(
         array = copy_as(array, dense(()))
     form, regions, _ = array._value
     runtime, result = form.runtime, _new(Tensor._public)
-    region = View(launch(array) if form.pending else regions[0], layout, shift, writable)
+    parent = launch(array) if form.pending else regions[0]
     form = form.stored if dtype is None else stored_form(runtime, dtype)
-    region.itemsize = form.dtype.itemsize
+    region = View(parent, layout, shift, form.dtype.itemsize, writable)
+    # What `wrap` does, written out, since views are made by the thousand.
     result._value, result._layout = (form, (region,), ()), layout
-    result._base = getattr(array, "_base", array)
+    result._base = array if parent is region.allocation else getattr(array, "_base", array)
     result._anchor = region.allocation.anchor
     # Until the anchor was held, another thread could still defer an update.
     if runtime.rewriting:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from xarrgpu._dtypes import BOOL
+from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._functions.compaction import narrow_places
 from xarrgpu._functions.subscripts import Subscript
 from xarrgpu._tensor.launching import launch
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 _MAX_ROUTES = 1024
-_MAX_WAYS = 32
 _PLACES = "places"
 
 _routes: dict[object, Route | None] = {}
@@ -68,9 +68,7 @@ def _way_of(mask: ndarray, route: Route) -> Way | None:
         if places is None:
             places = notes[_PLACES] = narrow_places(mask)
         if places._layout.size:
-            way = Way(route, places)
-            if len(notes) < _MAX_WAYS:
-                notes[route] = way
+            way = notes[route] = Way(route, places)
     return way
 
 
@@ -81,9 +79,14 @@ def read_masked(array: ndarray, items: Sequence[Any]) -> ndarray | None:
         return None
     (route, mask), form = found, array._value[0]
     is_pending = form.pending or mask._value[0].pending
-    if is_pending and len(items) == 1 and _is_better_compacted(array, mask):
+    # Compaction takes no memory for places.
+    has_budget = form.runtime.scope.get().pool._limit is not None
+    if len(items) == 1 and (has_budget or (is_pending and _is_better_compacted(array, mask))):
         return None
-    way = _way_of(mask, route)
+    try:
+        way = _way_of(mask, route)
+    except OutOfMemoryError:
+        return None
     if way is None:
         return allocate(form.runtime, form.dtype, dense(picked_shape(route, 0)))
     return pick(array, way)

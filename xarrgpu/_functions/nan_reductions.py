@@ -124,7 +124,7 @@ def nanvar(
 ) -> ndarray:
     with (call := Reduction("nanvar", a, axis, out, keepdims, where, mean)):
         lost = degrees_lost(ddof, correction)
-        return spread_of(_without_nans(call), ops.POSITIVE, dtype, lost, mean)
+        return spread_of(_without_nans(call), False, dtype, lost, mean)
 
 
 def nanstd(
@@ -141,7 +141,7 @@ def nanstd(
 ) -> ndarray:
     with (call := Reduction("nanstd", a, axis, out, keepdims, where, mean)):
         lost = degrees_lost(ddof, correction)
-        return spread_of(_without_nans(call), ops.SQRT, dtype, lost, mean)
+        return spread_of(_without_nans(call), True, dtype, lost, mean)
 
 
 def nanargmin(

@@ -6,7 +6,7 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from xarrgpu._dtypes import real_part
@@ -33,6 +33,12 @@ _FROBENIUS = (None, "fro", "f")
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> ndarray:
     """Return a vector norm along one axis, or a matrix norm along two."""
     array = as_inexact(x)
+    if ord is None and type(axis) is int:
+        return sqrt(
+            reductions.sum(
+                squared_magnitude(array), normalize_axis_index(axis, array.ndim), keepdims=keepdims
+            )
+        )
     if axis is None:
         if ord is None:
             return vector_norm(array, keepdims=keepdims)

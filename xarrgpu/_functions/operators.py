@@ -51,16 +51,13 @@ def _quick_layout(*layouts: Layout) -> Layout | None:
     return layout
 
 
-def _broadcast_layout(left: Tensor, right: Tensor) -> Layout | None:
-    """The same, unless a costly operand should be stored before it is broadcast."""
-    layout = _quick_layout(left._layout, right._layout)
-    if (
-        layout is None
-        or (left._value[0].costly and left._layout.size < layout.size)
-        or (right._value[0].costly and right._layout.size < layout.size)
-    ):
-        return None
-    return layout
+def _stores_for(layout: Layout | None, left: Tensor, right: Tensor) -> bool:
+    """Launch a costly operand that would be broadcast, and tell whether there was one."""
+    for array in (left, right):
+        if layout is not None and array._value[0].costly and array._layout.size < layout.size:
+            launch(array)
+            return True
+    return False
 
 
 def unary(operation: Operation) -> Callable[[ndarray], ndarray]:
@@ -136,7 +133,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
         other_form, other_regions, other_scalars = other_value = other._value
         key: tuple[object, ...] = (operation, other_form)
         if scalars and other_scalars:
-            scalars, slots = merge_scalars(scalars, other_scalars)
+            scalars, slots = merge_scalars(form, scalars, other_form, other_scalars)
             key += (slots,)
         else:
             scalars += other_scalars
@@ -150,7 +147,9 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
                     regions += (region,)
         layout: Layout | None = self._layout
         if self._layout is not other._layout or not self._layout.is_quick:
-            layout = _broadcast_layout(self, other)
+            layout = _quick_layout(self._layout, other._layout)
+            if (form.costly or other_form.costly) and _stores_for(layout, self, other):
+                return with_array(self, other)
         step = form.steps.get(key)
         if step is not None and layout is not None:
             if layout.size >= form.dear_from:

@@ -224,7 +224,7 @@ def var(
 ) -> ndarray:
     """Return the variance, from one pass in which a large mean does no harm."""
     with (call := Reduction("var", x, axis, out, keepdims, where, mean)):
-        return spread_of(call, ops.POSITIVE, dtype, degrees_lost(ddof, correction), mean)
+        return spread_of(call, False, dtype, degrees_lost(ddof, correction), mean)
 
 
 def std(
@@ -241,7 +241,7 @@ def std(
     correction: float | None = None,
 ) -> ndarray:
     with (call := Reduction("std", x, axis, out, keepdims, where, mean)):
-        return spread_of(call, ops.SQRT, dtype, degrees_lost(ddof, correction), mean)
+        return spread_of(call, True, dtype, degrees_lost(ddof, correction), mean)
 
 
 def degrees_lost(ddof: float, correction: float | None) -> float:
@@ -251,9 +251,9 @@ def degrees_lost(ddof: float, correction: float | None) -> float:
 
 
 def spread_of(
-    call: Reduction, finish: Operation, dtype: DTypeLike | None, lost: float, mean: ArrayLike
+    call: Reduction, is_root: bool, dtype: DTypeLike | None, lost: float, mean: ArrayLike
 ) -> ndarray:
-    """Return `finish` of the variance, which is NaN where no degree of freedom is left."""
+    """Return the variance or its root, which is NaN where no degree of freedom is left."""
     array, wanted = call.array, _mean_dtype(call, dtype)
     runtime, exact = (
         array._value[0].runtime,
@@ -277,5 +277,5 @@ def spread_of(
         degrees = astype(counts, real) - lost
         variance = squares / choose(degrees > 0, degrees, math.nan)
     result = real_part(wanted) if dtype is None else wanted
-    spread = variance if finish is ops.POSITIVE else sqrt(variance)
+    spread = sqrt(variance) if is_root else variance
     return call.deliver(copy_as(spread, call.layout, result))

@@ -25,7 +25,7 @@ from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, Layout, dense, result_layout, strided
 from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.pending import finish_if_host_sees
-from xarrgpu._tensor.planning import geometry_of, kernel_label, layout_of, remember_plan
+from xarrgpu._tensor.planning import geometry_of, kernel_label, region_layout, remember_plan
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.views import transposed
@@ -250,10 +250,10 @@ def generate(
             if len(operands) == 1
             else fuse(None, operands, dtypes, dtypes[0], layout)
         )
-        key = (step.key, form, layout, *map(layout_of, regions))
+        key = (step.key, form, layout, *map(region_layout, regions))
         plan: Plan | None = runtime.plans.get(key)
         if plan is None:
-            plan = step.plan(generators(runtime), form.program, [*map(layout_of, regions)])
+            plan = step.plan(generators(runtime), form.program, [*map(region_layout, regions)])
             label = kernel_label(step.name, form.program, layout, regions, step.stored_bytes)
             labelled(plan.launch, label)
             remember_plan(runtime, key, plan)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import sys
 from collections.abc import Sequence
-from operator import is_
+from operator import is_, itemgetter
 from typing import Any, TypeAlias
 
 from xarrgpu._dtypes import INT64, DType
@@ -152,34 +152,42 @@ def merge(values: Sequence[Value]) -> tuple[tuple[Region, ...], tuple[bytes, ...
     """List the inputs and scalars of several values, each once."""
     _, regions, scalars = values[0]
     slots: Slots = ((range(len(regions)), range(len(scalars))),)
-    for _, own_regions, own_scalars in values[1:]:
+    for form, own_regions, own_scalars in values[1:]:
         for region in own_regions:
             if region not in regions:
                 regions += (region,)
         arguments: Sequence[int] = ()
         if own_scalars:
-            scalars, arguments = merge_scalars(scalars, own_scalars)
+            scalars, arguments = merge_scalars(values[0][0], scalars, form, own_scalars)
         slots += ((tuple(map(regions.index, own_regions)) if own_regions else (), arguments),)
     return regions, scalars, slots
 
 
 def merge_scalars(
-    scalars: tuple[bytes, ...], others: tuple[bytes, ...]
+    form: Form, scalars: tuple[bytes, ...], other_form: Form, others: tuple[bytes, ...]
 ) -> tuple[tuple[bytes, ...], Sequence[int]]:
     """Add those of `others` that are new, and return where they all lie.
 
     They are told by identity: merging equal scalars would make the kernel depend on their values.
     """
-    both = scalars + others
-    if not scalars or (len(others) == 1 and others[0] not in scalars):
-        return both, range(len(scalars), len(both))
-    # Often one expression has grown out of the other.
-    if all(map(is_, scalars, others)):
-        return max(scalars, others, key=len), range(len(others))
-    by_identity = dict(zip(map(id, both), both))  # noqa: B905 - checking costs a tenth more
-    if len(by_identity) == len(both):
-        return both, range(len(scalars), len(both))
-    return tuple(by_identity.values()), tuple(map([*by_identity].index, map(id, others)))
+    both, count = scalars + others, len(scalars)
+    if not count or (len(others) == 1 and others[0] not in scalars):
+        return both, range(count, len(both))
+    # Two forms mostly share what they did last time. Checking that is quicker than a search.
+    key = (merge_scalars, other_form, count)
+    if (last := form.steps.get(key)) is not None:
+        merged, slots = last[0](both), last[2]
+        if all(map(is_, last[1](merged), others)) and len({*map(id, merged)}) == len(merged):
+            return merged, slots
+    if len({*map(id, both)}) == len(both):
+        return both, range(count, len(both))
+    places: dict[int, int] = {}
+    firsts = [k for k, each in enumerate(both) if places.setdefault(id(each), k) == k]
+    slots = tuple([firsts.index(places[id(each)]) for each in others])
+    # Of one item, a getter would not make a tuple.
+    if len(others) > 1:
+        form.steps[key] = itemgetter(*firsts), itemgetter(*slots), slots
+    return tuple([both[k] for k in firsts]), slots
 
 
 def _remember(runtime: Runtime, key: object, form: Form) -> Form:

@@ -5,6 +5,7 @@ they read: an updated array over its old values, and any other over an input tha
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from operator import attrgetter, is_
 from typing import TypeAlias
 from weakref import ref
@@ -12,6 +13,7 @@ from weakref import ref
 from xarrgpu._backends.base import Launch
 from xarrgpu._errors import CompileError, OutOfMemoryError
 from xarrgpu._runtime import pool as pools
+from xarrgpu._runtime.interrupts import Uninterrupted
 from xarrgpu._tensor.form import (
     MAX_INPUTS,
     MAX_NODES,
@@ -31,7 +33,7 @@ from xarrgpu._tensor.pending import (
     pending_arrays,
     readers_of,
 )
-from xarrgpu._tensor.planning import fit_arguments, map_kernel
+from xarrgpu._tensor.planning import do_nothing, fit_arguments, map_kernel
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
 from xarrgpu._tensor.verdicts import Verdict
@@ -41,11 +43,12 @@ _MAX_OUTPUTS = 16
 UPDATED_FULLNESS = 2 / 3
 
 _Targets: TypeAlias = list[Allocation | None]
+_MAY_BE_REPEATED = nullcontext()
 _value_of = attrgetter("_value")
 
 
 def store(array: Tensor, companions: Sequence[Tensor] = (), is_thrifty: bool = False) -> None:
-    """Launch a non-empty array, along with any of `companions` that can share its kernel.
+    """Launch an array, along with any of `companions` that can share its kernel.
 
     A heavy one, or any if `is_thrifty`, is worth a search for what spares memory and passes.
     """
@@ -149,7 +152,7 @@ class _Group:
         return len(self.members) > before
 
     def _add_if_it_fits(self, array: Tensor, value: Value) -> None:
-        inputs, scalars, (_, slots) = merge(((value[0], self.inputs, self.scalars), value))
+        inputs, scalars, (_, slots) = merge(((self.values[0][0], self.inputs, self.scalars), value))
         nodes, places = (
             self.nodes + len(value[0].program.nodes),
             len(inputs) + len(self.members) + 1,
@@ -206,8 +209,9 @@ class _Group:
     def launch(self, reused: _Targets) -> None:
         """Write over `reused`, or to new memory, unless another thread gets in the way."""
         runtime, members, values = self.runtime, self.members, self.values
-        stream, regions = members[0]._scope.stream, self.inputs
-        kernel = map_kernel(_joint_form(values, self.slots), self.layout, regions)
+        stream, regions, scalars = members[0]._scope.stream, self.inputs, b"".join(self.scalars)
+        form = _joint_form(values, self.slots)
+        kernel = map_kernel(form, self.layout, regions) if self.layout.size else do_nothing
         targets, blocks = [], []
         for array in members:
             array._used_at = LAUNCHING
@@ -225,9 +229,11 @@ class _Group:
                     return
                 if not all(map(is_, map(_value_of, members), values)):
                     return
-                stream._submit(kernel, (*regions, *targets), len(regions), b"".join(self.scalars))
-                for k, array in enumerate(members):
-                    _settle(array, self.homes[k], targets[k], twins)
+                # Left pending over inputs that are overwritten, it would be computed twice.
+                with Uninterrupted() if blocks else _MAY_BE_REPEATED:
+                    stream._submit(kernel, (*regions, *targets), len(regions), scalars)
+                    for k, array in enumerate(members):
+                        _settle(array, self.homes[k], targets[k], twins)
             finally:
                 runtime.rewriting = was_rewriting
         if runtime.careful:

@@ -26,7 +26,7 @@ from xarrgpu._tensor.pending import (
     pending_arrays,
     readers_of,
 )
-from xarrgpu._tensor.planning import layout_of, map_kernel, remember_plan
+from xarrgpu._tensor.planning import do_nothing, map_kernel, region_layout, remember_plan
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, bytes_for
 
@@ -52,7 +52,7 @@ def launch(array: Tensor) -> Region:
         stream, pool, _ = array._scope
         if runtime.crossings:
             runtime.let_crossings_pass(regions, ())
-        key = (form, layout, *map(layout_of, regions))
+        key = (form, layout, *map(region_layout, regions))
         try:
             kernel, size = runtime.plans.get(key) or remember_plan(
                 runtime, key, _plan_launch(form, layout, regions)
@@ -89,11 +89,7 @@ def _has_orphan(regions: Iterable[Region]) -> bool:
 def _plan_launch(form: Form, layout: Layout, regions: Sequence[Region]) -> tuple[Launch, int]:
     form.runtime.check_open()
     size = bytes_for(layout, form.dtype)
-    return map_kernel(form, layout, regions) if layout.size else _do_nothing, size
-
-
-def _do_nothing(*_: object) -> None:
-    """Stand in for the kernel of an empty array."""
+    return map_kernel(form, layout, regions) if layout.size else do_nothing, size
 
 
 def launch_all(arrays: Iterable[Tensor]) -> None:
@@ -103,7 +99,7 @@ def launch_all(arrays: Iterable[Tensor]) -> None:
         array = left.pop(0)
         if not array._value[0].pending:
             continue
-        if array._layout.size and array._layout in map(_layout_of_array, left):
+        if array._layout in map(_layout_of_array, left):
             store(array, left)
         else:
             launch(array)
@@ -153,9 +149,7 @@ def launch_hoarders(runtime: Runtime) -> None:
     try:
         for array in sorted(_hoarders(arrays), key=_own_bytes):
             try:
-                if array._layout.size:
-                    store(array, is_thrifty=True)
-                launch(array)
+                store(array, is_thrifty=True)
             except (OutOfMemoryError, CompileError):
                 # It reports its own error, when it is needed.
                 array._used_at = -1
@@ -182,11 +176,12 @@ def _hoarders(arrays: Sequence[Tensor]) -> list[Tensor]:
         array
         for array, own in zip(arrays, orphans, strict=True)
         if sum(each.block.size / readers[each] for each in own)
-        > _HOARDING_RATIO * max(_own_bytes(array), _SMALL_BYTES)
+        > _HOARDING_RATIO * _own_bytes(array)
     ]
 
 
 def _own_bytes(array: Tensor) -> int:
+    """Return what launching it takes, counting any new block as not quite small."""
     if array._is_updated and array._home is not None:
         return 0
-    return array._layout.size * array._value[0].dtype.itemsize
+    return max(array._layout.size * array._value[0].dtype.itemsize, _SMALL_BYTES)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from xarrgpu._runtime.pool import Pool
 from xarrgpu._tensor.tensor import Tensor
 
-_MOST_VIEWS = 8
+# Of views in one block, and of entries for one view. Beyond it, they are all forgotten.
+_MOST = 24
 
 
 def notes_on(array: Tensor) -> dict[Any, Any]:
@@ -18,14 +18,15 @@ def notes_on(array: Tensor) -> dict[Any, Any]:
     form, regions, _ = array._value
     if form.pending:
         return {}
-    region, (stream, pool, _) = regions[0], form.runtime.scope.get()
+    region, scope = regions[0], form.runtime.scope.get()
     # An entry may hold memory, which must not count against a budget or outlive its own pool.
-    is_roomy = type(pool) is Pool and pool._limit is None and pool is region.allocation.pool
-    block = region.block
-    if block.shared or stream._is_recorded or not is_roomy:
+    is_roomy = scope.pool._limit is None and scope.pool is region.allocation.pool
+    if region.block.shared or scope.stream._is_recorded or not is_roomy:
         return {}
-    notes = block.notes
-    if notes is None or len(notes) > _MOST_VIEWS:
-        notes = block.notes = {}
+    notes = region.block.notes
+    if notes is None or len(notes) > _MOST:
+        notes = region.block.notes = {}
     own: dict[Any, Any] = notes.setdefault((form, region.layout, region.address), {})
+    if len(own) > _MOST:
+        own.clear()
     return own

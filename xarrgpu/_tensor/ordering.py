@@ -62,6 +62,7 @@ def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
         run_on_host(
             "sort", host_sorting.argsort, [array], [order] if values is None else [order, values]
         )
+        note_range(order, 0, layout.shape[-1] - 1)
         return order
     if layout.shape[-1] > 2**32:
         raise NotImplementedError(

@@ -66,9 +66,11 @@ def _offsets(runtime: Runtime, places: DType, has_axes: bool, is_scaled: bool) -
 class Way:
     """A route with its places, which are stored and not empty."""
 
-    __slots__ = ("layout", "offsets")
+    __slots__ = ("layout", "offsets", "places")
 
     def __init__(self, route: Route, places: Tensor) -> None:
+        # Were the array to die, a result could take over its memory.
+        self.places = places
         form, (region,), _ = places._value
         self.layout, own, sliced = _layouts(route, region.layout.size)
         inputs: tuple[Region, ...] = (region if own is region.layout else View(region, own, 0),)

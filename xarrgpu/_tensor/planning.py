@@ -21,16 +21,16 @@ from xarrgpu._tensor.verdicts import Verdict
 _MAX_PLANS = 4096
 
 _Plan = TypeVar("_Plan")
-layout_of = attrgetter("layout")
+region_layout = attrgetter("layout")
 
 
 def map_kernel(form: Form, layout: Layout, regions: Sequence[Region]) -> Launch:
     """Return the launch that stores each result of `form` with `layout`."""
     runtime, program = form.runtime, form.program
-    key = ("map", form, layout, *map(layout_of, regions))
+    key = ("map", form, layout, *map(region_layout, regions))
     kernel: Launch | None = runtime.plans.get(key)
     if kernel is None:
-        operands = [*map(layout_of, regions), *[layout] * len(program.outputs)]
+        operands = [*map(region_layout, regions), *[layout] * len(program.outputs)]
         geometry = geometry_of(layout, layout.axes, operands)
         stored = layout.size * sum(dtype.itemsize for dtype in program.output_dtypes)
         label = kernel_label("map", program, layout, regions, stored)
@@ -68,3 +68,7 @@ def fit_arguments(runtime: Runtime, places: int, layout: Layout, scalars: Sequen
     """Tell whether a map's arguments fit the device, even if all its operands are strided."""
     nbytes = 16 * (places + 1) + 8 * len(layout.shape) * (places + 3) + sum(map(len, scalars))
     return nbytes <= runtime.driver.traits.argument_bytes
+
+
+def do_nothing(*_: object) -> None:
+    """Stand in for the kernel of an empty array."""

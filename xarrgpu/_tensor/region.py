@@ -88,10 +88,12 @@ class View(Region):
     __slots__ = ("allocation", "itemsize")
 
     allocation: Allocation
-    # Tables, and views of memory that is new, do without it.
+    # 0 in tables and in views of new memory, which nobody asks.
     itemsize: int
 
-    def __init__(self, parent: Region, layout: Layout, shift: int, writable: bool = True) -> None:
+    def __init__(
+        self, parent: Region, layout: Layout, shift: int, itemsize: int = 0, writable: bool = True
+    ) -> None:
         """Look at the memory from `shift` bytes after the parent's first element."""
         self.allocation = parent if type(parent) is Allocation else parent.allocation
         self.block = parent.block
@@ -100,6 +102,7 @@ class View(Region):
         self.address = parent.address + shift
         self.offset = parent.offset + shift
         self.writable = writable and parent.writable
+        self.itemsize = itemsize
 
 
 class Table(View):

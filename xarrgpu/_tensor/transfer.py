@@ -50,6 +50,8 @@ def upload(
 def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
     """Write a host array of the same shape into `array`."""
     check_writable(array)
+    if array._value[0].pending and array._is_updated and array._home is not None:
+        launch(array)
     form, layout = array._value[0], array._layout
     runtime = form.runtime
     if layout.size == 0:

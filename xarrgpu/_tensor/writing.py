@@ -24,7 +24,7 @@ from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, result_layout
 from xarrgpu._tensor.overlap import conflicts, is_same_mapping
 from xarrgpu._tensor.pending import finish_if_host_sees, readers_of
-from xarrgpu._tensor.planning import fit_arguments, layout_of, map_kernel
+from xarrgpu._tensor.planning import fit_arguments, map_kernel, region_layout
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.verdicts import Verdict
@@ -93,6 +93,8 @@ def can_defer_update(target: Tensor, before: Value) -> bool:
     return (
         type(region) is Allocation
         and region.pool is pool
+        # Under a budget, a write that lacks memory must fail at once, and leave the array usable.
+        and pool._limit is None
         and region.holder() is target
         and region.is_private()
         and not (stream._is_recorded or form.runtime.careful)
@@ -119,7 +121,9 @@ def absorb(target: Tensor, before: Value, result: Tensor) -> bool:
         else:
             home, runtime.rewriting = before[1][0].allocation, True
             try:
-                if not (home in value[1] and can_defer_update(target, before)):
+                if home not in value[1] or not can_defer_update(target, before):
+                    return False
+                if conflicts(value, home, value[0].dtype):
                     return False
                 target._scope, target._used_at = scope, -1
                 target._home, target._is_updated, target._value = home, True, value
@@ -175,7 +179,7 @@ def write(
     """
     form, regions, scalars = value
     runtime, layout = form.runtime, region.layout
-    kernel: Launch | None = runtime.plans.get(("map", form, layout, *map(layout_of, regions)))
+    kernel: Launch | None = runtime.plans.get(("map", form, layout, *map(region_layout, regions)))
     stream, block, spared = runtime.scope.get().stream, region.block, (heir, dying)
     # Mostly there is nothing to launch or to compile, and one look under the lock is enough.
     is_prepared = False
@@ -217,7 +221,7 @@ def write_fresh(targets: Sequence[Region], sources: Sequence[Operand], dtype: DT
             else cast_value(sources[0], dtype, layout)
         )
         runtime, places = form.runtime, (*regions, *targets)
-        kernel = runtime.plans.get(("map", form, layout, *map(layout_of, regions)))
+        kernel = runtime.plans.get(("map", form, layout, *map(region_layout, regions)))
         if kernel is None:
             if len(sources) > 1 and not fit_arguments(runtime, len(places), layout, scalars):
                 for target, source in zip(targets, sources, strict=True):
