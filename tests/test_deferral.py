@@ -4,6 +4,7 @@ from support import assert_same, check, is_pending, launches, random
 
 import xarrgpu as xg
 from xarrgpu._tensor.deferral import MAX_PENDING
+from xarrgpu._tensor.form import NEGLIGIBLE_BYTES
 
 pytestmark = pytest.mark.main_devices
 
@@ -129,7 +130,8 @@ def test_the_number_of_pending_arrays_is_bounded(device):
 
 
 def test_an_expression_that_keeps_being_used_is_stored(device):
-    a, b, c = (xg.asarray(random(64, seed=seed)) for seed in range(3))
+    size = 64 if device.backend == "cpu" else NEGLIGIBLE_BYTES // 8
+    a, b, c = (xg.asarray(random(size, seed=seed)) for seed in range(3))
     cheap, wide = a * 2, a * b + c
     for _ in range(4):
         (cheap + 1).sum()

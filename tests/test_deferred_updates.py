@@ -129,8 +129,8 @@ def test_a_dead_input_is_kept_for_its_other_readers(device, heavy):
     check(steps, random(SIZE))
 
 
-def test_an_expression_that_is_still_held_is_stored_by_the_kernel_that_uses_it(device, heavy):
-    a, b, c = (xg.asarray(random(SIZE, seed=seed)) for seed in range(3))
+def test_an_expression_that_is_still_held_is_stored_by_the_kernel_that_uses_it(device):
+    a, b, c = (xg.asarray(random(pools.HEAVY // 4, seed=seed)) for seed in range(3))
     held = a * b + c
     before = launches(device)
     xg.evaluate(held * 2)

@@ -71,7 +71,7 @@ def get_item(array: ndarray, key: Any) -> ndarray:
 def _element(array: ndarray, offset: int) -> ndarray:
     """Return a pending copy of one element, which stands for a NumPy scalar."""
     form = array._value[0].stored
-    region = View(launch(array), _POINT, offset * form.dtype.itemsize, form.dtype.itemsize)
+    region = View(launch(array), _POINT, offset * form.dtype.itemsize, True, form.dtype.itemsize)
     return defer((copy_form(form), (region,), ()), SCALAR)
 
 
@@ -132,7 +132,7 @@ def _assign_plainly(array: ndarray, layout: Layout, offset: int, value: ArrayLik
             return True
     if layout.size:
         region = View(
-            launch(array) if form.pending else regions[0], layout, shift, form.dtype.itemsize
+            launch(array) if form.pending else regions[0], layout, shift, True, form.dtype.itemsize
         )
         assign_region(region, form.dtype, value)
     return True

@@ -85,7 +85,7 @@ def view(
     runtime, result = form.runtime, _new(Tensor._public)
     parent = launch(array) if form.pending else regions[0]
     form = form.stored if dtype is None else stored_form(runtime, dtype)
-    region = View(parent, layout, shift, form.dtype.itemsize, writable)
+    region = View(parent, layout, shift, writable, form.dtype.itemsize)
     # What `wrap` does, written out, since views are made by the thousand.
     result._value, result._layout = (form, (region,), ()), layout
     result._base = array if parent is region.allocation else getattr(array, "_base", array)

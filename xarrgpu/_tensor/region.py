@@ -92,7 +92,7 @@ class View(Region):
     itemsize: int
 
     def __init__(
-        self, parent: Region, layout: Layout, shift: int, itemsize: int = 0, writable: bool = True
+        self, parent: Region, layout: Layout, shift: int, writable: bool = True, itemsize: int = 0
     ) -> None:
         """Look at the memory from `shift` bytes after the parent's first element."""
         self.allocation = parent if type(parent) is Allocation else parent.allocation
