@@ -209,3 +209,12 @@ def test_uploads_wait_instead_of_piling_up_copies(device):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 70 * MiB
+
+
+@pytest.mark.only("cpu")
+def test_arrays_whose_sizes_drift_share_a_block(fresh_device):
+    pool, sizes = xg.Pool.current(), [size * MiB for size in (5, 6, 9, 8, 7, 5)]
+    for _ in range(2):
+        for size in sizes:
+            assert int(xg.full(size, 3, "uint8")[-1]) == 3
+        assert (pool.stats().reserved, pool.stats().driver_allocations) == (9 * MiB, 3)

@@ -19,6 +19,7 @@ from xarrgpu._backends.dialects import KERNEL_NAME, prelude
 from xarrgpu._backends.opencl_queue import TIMES_COMMANDS, OpenCLClock, OpenCLQueue
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
+from xarrgpu._threads import new_lock
 
 _ZERO = np.uint64(0)
 _SMALLEST_GROUP = 16
@@ -32,6 +33,9 @@ _NO_MEMORY = (
     cl.status_code.OUT_OF_HOST_MEMORY,
     cl.status_code.INVALID_BUFFER_SIZE,
 )
+
+# PyOpenCL's own lock for this is gevent's once that has patched Python, and hangs our threads.
+making_kernels = new_lock()
 
 
 def find_drivers() -> list[base.Driver]:
@@ -52,7 +56,8 @@ def find_drivers() -> list[base.Driver]:
 
 class OpenCLKernel(base.Kernel):
     def __init__(self, program: Any, group_size: int) -> None:
-        self._kernel = cl.Kernel(program, KERNEL_NAME)
+        with making_kernels:
+            self._kernel = cl.Kernel(program, KERNEL_NAME)
         self._group_size = group_size
         self._typed = False
 
@@ -60,7 +65,8 @@ class OpenCLKernel(base.Kernel):
         kernel = self._kernel
         if not self._typed:
             # Untyped, each launch would find the struct's type by trial and error.
-            kernel.set_scalar_arg_dtypes([None] * places + [np.dtype("V8")])
+            with making_kernels:
+                kernel.set_scalar_arg_dtypes([None] * places + [np.dtype("V8")])
             self._typed = True
         pack = struct.Struct(f"{places}q{len(fixed)}s{scalar_bytes}s").pack
         total, local = (groups * self._group_size,), (self._group_size,)

@@ -16,7 +16,7 @@ from pyopencl.characterize import has_src_build_cache
 
 from xarrgpu._backends.base import Launch, Place
 from xarrgpu._backends.modules import SHIFTED_PREFIX, Function, Grid, KernelLimits, Slot
-from xarrgpu._backends.opencl import OpenCLDriver
+from xarrgpu._backends.opencl import OpenCLDriver, making_kernels
 from xarrgpu._backends.opencl_queue import OpenCLQueue
 
 _BYTES, _OFFSET = np.dtype("V8"), np.dtype(np.int64)
@@ -58,8 +58,9 @@ class _Copy:
 class OpenCLFunction(Function):
     def __init__(self, owner: OpenCLDriver, program: Any, name: str, symbol: str) -> None:
         self._driver, self._name, device = owner, name, owner.device
-        self._plain = cl.Kernel(program, symbol)
-        self._shifted = cl.Kernel(program, SHIFTED_PREFIX + name)
+        with making_kernels:
+            self._plain = cl.Kernel(program, symbol)
+            self._shifted = cl.Kernel(program, SHIFTED_PREFIX + name)
         self._is_typed = False
 
         def ask(question: str, kernel: Any = self._plain) -> Any:
@@ -93,8 +94,9 @@ class OpenCLFunction(Function):
         if not self._is_typed:
             # Untyped, each launch would find each argument's type by trial and error.
             types = [_BYTES if slot.kind == "value" else None for slot in slots]
-            self._plain.set_scalar_arg_dtypes(types)
-            self._shifted.set_scalar_arg_dtypes(types + [_OFFSET] * len(pointers))
+            with making_kernels:
+                self._plain.set_scalar_arg_dtypes(types)
+                self._shifted.set_scalar_arg_dtypes(types + [_OFFSET] * len(pointers))
             self._is_typed = True
 
         plain, shifted = self._plain, self._shifted

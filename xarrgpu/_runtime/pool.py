@@ -204,6 +204,8 @@ class Pool:
             self._end_quarantine()
         if block := self._reuse(size, stream):
             return block
+        if size >= HEAVY and (block := self._make_do(size, stream)):
+            return block
         if self._reserved - self._in_use > max(_CACHE_ALLOWANCE, 2 * self._peak):
             self.trim()
         self._trim_others()
@@ -219,6 +221,28 @@ class Pool:
             if block := self._grow(size, stream):
                 return block
         raise self._refusal(size)
+
+    def _make_do(self, size: int, stream: Stream) -> Block | None:
+        """Keep arrays whose sizes drift from each adding a block to the cache.
+
+        Return a cached block of up to twice the size. Failing that, release one of at least half
+        the size, whose requests the new block can serve.
+        """
+        with self._runtime.lock:
+            # With several streams, releasing would hold all of them up.
+            if self._limit is not None or self._runtime.concurrent:
+                return None
+            sizes = [each for each, shelf in self._shelves.items() if shelf]
+            if larger := [each for each in sizes if size <= each <= 2 * size]:
+                return self._hand_out(self._shelves[min(larger)].pop(), stream)
+            smaller = [each for each in sizes if size <= 2 * each < 2 * size]
+            if not smaller:
+                return None
+            spare = self._shelves[max(smaller)].pop()
+            self._give_up(spare)
+        for mark in spare.marks():
+            mark.synchronize()
+        return None
 
     def _trim_others(self) -> None:
         """One small array keeps its pool, and so that pool's cache, alive."""
@@ -332,7 +356,7 @@ class Pool:
         self._shelves.setdefault(block.size, []).append(block)
 
     def _give_up(self, block: Block) -> None:
-        """Leave a block to the other library that still has it."""
+        """Forget a block that is not in use. It goes when nobody else holds it."""
         self._reserved -= block.size
         self._blocks.remove(block)
 
