@@ -208,3 +208,14 @@ def test_under_a_limit_a_write_without_memory_fails_at_once(device):
             x += 1
         del doubled
         assert float(x[0]) == 1
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("look", [lambda x, out: abs(x).max(), lambda x, out: xg.add(x, 1, out[1])])
+def test_a_loop_that_looks_at_its_state_needs_few_kernels(fresh_device, in_place, look):
+    x, step, out = xg.zeros(4), xg.ones(4), xg.empty((2, 4))
+    for _ in range(100):
+        x = xg.add(x, 0.5 * step, out=x if in_place else None)
+        look(x, out)
+    assert x.tolist() == [50] * 4
+    assert len(fresh_device._runtime.plans) <= (8 if in_place else 12)

@@ -75,6 +75,8 @@ class Runtime:
         self._making = new_lock()
         # Anyone may append to `pending`; removing from it needs the lock.
         self.pending: list[weakref.ref[Any]] = []
+        # The nodes from which a launch looks for pending arrays that it has computed in passing.
+        self.long_from = 0
         # The live allocations that other libraries can reach, and the largest at each address.
         self.shared: weakref.WeakSet[Any] = weakref.WeakSet()
         self.shared_at: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -112,8 +112,9 @@ def note_use(array: Tensor, form: Form) -> None:
     array._used_at = now = form.runtime.launches
     if 0 <= last != now:
         array._recomputed += 1
-        if array._recomputed * form.excess < 2 * form.dtype.itemsize:
-            return
+    elif not form.is_spent:
+        return
+    if form.is_spent or array._recomputed * form.excess >= 2 * form.dtype.itemsize:
         try:
             launch(array)
         except OutOfMemoryError:
@@ -245,5 +246,5 @@ def _has_room(form: Form, layout: Layout) -> bool:
 def _launch_largest(arrays: Sequence[Tensor]) -> bool:
     pending = [array for array in arrays if array._value[0].pending]
     if pending:
-        launch(max(pending, key=lambda array: len(array._value[0].program.nodes)))
+        launch(max(pending, key=lambda array: array._value[0].length))
     return bool(pending)

@@ -24,7 +24,7 @@ from xarrgpu._tensor.form import Value
 from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, Layout, dense, result_layout, strided
 from xarrgpu._tensor.overlap import overlapping
-from xarrgpu._tensor.pending import finish_if_host_sees
+from xarrgpu._tensor.pending import finish_if_host_sees, note_computed
 from xarrgpu._tensor.planning import geometry_of, kernel_label, region_layout, remember_plan
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor, allocate
@@ -275,6 +275,8 @@ def generate(
                     stream._submit(plan.launch, places, len(regions), b"".join(scalars))
                     if heir is not None and heir[0]._value[0].pending:
                         heir[0]._value = heir[1]
+                    if form.length >= runtime.long_from:
+                        note_computed(runtime, regions)
                     break
             finally:
                 runtime.rewriting = False

@@ -38,6 +38,8 @@ class Form:
         "dtype",
         "excess",
         "fullness",
+        "is_spent",
+        "length",
         "pending",
         "program",
         "runtime",
@@ -61,11 +63,14 @@ class Form:
         # The size from which that counts. On a GPU, a little costs less than a launch.
         negligible = 0 if runtime.host_visible else NEGLIGIBLE_BYTES
         self.dear_from = negligible // self.excess if self.excess and pending else sys.maxsize
+        self.length = len(program.nodes)
+        # Set in the twin that `spent_form` makes.
+        self.is_spent = False
         # Its largest share of any bound on an expression.
         self.fullness = max(
             len(program.input_dtypes) / MAX_INPUTS,
             program.scalar_bytes / MAX_SCALAR_BYTES,
-            len(program.nodes) / MAX_NODES,
+            self.length / MAX_NODES,
         )
         # The operators' memo of what one more operation makes of this form.
         self.steps: dict[Any, Any] = {}
@@ -104,6 +109,16 @@ def cast_form(form: Form, dtype: DType) -> Form:
         program = builder.finish(builder.cast(form.program.outputs[0], dtype))
         cast = form.steps[dtype] = pending_form(form.runtime, program)
     return cast
+
+
+def spent_form(form: Form) -> Form:
+    """Return the same program in a form that is stored at its next use."""
+    spent: Form | None = form if form.is_spent else form.steps.get(spent_form)
+    if spent is None:
+        spent = Form(form.runtime, form.program, pending=True)
+        spent.is_spent, spent.dear_from = True, 0
+        form.steps[spent_form] = spent
+    return spent
 
 
 def scalar_form(runtime: Runtime, dtype: DType) -> Form:

@@ -29,6 +29,7 @@ from xarrgpu._tensor.pending import (
     FAILED,
     LAUNCHING,
     finish_if_host_sees,
+    note_computed,
     note_failure,
     pending_arrays,
     readers_of,
@@ -116,7 +117,7 @@ class _Group:
 
     def __init__(self, array: Tensor) -> None:
         form, self.inputs, self.scalars = value = array._value
-        self.runtime, self.layout, self.nodes = form.runtime, array._layout, len(form.program.nodes)
+        self.runtime, self.layout, self.nodes = form.runtime, array._layout, form.length
         self.members, self.values = [array], [value]
         self.homes = [array._home if array._is_updated else None]
         # Those of the members after the first.
@@ -154,7 +155,7 @@ class _Group:
     def _add_if_it_fits(self, array: Tensor, value: Value) -> None:
         inputs, scalars, (_, slots) = merge(((self.values[0][0], self.inputs, self.scalars), value))
         nodes, places = (
-            self.nodes + len(value[0].program.nodes),
+            self.nodes + value[0].length,
             len(inputs) + len(self.members) + 1,
         )
         if (
@@ -234,6 +235,8 @@ class _Group:
                     stream._submit(kernel, (*regions, *targets), len(regions), scalars)
                     for k, array in enumerate(members):
                         _settle(array, self.homes[k], targets[k], twins)
+                if form.length >= runtime.long_from:
+                    note_computed(runtime, regions)
             finally:
                 runtime.rewriting = was_rewriting
         if runtime.careful:

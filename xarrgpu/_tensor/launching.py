@@ -22,6 +22,7 @@ from xarrgpu._tensor.pending import (
     FAILED,
     LAUNCHING,
     finish_if_host_sees,
+    note_computed,
     note_failure,
     pending_arrays,
     readers_of,
@@ -73,6 +74,8 @@ def launch(array: Tensor) -> Region:
                 continue
             stream._submit(kernel, (*regions, target), len(regions), b"".join(scalars))
             array._value = (form.stored, (target,), ())
+            if form.length >= runtime.long_from:
+                note_computed(runtime, regions)
         if runtime.careful:
             finish_if_host_sees(stream, regions)
         return target

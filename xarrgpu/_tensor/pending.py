@@ -13,6 +13,7 @@ from weakref import ref
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._tensor.form import spent_form
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 LAUNCHING = -2
 # Also there: its launch has raised. A traceback may be all that holds it, so only a use retries.
 FAILED = -3
+# The nodes from which a kernel is long: always, and while any update is deferred.
+LONG, LONG_FOR_UPDATES = 16, 6
 
 _is_alive = partial(is_not, None)
 
@@ -58,6 +61,21 @@ def readers_of(
                     readers.append(array)
                 break
     return readers
+
+
+def note_computed(runtime: Runtime, inputs: Sequence[Region]) -> None:
+    """After a long kernel, have the growing expressions that it took in stored at their next use.
+
+    A loop that extends an array and looks at it would otherwise compile a longer kernel each time.
+    Needs the lock.
+    """
+    runtime.long_from = LONG
+    for array in pending_arrays(runtime):
+        form, regions, scalars = array._value
+        if array._is_updated:
+            runtime.long_from = LONG_FOR_UPDATES
+        if (array._is_updated or form.length >= LONG) and all(each in inputs for each in regions):
+            array._value = (spent_form(form), regions, scalars)
 
 
 def note_failure(array: Tensor, error: Exception) -> None:

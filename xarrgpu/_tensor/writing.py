@@ -23,7 +23,7 @@ from xarrgpu._tensor.grouping import UPDATED_FULLNESS
 from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, result_layout
 from xarrgpu._tensor.overlap import conflicts, is_same_mapping
-from xarrgpu._tensor.pending import finish_if_host_sees, readers_of
+from xarrgpu._tensor.pending import LONG_FOR_UPDATES, finish_if_host_sees, note_computed, readers_of
 from xarrgpu._tensor.planning import fit_arguments, map_kernel, region_layout
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor
@@ -130,6 +130,7 @@ def absorb(target: Tensor, before: Value, result: Tensor) -> bool:
                 runtime.pending.append(ref(target))
             finally:
                 runtime.rewriting = False
+    runtime.long_from = LONG_FOR_UPDATES
     # An array can be used again after a failed check, but an expression stays spoilt.
     is_doubtful = home is not None and runtime.checks.in_doubt and _is_doubtful(value)
     if is_doubtful or value[0].fullness > UPDATED_FULLNESS:
@@ -204,6 +205,8 @@ def write(
                 stream._submit(kernel, (*regions, region), len(regions), b"".join(scalars))
                 if heir is not None:
                     heir._value = (copy_form(form.stored), (region,), ())
+                if form.length >= runtime.long_from:
+                    note_computed(runtime, regions)
             finally:
                 runtime.rewriting = False
         if runtime.careful:
@@ -234,6 +237,8 @@ def write_fresh(targets: Sequence[Region], sources: Sequence[Operand], dtype: DT
         with runtime.lock:
             if are_current(used):
                 stream._submit(kernel, places, len(regions), b"".join(scalars))
+                if form.length >= runtime.long_from:
+                    note_computed(runtime, regions)
                 break
     if runtime.careful:
         finish_if_host_sees(stream, regions)
