@@ -242,7 +242,7 @@ class Statements(Expressions):
 
     def write_where(self, name):
         """Write under a new mask, which is likely to be a pending reader of the target itself."""
-        source = self.fitted(name, self.shape(name), broadcast=False)
+        source = self.fitted(name, self.shape(name), broadcast=False) or name
         mask = self.condition(source)
         mask = self.define(mask) if self.chance(0.6) else mask
         if self.chance(0.6):
