@@ -117,10 +117,8 @@ class Subscript:
 
     def route(self) -> Route | None:
         """Return where the flat places of a lone mask lead, if strides let its axes be one."""
-        (mask, axis, _), shape = self.choosers[0], self._layout.shape
-        if not (self.is_one_mask and mask.ndim and self._layout.size):
-            return None
-        layout = reshaped(self._layout, (*shape[:axis], mask.size, *shape[axis + mask.ndim :]))
+        mask, axis, _ = self.choosers[0]
+        layout = self._merged() if self.is_one_mask and mask.ndim and self._layout.size else None
         if layout is None:
             return None
         others = transposed(layout, [k for k in range(len(layout.shape)) if k != axis])
@@ -159,11 +157,14 @@ class Subscript:
             is_distinct=any(trusted and each.array.shape == shape for each, trusted in expanded),
         )
 
+    def _merged(self) -> Layout | None:
+        (mask, axis, _), shape = self.choosers[0], self._layout.shape
+        return reshaped(self._layout, (*shape[:axis], mask.size, *shape[axis + mask.ndim :]))
+
     def _on_merged_axes(self) -> Selection | None:
         """Choose by a mask's flat places, where strides let its axes be seen as one."""
-        ((mask, axis, _),), shape = self.choosers, self.view.shape
-        merged = (*shape[:axis], mask.size, *shape[axis + mask.ndim :])
-        layout = reshaped(self.view._layout, merged) if mask.ndim > 1 else None
+        mask, axis, _ = self.choosers[0]
+        layout = self._merged() if mask.ndim > 1 else None
         if layout is None:
             return None
         places = flat_places(as_array(mask, self._runtime))
