@@ -52,6 +52,15 @@ def test_stages_have_numpys_bits(device):
         check(staged, *(host[:size] for host in hosts))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_cast_out_of_range_is_the_same_when_fused_into_a_large_array(device, dtype):
+    host = np.array([np.nan, np.inf, -np.inf, 1e30, 2.0**64, -1.5, 2.0**63, 1.8e19, 3.9], dtype)
+    x, zeros = xg.asarray(host), xg.zeros((SIZE // host.size, 1), "uint64")
+    alone = x.astype("uint64").get()
+    assert_same(alone[-3:], host[-3:].astype("uint64"))
+    assert_same(stored(x.astype("uint64") + zeros)[-1], alone)
+
+
 def test_without_inner_loops_a_sum_keeps_its_order(device, monkeypatch):
     monkeypatch.setattr(numba_stages, "inner_loop", lambda *_: None)
     host = random((601, 499))

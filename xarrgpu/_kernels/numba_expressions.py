@@ -141,7 +141,9 @@ def _cast(value: str, source: DType, target: DType) -> str:
     if source.kind == "c" and target.kind != "c":
         value = f"{value}.real"
     if source.kind in "fc" and target == UINT64:
-        return f"np.uint64(np.int64({value})) if {value} < 0 else np.uint64({value})"
+        # The steps of NumPy's own cast, so that even a value out of range is the same in both.
+        high = f"np.int64({value} - 2.0**63) ^ np.int64(-(2**63))"
+        return f"np.uint64({high} if {value} >= 2.0**63 else np.int64({value}))"
     if source.kind in "fc" and target.kind in "iu":
         value = f"np.int64({value})"
     return f"{converter(target)}({value})"
