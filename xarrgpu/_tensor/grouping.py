@@ -260,18 +260,16 @@ def _settle(
     array._is_updated, array._home = False, None
 
 
+def doubts_of(value: Value) -> set[object]:
+    """Return the checks and verdicts that can spoil an expression."""
+    verdicts = {each for each in value[1] if type(each) is Verdict}
+    blocks = [each.block for each in value[1]]
+    return {*verdicts, *(c for block in blocks for c in block.doubts if c.spoils(block))}
+
+
 def share_doubts(one: Value, other: Value) -> bool:
     """Tell whether the same checks can spoil both, as they would if one launch wrote both."""
-
-    if not one[0].runtime.checks.in_doubt:
-        return True
-
-    def doubts(value: Value) -> set[object]:
-        verdicts = {each for each in value[1] if type(each) is Verdict}
-        blocks = [each.block for each in value[1]]
-        return {*verdicts, *(c for block in blocks for c in block.doubts if c.spoils(block))}
-
-    return doubts(one) == doubts(other)
+    return not one[0].runtime.checks.in_doubt or doubts_of(one) == doubts_of(other)
 
 
 def _joint_form(values: Sequence[Value], later_slots: Slots) -> Form:

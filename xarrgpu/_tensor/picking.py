@@ -13,7 +13,7 @@ from xarrgpu._kernels.program import Builder, Program
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import defer
 from xarrgpu._tensor.folding import Step, generate, in_c_order
-from xarrgpu._tensor.form import Form, Value, integer_value, pending_form
+from xarrgpu._tensor.form import Form, Value, pack_integer, pending_form
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR, Layout, dense, strided
 from xarrgpu._tensor.overlap import overlapping
@@ -78,10 +78,7 @@ class Way:
             inputs += (Table(region, form.dtype.itemsize, sliced),)
         scalars: tuple[bytes, ...] = ()
         if route.step != 1 or route.start:
-            scalars = (
-                integer_value(form.runtime, route.step)[2]
-                + integer_value(form.runtime, route.start)[2]
-            )
+            scalars = (pack_integer(route.step), pack_integer(route.start))
         # From the array's lowest address.
         self.offsets: Value = (
             _offsets(form.runtime, form.dtype, bool(route.shape), bool(scalars)),

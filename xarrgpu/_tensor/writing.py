@@ -19,7 +19,7 @@ from xarrgpu._tensor.deferral import (
     one_call,
 )
 from xarrgpu._tensor.form import Value, copy_form
-from xarrgpu._tensor.grouping import UPDATED_FULLNESS
+from xarrgpu._tensor.grouping import UPDATED_FULLNESS, doubts_of
 from xarrgpu._tensor.launching import launch, launch_readers
 from xarrgpu._tensor.layout import SCALAR, result_layout
 from xarrgpu._tensor.overlap import conflicts, is_same_mapping
@@ -27,7 +27,6 @@ from xarrgpu._tensor.pending import LONG_FOR_UPDATES, finish_if_host_sees, note_
 from xarrgpu._tensor.planning import fit_arguments, map_kernel, region_layout
 from xarrgpu._tensor.region import Allocation, Region
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.verdicts import Verdict
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -132,17 +131,10 @@ def absorb(target: Tensor, before: Value, result: Tensor) -> bool:
                 runtime.rewriting = False
     runtime.long_from = LONG_FOR_UPDATES
     # An array can be used again after a failed check, but an expression stays spoilt.
-    is_doubtful = home is not None and runtime.checks.in_doubt and _is_doubtful(value)
+    is_doubtful = home is not None and runtime.checks.in_doubt and bool(doubts_of(value))
     if is_doubtful or value[0].fullness > UPDATED_FULLNESS:
         launch(target)
     return True
-
-
-def _is_doubtful(value: Value) -> bool:
-    return any(
-        type(each) is Verdict or any(check.spoils(each.block) for check in each.block.doubts)
-        for each in value[1]
-    )
 
 
 def set_apart(array: Tensor) -> Tensor:
