@@ -26,6 +26,16 @@ def pytest_addoption(parser):
         help="run this many operations of random programs on each backend (default: a quick run)",
     )
     parser.addoption("--fuzz-seed", type=int, default=0, help="chooses the random programs")
+    parser.addoption(
+        "--fuzz-seconds",
+        type=float,
+        help="end each shard of a long run of random programs after this time",
+    )
+    parser.addoption(
+        "--soak-operations",
+        type=int,
+        help="soak each backend with this many operations (default: a quick run)",
+    )
 
 
 def pytest_configure(config):
@@ -82,15 +92,13 @@ def pytest_terminal_summary(terminalreporter, config):
             terminalreporter.write_line(f"{backend} tests ran on {Device(backend).name}")
         except BackendUnavailableError as error:
             terminalreporter.write_line(str(error))
-    programs, operations = Counter(), Counter()
+    # A test records "summed" as a format string and its counts.
+    totals = {}
     for passed in terminalreporter.getreports("passed"):
-        if fuzzed := dict(passed.user_properties).get("fuzzed"):
-            programs[fuzzed[0]] += fuzzed[1]
-            operations[fuzzed[0]] += fuzzed[2]
-    for name, count in operations.items():
-        terminalreporter.write_line(
-            f"{name} equalled NumPy in {count:,} operations of {programs[name]:,} random programs"
-        )
+        if summed := dict(passed.user_properties).get("summed"):
+            totals.setdefault(summed[0], Counter()).update(summed[1])
+    for template, counts in totals.items():
+        terminalreporter.write_line(template.format_map(counts))
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,9 @@ def test_random_programs_equal_numpy(fresh_device, mode, pytestconfig, record_pr
         tally = fuzz(MODES[mode], operations, pytestconfig.getoption("--fuzz-seed"), steps)
     except Fault as fault:
         raise AssertionError(report(fault)) from fault.__cause__
-    record_property("fuzzed", (str(fresh_device), tally.programs, tally.operations))
+    summary = " equalled NumPy in {operations:,} operations of {programs:,} random programs"
+    counts = {"programs": tally.programs, "operations": tally.operations}
+    record_property("summed", (f"{fresh_device}{summary}", counts))
     assert tally.comparisons >= tally.programs
     assert tally.refused <= 5 + tally.operations // 10, "the programs are mostly invalid"
 
