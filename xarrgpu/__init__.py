@@ -22,6 +22,7 @@ from xarrgpu._custom.scan_kernel import ScanKernel
 from xarrgpu._errors import (
     BackendUnavailableError,
     CompileError,
+    FatalDeviceError,
     HostFallbackWarning,
     OutOfMemoryError,
 )
@@ -131,6 +132,7 @@ for _public in (
     Stream,
     BackendUnavailableError,
     CompileError,
+    FatalDeviceError,
     HostFallbackWarning,
     OutOfMemoryError,
 ):

@@ -1,5 +1,6 @@
 """The exceptions and warnings that xarrgpu adds to NumPy's."""
 
+import copy
 import inspect
 from types import FrameType
 
@@ -33,6 +34,10 @@ class CompileError(RuntimeError):
         self.log = log
 
 
+class FatalDeviceError(RuntimeError):
+    """A device has failed for good, as after a kernel's bad access. The process must restart."""
+
+
 class HostOutputError(TypeError):
     """A function that writes to device arrays was given a NumPy array to write to."""
 
@@ -45,6 +50,18 @@ class StrictModeError(RuntimeError):
     """Under `xarrgpu.testing.strict`, code made an implicit download or fell back on the host."""
 
     __module__ = "xarrgpu.testing"
+
+
+def without_traceback(error: BaseException) -> BaseException:
+    """Return a copy to keep or to raise. A kept traceback would hold on to its frames' arrays."""
+    try:
+        return copy.copy(error)
+    except Exception:
+        return RuntimeError(describe(error))
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
 def is_our_frame(frame: FrameType) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
 from xarrgpu._backends.libraries import Libraries
 from xarrgpu._dtypes import HostArray
+from xarrgpu._errors import FatalDeviceError
 
 # A backend's own handle on an allocation. Dropping the last reference frees it safely.
 Memory: TypeAlias = Any
@@ -89,6 +90,8 @@ class Queue(ABC):
     """Work that runs in order. `handle` is the backend's own stream or queue."""
 
     handle: Any
+    # During a launch on the host, whose queue guards its jobs: the operands, and how many are read.
+    in_hand: tuple[Sequence[Any], int] | None = None
 
     @abstractmethod
     def upload(self, place: Place, host: HostArray) -> object:
@@ -176,6 +179,9 @@ class Driver(ABC):
     part_alignment: int = 1
     # Products, decompositions and Fourier transforms, where the backend has libraries for them.
     libraries: Libraries | None = None
+    # Why the device is dead, if it is, and whom to tell when that happens.
+    fatal_error: str | None = None
+    on_fatal_error: Callable[[], None] | None = None
 
     @abstractmethod
     def open(self) -> Queue:
@@ -234,6 +240,18 @@ class Driver(ABC):
     def is_held_elsewhere(self, memory: Memory) -> bool:
         """Tell whether another library still has its own handle on exported memory."""
         return False
+
+    def raise_if_fatal(self, error: Exception) -> None:  # noqa: B027 - the host cannot die
+        """Call `give_up` if the device no longer works after a call that raised `error`."""
+
+    def give_up(self, error: Exception) -> NoReturn:
+        self.fatal_error = self.fatal_error or (
+            f"{self.name} has had a fatal error under {self.backend}, and its arrays are lost "
+            f"({str(error).strip()}). Restart the process to use it again."
+        )
+        if self.on_fatal_error is not None:
+            self.on_fatal_error()
+        raise FatalDeviceError(self.fatal_error) from error
 
 
 class Kernel(ABC):

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from xarrgpu._backends import base
+from xarrgpu._backends import base, fates
 from xarrgpu._dtypes import HostArray
 from xarrgpu._threads import Crew, Job, Latch, new_reentrant_lock
 
@@ -51,13 +51,17 @@ class CpuQueue(base.Queue):
 
     def runs_at_once(self, nbytes: int) -> bool:
         """Tell whether the caller had best do a job of this size itself."""
-        return nbytes < _BRIEF_BYTES and self.finished == self._submitted
+        return nbytes < _BRIEF_BYTES and self.finished == self._submitted and not fates.lost
 
     def submit(self, job: Job, nbytes: int = _BRIEF_BYTES) -> None:
         """Run `job` after all earlier ones. Only one thread may be in here at a time."""
         if self.runs_at_once(nbytes):
             job()
-            return
+        else:
+            self.enqueue(job if self.in_hand is None else fates.guarded(job, *self.in_hand))
+
+    def enqueue(self, job: Job) -> None:
+        """The same for a job that runs even if the launch in hand is futile."""
         self._reach(self._submitted - _MAX_BACKLOG + 1)
         try:
             # Ctrl-C cannot land between the first two, and must not prevent the third.
@@ -99,7 +103,11 @@ class CpuQueue(base.Queue):
         self._reach(position)
         failure, self._failure = self._failure, None
         if failure is not None:
-            raise failure
+            try:
+                raise failure
+            finally:
+                # This frame is in its traceback, whose arrays would wait for the cycle collector.
+                del failure
 
     def upload(self, place: base.Place, host: HostArray) -> None:
         self.submit(partial(np.copyto, bytes_at(place, host.nbytes), host), host.nbytes)
@@ -118,7 +126,7 @@ class CpuQueue(base.Queue):
 
     def wait(self, signal: CpuSignal) -> None:
         if not signal.is_done():
-            self.submit(signal.synchronize)
+            self.enqueue(partial(signal.queue._reach, signal._position))
 
 
 class CpuLane(CpuQueue):
@@ -133,9 +141,15 @@ class CpuClock(base.Clock):
         def read_clock() -> None:
             times.append(time.perf_counter())
 
-        queue.submit(read_clock, 0)
+        def read_in_turn() -> None:
+            if queue.is_done():
+                read_clock()
+            else:
+                queue.enqueue(read_clock)
+
+        read_in_turn()
         work(queue)
-        queue.submit(read_clock, 0)
+        read_in_turn()
         return base.Timing(queue.record(), lambda: (times[0], times[1]))
 
 

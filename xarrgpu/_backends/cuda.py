@@ -18,11 +18,14 @@ from xarrgpu._backends.cuda_libraries import CudaLibraries
 from xarrgpu._backends.cuda_queue import CudaClock, CudaLane, CudaQueue
 from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
 from xarrgpu._dtypes import HostArray
-from xarrgpu._errors import BackendUnavailableError, CompileError
+from xarrgpu._errors import BackendUnavailableError, CompileError, FatalDeviceError
 from xarrgpu._threads import new_reentrant_lock
 
 _ARGUMENT_BYTES = 4096
 _OUT_OF_MEMORY = 2
+# The errors that stay with a context: bad hardware, and kernels that fault, trap or time out.
+_FATAL = frozenset((214, 220, 226, 700, 702, 710, *range(714, 720), 721))
+_DRIVER_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 _Result = TypeVar("_Result")
 
 
@@ -92,9 +95,16 @@ class CudaDriver(base.CompilingDriver):
 
     def call(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Call `function` on this device, and leave the thread on the device that it had."""
+        try:
+            if driver.ctxGetCurrent() == self.context:
+                return function(*args)
+            return self._call_from_elsewhere(function, *args)
+        except Exception as error:
+            self.raise_if_fatal(error)
+            raise
+
+    def _call_from_elsewhere(self, function: Callable[..., _Result], *args: Any) -> _Result:
         current = driver.ctxGetCurrent()
-        if current == self.context:
-            return function(*args)
         if self.context == -1:
             runtime.setDevice(self.index)
             runtime.free(0)  # Starts the device's primary context.
@@ -106,6 +116,18 @@ class CudaDriver(base.CompilingDriver):
             # A thread without a context is on device 0, so it may as well keep that one's.
             if current or self.index:
                 driver.ctxSetCurrent(current)
+
+    def raise_if_fatal(self, error: Exception) -> None:
+        if isinstance(error, FatalDeviceError):
+            return
+        if getattr(error, "status", None) in _FATAL and isinstance(error, _DRIVER_ERRORS):
+            self.give_up(error)
+        # The libraries have codes of their own, but a dead context fails every call.
+        try:
+            self._call_from_elsewhere(runtime.memGetInfo)
+        except _DRIVER_ERRORS as probed:
+            if probed.status in _FATAL:
+                self.give_up(probed)
 
     def open(self) -> CudaQueue:
         self.call(driver.ctxGetCurrent)

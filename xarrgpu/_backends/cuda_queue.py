@@ -22,6 +22,15 @@ _NOT_READY = 600
 _lane_thread = threading.local()
 
 
+def _is_done(owner: CudaDriver, status: int) -> bool:
+    """CuPy returns a query's status, even if that is an error."""
+    if status and status != _NOT_READY:
+        error = runtime.CUDARuntimeError(status)
+        owner.raise_if_fatal(error)
+        raise error
+    return not status
+
+
 class CudaSignal(base.Signal):
     __slots__ = ("_driver", "_spare", "event")
 
@@ -35,16 +44,20 @@ class CudaSignal(base.Signal):
         self._spare.append(self.event)
 
     def is_done(self) -> bool:
-        return bool(self._ask(runtime.eventQuery) != _NOT_READY)
+        return _is_done(self._driver, self._ask(runtime.eventQuery))
 
     def synchronize(self) -> None:
         self._ask(runtime.eventSynchronize)
 
     def _ask(self, function: Callable[[int], Any]) -> Any:
         # Any context will do, but a thread that has none would start the one on device 0.
-        return (
-            self._driver.call(function, self.event) if self._driver.index else function(self.event)
-        )
+        if self._driver.index:
+            return self._driver.call(function, self.event)
+        try:
+            return function(self.event)
+        except Exception as error:
+            self._driver.raise_if_fatal(error)
+            raise
 
 
 class CudaQueue(base.Queue):
@@ -93,7 +106,7 @@ class CudaQueue(base.Queue):
         self._driver.call(runtime.streamWaitEvent, self.pointer, signal.event)
 
     def is_done(self) -> bool:
-        return bool(self._driver.call(runtime.streamQuery, self.pointer) != _NOT_READY)
+        return _is_done(self._driver, self._driver.call(runtime.streamQuery, self.pointer))
 
     def synchronize(self) -> None:
         self._driver.call(runtime.streamSynchronize, self.pointer)

@@ -134,7 +134,7 @@ class OpenCLDriver(base.CompilingDriver):
     def new_queue(self, timed: bool = False) -> OpenCLQueue:
         # Timing adds 5 µs to each launch on NVIDIA's driver.
         properties = TIMES_COMMANDS if timed else 0
-        return OpenCLQueue(cl.CommandQueue(self.context, self.device, properties))
+        return OpenCLQueue(self, cl.CommandQueue(self.context, self.device, properties))
 
     def new_lane(self) -> OpenCLQueue:
         return self.new_queue(timed=True)
@@ -142,15 +142,23 @@ class OpenCLDriver(base.CompilingDriver):
     def adopt_queue(self, foreign: Any) -> OpenCLQueue:
         if foreign.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise ValueError("an out-of-order OpenCL queue cannot be a stream: use an in-order one")
-        return OpenCLQueue(foreign, is_lent=True)
+        return OpenCLQueue(self, foreign, is_lent=True)
 
     def allocate(self, nbytes: int) -> base.Memory:
-        with _as_memory_error():
+        with _as_memory_error(self):
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
             if self.is_gpu:
                 # Drivers allocate at first use. Fail here instead, where the pool can recover.
                 cl.enqueue_fill_buffer(self._service_queue, buffer, _ZERO, 0, _ZERO.nbytes).wait()
         return buffer
+
+    def raise_if_fatal(self, error: Exception) -> None:
+        # The codes are ambiguous: on NVIDIA's driver one means both a bad access and no memory.
+        if isinstance(error, cl.Error):
+            try:
+                cl.enqueue_marker(self._service_queue).wait()
+            except cl.Error:
+                self.give_up(error)
 
     def address(self, memory: base.Memory) -> int:
         # Buffers have no addresses, so give each a range. A sub-buffer lies in its parent's.
@@ -169,7 +177,7 @@ class OpenCLDriver(base.CompilingDriver):
         # Drivers pin the memory of a mapped buffer.
         access, queue = cl.map_flags.READ | cl.map_flags.WRITE, self._service_queue
         mapped: HostArray
-        with _as_memory_error():
+        with _as_memory_error(self):
             buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
             mapped, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, nbytes, np.uint8)
         self._pinned[mapped.ctypes.data] = mapped
@@ -225,10 +233,11 @@ class OpenCLDriver(base.CompilingDriver):
 
 
 @contextlib.contextmanager
-def _as_memory_error() -> Iterator[None]:
+def _as_memory_error(owner: OpenCLDriver) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
+        owner.raise_if_fatal(error)
         if error.code in _NO_MEMORY:
             raise MemoryError from error
         raise

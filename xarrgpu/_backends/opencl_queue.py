@@ -21,21 +21,33 @@ _WORD = np.uint64(0)
 
 
 class OpenCLSignal(base.Signal):
-    __slots__ = ("event",)
+    """A failed command is fatal: nothing tells what it wrote, and its context may be gone."""
 
-    def __init__(self, event: Any) -> None:
+    __slots__ = ("_driver", "event")
+
+    def __init__(self, owner: OpenCLDriver, event: Any) -> None:
+        self._driver = owner
         self.event = event
 
     def is_done(self) -> bool:
-        # Negative states are failures, which `synchronize` reports.
-        return bool(self.event.command_execution_status <= cl.command_execution_status.COMPLETE)
+        try:
+            status = self.event.command_execution_status
+        except cl.Error as error:
+            self._driver.give_up(error)
+        if status < cl.command_execution_status.COMPLETE:
+            self._driver.give_up(RuntimeError(f"a command ended with status {status}"))
+        return bool(status == cl.command_execution_status.COMPLETE)
 
     def synchronize(self) -> None:
-        self.event.wait()
+        try:
+            self.event.wait()
+        except cl.Error as error:
+            self._driver.give_up(error)
 
 
 class OpenCLQueue(base.Queue):
-    def __init__(self, handle: Any, is_lent: bool = False) -> None:
+    def __init__(self, owner: OpenCLDriver, handle: Any, is_lent: bool = False) -> None:
+        self._driver = owner
         self.handle = handle
         # Whether another library has the handle, which must then never be exchanged.
         self.is_lent = is_lent
@@ -59,8 +71,8 @@ class OpenCLQueue(base.Queue):
         return event
 
     def end_of(self, copy: object) -> OpenCLSignal:
-        self.handle.flush()
-        return OpenCLSignal(copy)
+        self._call(self.handle.flush)
+        return OpenCLSignal(self._driver, copy)
 
     def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
         offsets = {"src_offset": source.offset, "dst_offset": target.offset}
@@ -73,13 +85,12 @@ class OpenCLQueue(base.Queue):
         self.latest = cl.enqueue_fill_buffer(self.handle, place.memory, word, place.offset, nbytes)
 
     def record(self) -> OpenCLSignal:
-        self.latest = event = cl.enqueue_marker(self.handle)
+        self.latest = event = self._call(cl.enqueue_marker, self.handle)
         # Unflushed work may never start, and whoever waits for it would hang.
-        self.handle.flush()
-        return OpenCLSignal(event)
+        return self.end_of(event)
 
     def wait(self, signal: OpenCLSignal) -> None:
-        self.latest = cl.enqueue_barrier(self.handle, wait_for=[signal.event])
+        self.latest = self._call(cl.enqueue_barrier, self.handle, [signal.event])
 
     def move_to(self, handle: Any) -> None:
         """Go on in another queue of the driver's, after the work in this one."""
@@ -88,17 +99,31 @@ class OpenCLQueue(base.Queue):
 
     def is_done(self) -> bool:
         latest = self.latest
-        self.handle.flush()
-        return latest is None or OpenCLSignal(latest).is_done()
+        return latest is None or self.end_of(latest).is_done()
 
     def synchronize(self) -> None:
-        self.handle.finish()
+        latest = self.latest
+        try:
+            self.handle.finish()
+        except cl.Error as error:
+            self._driver.give_up(error)
+        # Some drivers finish a queue without a word about the commands that failed.
+        if latest is not None:
+            OpenCLSignal(self._driver, latest).is_done()
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return function(*args)
+        except cl.Error as error:
+            self._driver.raise_if_fatal(error)
+            raise
 
 
 class _NotingQueue(OpenCLQueue):
     """Keeps the event of everything that is enqueued."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, owner: OpenCLDriver, handle: Any) -> None:
+        self._driver = owner
         self.handle = handle
         self.events: list[Any] = []
 
@@ -136,7 +161,7 @@ class OpenCLClock(base.Clock):
         must_move = not queue.handle.properties & TIMES_COMMANDS
         if must_move:
             self._exchange(queue)
-        noting = _NotingQueue(queue.handle)
+        noting = _NotingQueue(self._driver, queue.handle)
         try:
             work(noting)
         finally:

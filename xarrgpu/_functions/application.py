@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +34,7 @@ from xarrgpu._tensor.deferral import Operand, combine, copy_as, counting
 from xarrgpu._tensor.layout import SCALAR, Layout, broadcasts_to, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import download
-from xarrgpu._tensor.writing import assign, check_writable
+from xarrgpu._tensor.writing import assign, check_writable, in_one_step, write_back
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -169,6 +169,16 @@ def write_result(out: ndarray, result: ndarray, name: str) -> None:
         # Replaced by its cast, the result is not launched merely because it reads `out`.
         result = copy_as(result, result._layout, out.dtype)
     assign(out, result)
+
+
+def update_with(target: ndarray, compute: Callable[[], ndarray], name: str) -> None:
+    """The same for a result that is computed from `target`. No other thread's write is lost."""
+    before, result = target._value, compute()
+    is_alike = result._value[0].stored is before[0].stored and result.shape == target.shape
+    if not (is_alike and target.size and write_back(target, before, result)):
+        del result
+        with in_one_step(target):
+            write_result(target, compute(), name)
 
 
 def check_cast(source: DType, target: DType, casting: Any) -> None:

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._functions.application import apply, constant, write_result
+from xarrgpu._functions.application import apply, constant, update_with, write_result
 from xarrgpu._functions.labelled import call_for_pandas, is_labelled
-from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, own
+from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, normalise, own
 from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -28,7 +28,7 @@ from xarrgpu._tensor.overlap import conflicts
 from xarrgpu._tensor.pending import forget_temporaries
 from xarrgpu._tensor.region import View
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.writing import absorb, assign, assign_region, check_writable
+from xarrgpu._tensor.writing import absorb, check_writable, in_one_step, write_back
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -37,6 +37,7 @@ Binary = Callable[["ndarray", Any], "ndarray"]
 
 _NEVER_EQUAL = (type(None), str, bytes)
 _QUICK_SCALARS = (int, float, np.int64, np.float32, np.float64)
+_HOST_DATA = (np.ndarray, list, tuple)
 _OPERANDS = (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)
 
 
@@ -197,23 +198,28 @@ def in_place(operation: Operation) -> Binary:
             if type(other) is type(self) and _must_precede(other, before):
                 launch(other)
         if not is_usual or form.runtime.careful:
+            if type(other) in _HOST_DATA:
+                other = normalise(self, other)[1][1]
             with one_call(form.runtime):
-                write_result(self, plain(self, other), name)
+                update_with(self, partial(plain, self, other), name)
             return self
         result = plain(self, other)
         try:
             layout = result._layout
-            if result._value[0].stored is not form.stored or layout.shape != self._layout.shape:
-                write_result(self, result, name)
-            elif not form.pending and type(before[1][0]) is View and layout.size:
-                assign_region(before[1][0], form.dtype, result)
-            elif not (layout is self._layout and layout.size and absorb(self, before, result)):
-                assign(self, result)
+            if result._value[0].stored is form.stored and layout.size:
+                may_defer = form.pending or type(before[1][0]) is not View
+                if may_defer and layout is self._layout and absorb(self, before, result):
+                    return self
+                if layout.shape == self._layout.shape and write_back(self, before, result):
+                    return self
         except BaseException as error:
             # A traceback would keep the result, which would then be launched.
             del result
             forget_temporaries(error.__traceback__)
             raise
+        del result
+        with one_call(form.runtime), in_one_step(self):
+            write_result(self, plain(self, other), name)
         return self
 
     return method

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import BOOL
 from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import operators
-from xarrgpu._functions.application import apply, elementwise, resolve, write_result
+from xarrgpu._functions.application import apply, elementwise, resolve, update_with, write_result
 from xarrgpu._functions.fallback import call_on_host
 from xarrgpu._functions.labelled import belongs_to_pandas, call_for_pandas
 from xarrgpu._functions.operands import (
@@ -29,6 +31,7 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import SCALAR, Layout, check_order, dense, result_layout
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.writing import check_writable, in_one_step
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -88,9 +91,14 @@ class Ufunc:
         outs = self._outputs(operands, options)
         if not options and self.nout == 1 and _are_plain(operands[: self.nin], outs[0]):
             # The in-place operators' short path.
-            with one_call(outs[0]._value[0].runtime):
-                write_result(outs[0], self._as_operator(*operands[: self.nin]), self.__name__)
-            return outs[0]  # type: ignore[no-any-return]
+            out, inputs = outs[0], operands[: self.nin]
+            with one_call(out._value[0].runtime):
+                if out is inputs[0] or out is inputs[-1]:
+                    check_writable(out)
+                    update_with(out, partial(self._as_operator, *inputs), self.__name__)
+                else:
+                    write_result(out, self._as_operator(*inputs), self.__name__)
+            return out  # type: ignore[no-any-return]
         return self._call(list(operands[: self.nin]), outs, **options)  # type: ignore[no-any-return]
 
     def _outputs(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
@@ -128,8 +136,11 @@ class Ufunc:
             raise NotImplementedError(f"{self.__name__} does not take signature=: pass dtype=")
         order = check_order(order, "CFAK", "K")
         runtime = runtime_of(map(own, (*operands, *outs, where)))
-        with one_call(runtime), runtime.device:
+        with one_call(runtime), runtime.device, ExitStack() as step:
             mask, operands[:] = as_mask(where, runtime), normalise(*operands)[1]
+            for out in outs:
+                if isinstance(out, Tensor) and id(out) in map(id, operands):
+                    step.enter_context(in_one_step(out))
             results = self._results(operands, mask, dtype, casting)
             answers = list(outs)
             if any(out is None for out in outs):

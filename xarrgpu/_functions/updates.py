@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._functions.application import output_array, write_result
+from xarrgpu._functions.application import output_array, update_with, write_result
 from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.elementwise import add, multiply
 from xarrgpu._functions.indexing import set_item
@@ -14,7 +15,7 @@ from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, on_stream, ow
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call
-from xarrgpu._tensor.launching import launch
+from xarrgpu._tensor.launching import launch_after_update
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -46,7 +47,7 @@ def axpbz(
     """
     array, target = input_array(x, a, b, out), None if out is None else output_array(out)
     with on_stream(stream, array), one_call(array._value[0].runtime):
-        return _deliver(add(multiply(array, a), b), target, "axpbz")
+        return _deliver(lambda: add(multiply(array, a), b), (array, a, b), target, "axpbz")
 
 
 def axpbyz(
@@ -63,7 +64,12 @@ def axpbyz(
     array, target = input_array(x, a, y, b, out), None if out is None else output_array(out)
     runtime = array._value[0].runtime
     with on_stream(stream, array), one_call(runtime):
-        return _deliver(add(multiply(array, a), _product(y, b, runtime)), target, "axpbyz")
+        return _deliver(
+            lambda: add(multiply(array, a), _product(y, b, runtime)),
+            (array, a, y, b),
+            target,
+            "axpbyz",
+        )
 
 
 def _product(y: ArrayLike, b: ArrayLike, runtime: Runtime) -> ArrayLike:
@@ -73,12 +79,17 @@ def _product(y: ArrayLike, b: ArrayLike, runtime: Runtime) -> ArrayLike:
         return multiply(y, b)
 
 
-def _deliver(result: ndarray, target: ndarray | None, name: str) -> ndarray:
+def _deliver(
+    compute: Callable[[], ndarray], operands: Sequence[object], target: ndarray | None, name: str
+) -> ndarray:
     if target is None:
-        return result
+        return compute()
     # Unlike an operator, this asks for a kernel: a stored output is written now.
     is_stored = not target._value[0].pending
-    write_result(target, result, name)
+    if id(target) in map(id, operands):
+        update_with(target, compute, name)
+    else:
+        write_result(target, compute(), name)
     if is_stored:
-        launch(target)
+        launch_after_update(target)
     return target

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol
 
 from xarrgpu._backends.base import Memory, Place, Signal
+from xarrgpu._backends.fates import Fate
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.aliases import Span
@@ -39,6 +40,7 @@ class Block:
     __slots__ = (
         "address",
         "doubts",
+        "fate",
         "handle",
         "is_updated",
         "memory",
@@ -77,6 +79,7 @@ class Block:
         # The checks that the present array's values depend on, and whether it has been written to.
         self.doubts: tuple[Check, ...] = ()
         self.is_updated = False
+        self.fate: Fate | None = None
         # What has been found out about those values. A write drops it.
         self.notes: dict[Any, Any] | None = None
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from xarrgpu._backends.fates import Fate
 from xarrgpu._dtypes import HostArray
 from xarrgpu._runtime.block import Block, Mark, Operand
 
@@ -30,8 +31,8 @@ Judge: TypeAlias = Callable[[int], Exception | None]
 
 
 class Check:
-    def __init__(self, mark: Mark, slot: HostArray, judge: Judge) -> None:
-        self.mark, self.slot, self.judge = mark, slot, judge
+    def __init__(self, mark: Mark, slot: HostArray, judge: Judge, fate: Fate | None = None) -> None:
+        self.mark, self.slot, self.judge, self.fate = mark, slot, judge, fate
         self.thread = threading.current_thread()
         self.verdict: int | None = None
         self.has_failed = self.was_raised = False
@@ -155,7 +156,10 @@ class Checks:
                 check = checks.popleft()
                 verdict = int(check.slot.view(np.uint64)[0])
                 self._slots.append(check.slot)
-                check.has_failed = check.judge(verdict) is not None
+                # A verdict that was lost is noise, and all that it would spoil is lost with it.
+                is_lost = check.fate is not None and check.fate.cause is not None
+                check.has_failed = not is_lost and check.judge(verdict) is not None
+                check.fate = None
                 check.verdict = verdict
                 if check.has_failed:
                     self._failed.setdefault((stream, check.thread), check)

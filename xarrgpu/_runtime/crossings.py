@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from xarrgpu._backends import fates
 from xarrgpu._dtypes import HostArray
+from xarrgpu._errors import describe, without_traceback
 from xarrgpu._runtime import host_memory, staging, waiting
 from xarrgpu._runtime.aliases import partners_of
 from xarrgpu._runtime.block import Block, Operand
@@ -48,6 +50,9 @@ class Crossing(Latch):
         self.nbytes = label.nbytes
         self.writes = writes
         self.error: BaseException | None = None
+        self._cut_short_by: str | None = None
+        # Set once an upload may have begun to change its target.
+        self._target_fate: fates.Fate | None = None
         # These three are let go of when it ends.
         self._ring: staging.Ring | None = stream._runtime.ring()
         self.operand: Operand | None = operand
@@ -86,7 +91,9 @@ class Crossing(Latch):
                 waiting.wait(self)
             elif host is not None:
                 host_memory.note_use(host, not self.writes, self.errand)
-        except BaseException:
+        except BaseException as error:
+            if not self.errand.is_done():
+                self._cut_short_by = describe(error)
             # The caller will take the memory on both sides to be free.
             self.errand.abandon()
             self.wait()
@@ -96,7 +103,7 @@ class Crossing(Latch):
     def synchronize(self) -> None:
         self.wait()
         if self.error is not None:
-            raise self.error
+            raise without_traceback(self.error)
 
     def _enter(self, rivals: Sequence[Waitable]) -> None:
         assert self.operand is not None
@@ -107,9 +114,9 @@ class Crossing(Latch):
             block.stream = self._activity.stream
         self._activity.announce()
         runtime.crossings.add(self)
-        waiting.watch(earlier).call_when_set(partial(self._start, earlier))
+        waiting.watch(earlier).call_when_set(partial(self._start, earlier, fates.fate_of(block)))
 
-    def _start(self, earlier: Sequence[Waitable]) -> None:
+    def _start(self, earlier: Sequence[Waitable], fate: fates.Fate) -> None:
         try:
             # They are done, but this raises if one of them failed.
             for each in earlier:
@@ -117,24 +124,38 @@ class Crossing(Latch):
                     self._runtime.end_crossing(each)
                 else:
                     each.synchronize()
+            if self.writes:
+                self._target_fate = fate
+            else:
+                fate.raise_if_lost()
             self.errand.start(staging.crew())
         except Exception as error:
             self.errand.stop(error)
 
     def _end(self) -> None:
-        self.error = self.errand.error
-        try:
-            if self.writes and self._ring is not None:
-                self._ring.sent().synchronize()
-        except Exception as error:
-            self.error = self.error or error
-        self._host = self._ring = None
+        error = self._outcome()
+        if error is not None:
+            self.error, self.errand.error = without_traceback(error), without_traceback(error)
+        cause = self._cut_short_by if error is None else describe(error)
+        if cause is not None and self._target_fate is not None:
+            self._target_fate.lose(f"an upload ended with {cause}")
+        self._host = self._ring = self._target_fate = error = None
         # A failed upload stays until its error has been raised, so that no kernel reads its target.
         if self.error is None or not self.writes:
             self._runtime.crossings.discard(self)
             self.operand = None
         self._activity.enqueued.set()
         self.set()
+
+    def _outcome(self) -> BaseException | None:
+        try:
+            if self.writes and self._ring is not None:
+                self._ring.sent().synchronize()
+            if isinstance(self.errand.error, Exception):
+                self._runtime.driver.raise_if_fatal(self.errand.error)
+        except Exception as error:
+            return without_traceback(error)
+        return self.errand.error
 
 
 def _relieve(stream: Stream) -> None:
@@ -157,3 +178,11 @@ def wait_for_access(runtime: Runtime, block: Block, writes: bool) -> None:
     with runtime.lock:
         earlier = _last_uses(runtime, block, writes)
     waiting.wait(*earlier)
+
+
+def require_values(runtime: Runtime, block: Block) -> None:
+    """Raise if the values in a block are lost, before code that is not a launch reads them."""
+    if block.fate is not None:
+        if runtime.host_visible:
+            wait_for_access(runtime, block, writes=False)
+        block.fate.raise_if_lost()

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeAlias
 from xarrgpu import _settings
 from xarrgpu._backends import BACKENDS, find_drivers
 from xarrgpu._backends.base import Driver, Limits
-from xarrgpu._errors import BackendUnavailableError
+from xarrgpu._errors import BackendUnavailableError, FatalDeviceError
 from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._threads import dismiss_idle_threads, new_reentrant_lock
@@ -57,6 +57,7 @@ class Device:
     def _create(cls, driver: Driver, label: str) -> Self:
         device = object.__new__(cls)
         device._driver, device._label, device._opened, device._forked = driver, label, None, False
+        driver.on_fatal_error = device._stop_for_good
         _known.append(device)
         return device
 
@@ -114,11 +115,20 @@ class Device:
         with _lock:
             if self._forked:
                 raise RuntimeError(f"{self} cannot be used: {_FORKED}")
+            if self._driver.fatal_error is not None:
+                raise FatalDeviceError(self._driver.fatal_error)
             if self._opened is None:
                 runtime = Runtime(self, self._driver)
                 runtime.start(Stream._wrap(runtime, self._driver.open()), Pool._default(runtime))
                 self._opened = runtime
             return self._opened
+
+    def _stop_for_good(self) -> None:
+        """Any thread may call this, with any lock."""
+        runtime, self._opened = self._opened, None
+        if runtime is not None:
+            runtime.refuse_use("it has failed")
+            _abandoned.append(runtime)
 
     def synchronize(self) -> None:
         """Launch this device's pending arrays, and wait for all its streams."""
@@ -315,10 +325,10 @@ def _recover_from_fork() -> None:
             device._forked, device._opened = True, None
             if runtime is not None:
                 runtime.refuse_use(_FORKED)
-                # Freeing its memory would call the driver, which can hang here.
                 _abandoned.append(runtime)
 
 
+# Never freed, since after a fork or a fatal error a call to the driver can hang or raise.
 _abandoned: list[Runtime] = []
 _paused: list[Runtime] = []
 atexit.register(lambda: _finish_launched_work(open_runtimes()))

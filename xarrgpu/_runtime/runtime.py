@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 from xarrgpu._backends.base import Clock, Driver
 from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
+from xarrgpu._errors import FatalDeviceError
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.aliases import Spans
 from xarrgpu._runtime.block import Block, Mark, Operand
@@ -102,6 +103,8 @@ class Runtime:
 
     def check_open(self) -> None:
         if self.closed_because is not None:
+            if self.driver.fatal_error is not None:
+                raise FatalDeviceError(self.driver.fatal_error)
             raise RuntimeError(f"{self.device} cannot be used: {self.closed_because}")
 
     def relax(self) -> None:

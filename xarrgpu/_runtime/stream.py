@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from typing import Any, Self
 
+from xarrgpu._backends import fates
 from xarrgpu._backends.base import Launch, Queue
+from xarrgpu._backends.fates import lost
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.aliases import partners_of
 from xarrgpu._runtime.block import Mark, Operand
@@ -199,7 +201,7 @@ class Stream:
         self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
     ) -> Mark | None:
         """Enqueue work that reads the first `reads` operands and writes the others."""
-        runtime = self._runtime
+        runtime, queue = self._runtime, self._queue
         runtime.launches += 1
         work = observed(self, launch, operands, reads, payload) if observers else launch
         if runtime.crossings:
@@ -210,11 +212,22 @@ class Stream:
                         runtime.end_crossing(crossing)
         if runtime.checks.in_doubt:
             runtime.checks.pass_on(operands[:reads], operands[reads:])
-        if runtime.concurrent:
-            mark = self._launch_in_order(work, operands, reads, payload)
-        else:
-            mark = None
-            work(self._queue, operands, payload)
+        if runtime.host_visible:
+            queue.in_hand = operands, reads
+        elif lost and fates.is_futile(operands, reads):
+            work = _skip
+        try:
+            if runtime.concurrent:
+                mark = self._launch_in_order(work, operands, reads, payload)
+            else:
+                mark = None
+                work(queue, operands, payload)
+        except Exception as error:
+            runtime.driver.raise_if_fatal(error)
+            raise
+        finally:
+            if runtime.host_visible:
+                queue.in_hand = None
         # A launch without a label, as that of an empty array, runs no kernel.
         if runtime.checks.in_doubt and label_of(launch) is not None:
             runtime.checks.follow(self, operands[:reads], operands[reads:])
@@ -270,6 +283,10 @@ class Stream:
                 if len(self._awaited) > _TABLE_SIZE:
                     self._awaited.clear()
                 self._awaited[mark.stream._serial] = mark.number
+
+
+def _skip(*_: object) -> None:
+    """Stand in for a launch that would read lost values."""
 
 
 class Event:

@@ -18,7 +18,7 @@ from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import capturing, host_memory, staging, waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
-from xarrgpu._runtime.crossings import Crossing, wait_for_access
+from xarrgpu._runtime.crossings import Crossing, require_values, wait_for_access
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -177,6 +177,7 @@ def copy_between(
     here, there = source_stream._runtime, stream._runtime
     label = Label("copy", f"{here.device} to {there.device}", nbytes)
     wait_for_access(here, source.block, writes=False)
+    require_values(here, source.block)
     if here.host_visible:
         upload(stream, target, bytes_at(source, nbytes), UINT8, True, _nothing, label)
     elif there.host_visible:
@@ -221,7 +222,7 @@ def check_later(
     with stream._runtime.lock:
         slot = checks.free_slot()
         mark = _start(stream, source, slot, True, Label("download", INDEX_CHECK, slot.nbytes))
-        checks.add(check := Check(mark, slot, judge), source.block)
+        checks.add(check := Check(mark, slot, judge, source.block.fate), source.block)
         checks.pass_on((source,), spoilt)
     return check
 

@@ -11,7 +11,6 @@ from typing import TypeAlias
 from weakref import ref
 
 from xarrgpu._backends.base import Launch
-from xarrgpu._errors import CompileError, OutOfMemoryError
 from xarrgpu._runtime import pool as pools
 from xarrgpu._runtime.interrupts import Uninterrupted
 from xarrgpu._tensor.form import (
@@ -56,7 +55,7 @@ def store(array: Tensor, companions: Sequence[Tensor] = (), is_thrifty: bool = F
     try:
         while array._value[0].pending:
             _advance(array, companions, (), is_thrifty)
-    except (CompileError, OutOfMemoryError) as error:
+    except Exception as error:
         note_failure(array, error)
         raise
 

@@ -10,7 +10,6 @@ from operator import attrgetter
 from weakref import ref
 
 from xarrgpu._backends.base import Launch
-from xarrgpu._errors import CompileError, OutOfMemoryError
 from xarrgpu._runtime import pool as pools
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
@@ -62,20 +61,21 @@ def launch(array: Tensor) -> Region:
             if size < pools.HEAVY or not (len(regions) > 1 or _has_orphan(regions)):
                 array._used_at = LAUNCHING
                 target = Allocation(pool._take(size, stream), pool, layout)
-        except (CompileError, OutOfMemoryError) as error:
+                target.holder = ref(array)
+                with runtime.lock:
+                    if array._value is not value:
+                        continue
+                    stream._submit(kernel, (*regions, target), len(regions), b"".join(scalars))
+                    array._value = (form.stored, (target,), ())
+                    if form.length >= runtime.long_from:
+                        note_computed(runtime, regions)
+        except Exception as error:
+            target = None
             note_failure(array, error)
             raise
         if target is None:
             store(array)
             continue
-        target.holder = ref(array)
-        with runtime.lock:
-            if array._value is not value:
-                continue
-            stream._submit(kernel, (*regions, target), len(regions), b"".join(scalars))
-            array._value = (form.stored, (target,), ())
-            if form.length >= runtime.long_from:
-                note_computed(runtime, regions)
         if runtime.careful:
             finish_if_host_sees(stream, regions)
         return target
@@ -122,6 +122,15 @@ def launch_unless_failed(array: Tensor) -> None:
         launch(array)
 
 
+def launch_after_update(array: Tensor) -> None:
+    """The update has happened, so it must not raise. The array's next use tries again."""
+    try:
+        launch(array)
+    except Exception:
+        if not array._value[0].pending or array._value[0].runtime.closed_because is not None:
+            raise
+
+
 def launch_readers(runtime: Runtime, region: Region, *except_for: Tensor | None) -> None:
     """Launch what a write to `region` would change.
 
@@ -153,7 +162,7 @@ def launch_hoarders(runtime: Runtime) -> None:
         for array in sorted(_hoarders(arrays), key=_own_bytes):
             try:
                 store(array, is_thrifty=True)
-            except (OutOfMemoryError, CompileError):
+            except Exception:
                 # It reports its own error, when it is needed.
                 array._used_at = -1
     finally:

@@ -10,6 +10,7 @@ from xarrgpu._backends.base import Queue
 from xarrgpu._backends.libraries import Libraries, Loan, Strided
 from xarrgpu._dtypes import UINT8, DType
 from xarrgpu._runtime import observing
+from xarrgpu._runtime.crossings import require_values
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
@@ -40,6 +41,8 @@ def decompose(
     try:
         copies = [copy_as(operand, dense(operand.shape), dtype) for operand in operands]
         lent = [(lender.lend(copy), _described(copy)) for copy in copies]
+        for copy in copies:
+            require_values(runtime, launch(copy).block)
         stream = runtime.scope.get().stream
 
         def run(queue: Queue) -> None:

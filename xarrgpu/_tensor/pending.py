@@ -80,8 +80,12 @@ def note_computed(runtime: Runtime, inputs: Sequence[Region]) -> None:
 
 def note_failure(array: Tensor, error: Exception) -> None:
     form = array._value[0]
+    if not form.pending or form.runtime.closed_because is not None:
+        return
     array._used_at = FAILED
-    form.runtime.failure = ref(error)
+    # Python's own exceptions have no weak references.
+    with contextlib.suppress(TypeError):
+        form.runtime.failure = ref(error)
     error.add_note(
         f"It was raised in computing {form.program.describe()} for an array of "
         f"{form.dtype} with shape {array._layout.shape}."

@@ -64,12 +64,13 @@ class Allocation(Region):
 
     def __del__(self) -> None:
         try:
-            self.block.notes = None
+            block = self.block
+            block.notes = block.fate = None
             if self.pool is not None:
                 if stressors:
                     for stressor in stressors[-1:]:
-                        stressor.note_freed(self.block)
-                self.pool._returned.append(self.block)
+                        stressor.note_freed(block)
+                self.pool._returned.append(block)
         except AttributeError:
             # Ctrl-C cut its construction short.
             return

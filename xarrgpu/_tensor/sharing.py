@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from xarrgpu._backends.base import Memory
 from xarrgpu._runtime import aliases, capturing, waiting
 from xarrgpu._runtime.block import Block
+from xarrgpu._runtime.crossings import require_values
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.launching import launch, launch_readers
@@ -25,6 +26,7 @@ def export(array: ndarray) -> Region:
     region, runtime = launch(array), array._value[0].runtime
     runtime.check_open()
     waiting.wait(*runtime.rival_crossings(region.block, writes=True))
+    require_values(runtime, region.block)
     runtime.checks.report_read(region.block, runtime.scope.get().stream)
     launch_readers(runtime, region)
     with runtime.lock:

@@ -24,7 +24,7 @@ from xarrgpu._tensor.layout import Layout, copied, dense, strided
 from xarrgpu._tensor.pending import finish_if_host_sees
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor, allocate
-from xarrgpu._tensor.writing import assign, check_writable
+from xarrgpu._tensor.writing import assign, check_writable, replacing
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -66,14 +66,9 @@ def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
         # This would wait for the ring, which an upload that need not block does in the background.
         if blocking or not runtime.rival_crossings(region.block, writes=True):
             prepare()
-        transfer.upload(
-            stream,
-            region,
-            host.transpose(layout.axes),
-            form.dtype,
-            blocking or region.block.shared,
-            prepare,
-        )
+        host, blocking = host.transpose(layout.axes), blocking or region.block.shared
+        with replacing(region):
+            transfer.upload(stream, region, host, form.dtype, blocking, prepare)
         finish_if_host_sees(stream, (region,))
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 from weakref import ref
 
+from xarrgpu._backends import fates
 from xarrgpu._backends.base import Launch
 from xarrgpu._dtypes import DType
 from xarrgpu._runtime.runtime import Scope
@@ -20,7 +22,7 @@ from xarrgpu._tensor.deferral import (
 )
 from xarrgpu._tensor.form import Value, copy_form
 from xarrgpu._tensor.grouping import UPDATED_FULLNESS, doubts_of
-from xarrgpu._tensor.launching import launch, launch_readers
+from xarrgpu._tensor.launching import launch, launch_after_update, launch_readers
 from xarrgpu._tensor.layout import SCALAR, result_layout
 from xarrgpu._tensor.overlap import conflicts, is_same_mapping
 from xarrgpu._tensor.pending import LONG_FOR_UPDATES, finish_if_host_sees, note_computed, readers_of
@@ -70,6 +72,37 @@ def assign_region(region: Region, dtype: DType, source: Operand) -> None:
             source = set_apart(source)
         elif write(region, value, used, _heir(region, dtype, used)):
             return
+
+
+def write_back(target: ndarray, before: Value, result: ndarray) -> bool:
+    """Write to `target`, which is not empty, a result with its shape and type, in one step.
+
+    `before` is the target's value from before the result was made. This fails unless the result is
+    still an expression of the target, since it might otherwise undo another thread's write.
+    """
+    form, regions, _ = now = target._value
+    value = result._value
+    if form.pending:
+        return now is before and take_expression(target, now, result)
+    region = regions[0]
+    if not value[0].pending or region not in value[1]:
+        return False
+    if type(region) is Allocation and take_expression(target, now, result):
+        return True
+    return not conflicts(value, region, form.dtype) and write(
+        region, value, [(result, value)], result
+    )
+
+
+def in_one_step(target: Tensor) -> AbstractContextManager[object]:
+    """Enclose reading `target` and writing to it, where `write_back` cannot be used.
+
+    This stops the device's other threads, even while a kernel is compiled.
+    """
+    form, regions, _ = target._value
+    if form.runtime.crossings:
+        form.runtime.let_crossings_pass((), regions)
+    return form.runtime.lock
 
 
 def take_expression(target: ndarray, before: Value, source: Operand) -> bool:
@@ -133,7 +166,7 @@ def absorb(target: Tensor, before: Value, result: Tensor) -> bool:
     # An array can be used again after a failed check, but an expression stays spoilt.
     is_doubtful = home is not None and runtime.checks.in_doubt and bool(doubts_of(value))
     if is_doubtful or value[0].fullness > UPDATED_FULLNESS:
-        launch(target)
+        launch_after_update(target)
     return True
 
 
@@ -194,7 +227,12 @@ def write(
                 if not are_current(used):
                     return False
                 block.is_updated, block.notes = True, None
-                stream._submit(kernel, (*regions, region), len(regions), b"".join(scalars))
+                places, payload = (*regions, region), b"".join(scalars)
+                if block.fate is None:
+                    stream._submit(kernel, places, len(regions), payload)
+                else:
+                    with replacing(region, regions):
+                        stream._submit(kernel, places, len(regions), payload)
                 if heir is not None:
                     heir._value = (copy_form(form.stored), (region,), ())
                 if form.length >= runtime.long_from:
@@ -204,6 +242,13 @@ def write(
         if runtime.careful:
             finish_if_host_sees(stream, (*regions, region))
         return True
+
+
+def replacing(region: Region, sources: Sequence[Region] = ()) -> AbstractContextManager[None]:
+    """Enclose a write to all of `region`, after which an array whose values were lost has some."""
+    block = region.block
+    is_whole = region is region.allocation and all(each.block is not block for each in sources)
+    return fates.renewing(block) if is_whole and block.fate is not None else nullcontext()
 
 
 def write_fresh(targets: Sequence[Region], sources: Sequence[Operand], dtype: DType) -> None:
