@@ -108,6 +108,14 @@ def _forget_fallbacks():
 
 
 @pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """A kernel cache of the test's own, which does not exist yet."""
+    monkeypatch.setenv("XARRGPU_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("XARRGPU_CACHE_SIZE", raising=False)
+    return tmp_path / "cache"
+
+
+@pytest.fixture
 def device(variant):
     """Run the test on each device variant, as the current device."""
     with variants.device(variant) as current:

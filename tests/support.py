@@ -1,7 +1,9 @@
 """Test data, and comparisons with NumPy."""
 
+import contextlib
 import functools
 import os
+import resource
 import subprocess
 import sys
 import threading
@@ -106,6 +108,17 @@ def is_pending(array):
 def launches(device):
     """Return how many kernels and copies have been enqueued."""
     return device._runtime.launches
+
+
+@contextlib.contextmanager
+def file_size_limit(nbytes):
+    """Make writes beyond this many bytes of a file fail, as on a disk that fills up."""
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def our_threads():

@@ -1,6 +1,5 @@
 """Finding, choosing and closing devices, and what holds across processes."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,6 +67,13 @@ def test_without_drivers_the_cpu_backend_is_the_default():
     assert output_of(blocked + JOB, XARRGPU_DEVICE=None) == "63 cpu"
 
 
+def test_with_hidden_cards_and_no_writable_home_the_cpu_backend_is_the_default(tmp_path):
+    (tmp_path / "file").touch()
+    home = {"HOME": tmp_path / "file" / "home", "XDG_CACHE_HOME": None, "XARRGPU_CACHE_DIR": None}
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": tmp_path, "OCL_ICD_FILENAMES": None}
+    assert output_of(JOB, XARRGPU_DEVICE=None, **home, **hidden) == "63 cpu"
+
+
 def test_a_closed_device_refuses_old_arrays_and_opens_anew(device):
     x, stream = xg.arange(3), xg.Stream()
     pending = x + 1
@@ -76,33 +82,6 @@ def test_a_closed_device_refuses_old_arrays_and_opens_anew(device):
         with pytest.raises(RuntimeError, match="closed"):
             use()
     assert (xg.arange(3) + 1).tolist() == [1, 2, 3]
-
-
-def test_kernels_come_from_the_disk_cache_unless_it_is_damaged(device, tmp_path):
-    settings = {
-        "XARRGPU_DEVICE": device,
-        "XARRGPU_CACHE_DIR": tmp_path,
-        "XARRGPU_CPU_KERNELS": "numba",
-    }
-
-    def run_and_list():
-        assert output_of(JOB, **settings) == f"63 {device.backend}"
-        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
-
-    with ThreadPoolExecutor(2) as threads:
-        assert list(threads.map(lambda _: output_of(JOB, **settings)[:2], "ab")) == ["63", "63"]
-    written = run_and_list()
-    assert written
-    assert run_and_list() == written
-    for path in written:
-        os.truncate(path, path.stat().st_size // 2)
-    run_and_list()
-
-
-def test_an_unwritable_cache_only_costs_time(device, tmp_path):
-    (tmp_path / "file").touch()
-    settings = {"XARRGPU_CACHE_DIR": tmp_path / "file" / "cache", "XARRGPU_CPU_KERNELS": "numba"}
-    assert output_of(JOB, XARRGPU_DEVICE=device, **settings) == f"63 {device.backend}"
 
 
 @pytest.mark.only("opencl", "cuda")

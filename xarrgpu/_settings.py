@@ -1,6 +1,7 @@
 """Every environment variable that xarrgpu reads."""
 
 import os
+import re
 from pathlib import Path
 
 
@@ -11,8 +12,19 @@ def default_device() -> str | None:
 def cache_dir() -> Path:
     if chosen := os.environ.get("XARRGPU_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(base, "xarrgpu").absolute()
+    # Relative paths, as "~" stays without a home, would leave a cache wherever a program runs.
+    bases = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")
+    return Path(next(filter(os.path.isabs, bases), os.devnull), "xarrgpu")
+
+
+def cache_bytes() -> int:
+    text = os.environ.get("XARRGPU_CACHE_SIZE", "").strip() or "1G"
+    size = re.fullmatch(r"([0-9]+) *(?:([KMG])(?:I?B)?)?", text.upper())
+    if size is None:
+        raise ValueError(
+            f"XARRGPU_CACHE_SIZE must be a whole number of bytes, or of K, M or G, not {text!r}"
+        )
+    return int(size[1]) << 10 * " KMG".index(size[2] or " ")
 
 
 def cpu_kernels() -> str:

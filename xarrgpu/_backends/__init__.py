@@ -2,6 +2,7 @@
 
 import importlib
 
+from xarrgpu._backends import scratch  # noqa: F401 - its exit hook must precede the runtime's
 from xarrgpu._backends.base import Driver
 from xarrgpu._errors import BackendUnavailableError
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
+import os
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -69,8 +71,9 @@ class CudaDriver(base.CompilingDriver):
         release = runtime.driverGetVersion()
         self.index = index
         self.name = properties["name"].decode()
-        self._compiler = "NVRTC {}.{}".format(*nvrtc.getVersion())
-        self.version = f"CUDA {release // 1000}.{release % 1000 // 10}, {self._compiler}"
+        compiler = "NVRTC {}.{}".format(*nvrtc.getVersion())
+        self._compiler = compiler, _nvrtc_bytes()
+        self.version = f"CUDA {release // 1000}.{release % 1000 // 10}, {compiler}"
         self.bus = properties["pciBusID"]
         self.limits = base.Limits(
             memory_bytes=properties["totalGlobalMem"],
@@ -219,13 +222,22 @@ class CudaDriver(base.CompilingDriver):
         # A card newer than the compiler runs PTX.
         native = self.target == self._architecture and not ptx
         options = (*options, f"--gpu-architecture={'sm' if native else 'compute'}_{self.target}")
-        path = disk_cache.entry(".cubin", source, *options, *names, self._compiler)
+        path = disk_cache.entry(".cubin", source, options, tuple(names), self._compiler)
         content = disk_cache.load(path)
         if content is None:
             content = _compile(source, options, names, native)
             disk_cache.store(path, content)
         *mangled, binary = content.split(b"\n", len(names))
         return binary, [name.decode() for name in mangled]
+
+
+def _nvrtc_bytes() -> int | None:
+    """Return the library's size, which tells apart the patches that its version leaves out."""
+    try:
+        found = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc")
+        return os.path.getsize(found.abs_path) if found.abs_path else None
+    except (ImportError, OSError, RuntimeError):
+        return None
 
 
 def _compile(source: str, options: Sequence[str], names: Sequence[str], native: bool) -> bytes:

@@ -1,47 +1,187 @@
-"""Compiled kernels on disk. A damaged or unwritable cache only costs a compilation."""
+"""Compiled kernels on disk. A damaged, full or unwritable cache only costs a compilation.
+
+What is loaded gets executed, so it must come from this user alone. Processes share the folder
+without locks: a file appears whole, and any of them may vanish at any time.
+"""
 
 import contextlib
 import hashlib
 import os
+import re
+import stat
 import tempfile
+import time
+import warnings
 from pathlib import Path
 
 from xarrgpu import _settings
+from xarrgpu._errors import user_stack_level
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+# Entries and their drafts. The folder may hold other files, which are never touched.
+_OURS = re.compile(r"xarrgpu-[0-9a-f]{64}\.(cubin|clbin|numba)(\.\w+\.draft)?")
+# It grows by a byte for each block that is stored, so that the folder is seldom listed.
+_TALLY = "xarrgpu-tally"
+_BLOCK_BYTES = 4096
+# The share of the bound that trimming leaves free, and that may be stored before the next.
+_SLACK = 1 / 8
+# A file's time says when it was last used, to within this.
+_REFRESH_SECONDS = 3600
+
+_announced: set[Path] = set()
 
 
-def entry(suffix: str, *key: str) -> Path:
+def entry(suffix: str, *key: object) -> Path:
     """Return the file for everything that decides a kernel's binary."""
-    return _settings.cache_dir() / (hashlib.sha256("\0".join(key).encode()).hexdigest() + suffix)
+    digest = hashlib.sha256(ascii(key).encode()).hexdigest()
+    return _settings.cache_dir() / f"xarrgpu-{digest}{suffix}"
 
 
 def load(path: Path) -> bytes | None:
-    """Return what `store` wrote, unless it is missing or damaged."""
+    """Return what `store` wrote, unless it is missing, damaged or open to others."""
+    if not is_in_use(path.parent):
+        return None
     try:
-        content = path.read_bytes()
+        with open(path, "rb", opener=_open_plainly) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode) or _exposure(status):
+                return None
+            digest, binary = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
-    digest, binary = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-    return binary if hashlib.sha256(binary).digest() == digest else None
+    if digest != _digest(path, binary):
+        return None
+    if time.time() - status.st_mtime > _REFRESH_SECONDS:
+        with contextlib.suppress(OSError):
+            os.utime(path)
+    return binary
 
 
 def store(path: Path, binary: bytes) -> None:
-    write_atomically(path, hashlib.sha256(binary).digest() + binary)
+    bound, folder = _settings.cache_bytes(), path.parent
+    content = _digest(path, binary) + binary
+    blocks = _blocks(len(content))
+    if blocks * _BLOCK_BYTES > bound * (1 - _SLACK):
+        return
+    with contextlib.suppress(OSError):
+        _make_folder(folder)
+        if is_in_use(folder):
+            _write_atomically(path, content)
+            if _tally(folder, blocks) * _BLOCK_BYTES > bound * _SLACK:
+                _trim(folder, bound * (1 - _SLACK))
 
 
-def write_atomically(path: Path, content: bytes) -> bool:
-    """Write so that other processes see all of the file or none, and tell whether it worked."""
-    draft = None
+def contents(folder: Path) -> list[tuple[float, int, str]]:
+    """Return the last use, the bytes on disk and the path of each of our files, oldest first."""
+    found = []
+    with contextlib.suppress(OSError), os.scandir(folder) as files:
+        for file in files:
+            with contextlib.suppress(OSError):
+                if _OURS.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                    status = file.stat(follow_symlinks=False)
+                    nbytes = _blocks(status.st_size) * _BLOCK_BYTES
+                    found.append((status.st_mtime, nbytes, file.path))
+    return sorted(found)
+
+
+def distrust(folder: Path) -> str | None:
+    """Return why a folder must not be used, if there is a reason."""
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".draft")
+        status = folder.stat()
+    except OSError:
+        return None
+    return _exposure(status) if stat.S_ISDIR(status.st_mode) else None
+
+
+def takes_files(folder: Path) -> bool:
+    """Tell whether a file could be written there, without making the folder."""
+    nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
+    try:
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"\0")
+    except OSError:
+        return False
+    return True
+
+
+def is_in_use(folder: Path) -> bool:
+    """Tell whether the cache is on and the folder trusted. Warn once if it is not trusted."""
+    if not _settings.cache_bytes():
+        return False
+    reason = distrust(folder)
+    if reason and folder not in _announced:
+        _announced.add(folder)
+        warnings.warn(
+            f"Kernels are not cached in {folder}, since {reason}. Set XARRGPU_CACHE_DIR to a "
+            "folder that only you can write to.",
+            RuntimeWarning,
+            stacklevel=user_stack_level(),
+        )
+    return reason is None
+
+
+def _exposure(status: os.stat_result) -> str | None:
+    if not hasattr(os, "geteuid"):
+        return None
+    if status.st_uid != os.geteuid():
+        return "it belongs to another user"
+    return "others can write to it" if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
+
+
+def _digest(path: Path, binary: bytes) -> bytes:
+    """It covers the name, so that one kernel's file cannot pass for another's."""
+    return hashlib.sha256(path.name.encode() + binary).digest()
+
+
+def _blocks(nbytes: int) -> int:
+    return max(-(-nbytes // _BLOCK_BYTES), 1)
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """Whatever lies under the name, neither follow a link nor wait for a pipe."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0), 0o600)
+
+
+def _make_folder(folder: Path) -> None:
+    """`mkdir` would leave the parents that it makes as open as the umask allows."""
+    for each in (*reversed(folder.parents), folder):
+        if not each.is_dir():
+            each.mkdir(mode=0o700, exist_ok=True)
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(".draft", f"{path.name}.", path.parent)
+    try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
         os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def _tally(folder: Path, blocks: int) -> float:
+    """Count these blocks, and return all that were stored since the last trimming."""
+    try:
+        with open(folder / _TALLY, "ab", opener=_open_plainly) as file:
+            file.write(bytes(blocks))
+            file.flush()
+            return os.fstat(file.fileno()).st_size
     except OSError:
-        if draft is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
-        return False
-    return True
+        return float("inf")
+
+
+def _trim(folder: Path, most_bytes: float) -> None:
+    """Remove the files that were used longest ago. Those of a killed writer go in their turn."""
+    # First, so that whatever others store meanwhile is counted at least once.
+    with contextlib.suppress(OSError):
+        os.unlink(folder / _TALLY)
+    files = contents(folder)
+    total = sum(nbytes for _, nbytes, _ in files)
+    for _, nbytes, path in files:
+        if total <= most_bytes:
+            break
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        total -= nbytes

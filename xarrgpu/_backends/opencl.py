@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import struct
 import warnings
 import weakref
@@ -16,6 +17,7 @@ import pyopencl as cl
 from xarrgpu import _settings
 from xarrgpu._backends import base, disk_cache
 from xarrgpu._backends.dialects import KERNEL_NAME, prelude
+from xarrgpu._backends.opencl_caches import keep_invokers_in_memory, somewhere_for_pocl
 from xarrgpu._backends.opencl_queue import TIMES_COMMANDS, OpenCLClock, OpenCLQueue
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
@@ -27,6 +29,8 @@ _OUTDATED_POCL = (
     " This build of PoCL is older than the processor: pip uninstall pocl-binary-distribution, and "
     "install the system's PoCL (pocl-opencl-icd on Debian) or conda-forge's."
 )
+# PyOpenCL and PoCL add these to every build.
+_ADDED_OPTIONS = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
 _NO_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -39,6 +43,11 @@ making_kernels = new_lock()
 
 
 def find_drivers() -> list[base.Driver]:
+    with somewhere_for_pocl():
+        return [OpenCLDriver(device) for device in _find_devices()]
+
+
+def _find_devices() -> list[Any]:
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
@@ -51,7 +60,7 @@ def find_drivers() -> list[base.Driver]:
     if not devices:
         raise BackendUnavailableError("no OpenCL platform has a device")
     devices.sort(key=lambda d: (not d.type & cl.device_type.GPU, bool(d.host_unified_memory)))
-    return [OpenCLDriver(device) for device in devices]
+    return devices
 
 
 class OpenCLKernel(base.Kernel):
@@ -89,6 +98,9 @@ class OpenCLDriver(base.CompilingDriver):
         self.platform = device.platform.name.strip()
         release = " ".join(device.platform.version.split(",")[0].split())
         self.version = f"{release}, driver {device.driver_version}"
+        # Only the platform's full version names its LLVM. PyOpenCL supplies headers.
+        versions = device.version, device.driver_version, device.platform.version, cl.VERSION_TEXT
+        self._compiler = (self.name, self.platform, *versions)
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         extensions = device.extensions.split()
         nvidia = "cl_nv_device_attribute_query" in extensions
@@ -126,6 +138,7 @@ class OpenCLDriver(base.CompilingDriver):
         self._pinned: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
 
     def open(self) -> OpenCLQueue:
+        keep_invokers_in_memory()
         if self.context is None:
             self.context = cl.Context([self.device])
         self._service_queue = self.new_queue().handle
@@ -208,7 +221,8 @@ class OpenCLDriver(base.CompilingDriver):
 
     def compile(self, source: str, options: list[str], is_cached: bool = True) -> Any:
         """Return a built program."""
-        path = disk_cache.entry(".clbin", source, *options, self.name, self.version)
+        added = [os.environ.get(name) for name in _ADDED_OPTIONS]
+        path = disk_cache.entry(".clbin", source, options, added, self._compiler)
         if is_cached and (binary := disk_cache.load(path)) is not None:
             # A driver may refuse what an earlier one built.
             with contextlib.suppress(cl.Error):
@@ -225,7 +239,10 @@ class OpenCLDriver(base.CompilingDriver):
         return program
 
     def _save(self, program: Any, path: Path) -> None:
-        disk_cache.store(path, bytes(program.binaries[program.devices.index(self.device)]))
+        # To give a binary, PoCL compiles again.
+        if disk_cache.is_in_use(path.parent) and disk_cache.takes_files(path.parent):
+            with contextlib.suppress(cl.Error):
+                disk_cache.store(path, bytes(program.binaries[program.devices.index(self.device)]))
 
     def _built(self, program: Any, options: list[str]) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import itertools
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
+from xarrgpu._backends import scratch
 from xarrgpu._backends.base import Launch, Place
 from xarrgpu._backends.modules import SHIFTED_PREFIX, Function, Grid, KernelLimits, Slot
 from xarrgpu._backends.opencl import OpenCLDriver, making_kernels
@@ -24,6 +28,7 @@ _BYTES, _OFFSET = np.dtype("V8"), np.dtype(np.int64)
 _NVIDIA_GROUPS = (2**31 - 1, 65535, 65535)
 # Others count groups in 32 bits.
 _OTHER_GROUPS = (2**32 - 1,) * 3
+_PLAIN_PATH = re.compile(r"[\w/.+@-]+")
 
 
 def predefined_macros(owner: OpenCLDriver) -> dict[str, int]:
@@ -37,10 +42,19 @@ def predefined_macros(owner: OpenCLDriver) -> dict[str, int]:
 def compile_module(
     owner: OpenCLDriver, source: str, options: Sequence[str], folders: Sequence[Path]
 ) -> Any:
-    includes = [f'-I "{folder}"' if " " in str(folder) else f"-I {folder}" for folder in folders]
     # To give us a binary, PoCL would compile every kernel of the module a second time.
     is_cached = not has_src_build_cache(owner.device)
-    return owner.compile(source, [*options, *includes], is_cached)
+    return owner.compile(source, [*options, *map(_include_option, folders)], is_cached)
+
+
+def _include_option(folder: Path) -> str:
+    """Options are one string, which each driver splits in its own way: PoCL heeds no quotes."""
+    if os.name == "posix" and not _PLAIN_PATH.fullmatch(str(folder)):
+        link = scratch.folder() / hashlib.sha256(bytes(folder)).hexdigest()
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(folder)
+        folder = link
+    return f'-I "{folder}"' if " " in str(folder) else f"-I {folder}"
 
 
 def kernel_names(program: Any) -> list[str]:

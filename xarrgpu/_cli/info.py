@@ -1,6 +1,7 @@
-"""Describes every backend and device."""
+"""Describes every backend and device, and the kernel cache."""
 
-from xarrgpu._backends import BACKENDS
+from xarrgpu import _settings
+from xarrgpu._backends import BACKENDS, disk_cache
 from xarrgpu._errors import BackendUnavailableError, format_bytes
 from xarrgpu._runtime.device import Device, backend_devices
 
@@ -13,11 +14,27 @@ def report() -> str:
                 lines += _describe(device)
         except (BackendUnavailableError, ValueError) as error:
             lines += [f"{backend}: missing", f"  {error}", ""]
+    lines.append(f"kernel cache: {_describe_cache()}")
     try:
         lines.append(f"default device: {Device()}")
     except (BackendUnavailableError, ValueError) as error:
         lines.append(" ".join([f"no default device: {error}.", *getattr(error, "__notes__", ())]))
     return "\n".join(lines)
+
+
+def _describe_cache() -> str:
+    try:
+        folder, bound = _settings.cache_dir(), _settings.cache_bytes()
+    except ValueError as error:
+        return str(error)
+    if not bound:
+        return "off"
+    if reason := disk_cache.distrust(folder):
+        return f"{folder} is not used, since {reason}"
+    if not disk_cache.takes_files(folder):
+        return f"{folder} cannot be written to"
+    used = sum(nbytes for _, nbytes, _ in disk_cache.contents(folder))
+    return f"{folder} holds {format_bytes(used)} of at most {format_bytes(bound)}"
 
 
 def _describe(device: Device) -> list[str]:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import hashlib
 import sys
 import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
-from xarrgpu._backends import disk_cache
 from xarrgpu._errors import CompileError
+from xarrgpu._kernels.numba_cache import Entry
 
 INLINING = {"forceinline": True, "error_model": "numpy"}
 
@@ -30,44 +26,20 @@ def inlined(function: _Function) -> _Function:
 
 
 def build(source: str) -> Any:
-    """Compile `run` in `source` as a C function of words, through the disk cache where that works.
+    """Compile `run` in `source` as a C function of words, or take it from the disk cache.
 
     Hold `host_compiler`.
     """
-    path = disk_cache.entry(
-        ".py", source, numba.__version__, np.__version__, sys.version, _callees()
-    )
-    path = path.with_name(f"xarrgpu_kernel_{path.name}")
-    # numba caches only for a file on disk whose module can be imported.
-    module = sys.modules[path.stem] = types.ModuleType(path.stem)
-    exec(compile(source, str(path), "exec"), module.__dict__)
-    if _holds(path, source) or disk_cache.write_atomically(path, source.encode()):
-        # Damaged cache files fail in many ways; none of them matters to the result.
-        with contextlib.suppress(Exception):
-            return _jit(module.run, cache=True)
-        with contextlib.suppress(OSError):
-            for damaged in path.parent.glob(f"__pycache__/{path.stem}.*"):
-                damaged.unlink()
+    entry = Entry(source)
+    # Compiled code finds its module again by name.
+    name = entry.path.stem.replace("-", "_kernel_")
+    module = sys.modules[name] = types.ModuleType(name)
+    exec(compile(source, f"<{name}>", "exec"), module.__dict__)
+    signature = (numba.int64,) * module.run.__code__.co_argcount, numba.void
+    function = CFunc(module.run, signature, locals={}, options={"error_model": "numpy"})
+    function._cache = entry
     try:
-        return _jit(module.run, cache=False)
+        function.compile()
     except numba.core.errors.NumbaError as error:
         raise CompileError("numba could not compile a kernel.", source, str(error)) from error
-
-
-@functools.cache
-def _callees() -> str:
-    """Return a digest of the code that a kernel may import, which numba compiles into it."""
-    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(b"".join(texts)).hexdigest()
-
-
-def _holds(path: Path, source: str) -> bool:
-    try:
-        return path.read_bytes() == source.encode()
-    except OSError:
-        return False
-
-
-def _jit(function: Callable[..., None], cache: bool) -> Any:
-    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-    return numba.cfunc(signature, cache=cache, error_model="numpy")(function)
+    return function
