@@ -18,6 +18,21 @@ def test_sums_and_scans_of_every_shape(device):
         check(lambda xp, a: (a.sum(1, "int32"), a.cumsum(1, "int32")), random(shape, "int32"))
 
 
+@pytest.mark.main_devices
+def test_narrow_integers_widen_along_each_axis(device):
+    host = np.int8([[127, 100, -128], [127, 90, -128]])
+    check(lambda xp, a: [xp.cumulative_sum(a, axis=axis) for axis in (0, 1)], host)
+
+
+@pytest.mark.main_devices
+def test_any_set_of_axes_on_every_backend(device):
+    def sums(xp, a):
+        choices = [axes for n in (1, 2, 3) for axes in itertools.combinations(range(3), n)]
+        return [a.sum(axes, "int32", keepdims=len(axes) == 1) for axes in choices]
+
+    check(sums, random((2, 3, 5), "int32"))
+
+
 def test_the_first_extreme_wins_in_every_shape(device):
     for shape in [*ROWS, *COLUMNS, (1, 1_200_000)]:
         host = random(shape, "int8").astype("float32")

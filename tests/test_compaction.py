@@ -94,6 +94,19 @@ def test_memory(device, dtype):
             assert kept.base is None
 
 
+@pytest.mark.main_devices
+def test_a_sparse_mask_needs_no_array_of_flags_or_places(device):
+    host = np.arange(4 * MiB, dtype="int32")
+    x = xg.asarray(host)
+    # Without a limit the output gets room for every element. All else is scratch.
+    for limit, room in ((None, x.nbytes), (x.size // 16, 0)):
+        with xg.Pool(limit=limit) as pool:
+            kept = x[x % 25_000 < 3]
+            assert pool.stats().peak_in_use - room < x.size // 16
+            assert pool.stats().in_use <= 4 * kept.nbytes
+        assert_same(kept, host[host % 25_000 < 3])
+
+
 def test_it_counts_first_when_memory_is_short(device):
     host = random(MiB)
     x = xg.asarray(host)

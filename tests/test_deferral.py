@@ -1,8 +1,14 @@
+import ctypes
+import sys
+
 import numpy as np
 import pytest
+from producers import Producer
 from support import assert_same, check, is_pending, launches, random
 
 import xarrgpu as xg
+from xarrgpu._array import capsules
+from xarrgpu._kernels import numpy_source
 from xarrgpu._tensor.deferral import MAX_PENDING
 from xarrgpu._tensor.form import NEGLIGIBLE_BYTES
 
@@ -60,6 +66,41 @@ def add_in_place(x):
     x += 1
 
 
+@xg.elementwise
+def successor(x):
+    return x + 1
+
+
+def clear(x):
+    x[...] = 0
+
+
+CLEARING = xg.Module(
+    cuda="__global__ void clear(long long *x) { x[1] = x[2] = 0; }",
+    opencl="kernel void clear(global long *x) { x[1] = x[2] = 0; }",
+    python=clear,
+)
+
+
+def clear_through_dlpack(x):
+    """Another library does the writing, so only the export itself can launch the readers."""
+    if x.backend == "opencl":
+        import pyopencl as cl
+
+        capsule = x.__dlpack__()
+        found = capsules.contents(capsule)
+        queue = cl.CommandQueue(x.stream.native().context)
+        buffer = cl.Buffer.from_int_ptr(found.data)
+        cl.enqueue_copy(queue, buffer, np.zeros(x.shape, x.dtype), dst_offset=found.byte_offset)
+    elif x.backend == "cuda":
+        import cupy
+
+        clear(cupy.from_dlpack(x))
+    else:
+        # Before 2.2, NumPy's import is read-only.
+        ctypes.memset(np.from_dlpack(x).ctypes.data, 0, x.nbytes)
+
+
 WRITES = {
     "assignment": lambda x: x.__setitem__(slice(1, None, 2), 0),
     "in place": add_in_place,
@@ -70,6 +111,10 @@ WRITES = {
     "cumsum": lambda x: xg.cumsum(x, out=x),
     "copy_if_into": lambda x: xg.arange(10, 14).copy_if_into(x, lambda v: v > 0),
     "native": lambda x: x.native().__setitem__(slice(None), 0),
+    "python kernel": lambda x: successor(x, out=x),
+    "module": lambda x: CLEARING.clear(x),
+    "dlpack export": clear_through_dlpack,
+    "dlpack import": lambda x: xg.from_dlpack(Producer(x)).fill(0),
 }
 
 
@@ -81,6 +126,25 @@ def test_pending_results_ignore_a_later_write(device, write):
     WRITES[write](x)
     assert x.tolist() != [0, 1, 2, 3]
     assert (direct.tolist(), indirect.tolist(), int(element)) == ([0, 3, 6, 9], [8, 6, 4, 2], 3)
+
+
+def test_results_ignore_a_write_through_an_earlier_export(device):
+    x = xg.arange(4)
+    alias = xg.from_dlpack(Producer(x))
+    tripled = x * 3
+    alias.fill(0)
+    assert (tripled.tolist(), x.tolist()) == ([0, 3, 6, 9], [0] * 4)
+
+
+def test_the_truth_of_a_pending_result(device):
+    x = xg.asarray([4, -6])
+    for size in (0, 2):
+        several = x[:size] * 2 > 0
+        with pytest.raises(ValueError, match="ambiguous"):
+            bool(several)
+    single = [x[:1] * 2 > 0, x[1:] * 2 > 0, (x * 2).sum() > 0, (x * 2).sum() < 0]
+    assert is_pending(single[0])
+    assert [bool(each) for each in single] == [True, False, False, True]
 
 
 def test_writes_to_and_from_pending_arrays(device):
@@ -163,6 +227,30 @@ def test_new_scalars_and_sizes_compile_nothing(device):
     for size, a, b in [(7, 1.0, 1.0), (4097, 0.0, 2.5), (1_200_001, 5.5, 0.0)]:
         work(size, a, b)
     assert len(device._runtime.kernels) == compiled
+
+
+@pytest.mark.only("cpu", "cpu-numba", "opencl", "cuda")
+def test_a_new_scalar_at_every_step_costs_the_same_each_time(device):
+    def cost_of_step(scalar):
+        """Count the Python calls, which unlike the time do not depend on the machine's load."""
+        nonlocal x
+        events = []
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        try:
+            x = x + scalar
+            float(x[0])
+        finally:
+            sys.setprofile(None)
+        return events.count("call")
+
+    x, scalars = xg.asarray([0, 1], "float32"), [0.0, 1.0, -1.0, 2.0, *map(float, range(996))]
+    usual = max([cost_of_step(scalar) for scalar in (7.0, -7.0) * 20][4:])
+    compiled = len(device._runtime.kernels), numpy_source.on_places.cache_info().misses
+    costs = sorted(map(cost_of_step, scalars))
+    assert (len(device._runtime.kernels), numpy_source.on_places.cache_info().misses) == compiled
+    # Finalisers and waits add to a few steps.
+    assert costs[900] <= 2 * usual
+    assert x.tolist() == [sum(scalars), sum(scalars) + 1]
 
 
 @pytest.mark.only("cpu-numba", "opencl", "cuda")

@@ -85,6 +85,21 @@ def test_numpy_shares_memory_both_ways(device, dtype):
     assert_same(np.from_dlpack(earlier), random((2, 3), dtype).T)
 
 
+def test_reversed_views_and_booleans_reach_each_consumer(device):
+    consumers = [xg.from_dlpack, lambda x: xg.from_dlpack(Producer(x))]
+    consumers.append(lambda x: np.from_dlpack(x, device="cpu"))
+    if device.backend == "cpu":
+        consumers.append(np.from_dlpack)
+    elif device.backend == "cuda":
+        import cupy
+
+        consumers.append(lambda x: cupy.from_dlpack(x).get())
+    x = xg.asarray(HOST)
+    for consume in consumers:
+        for make in (lambda a: a[:0:-2, ::-3], lambda a: a > 0, lambda a: (a > 0)[::-1]):
+            assert_same(consume(make(x)), make(HOST))
+
+
 def test_export_to_the_host(device):
     x = xg.asarray(HOST)
     assert_same(np.from_dlpack(x.T, device="cpu"), HOST.T)

@@ -181,6 +181,7 @@ def test_torch_shares_every_type_and_layout(device):
     x = xg.asarray(HOST)
     for key in (np.s_[::-1], np.s_[:0], np.s_[1, 2]):
         assert_same(xg.from_dlpack(torch.from_dlpack(x[key])), np.asarray(HOST[key]))
+    assert_same(torch.from_dlpack((x > 0)[::-2]).cpu().numpy(), (HOST > 0)[::-2])
     tensor = torch.from_dlpack(x)
     assert_same(x + tensor, 2 * HOST)
     for refused in (tensor.bfloat16(), tensor.clone().requires_grad_()):

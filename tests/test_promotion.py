@@ -4,6 +4,7 @@ import array
 import collections
 import itertools
 import operator
+import re
 import types
 
 import numpy as np
@@ -149,6 +150,12 @@ def test_mixed_types_in_kernels(device):
     check(mixed, unsigned, signed, random(5, "float16"), np.array([250, 1, 2, 3, 4], "uint8"))
 
 
+@pytest.mark.main_devices
+def test_32_bit_integers_of_mixed_sign_compare_by_value(device):
+    unsigned, signed = np.uint32([0, 4_000_000_000, 8]), np.int32([-3, -294_967_296, 8])
+    check(lambda xp, u, s: (u > -3, s < u[0], s == u, u + s), unsigned, signed)
+
+
 def test_scalars_of_every_width_reach_the_kernel(device):
     def scaled(xp, b):
         one = b.astype("uint8")
@@ -180,6 +187,27 @@ def test_scalars_of_every_width_reach_the_kernel(device):
 )
 def test_errors_come_at_the_call_and_change_nothing(device, function, message):
     check_error(function, np.arange(3, dtype="uint8"), match=message)
+
+
+def scale_and_average():
+    check(lambda xp, a: (a * 0.1 + 0.25, a.mean()), np.float32([2, 6, 7, 9]))
+
+
+@pytest.mark.main_devices
+def test_python_floats_keep_float32(device):
+    scale_and_average()
+
+
+@pytest.mark.only("opencl-weak")
+def test_python_floats_put_no_double_in_a_kernel(fresh_device, monkeypatch):
+    sources, build = [], fresh_device._driver.compile
+    monkeypatch.setattr(
+        fresh_device._driver, "compile", lambda *given: sources.append(given[0]) or build(*given)
+    )
+    scale_and_average()
+    assert sources
+    # The weak device's own guard is a macro of that name.
+    assert not re.findall("(?<!#define )double|fp64", "".join(sources))
 
 
 @pytest.mark.only("opencl-weak")

@@ -150,6 +150,24 @@ def test_each_race_is_lost_without_ordering(device, race, monkeypatch):
     assert not outcome_is_right(race)
 
 
+def test_a_stream_that_is_busy_with_real_work_keeps_its_inputs(device):
+    size = 1 << (25 if device.is_gpu else 16)
+    for _ in range(20 if device.is_gpu else 2):
+        freed, overwritten = xg.full(size, 3, "int32"), xg.full(size, 5, "int32")
+        with xg.Stream():
+            total = xg.zeros(size, "int32")
+            for _ in range(50):
+                total += freed
+                xg.evaluate(total)
+            doubled = overwritten * 2
+        del freed
+        with xg.Stream():
+            newcomers = [launched(xg.full(size, -1, "int32")) for _ in range(4)]
+            overwritten[...] = -4
+        extremes = [(int(x.min()), int(x.max())) for x in (total, doubled, overwritten, *newcomers)]
+        assert extremes == [(value, value) for value in (150, 10, -4, -1, -1, -1, -1)]
+
+
 def test_work_from_before_the_second_stream_is_waited_for(fresh_device):
     x = xg.zeros(SIZE, "int32")
     x.axpbz(2, 1).get()
