@@ -1,54 +1,141 @@
 """Random programs equal NumPy's, and stop doing so when a safeguard of the engine is removed.
 
-For a long run: pytest tests/test_fuzzing.py --fuzz-operations 100000 --fuzz-seed 1 --backends cpu
+For a long run, in a shard for each worker:
+
+    pytest tests/test_fuzzing.py -k shard -n 16 --backends cuda --fuzz-operations 100000
+
+Add `--fuzz-seed` for other programs, and `--fuzz-seconds` for a deadline. After a crash or a hang,
+each shard's last program is in `program.txt`, under `--basetemp`.
 """
 
+import math
+import os
+import sys
+
 import pytest
-from fuzzing.machine import MODES, fuzz, report
-from fuzzing.shrinking import shrink
+from fuzzing.machine import Campaign
+from fuzzing.shrinking import report, shrink
+from fuzzing.takes import HUGE, LARGE, SMALL, Mode, Take
 from fuzzing.twins import Fault, replay
 
+from xarrgpu._kernels import host_blocks
 from xarrgpu._runtime import pool
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import overlap, pending
 
-# Operations of a quick run. Beyond the CPU backend, nearly each one compiles a kernel.
+MODES = {
+    "small": Mode(SMALL),
+    "large": Mode(LARGE),
+    "huge": Mode(HUGE),
+    "small-streams": Mode(SMALL, streams=True),
+    "small-stress": Mode(SMALL, streams=True, stress=True),
+    "large-stress": Mode(LARGE, streams=True, stress=True),
+}
+# Operations of a quick run. Beyond the CPU backend, every other one compiles a kernel.
 QUICK = {
     "small": 2500,
     "large": 800,
+    "huge": 20,
     "small-streams": 800,
     "small-stress": 600,
     "large-stress": 400,
 }
 QUICK_COMPILED = 7
+# The shards of a long run take these sizes in turn, with operations in these proportions.
+SHARDS = ((SMALL, 5), (LARGE, 5), (HUGE, 1), (SMALL, 5))
+SUMMARY = (
+    "{} equalled NumPy in {{operations:,}} operations, with {{comparisons:,}} comparisons and "
+    "{{kernels:,}} kernels: {{takes:,}} takes of {{programs:,}} random programs, whose first takes "
+    "had {{first_operations:,}} operations"
+)
+
+
+def is_long(config):
+    return bool(config.getoption("--fuzz-operations") or config.getoption("--fuzz-seconds"))
+
+
+def count_shards():
+    return max(int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), len(SHARDS))
+
+
+def pytest_generate_tests(metafunc):
+    if "shard" in metafunc.fixturenames:
+        metafunc.parametrize("shard", range(count_shards() if is_long(metafunc.config) else 1))
 
 
 @pytest.fixture(autouse=True)
-def _treat_large_arrays_as_heavy(monkeypatch):
+def _treat_large_arrays_as_larger(monkeypatch):
     monkeypatch.setattr(pool, "HEAVY", pool.LARGE)
+    # The CPU backend reads all of a block before it writes any, which would hide an overlap.
+    monkeypatch.setattr(host_blocks, "BLOCK_SIZE", 1 << 14)
+
+
+@pytest.fixture
+def carry_out(fresh_device, record_property, capfd):
+    """Give a function that runs a campaign through its (mode, share) phases, and judges it."""
+    if not fresh_device.limits.float64:
+        pytest.skip("NumPy's promotion needs float64")
+
+    def carry_out(campaign, phases):
+        try:
+            for mode, until in phases:
+                campaign.run(mode, until)
+        except Fault as fault:
+            # Under xdist, pytest would show nothing until every shard had ended.
+            with capfd.disabled():
+                print(f"\n{fresh_device}, {campaign.counts()}: {report(fault)}", file=sys.stderr)
+            raise AssertionError(report(shrink(fault))) from fault.__cause__
+        record_property("summed", (SUMMARY.format(fresh_device), campaign.counts()))
+        assert campaign.comparisons >= len(campaign.plots) > 0
+        assert campaign.refused <= 5 + campaign.operations // 10, "the programs are mostly invalid"
+
+    return carry_out
 
 
 @pytest.mark.main_devices
 @pytest.mark.parametrize("mode", MODES)
-def test_random_programs_equal_numpy(fresh_device, mode, pytestconfig, record_property):
-    if not fresh_device.limits.float64:
-        pytest.skip("NumPy's promotion needs float64")
+def test_random_programs_equal_numpy(fresh_device, carry_out, mode, pytestconfig):
+    operations, steps = (QUICK[mode], 25) if fresh_device.backend == "cpu" else (QUICK_COMPILED, 4)
+    campaign = Campaign(pytestconfig.getoption("--fuzz-seed"), operations, steps=steps)
+    carry_out(campaign, [(MODES[mode], 1)])
+
+
+@pytest.mark.main_devices
+def test_a_shard_equals_numpy(carry_out, shard, pytestconfig, tmp_path):
+    shards = [SHARDS[k % len(SHARDS)] for k in range(count_shards())]
+    sizes, weight = shards[shard]
+    wanted = math.inf if is_long(pytestconfig) else QUICK_COMPILED
     if total := pytestconfig.getoption("--fuzz-operations"):
-        operations, steps = -(-total * QUICK[mode] // sum(QUICK.values())), 25
-    elif fresh_device.backend == "cpu":
-        operations, steps = QUICK[mode], 25
-    else:
-        operations, steps = QUICK_COMPILED, 4
-    try:
-        tally = fuzz(MODES[mode], operations, pytestconfig.getoption("--fuzz-seed"), steps)
-    except Fault as fault:
-        raise AssertionError(report(fault)) from fault.__cause__
-    summary = " equalled NumPy in {operations:,} operations of {programs:,} random programs"
-    counts = {"programs": tally.programs, "operations": tally.operations}
-    record_property("summed", (f"{fresh_device}{summary}", counts))
-    assert tally.comparisons >= tally.programs
-    assert tally.refused <= 5 + tally.operations // 10, "the programs are mostly invalid"
+        wanted = math.ceil(total * weight / sum(each for _, each in shards))
+    seed = f"{pytestconfig.getoption('--fuzz-seed')} shard {shard}"
+    # A device that has had a second stream never returns to the paths for one, so those go first.
+    phases = [(Mode(sizes), 0.25), (Mode(sizes, True), 0.55), (Mode(sizes, True, True), 1)]
+    with (tmp_path / "program.txt").open("w") as journal:
+        seconds = pytestconfig.getoption("--fuzz-seconds")
+        carry_out(Campaign(seed, wanted, seconds, journal=journal), phases)
+
+
+@pytest.mark.only("cpu")
+def test_a_campaign_ends_at_its_deadline(fresh_device):
+    campaign = Campaign(0, 10**9, seconds=0.05).run(MODES["small"])
+    assert campaign.operations < campaign.wanted
+
+
+@pytest.mark.only("cpu")
+def test_another_take_has_other_lines_and_mostly_the_same_expressions(fresh_device):
+    campaign = Campaign(0, 300).run(MODES["small"])
+    forms, campaign.wanted = fresh_device._runtime.forms, math.inf
+    known, scripts = len(forms), set()
+    for plot in campaign.plots * 2:
+        take = Take(plot, campaign)
+        for step in plot.steps:
+            take.step(*step)
+        take.close()
+        scripts.add(tuple(take.twins.lines))
+    assert campaign.fault is None
+    assert len(scripts) == 2 * len(campaign.plots)
+    assert len(forms) < 1.7 * known
 
 
 # These replace a function's code, since many modules import it by name, and some do so lazily.
@@ -91,7 +178,7 @@ def test_a_missing_safeguard_is_found(fresh_device, monkeypatch, sabotage, mode)
     with monkeypatch.context() as patches:
         sabotage(patches)
         with pytest.raises(Fault) as found:
-            fuzz(MODES[mode], 20_000)
+            Campaign(0, 20_000).run(MODES[mode])
     fresh_device.close()
     assert replay("\n".join(found.value.lines))
 

@@ -19,9 +19,13 @@ OPERAND_KINDS = {"b": "b", "i": "i", "f": "if"}
 
 
 class Expressions:
-    def __init__(self, twins):
+    def __init__(self, twins, max_size):
+        self.max_size = max_size
         self.twins, self.model, self.peek = twins, twins.model, twins.peek
-        self.random = random.Random(0)
+        # What decides a kernel is drawn from the first, and its arguments from the second.
+        self.random, self.numbers = random.Random(0), random.Random(0)
+        # The program's lines, without those that only change its timing.
+        self.script = []
         # For each variable, the number of the last line that mentioned it.
         self.last_use = {}
 
@@ -32,7 +36,7 @@ class Expressions:
         return self.random.choice(choices)
 
     def note_uses(self, line):
-        self.last_use |= dict.fromkeys(VARIABLE.findall(line), len(self.twins.lines))
+        self.last_use |= dict.fromkeys(VARIABLE.findall(line), len(self.script))
 
     def by_recency(self):
         return sorted(self.model, key=self.last_use.get, reverse=True)
@@ -70,7 +74,7 @@ class Expressions:
         step = self.one_of(1, 1, 2, 3)
         step = step if (wanted - 1) * step < length else 1
         last_start = length - 1 - (wanted - 1) * step
-        start = self.one_of(0, last_start, self.random.randint(0, last_start))
+        start = self.numbers.choice([0, last_start, self.numbers.randint(0, last_start)])
         end = start + (wanted - 1) * step
         if self.chance(0.2):
             return f"{end}:{start - 1 if start else ''}:{-step}"
@@ -84,11 +88,11 @@ class Expressions:
         ]
         if len(shape) > 1 and self.chance(0.25):
             axis = self.random.randrange(len(shape))
-            parts[axis] = str(self.random.randrange(-shape[axis], shape[axis]))
+            parts[axis] = str(self.numbers.randrange(-shape[axis], shape[axis]))
         return f"{name}[{', '.join(parts)}]"
 
     def element(self, name):
-        return f"{name}[{', '.join(str(self.random.randrange(n)) for n in self.shape(name))}]"
+        return f"{name}[{', '.join(str(self.numbers.randrange(n)) for n in self.shape(name))}]"
 
     def view(self, name):
         shape = self.shape(name)
@@ -111,7 +115,7 @@ class Expressions:
         parts = []
         for length, wanted in zip(self._padded(have, rank), self._padded(shape, rank), strict=True):
             if wanted is None:
-                parts.append(str(self.random.randrange(length)))
+                parts.append(str(self.numbers.randrange(length)))
             elif length and 0 < wanted <= length:
                 parts.append(self.window(length, wanted))
             elif not broadcast:
@@ -129,7 +133,7 @@ class Expressions:
     def constant(self, kind):
         if kind == "b":
             return self.one_of("True", "False")
-        return self.one_of("1", "2", "3", "5", "7", *(["0.5", "-1.0"] if kind == "f" else []))
+        return self.numbers.choice(("0.5", "-1.0") if kind == "f" and self.chance(0.3) else "12357")
 
     def operand(self, shape, kind):
         """Return an array that broadcasts to `shape`, or now and then a scalar."""
@@ -145,8 +149,13 @@ class Expressions:
             return f"(~{text})"
         if kind_of(values) == "i" and self.chance(0.4):
             return f"({text} % {self.one_of(2, 3, 5)} {self.one_of('==', '!=')} 1)"
-        level = values.flat[self.random.randrange(values.size)] if values.size else 0
+        level = self.quantile(values, self.random.random()) if values.size else 0
         return f"({text} {self.one_of('<', '>', '>=', '!=')} {level if np.isfinite(level) else 0})"
+
+    def quantile(self, values, share):
+        """Return a value near that quantile, so that a mask is about as full in every take."""
+        sample = np.sort(values.flat[self.numbers.choices(range(values.size), k=40)])
+        return sample[int(share * sample.size)]
 
     def formula(self, text, depth=None):
         """Return an elementwise expression of `text`, with its shape and kind."""
@@ -180,7 +189,7 @@ class Expressions:
     def reach(self, indices):
         """Return the length of the shortest axis that the indices fit, up to a limit."""
         values = self.peek(indices)
-        return min(max(int(values.max()) + 1, -int(values.min()), 2), 2**16)
+        return min(max(int(values.max()) + 1, -int(values.min()), 2), self.max_size // 2)
 
 
 def kind_of(array):

@@ -1,152 +1,157 @@
-"""The state machine with which Hypothesis chooses each program's steps."""
+"""A campaign of programs, and the state machine with which Hypothesis chooses their steps."""
 
 import contextlib
-import textwrap
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+import random
+import time
+from operator import attrgetter
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from fuzzing.shrinking import shrink
-from fuzzing.statements import STEPS, Statements
-from fuzzing.twins import Fault, Twins, Unsuitable
+import xarrgpu as xg
+from fuzzing.statements import STEPS
+from fuzzing.takes import Plot, Take
 
-SMALL_SHAPES = ((4, 4), (5, 5), (7, 3), (24,), (3, 4, 3), (33, 33))
-# From 64 KiB the engine treats arrays differently. Here even most masks are that large, and most
-# arrays exceed the blocks of 2**16 elements in which the CPU backend would hide an overlap.
-LARGE_SHAPES = ((256, 256), (301, 301), (300, 260), (90_001,), (25_000, 3))
 # A run of Hypothesis cannot be ended early, so a campaign is many short ones.
-PROGRAMS_IN_A_RUN = 30
+PLOTS_IN_A_RUN = 30
 SEEDS = st.integers(0, 2**32 - 1)
+# Some are taken again in any case, which meets whatever was remembered for other sizes.
+PLOTS_TO_A_RETAKE = 4
+# Without a deadline, plots are taken again until there are so many operations to a kernel.
+OPERATIONS_TO_A_KERNEL = 15
+# With one, until the campaign is on course to end after this share of its time.
+PLANNED_SHARE = 0.85
+# From here it is not compiling that makes it late.
+MOST_TO_A_KERNEL = 40
 
 
-class Mode(NamedTuple):
-    shapes: tuple
-    streams: bool = False
-    stress: bool = False
+class Campaign:
+    """Runs programs on the current device. It ends after `wanted` operations or `seconds`.
 
-
-MODES = {
-    "small": Mode(SMALL_SHAPES),
-    "large": Mode(LARGE_SHAPES),
-    "small-streams": Mode(SMALL_SHAPES, streams=True),
-    "small-stress": Mode(SMALL_SHAPES, streams=True, stress=True),
-    "large-stress": Mode(LARGE_SHAPES, streams=True, stress=True),
-}
-
-
-@dataclass
-class Tally:
-    seed: int
-    wanted: int
-    fault: Fault | None = None
-    programs: int = 0
-    operations: int = 0
-    comparisons: int = 0
-    refused: int = 0
-
-    def is_over(self):
-        return self.fault is not None or self.operations >= self.wanted
-
-    def count(self, line, accepted):
-        if not accepted:
-            self.refused += 1
-        elif line.startswith("see"):
-            self.comparisons += 1
-        elif not line.startswith(("del ", "enter", "leave", "lag", "stress")):
-            self.operations += 1
-
-
-class Programs(RuleBasedStateMachine):
-    """Has a rule for each step. A rule draws only a seed, since a draw costs more than a line.
-
-    A fault goes to the tally and not to Hypothesis, in whose replay a race might not recur.
+    Before each line, the program so far is in the open file `journal`.
     """
 
-    def __init__(self, mode, tally):
+    def __init__(self, seed, wanted, seconds=None, steps=25, journal=None):
+        self.seed, self.wanted, self.seconds = seed, wanted, seconds
+        self.steps, self.journal = steps, journal
+        self.plots, self.fault = [], None
+        self.operations = self.comparisons = self.refused = self.first_operations = 0
+        self._runtime, self._start = xg.Device()._runtime, time.monotonic()
+        self._kernels, self._held = 0, len(self._runtime.kernels)
+
+    def run(self, mode, until=1):
+        """Go on in `mode` until that share of the campaign is over. Raise the first Fault."""
+        self.mode, self._until = mode, until
+        while self.needs_plot():
+            left = self.wanted * until - self.operations
+            choices = settings(
+                max_examples=int(min(PLOTS_IN_A_RUN, 2 + left / self.steps)),
+                stateful_step_count=self.steps,
+                phases=[Phase.generate],
+                database=None,
+                deadline=None,
+                suppress_health_check=list(HealthCheck),
+            )
+            factory = seed(f"{self.seed} {len(self.plots)}")(lambda: Plots(self))
+            run_state_machine_as_test(factory, settings=choices)
+        if self.fault:
+            raise self.fault
+        return self
+
+    def needs_plot(self):
+        """Take the old plots again while compiling costs too much, and tell whether to go on."""
+        while not self.is_over() and self.plots and self._is_behind():
+            plot = min(self.plots, key=attrgetter("takes"))
+            with contextlib.closing(Take(plot, self)) as take:
+                for step in plot.steps:
+                    if not self.must_stop():
+                        take.step(*step)
+        return not self.is_over()
+
+    def is_over(self):
+        progress = max(self.operations / self.wanted, self._time_used())
+        return self.fault is not None or progress >= self._until
+
+    def must_stop(self):
+        return self.fault is not None or self._time_used() >= 1 or self.operations >= self.wanted
+
+    def counts(self):
+        return {
+            "operations": self.operations,
+            "takes": self._takes(),
+            "programs": len(self.plots),
+            "first_operations": self.first_operations,
+            "comparisons": self.comparisons,
+            "kernels": self.kernels(),
+        }
+
+    def kernels(self):
+        """Return how many it has compiled or loaded. A device forgets them all at some number."""
+        held = len(self._runtime.kernels)
+        self._kernels += held - self._held if held >= self._held else held
+        self._held = held
+        return self._kernels
+
+    def _time_used(self):
+        return (time.monotonic() - self._start) / (self.seconds or math.inf)
+
+    def _takes(self):
+        return sum(plot.takes for plot in self.plots)
+
+    def _is_behind(self):
+        if self._takes() < len(self.plots) + len(self.plots) // PLOTS_TO_A_RETAKE:
+            return True
+        if self.seconds and self.wanted < math.inf:
+            is_late = self.operations / self.wanted < self._time_used() / PLANNED_SHARE
+            return is_late and self.operations < MOST_TO_A_KERNEL * self.kernels()
+        return self.operations < OPERATIONS_TO_A_KERNEL * self.kernels()
+
+
+class Plots(RuleBasedStateMachine):
+    """Has a rule for each step. A rule draws only a seed, since a draw costs more than a line.
+
+    A fault goes to the campaign and not to Hypothesis, in whose replay a race might not recur.
+    """
+
+    def __init__(self, campaign):
         super().__init__()
-        self.mode, self.tally = mode, tally
-        self.twins, self.writer = Twins(), None
+        self.campaign, self.take, self.last_rule = campaign, None, None
 
     @initialize(number=SEEDS)
     def start(self, number):
-        if self.tally.is_over():
-            return
-        self.tally.programs += 1
-        # Hypothesis likes to vary a program only slightly, which would waste most of them.
-        self.salt = f"{number} {self.tally.seed} {self.tally.programs}"
-        self.writer = writer = Statements(self.twins, self.tally)
-        writer.random.seed(self.salt)
-        # Work on shared memory is not deferred, so most programs have none.
-        self.shares = writer.chance(0.3)
-        with self._noting_faults():
-            if self.mode.stress:
-                writer.run(f"stress({number})")
-            writer.begin(writer.random.choice(self.mode.shapes))
+        campaign = self.campaign
+        if campaign.needs_plot():
+            # Hypothesis likes to vary a program only slightly, which would waste most of them.
+            campaign.plots.append(Plot(f"{number} {campaign.seed} {len(campaign.plots)}"))
+            self.operations_before = campaign.operations
+            self.take = Take(campaign.plots[-1], campaign)
 
-    def take(self, step, number):
-        if self.tally.is_over():
+    def step(self, name, number):
+        if self.take is None or self.campaign.must_stop():
             return
-        writer = self.writer
-        writer.random.seed(f"{self.salt} {len(self.twins.lines)} {number}")
-        with self._noting_faults():
-            if self.mode.streams and writer.chance(0.4):
-                writer.switch_stream(lags=self.mode.stress)
-            if self.shares and writer.chance(0.2):
-                writer.share()
-            getattr(writer, step)()
-            writer.tidy()
+        plot, is_repeated, self.last_rule = self.take.plot, name == self.last_rule, name
+        dice = random.Random(f"{plot.salt} {len(plot.steps)}")
+        # A run's first examples have one rule or two, and a shard may have time for no others.
+        if is_repeated or dice.random() < 0.3:
+            name = dice.choice(STEPS)
+        plot.steps.append((name, number))
+        self.take.step(name, number)
 
     def teardown(self):
-        with contextlib.closing(self.twins), self._noting_faults():
-            if self.writer and not self.tally.fault:
-                self.writer.finish()
-
-    @contextlib.contextmanager
-    def _noting_faults(self):
-        try:
-            yield
-        except Unsuitable as error:
-            self.tally.count(str(error), accepted=False)
-        except Fault as fault:
-            self.tally.fault = fault
+        if self.take:
+            self.take.close()
+            self.campaign.first_operations += self.campaign.operations - self.operations_before
 
 
-def _rule_for(step):
-    def take(self, number):
-        self.take(step, number)
+def _rule_for(name):
+    def step(self, number):
+        self.step(name, number)
 
-    take.__name__ = step
-    return rule(number=SEEDS)(take)
-
-
-for _step in STEPS:
-    setattr(Programs, _step, _rule_for(_step))
+    step.__name__ = name
+    return rule(number=SEEDS)(step)
 
 
-def fuzz(mode, operations, first_seed=0, steps=25):
-    """Run programs on the current device until `operations` are done. Raise the first Fault."""
-    tally = Tally(first_seed, operations)
-    while not tally.is_over():
-        choices = settings(
-            max_examples=min(PROGRAMS_IN_A_RUN, 2 + (operations - tally.operations) // steps),
-            stateful_step_count=steps,
-            phases=[Phase.generate],
-            database=None,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        )
-        factory = seed(f"{first_seed} {tally.programs}")(lambda: Programs(mode, tally))
-        run_state_machine_as_test(factory, settings=choices)
-    if tally.fault:
-        raise tally.fault
-    return tally
-
-
-def report(fault: Fault):
-    """Describe a fault, with the shortest program that was found to show it."""
-    shortest = shrink(fault)
-    program = textwrap.indent("\n".join(shortest.lines), "    ")
-    return f'{shortest.reason}\n\nfuzzing.twins.replay("""\n{program}\n""")'
+for _name in STEPS:
+    setattr(Plots, _name, _rule_for(_name))

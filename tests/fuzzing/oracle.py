@@ -5,8 +5,7 @@ import functools
 
 import numpy as np
 
-# From this many elements the CPU backend compiles its kernels, which is too slow to fuzz.
-MAX_SIZE = 2**17 - 1
+MAX_BINS = 2**22
 # What NumPy raises, before it writes anything, for a line that does not fit the present arrays.
 REFUSALS = (IndexError, NameError, OverflowError, TypeError, ValueError)
 
@@ -16,7 +15,8 @@ def is_summable(x):
     """Tell whether every order of adding gives the same sum."""
     if x.dtype.kind != "f":
         return True
-    return bool((x * 4 == np.rint(x * 4)).all() and np.abs(x).sum(dtype=float) < 2**21)
+    exact = 2 ** (np.finfo(x.dtype).nmant - 2)
+    return bool((x * 4 == np.rint(x * 4)).all() and np.abs(x).sum(dtype=float) < exact)
 
 
 def _requiring(condition):
@@ -33,7 +33,7 @@ GUARDS = {
     "in_c_order": lambda x: np.ascontiguousarray(x) if np.ndim(x) else x,
     "not_reused": lambda x: x[...] if isinstance(x, np.ndarray) else x,
     "summable": _requiring(is_summable),
-    "countable": _requiring(lambda x: x.max(initial=0) < MAX_SIZE),
+    "countable": _requiring(lambda x: x.max(initial=0) < MAX_BINS),
     # DLPack would make a copy of any other.
     "forwards": _requiring(lambda x: x.size and min(x.strides) >= 0),
 }

@@ -3,21 +3,31 @@
 Hypothesis cannot: what a step writes depends on the arrays that the steps before it have left.
 """
 
+import textwrap
+import time
+
 from fuzzing.twins import VARIABLE, Fault, replay
 
 MAX_REPLAYS = 600
+# A shorter program has other kernels, which take a GPU's compiler long.
+MAX_SECONDS = 20
+
+
+def report(fault):
+    program = textwrap.indent("\n".join(fault.lines), "    ")
+    return f'{fault.reason}\n\nfuzzing.twins.replay("""\n{program}\n""")'
 
 
 def shrink(fault):
     """Return the fault of the shortest part of the program that was found to fail."""
-    replays = 0
+    replays, deadline = 0, time.monotonic() + MAX_SECONDS
     length = len(fault.lines) + 1
     while len(fault.lines) < length:
         length = span = len(fault.lines)
         while span > 1:
             span = (span + 1) // 2
             end = len(fault.lines) - 1
-            while end > 0 and replays < MAX_REPLAYS:
+            while end > 0 and replays < MAX_REPLAYS and time.monotonic() < deadline:
                 replays += 1
                 start = max(end - span, 0)
                 fault = _fault_of(fault.lines[:start] + fault.lines[end:]) or fault

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fuzzing.expressions import FUNCTIONS, OPERATORS, Expressions, kind_of
-from fuzzing.oracle import MAX_SIZE, is_summable
+from fuzzing.oracle import is_summable
 from fuzzing.twins import VARIABLE, Unsuitable
 
 MAX_VARIABLES = 12
@@ -22,9 +22,9 @@ def signed_total(values):
 
 
 class Statements(Expressions):
-    def __init__(self, twins, tally):
-        super().__init__(twins)
-        self.tally = tally
+    def __init__(self, twins, campaign, max_size):
+        super().__init__(twins, max_size)
+        self.campaign = campaign
         self._names_made = 0
 
     def begin(self, base_shape):
@@ -33,15 +33,27 @@ class Statements(Expressions):
         self.create()
 
     def run(self, line):
-        if accepted := self.twins.run(line):
-            self.note_uses(line)
-        self.tally.count(line, accepted)
-        return accepted
+        if not self.twins.run(line):
+            self.campaign.refused += 1
+            return
+        self.note_uses(line)
+        self.script.append(line)
+        if line.startswith("see"):
+            self.campaign.comparisons += 1
+        elif not line.startswith(("del ", "evaluate", "wait")):
+            self.campaign.operations += 1
+
+    def aside(self, line):
+        """Run a line that changes only when things happen, and so no later choice."""
+        self.twins.run(line)
+
+    def arrays(self):
+        return [name for name in self.model if name[0] != "e"] or [self.create()]
 
     def define(self, text, prefix=None):
         """Give an expression a new name, and return that."""
         result = self.peek(text)
-        if result.size > MAX_SIZE or result.ndim > 3:
+        if result.size > self.max_size or result.ndim > 3:
             raise Unsuitable(text)
         self._names_made += 1
         name = f"{prefix or ('m' if result.dtype == bool else 'x')}{self._names_made}"
@@ -75,7 +87,7 @@ class Statements(Expressions):
         return self.view(name) if self.chance(0.25) else name
 
     def host_data(self, shape, dtype, *limits):
-        arguments = (self.random.randrange(100), shape, str(dtype), *limits)
+        arguments = (self.numbers.randrange(100), shape, str(dtype), *limits)
         return f"data{arguments}"
 
     # New arrays.
@@ -86,7 +98,9 @@ class Statements(Expressions):
         shape = self.one_of(shape, shape, shape, shape[:1], shape[-1:])
         if self.chance(0.2):
             return self.define(f"xp.full({shape}, {self.constant('i')}, {dtype!r})")
-        return self.define(f"xp.asarray({self.host_data(shape, dtype)})")
+        # Among few values, the first tile would hold every extreme.
+        limits = (-(10**6), 10**6) if self.chance(0.15) else ()
+        return self.define(f"xp.asarray({self.host_data(shape, dtype, *limits)})")
 
     @step
     def compute(self):
@@ -137,7 +151,7 @@ class Statements(Expressions):
             combined = f"{name} {self.random.choice(OPERATORS[kind])} {rolled}"
             self.keep_or_store(name, self.one_of(rolled, combined))
             return
-        first = self.part(name) if 2 * self.model[name].size > MAX_SIZE else name
+        first = self.part(name) if 2 * self.model[name].size > self.max_size else name
         shape = self.shape(first)
         other = self.pick("xmi", lambda x: kind_of(x) == kind)
         second = self.fitted(other, shape, broadcast=False) or first
@@ -183,7 +197,7 @@ class Statements(Expressions):
     def update(self, name, target):
         """Apply an in-place operator to `target`, which is a variable or a subscript of it."""
         if name[0] == "i":
-            limit = self.random.randint(1, self.reach(name))
+            limit = self.numbers.randint(1, self.reach(name))
             self.run(f"{target} {self.one_of('//= 2', f'%= {limit}', f'&= {limit - 1}', '^= -1')}")
             return
         kind, dtype = self.kind(name), self.model[name].dtype
@@ -284,7 +298,14 @@ class Statements(Expressions):
 
     @step
     def write_over_itself(self):
-        self.write_overlapping(self.anything())
+        name = self.anything()
+        if self.chance(0.5):
+            self.write_overlapping(name)
+            return
+        # These go wrong in any order of positions, or in the commonest.
+        target, source = self.one_of(("...", "::-1"), ("::-1", "..."), ("1:", ":-1"))
+        operator = "" if name[0] == "i" else self.one_of("", "", "^" if name[0] == "m" else "-")
+        self.run(f"{name}[{target}] {operator}= {name}[{source}]")
 
     @step
     def update_in_a_run(self):
@@ -325,7 +346,7 @@ class Statements(Expressions):
         return self.define(f"xp.asarray({self.host_data((count,), dtype, low, length)})", "i")
 
     def use_selection(self, name, target):
-        if self.peek(target).size > MAX_SIZE:
+        if self.peek(target).size > self.max_size:
             return
         choice = self.random.randrange(6)
         if choice < 2:
@@ -355,7 +376,7 @@ class Statements(Expressions):
                 text = self.random.choice(counts).format(mask)
                 self.define(text, "i" if "nonzero" in text else None)
             elif rest and self.chance(0.5):
-                self.use_selection(name, f"{name}[{mask}, {self.random.randrange(rest[0])}]")
+                self.use_selection(name, f"{name}[{mask}, {self.numbers.randrange(rest[0])}]")
             else:
                 self.use_selection(name, f"{name}[{self.one_of(mask, mask, mask, '~' + mask)}]")
 
@@ -381,11 +402,11 @@ class Statements(Expressions):
                 return
             shape = self.shape(name)
             axis = self.random.choice([k for k, length in enumerate(shape) if length >= reach])
-            parts = [self.one_of(":", ":", str(self.random.randrange(n))) for n in shape]
+            parts = [self.one_of(":", ":", str(self.numbers.randrange(n))) for n in shape]
             parts[axis] = indices
             if len(shape) == 2 and min(shape) >= reach and self.chance(0.3):
                 parts[1 - axis] = f"{indices}[::-1]"
-            if self.model[indices].size * self.model[name].size > MAX_SIZE * shape[axis]:
+            if self.model[indices].size * self.model[name].size > self.max_size * shape[axis]:
                 return
             if axis == 0 and self.kind(name) == "i" and name[0] == "x" and self.chance(0.15):
                 self.run(f"xp.add.at({name}, {indices}, {self.constant('i')})")
@@ -413,7 +434,7 @@ class Statements(Expressions):
         name = self.number()
         length = self.shape(name)[0]
         indices = self.indices_for(length)
-        if self.model[indices].size * self.model[name].size > MAX_SIZE * length:
+        if self.model[indices].size * self.model[name].size > self.max_size * length:
             return
         self.define(f"{name}[{indices}]")
         if self.chance(0.5):
@@ -425,8 +446,8 @@ class Statements(Expressions):
     @step
     def repeat(self):
         """Run earlier lines again, as a loop does, which meets whatever was remembered of them."""
-        start = self.random.randrange(len(self.twins.lines))
-        for line in self.twins.lines[start : start + self.one_of(1, 3, 6)]:
+        start = self.random.randrange(len(self.script))
+        for line in self.script[start : start + self.one_of(1, 3, 6)]:
             if VARIABLE.search(line) and self.model.keys() >= set(VARIABLE.findall(line)):
                 self.run(line)
 
@@ -448,31 +469,33 @@ class Statements(Expressions):
         is_plain = name[0] == "e" or not self.model[name].ndim or self.chance(0.6)
         self.run(f"see({name if is_plain else self.one_of(self.view, self.element)(name)})")
 
-    def switch_stream(self, lags):
-        # Leaving a stream launches its pending arrays, and entering another inside it does not.
-        if self.chance(0.7):
-            self.run("leave()")
-        if self.chance(0.8):
-            self.run(f"enter({self.random.randrange(3)})")
-        if lags and self.chance(0.5):
-            self.run("lag()")
-
-    def share(self):
+    def share(self, foreign):
+        if foreign and self.chance(0.6):
+            self.use_foreign(foreign)
+            return
         name = self.anything()
         if self.chance(0.4):
             self.define(self.formula(name, 1))
         source = self.sometimes_viewed(name)
         can_be_lent = min(self.peek(source).strides) >= 0
-        foreign = self.pick("e")
-        if foreign and self.chance(0.6):
-            if self.chance(0.3):
-                self.define(f"xp.asarray({foreign}, copy=False)")
-            else:
-                self.run(f"poke({foreign}, {self.one_of(0, 1)})")
+        if self.chance(0.15):
+            host = self.host_data(self.base_shape, self.random.choice(DTYPES))
+            foreign = self.define(f"foreign({host})", "e")
+            self.define(f"xp.asarray({foreign}, copy=False)")
         elif can_be_lent and self.chance(0.3):
             self.define(f"xp.from_dlpack({source})", name[0])
         else:
             way = "consume" if can_be_lent and self.chance(0.4) else "export"
             foreign = self.define(f"{way}({source})", "e")
-            if self.chance(0.5):
-                self.run(f"poke({foreign}, {self.one_of(0, 1)})")
+            if self.chance(0.6):
+                self.use_foreign(foreign)
+
+    def use_foreign(self, foreign):
+        if self.chance(0.25):
+            self.define(f"xp.asarray({foreign}, copy=False)")
+        elif self.chance(0.6):
+            self.run(f"poke({foreign}, {self.one_of(0, 1)})")
+        else:
+            # The other library's read may still be queued when the next write comes.
+            self.define(f"foreign_copy({foreign})", "e")
+            self.write_somehow(foreign)

@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 import xarrgpu as xg
+from fuzzing.foreign import LIBRARIES, NumPyLibrary
 from fuzzing.oracle import GUARDS, REFUSALS, compile_for_numpy
 from xarrgpu._testing.pauses import pause
 
@@ -36,6 +37,7 @@ class NumPySide:
 
     def __init__(self):
         self.seen = []
+        self._library = NumPyLibrary()
 
     def data(self, seed, shape, dtype, low=-9, high=10):
         return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
@@ -68,9 +70,15 @@ class NumPySide:
         """Hand `x` by DLPack to the backend's own library."""
         return x[...]
 
+    def foreign(self, host):
+        """Make an array in that library's own memory."""
+        return self._library.make(host)
+
     def poke(self, foreign, value):
-        """Fill an export by its own library's code, which xarrgpu does not see."""
-        foreign.fill(value)
+        self._library.fill(foreign, value)
+
+    def foreign_copy(self, foreign):
+        return self._library.copy(foreign)
 
     def _nothing(self, *_):
         pass
@@ -83,14 +91,13 @@ class XarrgpuSide(NumPySide):
 
     def __init__(self):
         super().__init__()
-        self._backend = xg.Device().backend
+        self._library = LIBRARIES[xg.Device().backend]()
         self._streams = {0: xg.Stream.current()}
         self._entered = []
         self._modes = contextlib.ExitStack()
 
     def see(self, x):
-        is_foreign_host = isinstance(x, np.ndarray)
-        self.seen.append(np.array(x) if is_foreign_host else x.get())
+        self.seen.append(x.get() if isinstance(x, xg.ndarray) else self._library.get(x))
 
     def upload(self, x, host):
         x.set(host)
@@ -102,17 +109,7 @@ class XarrgpuSide(NumPySide):
         return x.native()
 
     def consume(self, x):
-        if self._backend == "cuda":
-            import cupy
-
-            return cupy.from_dlpack(x)
-        return np.from_dlpack(x) if self._backend == "cpu" else xg.from_dlpack(x).native()
-
-    def poke(self, foreign, value):
-        # PyOpenCL has no kernel for a strided array.
-        is_strided = self._backend == "opencl" and not foreign.flags.forc
-        owner = type(foreign) if is_strided else getattr(foreign, "_parent", type(foreign))
-        owner.fill(foreign, value)
+        return self._library.consume(x)
 
     def evaluate(self, *arrays):
         xg.evaluate(*arrays)
@@ -132,11 +129,12 @@ class XarrgpuSide(NumPySide):
     def stress(self, seed):
         self._modes.enter_context(xg.testing.stress(seed, delay=STRESS_DELAY))
 
-    def lag(self):
-        """Hold the current stream up, so that the others overtake it."""
-        stream = xg.Stream.current()
-        with stream._runtime.lock:
-            pause(stream, LAG_SECONDS)
+    def lag(self, foreign=None):
+        """Hold the current stream up, or that of another library's array."""
+        stream = xg.Stream.current() if foreign is None else self._library.stream_of(foreign)
+        if stream is not None:
+            with stream._runtime.lock:
+                pause(stream, LAG_SECONDS)
 
     def _close(self):
         with self._modes:
@@ -152,8 +150,11 @@ def _namespace(side):
 class Twins:
     """One program's state in both libraries, on the current device."""
 
-    def __init__(self):
-        self.lines = []
+    def __init__(self, journal=None):
+        self.lines, self._journal = [], journal
+        if journal:
+            journal.seek(0)
+            journal.truncate()
         self._theirs, self._ours = NumPySide(), XarrgpuSide()
         self._guarded = _namespace(self._theirs) | GUARDS
         self._plain = _namespace(self._ours)
@@ -180,16 +181,24 @@ class Twins:
         except REFUSALS:
             return False
         self.lines.append(line)
+        if self._journal:
+            print(line, file=self._journal, flush=True)
         try:
             exec(line, self._plain, self._variables)
             _compare(self._ours.seen, self._theirs.seen)
         except Exception as error:
-            raise Fault(self.lines, f"{type(error).__name__}: {error}") from error
+            raise self._fault(error) from error
         return True
 
     def close(self):
         self._variables.clear()
-        self._ours._close()
+        try:
+            self._ours._close()
+        except Exception as error:
+            raise self._fault(error) from error
+
+    def _fault(self, error):
+        return Fault(self.lines, f"{type(error).__name__}: {error}")
 
 
 def _compare(ours, theirs):
