@@ -21,6 +21,11 @@ def pytest_addoption(parser):
         help="run the costly tests, and those of composed functions on OpenCL, even without a GPU",
     )
     parser.addoption(
+        "--huge",
+        action="store_true",
+        help="run the tests of arrays with over 2**32 elements, in one process: they need 40 GiB",
+    )
+    parser.addoption(
         "--fuzz-operations",
         type=int,
         help="run this many operations of random programs on each backend (default: a quick run)",
@@ -45,6 +50,12 @@ def pytest_configure(config):
         "markers", "composed: tests no kernel text of its own, so it runs on the CPU and real GPUs"
     )
     config.addinivalue_line("markers", "costly: compiles much, so it runs where there is a GPU")
+    config.addinivalue_line("markers", "thorough: runs only with --thorough")
+    config.addinivalue_line("markers", "huge: needs much memory, so it runs only with --huge")
+    config.addinivalue_line(
+        "markers",
+        "oclgrind: needs Oclgrind, and runs where there is no CUDA card or with --thorough",
+    )
     if "XARRGPU_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="xarrgpu-tests-")
         config.add_cleanup(cache.cleanup)
@@ -71,6 +82,14 @@ def pytest_collection_modifyitems(config, items):
         only = item.get_closest_marker("only")
         if item.get_closest_marker("costly") and not (
             config.getoption("--thorough") or variants.has_cuda()
+        ):
+            return False
+        for option in ("thorough", "huge"):
+            if item.get_closest_marker(option) and not config.getoption(option):
+                return False
+        # With a card, compute-sanitizer does its job.
+        if item.get_closest_marker("oclgrind") and (
+            variants.has_cuda() and not config.getoption("--thorough")
         ):
             return False
         if variant and only:
