@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import BOOL, INT64, canonical
+from xarrgpu._dtypes import BOOL, INT64, Tensor, canonical
 from xarrgpu._functions.application import constant, positions
 from xarrgpu._functions.creation import empty, host_scalar
 from xarrgpu._functions.elementwise import astype, clip
@@ -30,7 +30,7 @@ from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import broadcast_shape, check_order, dense
-from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.tensor import refuse_if_absurd
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -225,7 +225,7 @@ def tril_indices(
     n: int, k: int = 0, m: int | None = None, *, device: DeviceLike = None
 ) -> tuple[ndarray, ndarray]:
     """Return the rows and columns on and below diagonal `k` of an `n` by `m` matrix."""
-    stops = _diagonal_columns(n, k + 1, m)
+    stops = _diagonal_columns(n, k + 1, m, device)
     return _row_spans(np.zeros_like(stops), stops, device)
 
 
@@ -233,11 +233,12 @@ def triu_indices(
     n: int, k: int = 0, m: int | None = None, *, device: DeviceLike = None
 ) -> tuple[ndarray, ndarray]:
     """Return the rows and columns on and above diagonal `k` of an `n` by `m` matrix."""
-    return _row_spans(_diagonal_columns(n, k, m), max(n if m is None else m, 0), device)
+    return _row_spans(_diagonal_columns(n, k, m, device), max(n if m is None else m, 0), device)
 
 
-def _diagonal_columns(n: int, k: int, m: int | None) -> Any:
+def _diagonal_columns(n: int, k: int, m: int | None, device: DeviceLike) -> Any:
     columns = max(operator.index(n if m is None else m), 0)
+    refuse_if_absurd(Device(device)._runtime, dense((max(operator.index(n), 0), columns)), INT64)
     return np.clip(np.arange(operator.index(n)) + operator.index(k), 0, columns)
 
 

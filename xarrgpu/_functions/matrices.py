@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import INT64
+from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import output_array, positions
 from xarrgpu._functions.axes import input_array
@@ -23,7 +23,8 @@ from xarrgpu._functions.repeating import resize
 from xarrgpu._functions.scans import cumprod
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._tensor.layout import strided
+from xarrgpu._tensor.layout import dense, strided
+from xarrgpu._tensor.tensor import refuse_if_absurd
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -160,6 +161,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
 
 def _lower_triangle(runtime: Runtime, rows: int, columns: int, k: int) -> ndarray:
     """Return the pending mask of the places on and below diagonal `k`."""
+    refuse_if_absurd(runtime, dense((rows, columns)), BOOL)
     limit = min(max(operator.index(k), -rows), columns)
     return positions_along(runtime, rows, 0, 2) + limit >= positions(runtime, columns)
 

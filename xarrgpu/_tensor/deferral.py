@@ -26,7 +26,7 @@ from xarrgpu._tensor.form import (
 from xarrgpu._tensor.launching import launch, launch_unless_failed
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.pending import forget_temporaries, pending_arrays
-from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.tensor import ABSURD_SIZE, Tensor, refusal
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -50,6 +50,8 @@ def defer(value: Value, layout: Layout) -> ndarray:
     If not, another thread has launched it, and may have overwritten its inputs since.
     """
     runtime = value[0].runtime
+    if layout.size >= ABSURD_SIZE:
+        raise refusal(runtime, layout, value[0].dtype)
     array = _new(Tensor._public)
     array._value = value
     array._layout = layout

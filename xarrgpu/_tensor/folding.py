@@ -27,7 +27,7 @@ from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.pending import finish_if_host_sees, note_computed
 from xarrgpu._tensor.planning import geometry_of, kernel_label, region_layout, remember_plan
 from xarrgpu._tensor.region import Allocation, Region
-from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.tensor import ABSURD_SIZE, Tensor, allocate
 from xarrgpu._tensor.views import transposed
 from xarrgpu._tensor.writing import set_apart
 
@@ -253,6 +253,8 @@ def generate(
         key = (step.key, form, layout, *map(region_layout, regions))
         plan: Plan | None = runtime.plans.get(key)
         if plan is None:
+            if layout.size >= ABSURD_SIZE:
+                raise ValueError(f"shape {layout.shape} has too many elements to go through")
             plan = step.plan(generators(runtime), form.program, [*map(region_layout, regions)])
             label = kernel_label(step.name, form.program, layout, regions, step.stored_bytes)
             labelled(plan.launch, label)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -23,6 +24,8 @@ class Layout:
     def __init__(self, shape: Shape, strides: Strides) -> None:
         if len(shape) > MAX_RANK:
             raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
+        if math.prod(filter(None, shape)) > sys.maxsize:
+            raise ValueError(f"an array with shape {shape} is too big")
         self.shape = shape
         self.strides = strides
         self.size = math.prod(shape)

@@ -16,6 +16,7 @@ from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.form import Form
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.region import Region
+from xarrgpu._tensor.tensor import refusal
 from xarrgpu._tensor.verdicts import Verdict
 
 _MAX_PLANS = 4096
@@ -30,6 +31,11 @@ def map_kernel(form: Form, layout: Layout, regions: Sequence[Region]) -> Launch:
     key = ("map", form, layout, *map(region_layout, regions))
     kernel: Launch | None = runtime.plans.get(key)
     if kernel is None:
+        # Planning takes time and memory in step with the size.
+        widest = max(program.output_dtypes, key=attrgetter("itemsize"))
+        nbytes = layout.size * widest.itemsize
+        if layout.is_dense and nbytes > runtime.driver.limits.max_allocation_bytes:
+            raise refusal(runtime, layout, widest)
         operands = [*map(region_layout, regions), *[layout] * len(program.outputs)]
         geometry = geometry_of(layout, layout.axes, operands)
         stored = layout.size * sum(dtype.itemsize for dtype in program.output_dtypes)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from weakref import ref
 
 from xarrgpu._dtypes import DType
+from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._runtime.pool import block_size
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._tensor.form import Value, stored_form
@@ -16,6 +17,9 @@ from xarrgpu._tensor.region import Allocation, Region, View
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+# A pending array may be larger than memory, to be reduced. From this size that would take hours.
+ABSURD_SIZE = 1 << 48
 
 
 class Tensor:
@@ -78,6 +82,17 @@ def allocate(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
     array._layout = layout
     allocation.holder = ref(array)
     return array
+
+
+def refusal(runtime: Runtime, layout: Layout, dtype: DType) -> OutOfMemoryError:
+    """Return the error for an array that is too large to try."""
+    return runtime.scope.get().pool._refusal(bytes_for(layout, dtype))
+
+
+def refuse_if_absurd(runtime: Runtime, layout: Layout, dtype: DType) -> None:
+    """For a function that would do real work before it came to its result."""
+    if layout.size >= ABSURD_SIZE:
+        raise refusal(runtime, layout, dtype)
 
 
 @lru_cache(4096)
