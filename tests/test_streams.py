@@ -151,7 +151,7 @@ def test_each_race_is_lost_without_ordering(device, race, monkeypatch):
 
 
 def test_a_stream_that_is_busy_with_real_work_keeps_its_inputs(device):
-    size = 1 << (25 if device.is_gpu else 16)
+    size = 1 << (25 if device.is_gpu else 22)
     for _ in range(20 if device.is_gpu else 2):
         freed, overwritten = xg.full(size, 3, "int32"), xg.full(size, 5, "int32")
         with xg.Stream():
