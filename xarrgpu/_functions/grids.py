@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import BOOL, INT64, Tensor, canonical
+from xarrgpu._dtypes import BOOL, INT64, canonical
 from xarrgpu._functions.application import constant, positions
 from xarrgpu._functions.creation import empty, host_scalar
 from xarrgpu._functions.elementwise import astype, clip
@@ -30,7 +30,7 @@ from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import broadcast_shape, check_order, dense
-from xarrgpu._tensor.tensor import refuse_if_absurd
+from xarrgpu._tensor.tensor import Tensor, refuse_if_absurd
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
