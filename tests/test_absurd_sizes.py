@@ -21,7 +21,7 @@ pad(x, n, "wrap"); resize(x, n); diag(x, 1 << 28); vander(x, n); kron(wide, x); 
 broadcast_to(x, (n, n, 3)); x.reshape(n, n); x.reshape(3, *(1,) * 64); x[(None,) * 64]
 wide + 1; wide.copy(); wide.astype("int8"); -wide; where(wide, 1, 2); wide[:, None] * wide
 concatenate([wide, wide]); stack([wide, wide]); cumsum(wide); sort(wide); argsort(wide)
-roll(wide, 1); wide.get(); diff(wide); x[wide]; wide[:, None] @ x[None, :]; unique(wide)
+roll(wide, 1); diff(wide); x[wide]; wide[:, None] @ x[None, :]; unique(wide)
 meshgrid(wide, x); bincount(x, minlength=n); histogram(x, n); fft.fft(x, n); triu_indices(1 << 28)
 random.default_rng(0).random(n); random.default_rng(0).integers(0, 9, (n, n)); random.rand(n)
 random.default_rng(0).permutation(n); random.default_rng(0).choice(3, n); fromfunction(add, (n, 2))
@@ -50,4 +50,6 @@ def test_absurd_shapes_are_refused_at_once(device):
     finally:
         tracemalloc.stop()
     assert not accepted
+    with pytest.raises(MemoryError):
+        names["wide"].get()
     assert np.array_equal(x.get(), [0, 1, 2])
