@@ -1,5 +1,6 @@
 """Finding, choosing and closing devices, and what holds across processes."""
 
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -144,6 +145,14 @@ print(os.wait()[1], flush=True)
 os._exit(0)
 """
     assert output_of(code, XARRGPU_DEVICE="cpu") == "0"
+
+
+def test_a_spawned_child_works_after_its_parent_has_used_the_device(device, monkeypatch):
+    monkeypatch.setenv("XARRGPU_DEVICE", str(device))
+    assert int(xg.arange(10).sum()) == 45
+    with multiprocessing.get_context("spawn").Pool(1) as children:
+        code = "(int((x := __import__('xarrgpu').arange(10)).sum()), x.backend)"
+        assert children.apply_async(eval, (code, {})).get(300) == (45, device.backend)
 
 
 def test_bad_settings_are_named():
