@@ -110,6 +110,8 @@ class CudaLibraries(Libraries):
             plan = cufft.PlanNd(
                 transform.lengths, *contiguous, *contiguous, kind, transform.batch, "C", -1, None
             )
+        # cuFFT fills a plan's tables on the default stream, which our other streams do not follow.
+        runtime.streamSynchronize(0)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         made = self._plans[transform] = plan, max(sizes)
