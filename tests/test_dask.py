@@ -186,6 +186,42 @@ def test_a_chunk_that_failed_on_the_device_travels_with_its_error(device):
     assert_same(xg.asarray(HOST), HOST)
 
 
+def bad_read():
+    return xg.arange(3)[xg.asarray([0, 99])]
+
+
+def bad_assignment():
+    x = xg.arange(3)
+    x[xg.asarray([0, 99])] = 0
+    return x
+
+
+def innocent(_):
+    values = xg.asarray(HOST).get()
+    xg.synchronize()
+    return values
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("fail", [bad_read, bad_assignment])
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+def test_a_bad_index_fails_its_chunk_and_not_the_next_task(device, fail, scheduler):
+    first = dask.delayed(fail)()
+    tasks = first, dask.delayed(innocent)(first)
+    chunk, values = dask.compute(*tasks, scheduler=scheduler, num_workers=1)
+    assert_same(values, HOST)
+    with pytest.raises(IndexError, match="index 99"):
+        chunk.get()
+
+
+@pytest.mark.only("cpu")
+def test_a_task_leaves_the_callers_own_bad_index_to_be_raised(device):
+    bad_read()
+    dask.delayed(int)().compute(scheduler="sync")
+    with pytest.raises(IndexError, match="index 99"):
+        xg.synchronize()
+
+
 CREATIONS = [
     lambda xp, **chunks: xp.ones((5, 3), **chunks),
     lambda xp, **chunks: xp.ones((), dtype="int8"),

@@ -121,6 +121,9 @@ def check_a_healthy_cluster(client, workers, device):
     assert_same(client.compute(made).result(PATIENCE), made.compute(scheduler="sync").get())
     first, second = workers
     failed = client.submit(lambda: xg.ones(3)[xg.asarray([9])], workers=[first])
+    assert (
+        client.submit(lambda _: xg.synchronize(), failed, workers=[first]).result(PATIENCE) is None
+    )
     reader = client.submit(lambda chunk: chunk.tolist(), failed, workers=[second])
     assert repr(reader.exception(PATIENCE)).startswith("IndexError('index 9")
     sent = client.scatter(xg.asarray(HOST).T)

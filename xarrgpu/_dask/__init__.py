@@ -6,9 +6,11 @@ from xarrgpu._import_hook import follow_imports
 # only sizes and creation, and the first would load xarrgpu in every program that uses Dask.
 _COMPANIONS = {
     "dask.sizeof": ["xarrgpu._dask.sizes"],
+    "dask.local": ["xarrgpu._dask.tasks"],
     "dask.array": ["xarrgpu._dask.chunks", "xarrgpu._dask.creation"],
     "distributed.protocol": ["xarrgpu._dask.serialisation"],
     "distributed.shuffle": ["xarrgpu._dask.shuffling"],
+    "distributed.worker": ["xarrgpu._dask.worker_tasks"],
 }
 
 

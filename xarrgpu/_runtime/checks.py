@@ -7,6 +7,7 @@ it reads on to what it writes. So a failure is raised by its stream, and by what
 from __future__ import annotations
 
 import copy
+import itertools
 import threading
 import weakref
 from collections import deque
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 _SLOTS = 256
 _SLOT_BYTES = 8
 
+# Numbers the checks of all devices in the order of their start.
+next_serial = itertools.count().__next__
+
 # Turns a verdict into the error that it stands for, if any.
 Judge: TypeAlias = Callable[[int], Exception | None]
 
@@ -33,7 +37,9 @@ Judge: TypeAlias = Callable[[int], Exception | None]
 class Check:
     def __init__(self, mark: Mark, slot: HostArray, judge: Judge, fate: Fate | None = None) -> None:
         self.mark, self.slot, self.judge, self.fate = mark, slot, judge, fate
-        self.thread = threading.current_thread()
+        self.serial = next_serial()
+        # The thread that started it. None once it is disowned, when no wait raises it any more.
+        self.thread: threading.Thread | None = threading.current_thread()
         self.verdict: int | None = None
         self.has_failed = self.was_raised = False
 
@@ -127,6 +133,16 @@ class Checks:
             self._settle()
             self._failed = {key: c for key, c in self._failed.items() if key[0] is not stream}
 
+    def disown(self, since: int) -> None:
+        """Let only their results raise the checks that this thread started after `since`."""
+        if self.in_doubt:
+            thread = threading.current_thread()
+            with self._runtime.lock:
+                for check in self._live:
+                    if check.thread is thread and check.serial > since:
+                        check.thread = None
+                self._failed = {key: c for key, c in self._failed.items() if c.thread is not None}
+
     def report_read(self, block: Block, stream: Stream | None) -> None:
         """Raise a failure that spoilt `block`, or one of this thread on the stream that read it."""
         if self.in_doubt:
@@ -161,9 +177,9 @@ class Checks:
                 check.has_failed = not is_lost and check.judge(verdict) is not None
                 check.fate = None
                 check.verdict = verdict
-                if check.has_failed:
-                    self._failed.setdefault((stream, check.thread), check)
-                else:
+                if not check.has_failed:
                     self._live.remove(check)
+                elif check.thread is not None:
+                    self._failed.setdefault((stream, check.thread), check)
             if not checks:
                 del self._open[stream]
