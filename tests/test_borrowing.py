@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from holding import held
-from producers import BufferProducer, Producer
+from producers import BufferProducer, Interface, Producer
 from support import assert_same, launches, random
 
 import xarrgpu as xg
@@ -204,8 +204,17 @@ def test_a_buffer_that_kernels_may_not_write_is_read_only(device):
 
 @on_gpus
 def test_an_import_that_dies_in_a_cycle_is_held_for_our_queued_work(device):
+    check_an_import_in_a_cycle(device, lambda array: xg.from_dlpack(offered(device, array)))
+
+
+@pytest.mark.only("cuda")
+def test_so_is_one_through_the_cuda_array_interface(device):
+    check_an_import_in_a_cycle(device, lambda array: xg.asarray(Interface(array)))
+
+
+def check_an_import_in_a_cycle(device, take):
     array, stream = theirs(device, HOST), xg.Stream()
-    alive, cycle = weakref.ref(array), [xg.from_dlpack(offered(device, array))]
+    alive, cycle = weakref.ref(array), [take(array)]
     cycle.append(cycle)
     (cycle[0] + cycle[0]).get()
     with held(stream), stream:

@@ -11,6 +11,7 @@ from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.lent import Lent, extent
 from xarrgpu._array.native_base import NativeArray, empty_for, view_of
 from xarrgpu._array.ndarray import ndarray
+from xarrgpu._backends.lifetimes import outliving_finalisers
 from xarrgpu._runtime.device import Device, backend_devices
 from xarrgpu._runtime.foreign import LEGACY_STREAM
 from xarrgpu._runtime.pool import Pool
@@ -123,7 +124,8 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         lent, stream = cuda_interface.read(interface)
         index = cupy.cuda.Device().id if lent.is_empty else _device_at(lent.handle)
         partner = cuda_partners.of_producer(_runtime_of(index), stream, producer)
-        return _borrowed(lent, producer, index, partner)
+        # If the array dies in a cycle, the producer must not be finalised before our work ends.
+        return _borrowed(lent, outliving_finalisers(producer), index, partner)
 
     _allocation: Allocation
 
