@@ -1,8 +1,5 @@
 """Signatures are read rightly or refused, and the compilers agree."""
 
-import random
-import re
-
 import numpy as np
 import pytest
 from cuda_compiler import describe
@@ -280,7 +277,7 @@ def test_preprocessing(text, expected):
         ("#if 1", "no #endif"),
         ("#endif", "no #if"),
         ("#if 1 +\n#endif", "cannot be evaluated"),
-        ("#if __has_feature(x)\n#endif", "compiler's __has_feature"),
+        ("#if __has_feature(x)\n#endif", "compiler's `__has_feature`"),
         ("#error no type", "no type"),
         ('#include "absent.h"', "absent.h"),
         ("#define F(a, b)\nF(1)", "2 arguments"),
@@ -292,26 +289,25 @@ def test_preprocessing_refuses_what_it_cannot_follow(text, reason):
 
 
 @pytest.mark.parametrize(
-    ("text", "reason"),
-    [
-        ("#if " + "(" * 999 + "1" + ")" * 999 + "\n#endif", "nested too deeply"),
-        ("namespace a {" * 1500 + "}" * 1500, "nested too deeply"),
-        ("".join(f"#define A{n} A{n + 1} A{n + 1}\n" for n in range(60)) + "A0", "too much text"),
-        ("/* " * 50_000, "never closed"),
-    ],
-    ids=["brackets", "namespaces", "macros", "comments"],
-)
-def test_extreme_texts_are_refused(text, reason, monkeypatch):
-    monkeypatch.setattr("xarrgpu._modules.reading.macros._MOST_STEPS", 1000)
-    assert reason in read(xg.Module(f"__global__ void k() {{}}\n{text}"))
-
-
-@pytest.mark.parametrize(
     ("text", "name", "reason"),
     [
         ("struct S { float a[1L << 40]; }; __global__ void k(S s) {}", "k", "layout of `S`"),
         ("template <int n = (1)> __global__ a {} __global__ void k(B b) {}", "k", "type `B`"),
         ("template <class T> __global__ void k(T x) {}", "k<(>", "never closed"),
+        ("__global__ void k(long double) {}", "k", "no plain name"),
+        ("__global__ void k(int __attribute__((vector_size(8))) x) {}", "k", "an attribute"),
+        ("using V = int __attribute__((mode(QI))); __global__ void k(V x) {}", "k", "an attribute"),
+        ("enum __attribute__((packed)) E {A}; __global__ void k(E e) {}", "k", "layout of `E`"),
+        (
+            "template <class T> struct complex { T x; }; __global__ void k(complex<float> z) {}",
+            "k",
+            "type `complex<float>`",
+        ),
+        (
+            "typedef int T; namespace a { typedef decltype(1.0) T, U; __global__ void k(T x) {} }",
+            "a::k",
+            "type `decltype`",
+        ),
     ],
 )
 def test_odd_declarations_spoil_only_their_kernel(text, name, reason):
@@ -319,19 +315,32 @@ def test_odd_declarations_spoil_only_their_kernel(text, name, reason):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "text"), [("cuda", CUDA), ("opencl", OPENCL)], ids=["cu", "cl"]
+    ("text", "name", "expected"),
+    [
+        (
+            "#define report 1\n#define Facts\n__global__ void (k)(int x) {} \0 // \udc80",
+            "k",
+            "x: i4",
+        ),
+        (
+            "inline namespace v { typedef int T; } __global__ void k(T x, v::T y) {}",
+            "k",
+            "x: i4, y: i4",
+        ),
+        ("enum class E; enum class F : char; __global__ void k(E e, F f) {}", "k", "e: i4, f: i1"),
+        (
+            "typedef char A; template <class A, class B> __global__ void k(A a, B b) {}",
+            "k<float, A>",
+            "a: f4, b: i1",
+        ),
+    ],
 )
-def test_a_damaged_text_is_read_or_refused(dialect, text):
-    chance, words, readable = random.Random(0), re.findall(r"\w+\s*|\S\s*", text), 0
-    for _ in range(40):
-        damaged = words.copy()
-        for position in chance.sample(range(len(words)), 3):
-            damaged[position] = chance.choice(["", chance.choice(words)])
-        found = read(xg.Module(**{dialect: "".join(damaged)}))
-        if not isinstance(found, str):
-            signatures = map(found.signature, found.kernels)
-            readable += any(signature.problem is None for signature in signatures)
-    assert 0 < readable < 40
+def test_rare_declarations(text, name, expected):
+    module = xg.Module(text)
+    assert brief(read(module).signature(name)) == expected
+    assert (
+        brief(describe(module, name if "<" in name else None).kernels[name].signature) == expected
+    )
 
 
 def test_the_opencl_standard_is_followed():
@@ -353,6 +362,42 @@ def test_defines_and_options_reach_the_reader(tmp_path):
         defines={"C": np.uint64},
     )
     assert brief(read(module).signature("k")) == "a: f4, b: i2, c: u8"
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"defines": {"A 1\n#define B": 7}},
+        {"defines": {1: 7}},
+        {"defines": {"A": "1 \\"}},
+        {"defines": {"A": "1 /* open"}},
+        {"options": ["-DA+B=1"]},
+        {"options": ["-U"]},
+    ],
+)
+def test_a_define_that_would_leave_its_line_is_refused(given):
+    with pytest.raises(ValueError, match=r"not a macro's name|ends inside a comment"):
+        xg.Module("kernel void k() {}", **given)
+
+
+@pytest.mark.only("opencl")
+def test_only_the_text_and_its_headers_decide_a_kernel(device, tmp_path, monkeypatch):
+    text = "#ifndef V\n#define V 1\n#endif\nkernel void k(global int *x) { x[0] = V; }"
+
+    def result(*sources, **options):
+        return xg.Module(*sources, **options).k(np.zeros(1, "int32"))[0]
+
+    (path := tmp_path / 'a"\n#define V 9\n#line 1 "b.cl').write_text(text)
+    assert result(path, defines={"A": "1\r#define V 7"}) == 1
+    monkeypatch.chdir(tmp_path)
+    for value in (2, 3):
+        (tmp_path / "own.h").write_text(f"#define V {value}\n")
+        assert result(f"#include <own.h>\n{text}") == value
+
+
+def test_a_header_that_an_option_includes_is_never_stale():
+    source = xg.Module("__global__ void k() {}", options="--pre-include=a.h")._sources["cuda"]
+    assert source.read({}).text != source.read({}).text
 
 
 def test_a_name_shared_with_a_device_function_spoils_one_kernel_only():

@@ -1,7 +1,8 @@
 """Asks NVRTC what a text's kernels take.
 
 A first pass gives PTX, which lists the kernels and the variables that each uses. The second adds a
-probe, whose mangled names describe the types. Only names, and structs' fields, come from reading.
+probe, whose mangled names describe the types. Only names, structs' fields and enums' signs come
+from reading.
 """
 
 from __future__ import annotations
@@ -68,6 +69,7 @@ class _Facts(NamedTuple):
     is_const: bool
     element: Element
     whole_bytes: int
+    is_enum: bool
 
 
 def compile_and_describe(
@@ -77,7 +79,10 @@ def compile_and_describe(
     code, lowered = compiler(text, [instance] if instance else [], True)
     ptx = code.decode(errors="replace")
     entries, bodies = _functions(ptx)
-    plain = [(name, entry) for entry in entries if (name := _demangled(entry))]
+    # The symbol of an `extern "C"` kernel does not show its namespace.
+    written = {name.rpartition("::")[2]: name for name in (read.kernels if read else ())}
+    written |= {name: name for name in (read.kernels if read else ())}
+    plain = [(name, e) for e in entries if (name := written.get(e) or _demangled(e))]
     counts = Counter(name for name, _ in plain)
     chosen = {instance: lowered[0]} if instance else {n: e for n, e in plain if counts[n] == 1}
     constants = {
@@ -87,11 +92,12 @@ def compile_and_describe(
     }
     probes = {
         name: [
-            _probe(f"ParameterFacts<{n}, decltype(&{name})>") for n in range(entries.get(entry, 0))
+            _probe(f"XgParameterFacts<{n}, decltype(&{name})>")
+            for n in range(entries.get(entry, 0))
         ]
         for name, entry in chosen.items()
     }
-    probes |= {f"&{name}": [_probe(f"Facts<decltype({name})>")] for name in constants}
+    probes |= {f"&{name}": [_probe(f"XgFactsOf<decltype({name})>")] for name in constants}
     probed = text + files(__package__).joinpath("cuda_probe.h").read_text(encoding="utf-8")
     ambiguous = [name for name in counts if counts[name] > 1 and not instance]
     try:
@@ -121,10 +127,10 @@ def compile_and_describe(
         )
     symbols = {}
     for name in constants:
-        ((pointers, _, element, whole_bytes),) = facts[f"&{name}"]
-        element = _with_fields(element, read.symbols[name] if read else None)
-        if not pointers:
-            symbol = Parameter(name, Kind.SYMBOL, element, capacity=whole_bytes // element.size)
+        (own,) = facts[f"&{name}"]
+        element = _completed(own, read.symbols[name] if read else None)
+        if element.size and not own.pointers:
+            symbol = Parameter(name, Kind.SYMBOL, element, capacity=own.whole_bytes // element.size)
             symbols[name] = symbol, mangled[f"&{name}"]
     return CudaProgram(binary, kernels, symbols)
 
@@ -138,7 +144,7 @@ def _compile_probes(
 
 
 def _probe(facts: str) -> str:
-    return f"&xarrgpu_probe::report<xarrgpu_probe::{facts}>"
+    return f"&xarrgpu_probe::xg_report<xarrgpu_probe::{facts}>"
 
 
 def _functions(ptx: str) -> tuple[dict[str, int], dict[str, set[str]]]:
@@ -187,30 +193,34 @@ def _facts(mangled: str) -> _Facts:
         element = types.get(re.sub("_(16|32)a$", "", name), Element(name, None))
     if element.size != size:
         element = Element(name, None, 1, size)
-    return _Facts(pointers, bool(is_const), element._replace(alignment=alignment), whole)
+    element = element._replace(alignment=alignment)
+    return _Facts(pointers, bool(is_const), element, whole, bool(is_enum))
 
 
-def _with_fields(element: Element, read: Parameter | None) -> Element:
-    if read is None or element.dtype is not None or read.element.dtype is None:
+def _completed(facts: _Facts, read: Parameter | None) -> Element:
+    """Add a struct's fields or an enum's sign, if they were read and agree with the compiler."""
+    element = facts.element
+    if read is None or read.element.dtype is None:
         return element
     agrees = (read.element.size, read.element.alignment) == (element.size, element.alignment)
-    return read.element if agrees and read.element.is_struct else element
+    lacking = "iu" if facts.is_enum else "V" * (element.dtype is None)
+    return read.element if agrees and read.element.dtype.kind in lacking else element
 
 
 def _signature(facts: Sequence[_Facts], read: Signature) -> Signature:
     is_read = len(read.parameters) == len(facts)
     parameters = []
-    for position, (pointers, is_const, element, _) in enumerate(facts):
-        if pointers > 1:
+    for position, own in enumerate(facts):
+        if own.pointers > 1:
             problem = f"its parameter {position + 1} is a reference, or a pointer to pointers"
             return Signature(problem=problem)
         known = read.parameters[position] if is_read else None
         parameters.append(
             Parameter(
                 known.name if known else "",
-                Kind.POINTER if pointers else Kind.VALUE,
-                _with_fields(element, known),
-                bool(pointers) and not is_const,
+                Kind.POINTER if own.pointers else Kind.VALUE,
+                _completed(own, known),
+                bool(own.pointers) and not own.is_const,
             )
         )
     return Signature(tuple(parameters))

@@ -18,7 +18,7 @@ def additions(signatures: Mapping[str, Signature]) -> str:
 
 def _check(name: str, signature: Signature) -> str:
     """Return declarations that compile only if the signature was read rightly."""
-    types = ", ".join(parameter.declarator.format("") for parameter in signature.parameters)
+    types = ", ".join(parameter.declared("") for parameter in signature.parameters)
     sizes = {each.element.name: each.element.size for each in signature.parameters}
     assertions = [
         f"typedef char xarrgpu_size_{n}_{name}[sizeof({type_name}) == {size} ? 1 : -1];"
@@ -36,11 +36,11 @@ def _shifted_twin(name: str, signature: Signature) -> str:
     parameters, offsets, arguments = [], [], []
     for position, parameter in enumerate(signature.parameters):
         argument = f"xarrgpu_{position}"
-        parameters.append(parameter.declarator.format(argument))
+        parameters.append(parameter.declared(argument))
         if parameter.kind in (Kind.POINTER, Kind.CONSTANT):
             space = "__global" if parameter.kind is Kind.POINTER else "__constant"
             offsets.append(f"long {argument}_offset")
-            cast = parameter.declarator.format("")
+            cast = parameter.declared("")
             argument = f"({cast})(({space} char *){argument} + {argument}_offset)"
         arguments.append(argument)
     group = signature.required_group

@@ -68,6 +68,9 @@ class Parameter(NamedTuple):
     # The type as C writes it, with `{}` for the name.
     declarator: str = ""
 
+    def declared(self, name: str) -> str:
+        return name.join(self.declarator.rsplit("{}", 1))
+
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...] = ()

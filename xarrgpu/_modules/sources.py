@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -14,16 +15,21 @@ import numpy as np
 from xarrgpu._errors import CompileError
 from xarrgpu._modules.reading.declarations import Declarations
 from xarrgpu._modules.reading.preprocessor import Preprocessor, read_text
-from xarrgpu._modules.reading.tokens import UnreadableError, refusing_depth, tokens_of
+from xarrgpu._modules.reading.tokens import UnreadableError, lines_of, refusing_depth, tokens_of
 
 Text: TypeAlias = str | os.PathLike[str]
 
 LANGUAGES = {"cuda": "CUDA C++", "opencl": "OpenCL C"}
 _SUFFIXES = {".cu": "cuda", ".cuh": "cuda", ".cl": "opencl", ".ocl": "opencl"}
 _FILE_NAME = re.compile(r"[^\n{};#]+\.(cuh?|o?cl|[ch](pp)?)")
-_OPTION = re.compile(r"(-[DUI]|--(?:define-macro|undefine-macro|include-path)\b)[= ]*(.*)")
+_OPTION = re.compile(
+    r"(-[DUI]|--(?:define-macro|undefine-macro|include-path)\b)[= ]*(.*)", re.DOTALL
+)
 # PyOpenCL joins its options, so one of them may hold several.
 _NEXT_OPTION = re.compile(r"\s+(?=-[DUI]|-cl-|--\w)")
+_MACRO = re.compile(r"[A-Za-z_$][\w$]*(\([\w ,.]*\))?")
+# With these the compiler reads files that we never see.
+_NAMES_FILES = re.compile(r"(?:^|\s)--?(?:pre-include|include|isystem|imacros|options-file|optf)")
 _C_NAMES = {"?": "bool", "e": "half", "f": "float", "d": "double"}
 _C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _QUOTED_LINES = 10
@@ -61,17 +67,19 @@ class Source:
     ) -> None:
         self.dialect = dialect
         self._path = _path_of(given)
-        self.text = str(given) if self._path is None else read_text(self._path)
-        self.name = (
-            self._path.name if self._path else f"module.{'cu' if dialect == 'cuda' else 'cl'}"
+        self.text = (
+            str(given).removeprefix("\ufeff") if self._path is None else read_text(self._path)
         )
+        name = self._path.name if self._path else f"module.{'cu' if dialect == 'cuda' else 'cl'}"
+        # It is written into a `#line`.
+        self.name = re.sub(r"[^\w .+-]", "_", name)
         self.folders = [self._path.parent] if self._path else []
         self.folders += [Path(folder).absolute() for folder in folders]
         self.options: list[str] = []
         self._directives = ""
         self._take_options(part for each in options for part in _NEXT_OPTION.split(each.strip()))
         for name, value in defines.items():
-            self._directives += f"#define {name} {_c_value(value, dialect)}\n"
+            self._directives += _directive("define", name, _c_value(value, dialect))
 
     def _take_options(self, options: Iterator[str]) -> None:
         """Take out those that the preprocessor follows, since ours must follow them too."""
@@ -85,15 +93,15 @@ class Source:
             if letter == "I":
                 self.folders.append(Path(value.strip('"')).absolute())
             elif letter == "U":
-                self._directives += f"#undef {name}\n"
+                self._directives += _directive("undef", name)
             else:
-                self._directives += f"#define {name} {meaning if equals else 1}\n"
+                self._directives += _directive("define", name, meaning if equals else "1")
 
     def read(self, macros: Mapping[str, int]) -> Reading:
         """Read it, and the files that it includes now, as a compiler with these macros would."""
         preprocessor = Preprocessor(self.folders)
         found: Declarations | str
-        salt = b""
+        is_all_seen = not _NAMES_FILES.search(" ".join(self.options))
         if standard := re.search(r"-cl-std=CL(\d)\.(\d)", " ".join(self.options)):
             macros = {**macros, "__OPENCL_C_VERSION__": 10 * int(standard[1] + standard[2])}
         try:
@@ -102,11 +110,14 @@ class Source:
                 preprocessor.run(self._directives + self.text, self._path)
                 found = Declarations(preprocessor.tokens, self.dialect, preprocessor.packs_structs)
         except UnreadableError as error:
-            # It may include files that we never came to, so no cached build will do.
-            found, salt = str(error), os.urandom(16)
+            found, is_all_seen = str(error), False
+        # If it may include files that we never came to, no cached build will do.
+        salt = b"" if is_all_seen else os.urandom(16)
         digest = hashlib.sha256(salt + repr(preprocessor.files).encode()).hexdigest()
         heading = f'#define XARRGPU_INCLUDES_{digest}\n{self._directives}#line 1 "{self.name}"\n'
-        return Reading(found, preprocessor.files, f"{heading}{self.text}\n\n")
+        # A compiler would stop at a NUL, and cannot be given a lone surrogate.
+        text = f"{heading}{self.text}\n\n".replace("\0", " ").encode(errors="replace").decode()
+        return Reading(found, preprocessor.files, text)
 
     def failure(self, message: str, log: str, reading: Reading) -> CompileError:
         """Return the error for a failed build, with the lines that the log points to."""
@@ -114,7 +125,7 @@ class Source:
         # NVIDIA's OpenCL compiler ignores `#line`, and so counts the lines that we put first.
         added = self._directives.count("\n") + 2
         log = re.sub(r"<kernel>:(\d+)", lambda at: f"{self.name}:{max(int(at[1]) - added, 0)}", log)
-        places = re.findall(r"([^\s/\\:(\"]+)[:(](\d+)[:)]", log)
+        places = re.findall(r"([^\s/\\:(\"]{1,255}+)[:(](\d{1,9})[:)]", log)
         quoted = [
             f"{name}:{number}: {line}"
             for name, number in dict.fromkeys(places)
@@ -148,11 +159,22 @@ def _path_of(given: Text) -> Path | None:
     return Path(given).resolve() if is_file else None
 
 
+def _directive(word: str, name: object, value: str = "") -> str:
+    """Return one line, which cannot reach into the next."""
+    if not (isinstance(name, str) and _MACRO.fullmatch(name)):
+        raise ValueError(f"{name!r} is not a macro's name")
+    line = f"#{word} {name} {' '.join(value.splitlines())}\n"
+    with contextlib.suppress(UnreadableError):
+        if len(list(lines_of(f"{line}next"))) == 2:
+            return line
+    raise ValueError(f"the value of {name} ends inside a comment, or with a backslash: {value!r}")
+
+
 def _c_value(value: object, dialect: str) -> str:
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return _c_type(np.dtype(value), dialect)
     if value is None or isinstance(value, str):
-        return (value or "").replace("\n", " ")
+        return value or ""
     if isinstance(value, (int, np.integer, np.bool_)):
         return str(int(value))
     if isinstance(value, (float, np.floating)) and np.isfinite(value):

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from xarrgpu._modules.reading.tokens import UnreadableError
+from xarrgpu._modules.reading.tokens import UnreadableError, quoted
 from xarrgpu._modules.signature import VOID, Element
 
 INTEGER_WORDS = frozenset(("signed", "unsigned", "char", "short", "int", "long"))
@@ -75,7 +75,7 @@ def integer_type(words: Sequence[str], dialect: str) -> Element:
     """Return the type of such words as `long unsigned int`."""
     name = " ".join(word for word in words if word in ("char", "short", "long")) or "int"
     if name not in _INTEGER_BYTES[dialect]:
-        raise UnreadableError(f"`{' '.join(words)}` is not a type that can be passed")
+        raise UnreadableError(f"{quoted(words)} is not a type that can be passed")
     dtype = np.dtype(f"{'u' if 'unsigned' in words else 'i'}{_INTEGER_BYTES[dialect][name]}")
     if "unsigned" in words or (name == "char" and "signed" in words):
         name = f"{'un' * ('unsigned' in words)}signed {name}"

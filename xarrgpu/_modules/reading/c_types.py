@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
-from xarrgpu._dtypes import INT32
+from xarrgpu._modules.reading.attributes import ATTRIBUTE, MARKS, RETYPING
 from xarrgpu._modules.reading.builtin_types import INTEGER_WORDS, integer_type, named_types
 from xarrgpu._modules.reading.integers import evaluate
+from xarrgpu._modules.reading.layouts import enum_of, struct_of
+from xarrgpu._modules.reading.namespaces import Namespace
 from xarrgpu._modules.reading.tokens import (
     Group,
     Item,
@@ -20,25 +22,32 @@ from xarrgpu._modules.reading.tokens import (
     angle_step,
     is_group,
     is_name,
+    quoted,
     spelled,
     split,
 )
 from xarrgpu._modules.signature import Element
 
-# It stands where an attribute was, since some of those change a type's layout.
-ATTRIBUTE = "@"
-_QUALIFIERS = {"const": "const", "__const": "const", "volatile": "volatile"}
+_CV = {"const": "const", "__const": "const", "volatile": "volatile"}
 _SPACES = {
     prefix + space: f"__{space}"
     for space in ("global", "local", "constant")
     for prefix in ("", "__")
 }
+_QUALIFIERS = {"cuda": _CV, "opencl": _CV | _SPACES}
 _IGNORED = {
-    "cuda": "__restrict__ __restrict __grid_constant__ __constant__ __device__ constexpr typename",
-    "opencl": "restrict __restrict__ __restrict private __private",
+    dialect: {*words.split(), "static", "extern", "inline", "register", ATTRIBUTE}
+    for dialect, words in {
+        "cuda": "__restrict__ __restrict __grid_constant__ __constant__ __device__ "
+        "constexpr typename",
+        "opencl": "restrict __restrict__ __restrict private __private",
+    }.items()
 }
-_STORAGE = ("static", "extern", "inline", "register", ATTRIBUTE)
-_TAGS = ("struct", "class", "union", "enum")
+TAGS = ("struct", "class", "union", "enum")
+# After a type, these would pass for the name of a parameter that has none.
+_MORE_TYPE = ("double", "__int128", "_Complex", "__complex__")
+# A chain of typedefs would otherwise take quadratic memory.
+_MOST_LAYERS = 64
 _LIBRARIES = re.compile(r"^(::)?(cuda::)?(std::|thrust::)?")
 
 
@@ -48,22 +57,27 @@ class CType(NamedTuple):
     qualifiers: frozenset[str] = frozenset()
     # From the name outwards: "*" for a pointer, or an array's extent, which is 0 if not known.
     layers: tuple[int | str, ...] = ()
+    # Of a struct that has only been declared so far, where its fields will be found.
+    home: Namespace[CType | str] | None = None
 
 
+@dataclass(frozen=True)
 class Scope:
-    """The types that have been named so far, as one namespace sees them."""
+    """The types that one place in a text can name."""
 
-    def __init__(self, dialect: str, packs_structs: bool) -> None:
-        self.dialect = dialect
-        self.namespaces: tuple[str, ...] = ()
-        # A name whose type could not be read has the reason.
-        self.names: dict[str, CType | str] = {}
-        self._packs_structs = packs_structs
-        self._ignored = {*_IGNORED[dialect].split(), *_STORAGE}
-        self._qualifiers = {**_QUALIFIERS, **(_SPACES if dialect == "opencl" else {})}
+    dialect: str
+    packs_structs: bool
+    # A name whose type could not be read has the reason.
+    namespace: Namespace[CType | str] = field(default_factory=Namespace)
+    # Later declarations are not seen.
+    until: int = sys.maxsize
 
     def qualified(self, name: str) -> str:
-        return "::".join((*self.namespaces, name))
+        return "::".join((*self.namespace.path, name))
+
+    def inside(self) -> Scope:
+        """Return the scope of a struct or a template, whose names end with it."""
+        return replace(self, namespace=Namespace("", self.namespace, is_timeless=True))
 
     def declared(self, items: Sequence[Item]) -> Iterator[tuple[str, CType]]:
         """Yield each name in such as `const float *a, b[3]`, with its type."""
@@ -72,6 +86,8 @@ class Scope:
         base = self._base(rest)
         for declarator in (list(rest), *others):
             name, layers = self._declarator(declarator)
+            if len(layers) + len(base.layers) > _MOST_LAYERS:
+                raise UnreadableError("a type is nested too deeply")
             yield name, base._replace(layers=(*layers, *base.layers))
 
     def type_of(self, items: Sequence[Item]) -> CType:
@@ -83,24 +99,29 @@ class Scope:
             return next(self.declared(items))[0]
         kept = [
             item
-            for item in items[: items.index("=") if "=" in items else None]
-            if isinstance(item, str) and item not in self._ignored and item not in self._qualifiers
+            for item in _before_value(items)
+            if isinstance(item, str) and item != RETYPING and not self._is_decoration(item)
         ]
         return kept[-1] if len(kept) > 1 and is_name(kept[-1]) and kept[-2] != "::" else ""
+
+    def _is_decoration(self, word: str) -> bool:
+        return word in _IGNORED[self.dialect] or word in _QUALIFIERS[self.dialect]
 
     def _base(self, rest: deque[Item]) -> CType:
         found: CType | None = None
         words: list[str] = []
         qualifiers: set[str] = set()
+        if RETYPING in rest:
+            raise UnreadableError("an attribute changes its type")
         while rest and isinstance(word := rest[0], str):
-            if word in self._qualifiers:
-                qualifiers.add(self._qualifiers[word])
+            if word in _QUALIFIERS[self.dialect]:
+                qualifiers.add(_QUALIFIERS[self.dialect][word])
             elif word in INTEGER_WORDS and found is None:
                 words.append(word)
-            elif word not in self._ignored:
+            elif word not in _IGNORED[self.dialect]:
                 if found is not None or words or not (is_name(word) or word == "::"):
                     break
-                found = self._tagged(rest) if word in _TAGS else self._look_up(_take_name(rest))
+                found = self._tagged(rest) if word in TAGS else self._look_up(_take_name(rest))
                 continue
             rest.popleft()
         if found is None and not words:
@@ -112,80 +133,78 @@ class Scope:
         return found._replace(qualifiers=found.qualifiers | qualifiers)
 
     def _look_up(self, name: str) -> CType:
-        depths = range(len(self.namespaces), -1, -1)
-        for candidate in ("::".join((*self.namespaces[:depth], name)) for depth in depths):
-            found = self.names.get(candidate.removeprefix("::"))
-            if isinstance(found, str):
-                raise UnreadableError(found)
-            if found is not None:
-                # `typedef struct S S;` may come before the struct's fields do.
-                later = self.names.get(found.element.name) if self.dialect == "opencl" else None
-                if isinstance(later, CType) and found.element.dtype is None:
-                    return found._replace(element=later.element)
-                return found
+        found = self.namespace.find(name, self.until)
+        if isinstance(found, str):
+            raise UnreadableError(found)
+        if isinstance(found, CType):
+            # `typedef struct S S;` may come before the struct's fields do.
+            later = found.home and found.home.find(found.element.name, sys.maxsize)
+            return found._replace(element=later.element) if isinstance(later, CType) else found
         plain = _LIBRARIES.sub("", name)
-        if inner := re.fullmatch(r"complex<([\w:]+)>", plain):
+        is_own = plain == name and self.namespace.find("complex", self.until) is not None
+        if (inner := re.fullmatch(r"complex<([\w:]+)>", plain)) and not is_own:
             plain = f"complex<{self._look_up(inner[1]).element.name}>"
+        elif inner:
+            plain = ""
         if plain not in named_types(self.dialect):
-            raise UnreadableError(f"the type `{name}` is not one that its text defines plainly")
+            raise UnreadableError(
+                f"the type {quoted([name])} is not one that its text defines plainly"
+            )
         return CType(named_types(self.dialect)[plain])
 
     def _tagged(self, rest: deque[Item]) -> CType:
-        tag, is_plain = str(rest.popleft()), ATTRIBUTE not in rest and not self._packs_structs
-        while rest and rest[0] in (ATTRIBUTE, "class", "struct"):
+        tag, is_plain = str(rest.popleft()), ATTRIBUTE not in rest and not self.packs_structs
+        is_scoped = bool(rest) and rest[0] in TAGS
+        while rest and rest[0] in (ATTRIBUTE, *TAGS):
             rest.popleft()
         name = _take_name(rest) if rest and is_name(rest[0]) else ""
         key = name if self.dialect == "cuda" else f"{tag} {name}"
-        opaque = Element(key if name else "", None)
-        if not any(is_group(item, "{") for item in rest):
+        opaque = CType(Element(key if name else "", None), home=self.namespace)
+        heading: list[Item] = []
+        if rest and rest[0] in (":", "final"):
+            while rest and not is_group(rest[0], "{"):
+                heading.append(rest.popleft())
+        body = rest.popleft() if rest and is_group(rest[0], "{") else None
+        if body is None and not heading and (rest or self.namespace.declares(key)):
             with contextlib.suppress(UnreadableError):
                 return self._look_up(key)
-            return CType(opaque)
-        heading: list[Item] = []
-        while not isinstance(body := rest.popleft(), Group):
-            heading.append(body)
-        element = opaque
-        if tag == "enum":
-            element = self.type_of(heading[1:]).element if heading else Element.of("", INT32)
-        elif tag != "union" and is_plain and not heading:
-            # NumPy refuses a struct that is too large.
-            with contextlib.suppress(UnreadableError, ValueError, OverflowError):
-                element = self._struct(body.items)
-        found = CType(element._replace(name=opaque.name))
         if name:
-            self.names[self.qualified(key)] = found
+            self.namespace.declare(key, opaque)
+        element = opaque.element
+        with contextlib.suppress(UnreadableError):
+            if tag == "enum" and (heading or is_scoped):
+                element = self.type_of(heading[1:] or ["int"]).element
+            elif not isinstance(body, Group):
+                return opaque
+            elif tag == "enum" and ATTRIBUTE not in rest and (is_plain or self.packs_structs):
+                element = enum_of(body.items)
+            elif tag != "union" and is_plain and not heading:
+                element = self._struct(body.items)
+        found = CType(element._replace(name=opaque.element.name))
+        if name:
+            self.namespace.declare(key, found)
         return found
 
     def _struct(self, members: Sequence[Item]) -> Element:
-        """Lay out a struct of plain fields."""
-        if any(word in members for word in (ATTRIBUTE, "static", "typedef", "using")):
+        if any(word in members for word in (*MARKS, "static", "typedef", "using")):
             raise UnreadableError("a struct has more than plain fields")
-        fields: dict[str, tuple[np.dtype, int]] = {}
-        end, alignment = 0, 1
-        for member in split(members, ";"):
-            for name, (element, _, layers) in self.declared(member):
-                if not name or element.dtype is None or "*" in layers or 0 in layers:
-                    raise UnreadableError("a struct has a field that NumPy cannot hold")
-                dtype = np.dtype((element.storage, layers))
-                offset = end + -end % element.alignment
-                fields[name] = dtype, offset
-                end, alignment = offset + dtype.itemsize, max(alignment, element.alignment)
-        if not fields:
-            raise UnreadableError("a struct has no fields")
-        size = end + -end % alignment
-        formats, offsets = zip(*fields.values(), strict=True)
-        layout = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
-        return Element("", np.dtype(layout), 1, size, alignment)  # type: ignore[call-overload]
+        # In C, a struct that is defined in another is known outside it too.
+        scope = self.inside() if self.dialect == "cuda" else self
+        return struct_of(
+            (name, found.element, found.layers)
+            for member in split(members, ";")
+            for name, found in scope.declared(member)
+        )
 
     def _declarator(self, items: Sequence[Item]) -> tuple[str, list[int | str]]:
-        rest = deque(items[: items.index("=") if "=" in items else None])
+        rest = deque(_before_value(items))
         name, pointers = "", 0
         layers: list[int | str] = []
         while rest and isinstance(word := rest[0], str):
-            if word != "*" and word not in self._ignored and word not in self._qualifiers:
+            if word != "*" and not self._is_decoration(word):
                 break
             pointers += rest.popleft() == "*"
-        if rest and is_name(rest[0]):
+        if rest and is_name(rest[0]) and rest[0] not in _MORE_TYPE:
             name = str(rest.popleft())
         elif rest and isinstance(inner := rest[0], Group) and inner.bracket == "(":
             rest.popleft()
@@ -194,8 +213,12 @@ class Scope:
             if isinstance(item, Group) and item.bracket == "[":
                 layers.append(_extent(item.items))
             elif item != ATTRIBUTE:
-                raise UnreadableError(f"`{spelled(items)}` is no plain name, pointer or array")
+                raise UnreadableError(f"{quoted(items)} is no plain name, pointer or array")
         return name, [*layers, *"*" * pointers]
+
+
+def _before_value(items: Sequence[Item]) -> Sequence[Item]:
+    return items[: items.index("=")] if "=" in items else items
 
 
 def _extent(items: Sequence[Item]) -> int:

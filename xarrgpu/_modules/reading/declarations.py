@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from xarrgpu._modules.reading.c_types import ATTRIBUTE, CType, Scope
-from xarrgpu._modules.reading.integers import evaluate
+from xarrgpu._modules.reading.aliases import follow_typedef, follow_using, naming, note_template
+from xarrgpu._modules.reading.attributes import MARKS, marked, numbers_of
+from xarrgpu._modules.reading.c_types import TAGS, CType, Scope
+from xarrgpu._modules.reading.namespaces import Namespace, now
 from xarrgpu._modules.reading.tokens import (
     Group,
     Item,
@@ -19,6 +21,7 @@ from xarrgpu._modules.reading.tokens import (
     is_name,
     names_in,
     nested,
+    quoted,
     refusing_depth,
     spelled,
     split,
@@ -27,16 +30,6 @@ from xarrgpu._modules.reading.tokens import (
 from xarrgpu._modules.signature import VOID, Element, Kind, Parameter, Signature
 
 _MARKERS = {"cuda": ("__global__",), "opencl": ("__kernel", "kernel")}
-_ATTRIBUTES = (
-    "__attribute__",
-    "__attribute",
-    "__declspec",
-    "__align__",
-    "alignas",
-    "__launch_bounds__",
-    "__maxnreg__",
-    "__cluster_dims__",
-)
 OVERLOADED = "its name is overloaded. Give it one that no other function has"
 
 
@@ -55,8 +48,7 @@ class Declarations:
         self._kernels: dict[str, list[_Heading]] = {}
         # The names in each function's body.
         self._bodies: dict[str, set[str]] = {}
-        self._scope = Scope(dialect, packs_structs)
-        self._read(nested(tokens))
+        self._read(nested(tokens), Scope(dialect, packs_structs))
 
     @property
     def kernels(self) -> list[str]:
@@ -94,109 +86,82 @@ class Declarations:
                 parameters.append(_parameter(*next(scope.declared(items))))
             except UnreadableError as error:
                 parameters.append(Parameter(scope.name_in(items), Kind.VALUE, Element("", None)))
-                problem = problem or f"in its parameter `{spelled(items)}`, {error}"
-        group = _numbers(heading.whole, "reqd_work_group_size", 3)
-        threads = _numbers(heading.whole, "__launch_bounds__", 1)
+                problem = problem or f"in its parameter {quoted(items)}, {error}"
+        group = numbers_of(heading.whole, "reqd_work_group_size", 3)
+        threads = numbers_of(heading.whole, "__launch_bounds__", 1)
         return Signature(tuple(parameters), problem, group, threads[0] if threads else None)
 
-    def _read(self, items: Sequence[Item]) -> None:
-        scope = self._scope
+    def _read(self, items: Sequence[Item], scope: Scope) -> None:
         head: list[Item] = []
+        # Where the last braces in `head` end.
+        start = 0
         for item in items:
-            is_body = is_group(item, "{")
-            if item != ";" and not is_body:
+            if item == ";":
+                self._declaration(marked(head), scope)
+            elif not (isinstance(item, Group) and item.bracket == "{"):
                 head.append(item)
-            elif isinstance(item, Group) and "namespace" in head[:2]:
-                outer = scope.namespaces
-                names = [] if head[0] == "inline" else filter(is_name, head[1:])
-                scope.namespaces += tuple(map(str, names))
-                self._read(item.items)
-                scope.namespaces, head = outer, []
-            elif isinstance(item, Group) and head[-2:-1] == ["extern"] and head[-1][0] == '"':
-                self._read(item.items)
-                head = []
-            elif is_body and _heads_function(plain := _plain(head)):
-                self._function(plain, head, item)
-                head = []
-            elif is_body:
-                head.append(item)
+                continue
+            elif "namespace" in head[:2] and scope.dialect == "cuda":
+                self._read(item.items, _opened(marked(head), scope))
+            elif head[-2:-1] == ["extern"] and head[-1][0] == '"':
+                self._read(item.items, scope)
+            elif _heads_function(marked(head[start:])):
+                self._function(head, item, scope)
             else:
-                self._declaration(_plain(head))
-                head = []
+                head.append(item)
+                start = len(head)
+                continue
+            head, start = [], 0
 
-    def _function(self, head: list[Item], whole: Sequence[Item], body: Item) -> None:
-        is_kernel = any(marker in head for marker in _MARKERS[self._scope.dialect])
-        head = [item for item in head if item != ATTRIBUTE]
-        template = None
-        if "template" in head:
-            start, depth = head.index("template") + 1, 0
-            for end, item in enumerate(head[start:], start):
-                depth += angle_step(item)
-                if depth <= 0:
-                    template, head = split(head[start + 1 : end], ","), head[end + 1 :]
-                    break
+    def _function(self, whole: Sequence[Item], body: Item, scope: Scope) -> None:
+        template, head = _without_template([item for item in marked(whole) if item not in MARKS])
         position = next((n for n, item in enumerate(head) if is_group(item, "(")), 0)
-        if not position:
+        listed, name = head[position : position + 2], head[position - 1] if position else ""
+        if name == "void" and len(listed) == 2:
+            # As in `void (name)(int x)`.
+            name, listed = spelled(listed[:1])[1:-1], listed[1:]
+        # A specialisation has no plain name here, and has its template's parameters.
+        if not (isinstance(name, str) and is_name(name) and isinstance(listed[0], Group)):
             return
-        listed, name = head[position], head[position - 1]
-        self._bodies.setdefault(str(name), set()).update(names_in(body))
-        # A specialisation has its template's parameters.
-        if is_kernel and isinstance(listed, Group) and is_name(name):
-            while head[position - 2 : position - 1] == ["::"]:
-                position -= 2
-                name = f"{head[position - 1]}::{name}"
-            parameters = [] if listed.items == ["void"] else split(_plain(listed.items), ",")
-            heading = _Heading(copy.copy(self._scope), template, parameters, whole)
-            self._kernels.setdefault(self._scope.qualified(str(name)), []).append(heading)
+        self._bodies.setdefault(name, set()).update(names_in(body))
+        if not any(marker in head for marker in _MARKERS[scope.dialect]):
+            return
+        first = position - 1
+        while first > 1 and head[first - 1] == "::":
+            first -= 1 if head[first - 2] == "void" else 2
+        if first < position - 1:
+            home = scope.namespace.find(spelled(head[first : position - 2]), scope.until)
+            if not isinstance(home, Namespace):
+                return
+            scope = replace(scope, namespace=home)
+        parameters = [] if listed[0].items == ["void"] else split(listed[0].items, ",")
+        heading = _Heading(replace(scope, until=now()), template, parameters, whole)
+        self._kernels.setdefault(scope.qualified(name), []).append(heading)
 
-    def _declaration(self, items: list[Item]) -> None:
-        scope = self._scope
-        if items[:2] == ["using", "namespace"]:
-            prefix = spelled(items[2:]) + "::"
-            for name in [name for name in scope.names if name.startswith(prefix)]:
-                scope.names.setdefault(scope.qualified(name[len(prefix) :]), scope.names[name])
-        elif items[:1] == ["using"]:
-            is_alias = "=" in items
-            with self._naming(str(items[1 if is_alias else -1])) as name:
-                scope.names[name] = scope.type_of(items[3 if is_alias else 1 :])
+    def _declaration(self, items: list[Item], scope: Scope) -> None:
+        if scope.dialect == "cuda" and items[:1] in (["using"], ["namespace"]):
+            follow_using(items, scope)
+        elif scope.dialect == "cuda" and "template" in items:
+            note_template(_without_template(items)[1], scope)
         elif "typedef" in items:
-            self._typedef([item for item in items if item != "typedef"])
-        elif "__constant__" in items and "template" not in items:
-            self._constants(items)
-        elif "template" not in items and any(is_group(item, "{") for item in items):
+            follow_typedef([item for item in items if item != "typedef"], scope)
+        elif "__constant__" in items:
+            self._constants(items, scope)
+        elif any(tag in items for tag in TAGS):
             with contextlib.suppress(UnreadableError):
                 scope.type_of(items)
 
-    @contextlib.contextmanager
-    def _naming(self, name: str) -> Iterator[str]:
-        """Only a kernel that uses the name is refused if its type cannot be read."""
-        try:
-            yield self._scope.qualified(name)
-        except UnreadableError as error:
-            self._scope.names[self._scope.qualified(name)] = str(error)
-
-    def _typedef(self, items: list[Item]) -> None:
-        scope = self._scope
-        with self._naming(scope.name_in(items)):
-            for name, found in scope.declared(items):
-                element = found.element
-                if ATTRIBUTE in items and not element.is_struct:
-                    raise UnreadableError(f"an attribute may change the type `{name}`")
-                if not found.layers and not element.name:
-                    found = found._replace(element=element._replace(name=name))
-                scope.names[scope.qualified(name)] = found
-
-    def _constants(self, items: list[Item]) -> None:
-        scope, parts = self._scope, split(items, ",")
+    def _constants(self, items: list[Item], scope: Scope) -> None:
+        parts = split(items, ",")
         items = [item for item in items if item[0] != '"']
         try:
             declared = list(scope.declared(items))
         except UnreadableError:
             declared = [(scope.name_in(part), CType(Element("its type", None))) for part in parts]
-        for part, (name, (element, _, layers)) in zip(parts, declared, strict=False):
-            if name and "=" not in part and not is_group(part[-1], "{") and "*" not in layers:
-                name, count = scope.qualified(name), math.prod(map(int, layers))
-                self.symbols[name] = Parameter(name, Kind.SYMBOL, element, capacity=count)
+        for part, (name, found) in zip(parts, declared, strict=False):
+            if name and "=" not in part and not is_group(part[-1], "{") and "*" not in found.layers:
+                name, count = scope.qualified(name), math.prod(map(int, found.layers))
+                self.symbols[name] = Parameter(name, Kind.SYMBOL, found.element, capacity=count)
 
 
 def reached(start: str, bodies: Mapping[str, set[str]]) -> set[str]:
@@ -209,19 +174,26 @@ def reached(start: str, bodies: Mapping[str, set[str]]) -> set[str]:
     return words
 
 
-def _plain(items: Sequence[Item]) -> list[Item]:
-    """Put a mark in place of each attribute, and drop the pragmas."""
-    plain: list[Item] = []
-    for item in items:
-        if is_group(item, "(") and plain and plain[-1] in (*_ATTRIBUTES, "_Pragma"):
-            plain[-1:] = [] if plain[-1] == "_Pragma" else [ATTRIBUTE]
-        elif not isinstance(item, Group):
-            plain.append(item)
-        elif item.bracket == "[" and item.items and is_group(item.items[0], "["):
-            plain.append(ATTRIBUTE)
-        else:
-            plain.append(Group(item.bracket, _plain(item.items)))
-    return plain
+def _opened(head: Sequence[Item], scope: Scope) -> Scope:
+    """Return the scope inside `namespace a::b`."""
+    namespace = scope.namespace
+    names = [str(item) for item in head[head.index("namespace") + 1 :] if is_name(item)]
+    for name in names or [""]:
+        outer, namespace = namespace, namespace.inner(name)
+        if not name or head[0] == "inline":
+            outer.use(namespace)
+    return replace(scope, namespace=namespace)
+
+
+def _without_template(head: list[Item]) -> tuple[list[list[Item]] | None, list[Item]]:
+    """Return the parameters of a template, if it is one, and what follows them."""
+    if "template" in head:
+        start, depth = head.index("template") + 1, 0
+        for end, item in enumerate(head[start:], start):
+            depth += angle_step(item)
+            if depth <= 0:
+                return split(head[start + 1 : end], ","), head[end + 1 :]
+    return None, head
 
 
 def _heads_function(head: Sequence[Item]) -> bool:
@@ -230,39 +202,32 @@ def _heads_function(head: Sequence[Item]) -> bool:
     return any(is_group(item, "(") for item in head) and not has_value
 
 
-def _numbers(items: Sequence[Item], attribute: str, count: int) -> tuple[int, ...] | None:
-    """Return the first arguments of an attribute, if they are plain numbers."""
-    for before, item in zip(["", *items], items, strict=False):
-        if isinstance(item, Group) and before == attribute:
-            with contextlib.suppress(UnreadableError):
-                numbers = tuple(map(evaluate, split(item.items, ",")[:count]))
-                return numbers if len(numbers) == count and min(numbers) > 0 else None
-        elif isinstance(item, Group) and (found := _numbers(item.items, attribute, count)):
-            return found
-    return None
-
-
 def _instantiated(heading: _Heading, arguments: str) -> Scope:
-    scope = copy.copy(heading.scope)
-    scope.names = dict(scope.names)
-    given = split(nested(tokens_of(arguments)), ",")
-    for position, parameter in enumerate(heading.template or ()):
+    """Return a scope in which a template's parameters name these types."""
+    if heading.template is None:
+        return heading.scope
+    scope, given = heading.scope.inside(), split(nested(tokens_of(arguments)), ",")
+    # An instance is named from outside all namespaces, at the end of the text.
+    outside = Scope(scope.dialect, scope.packs_structs, scope.namespace.outermost).inside()
+    for position, parameter in enumerate(heading.template):
         if parameter[0] in ("typename", "class") and len(parameter) > 1:
-            name = scope.qualified(str(parameter[1]))
-            try:
-                meant = given[position] if position < len(given) else parameter[3:]
-                scope.names[name] = scope.type_of(meant)
-            except UnreadableError as error:
-                scope.names[name] = str(error)
+            with naming([str(parameter[1])], scope):
+                is_given = position < len(given)
+                found = (
+                    outside.type_of(given[position]) if is_given else scope.type_of(parameter[3:])
+                )
+                scope.namespace.declare(str(parameter[1]), found)
     return scope
 
 
 def _parameter(name: str, found: CType) -> Parameter:
-    element, qualifiers, layers = found
+    element, qualifiers, layers, _ = found
     base = " ".join((*sorted(qualifiers, key=lambda word: (word[0] != "_", word)), element.name))
     if not layers:
         if element == VOID or not element.size:
-            raise UnreadableError(f"the layout of `{element.name}` is not known: pass a pointer")
+            raise UnreadableError(
+                f"the layout of {quoted([element.name])} is not known: pass a pointer"
+            )
         return Parameter(name, Kind.VALUE, element, declarator=f"{element.name} {{}}")
     if "*" in layers[1:]:
         raise UnreadableError("a pointer to pointers cannot be passed")

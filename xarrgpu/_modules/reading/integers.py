@@ -6,8 +6,9 @@ import operator
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from xarrgpu._modules.reading.tokens import Group, Item, UnreadableError, spelled
+from xarrgpu._modules.reading.tokens import Group, Item, UnreadableError, quoted
 
 
 def _quotient(a: int, b: int) -> int:
@@ -24,7 +25,7 @@ _BINARY: tuple[dict[str, Callable[[int, int], int]], ...] = (
     {"&": operator.and_},
     {"==": operator.eq, "!=": operator.ne},
     {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-    {"<<": lambda a, b: a << b % 64, ">>": lambda a, b: a >> b % 64},
+    {"<<": operator.lshift, ">>": operator.rshift},
     {"+": operator.add, "-": operator.sub},
     {"*": operator.mul, "/": _quotient, "%": lambda a, b: a - b * _quotient(a, b)},
 )
@@ -34,50 +35,89 @@ _UNARY: dict[str, Callable[[int], int]] = {
     "-": operator.neg,
     "+": operator.pos,
 }
-_LITERAL = re.compile(r"(?:(0[0-7]+)|(0x[\da-f]+|0b[01]+|[1-9]\d*|0))[ul]*", re.IGNORECASE)
+_LITERAL = re.compile(r"(?:(0[0-7]*)|(0x[\da-f]+|0b[01]+)|([1-9]\d*))([ul]*)")
 
 
-def evaluate(items: Sequence[Item]) -> int:
-    rest = deque(items)
+class _Type(NamedTuple):
+    """Of two, the greater is the one that both operands are converted to."""
+
+    bits: int
+    is_unsigned: bool
+
+    def wrapped(self, value: int) -> int:
+        low = 0 if self.is_unsigned else -(1 << self.bits - 1)
+        return (value - low) % (1 << self.bits) + low
+
+
+_Typed = tuple[int, _Type]
+
+
+def evaluate(items: Sequence[Item], int_bits: int = 32) -> int:
+    """In an `#if`, even an `int` has 64 bits."""
     try:
-        value = _choice(rest)
-        if not rest:
-            return int(value)
+        return _Evaluator(items, _Type(int_bits, False)).whole()[0]
     except (IndexError, ValueError):
-        pass
-    raise UnreadableError(f"`{spelled(items)}` cannot be evaluated")
+        raise UnreadableError(f"{quoted(items)} cannot be evaluated") from None
 
 
-def _choice(rest: deque[Item]) -> int:
-    condition = _binary(rest, 0)
-    if not rest or rest[0] != "?":
-        return condition
-    rest.popleft()
-    first, colon, second = _choice(rest), rest.popleft(), _choice(rest)
-    if colon != ":":
-        raise ValueError(colon)
-    return first if condition else second
+class _Evaluator:
+    def __init__(self, items: Sequence[Item], plain_int: _Type) -> None:
+        self._rest, self._int = deque(items), plain_int
 
+    def whole(self) -> _Typed:
+        result = self._choice()
+        if self._rest:
+            raise ValueError
+        return result
 
-def _binary(rest: deque[Item], level: int) -> int:
-    if level == len(_BINARY):
-        return _operand(rest)
-    value = _binary(rest, level + 1)
-    while rest and isinstance(sign := rest[0], str) and sign in _BINARY[level]:
+    def _choice(self) -> _Typed:
+        condition, rest = self._binary(0), self._rest
+        if not rest or rest[0] != "?":
+            return condition
         rest.popleft()
-        value = int(_BINARY[level][sign](value, _binary(rest, level + 1)))
-    return value
+        first, colon, second = self._choice(), rest.popleft(), self._choice()
+        if colon != ":":
+            raise ValueError
+        return self._typed((first if condition[0] else second)[0], max(first[1], second[1]))
 
+    def _binary(self, level: int) -> _Typed:
+        if level == len(_BINARY):
+            return self._operand()
+        (a, own), rest = self._binary(level + 1), self._rest
+        while rest and isinstance(sign := rest[0], str) and sign in _BINARY[level]:
+            rest.popleft()
+            b, other = self._binary(level + 1)
+            if sign in ("<<", ">>"):
+                b %= own.bits
+            else:
+                own = max(own, other)
+                a, b = own.wrapped(a), own.wrapped(b)
+            a, own = self._typed(_BINARY[level][sign](a, b), own)
+        return a, own
 
-def _operand(rest: deque[Item]) -> int:
-    item = rest.popleft()
-    if isinstance(item, Group):
-        return evaluate(item.items)
-    if item in _UNARY:
-        return int(_UNARY[item](_operand(rest)))
-    if len(item) == 3 and item[0] == "'":
-        return ord(item[1])
-    literal = _LITERAL.fullmatch(item.replace("'", ""))
-    if literal is None:
-        raise ValueError(item)
-    return int(literal[1], 8) if literal[1] else int(literal[2], 0)
+    def _operand(self) -> _Typed:
+        item = self._rest.popleft()
+        if isinstance(item, Group):
+            return _Evaluator(item.items, self._int).whole()
+        if item in _UNARY:
+            value, own = self._operand()
+            return self._typed(_UNARY[item](value), own)
+        if len(item) == 3 and item[0] == "'":
+            return ord(item[1]), self._int
+        return self._literal(item.replace("'", "").lower())
+
+    def _literal(self, text: str) -> _Typed:
+        if (literal := _LITERAL.fullmatch(text)) is None:
+            raise ValueError
+        octal, prefixed, decimal, suffix = literal.groups()
+        value = int(octal, 8) if octal else int(prefixed or decimal, 0)
+        for bits in (64 if "l" in suffix else self._int.bits, 64):
+            if "u" not in suffix and value < 1 << bits - 1:
+                return value, _Type(bits, False)
+            if ("u" in suffix or not decimal) and value < 1 << bits:
+                return value, _Type(bits, True)
+        raise ValueError
+
+    def _typed(self, value: int, own: _Type) -> _Typed:
+        # Comparisons and logic give an `int`, whatever their operands are.
+        return (int(value), self._int) if isinstance(value, bool) else (own.wrapped(value), own)

@@ -9,10 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xarrgpu._modules.reading.integers import evaluate
-from xarrgpu._modules.reading.macros import Macro, definition, expand
-from xarrgpu._modules.reading.tokens import Line, UnreadableError, is_name, lines_of, nested
+from xarrgpu._modules.reading.macros import Budget, Macros
+from xarrgpu._modules.reading.tokens import Line, UnreadableError, is_name, lines_of, nested, quoted
 
 _MAX_INCLUDE_DEPTH = 64
+# About so many tokens may be made, and a few more for each character that is given.
+_MOST_STEPS = 4_000_000
+_STEPS_A_CHARACTER = 4
+_SAVED_MACRO = re.compile(r'(push|pop)_macro\s*\(\s*"(\w+)"')
+# C++ also spells these operators as words.
+_WORDS = {"and": "&&", "or": "||", "not": "!", "true": "1"}
 _DIRECTIVE = re.compile(r"#\s*(\w*)\s*(.*)", re.DOTALL)
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
 # Those that come with a compiler, which people also write in quotes.
@@ -37,14 +43,21 @@ class Preprocessor:
         self.files: dict[Path, str] = {}
         self.packs_structs = False
         self._folders = folders
-        self._macros: dict[str, Macro] = {}
+        self._budget = Budget(_MOST_STEPS)
+        self._macros = Macros(self._budget)
         self._once: set[Path | None] = set()
         self._unexpanded: list[str] = []
 
-    def run(self, text: str, path: Path | None = None, depth: int = 0) -> None:
+    def run(self, text: str, path: Path | None = None) -> None:
+        self._budget.steps += _STEPS_A_CHARACTER * len(text)
+        self._note_includes(text, path)
+        self._follow(text, path, 0)
+
+    def _follow(self, text: str, path: Path | None, depth: int) -> None:
         if depth > _MAX_INCLUDE_DEPTH:
             raise UnreadableError(f"{path} includes itself without end")
-        self._note_includes(text, path)
+        # Finding a file takes as long as reading many lines.
+        self._budget.spend(len(text) // 2 + 400 * bool(depth))
         for line in self._active_lines(text):
             if line.tokens[0] != "#":
                 self._unexpanded += line.tokens
@@ -52,21 +65,34 @@ class Preprocessor:
             self._flush()
             name, rest = _directive(line)
             if name == "define":
-                self._macros.update([definition(rest)])
+                self._macros.define(rest)
             elif name == "undef":
-                self._macros.pop(rest, None)
+                self._macros.undefine("".join(line.tokens[2:3]))
             elif name == "include":
                 self._include(rest, line.tokens[2:], path, depth)
             elif name == "error":
-                raise UnreadableError(f"it reaches `#error {rest}`")
-            elif name == "pragma" and rest == "once":
-                self._once.add(path)
-            elif name == "pragma" and rest.startswith("pack"):
-                self.packs_structs = True
+                raise UnreadableError(f"it reaches {quoted([line.text])}")
+            elif name == "pragma":
+                self._pragma(rest, path)
         self._flush()
 
+    def _pragma(self, text: str, path: Path | None) -> None:
+        if text == "once":
+            self._once.add(path)
+        elif text.startswith("pack"):
+            self.packs_structs = True
+        # NVRTC ignores these.
+        elif (saved := _SAVED_MACRO.match(text)) and "__CUDACC_RTC__" not in self._macros:
+            (self._macros.push if saved[1] == "push" else self._macros.pop)(saved[2])
+
     def _flush(self) -> None:
-        self.tokens += expand(self._unexpanded, self._macros)
+        tokens = self.tokens
+        for token in self._macros.expand(self._unexpanded):
+            if token == ")" and tokens[-3:-1] == ["_Pragma", "("]:
+                self._pragma(tokens[-1].strip('" '), None)
+                del tokens[-3:]
+            else:
+                tokens.append(token)
         self._unexpanded = []
 
     def _active_lines(self, text: str) -> Iterator[Line]:
@@ -101,23 +127,26 @@ class Preprocessor:
             ):
                 name = tokens[position]
                 tokens[position] = str(int(name in self._macros)) if is_name(name) else name
-        expanded = expand([token for token in tokens if token != "defined"], self._macros)
+        expanded = self._macros.expand([token for token in tokens if token != "defined"])
+        expanded = [_WORDS.get(token, token) for token in expanded]
         for token, following in zip(expanded, [*expanded[1:], ""], strict=False):
             if token == "defined" or (is_name(token) and following == "("):
-                raise UnreadableError(f"an #{directive} depends on the compiler's {token}")
-        numbers = [str(int(token == "true")) if is_name(token) else token for token in expanded]
-        return bool(evaluate(nested(numbers)))
+                raise UnreadableError(
+                    f"an #{directive} depends on the compiler's {quoted([token])}"
+                )
+        numbers = ["0" if is_name(token) else token for token in expanded]
+        return bool(evaluate(nested(numbers), int_bits=64))
 
     def _include(self, text: str, tokens: list[str], parent: Path | None, depth: int) -> None:
-        header = _HEADER.match(text) or _HEADER.match("".join(expand(tokens, self._macros)))
+        header = _HEADER.match(text) or _HEADER.match("".join(self._macros.expand(tokens)))
         if header is None:
-            raise UnreadableError(f"`#include {text}` names no file")
+            raise UnreadableError(f"{quoted(['#include', text])} names no file")
         path = self._find(header, parent)
         if path is None:
             if header[1] and not _COMPILERS_HEADER.match(header[1]):
-                raise UnreadableError(f"{header[0]} is in none of the include folders")
+                raise UnreadableError(f"{quoted([header[0]])} is in none of the include folders")
         elif path not in self._once:
-            self.run(self._content(path), path, depth + 1)
+            self._follow(self._content(path), path, depth + 1)
 
     def _note_includes(self, text: str, parent: Path | None) -> None:
         for named in re.findall(r"#\s*include\s*(.*)", text):
@@ -126,13 +155,18 @@ class Preprocessor:
 
     def _content(self, path: Path) -> str:
         if path not in self.files:
-            self.files[path] = read_text(path)
+            try:
+                self.files[path] = read_text(path)
+            except OSError as error:
+                raise UnreadableError(f"{path} cannot be read: {error.strerror}") from None
+            self._budget.steps += _STEPS_A_CHARACTER * len(self.files[path])
             self._note_includes(self.files[path], path)
         return self.files[path]
 
     def _find(self, header: re.Match[str], parent: Path | None) -> Path | None:
         beside = [parent.parent] if parent is not None and header[1] else []
-        paths = (folder / (header[1] or header[2]) for folder in (*beside, *self._folders))
+        # The compilers also look in the current folder.
+        paths = (folder / (header[1] or header[2]) for folder in (*beside, *self._folders, Path()))
         return next((path.resolve() for path in paths if os.path.isfile(path)), None)
 
 

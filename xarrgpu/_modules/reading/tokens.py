@@ -7,17 +7,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+# What is never closed takes the rest of its line or text, or each later quote would scan that.
 _TOKEN = re.compile(
     r"""
-      (?P<blank> [^\S\n]+ | //[^\n]* | /\*.*?(?:\*/|\Z) )
-    | (?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
-    | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
-    | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
-    | \w+ | \#\# | :: | \.\.\. | && | \|\| | << | >> | [<>=!]= | .
+      (?P<blank> [^\S\n]+ | \0 | //[^\n]* | /\*.*?(?:\*/|\Z) )
+    | (?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
+    | "(?:\\.|[^"\\\n])*+"? | '(?:\\.|[^'\\\n])*+'?
+    | \.?\d(?:[eEpP][+-]|'\w|[\w.])*+
+    | [\w$]+ | \#\# | :: | \.\.\. | && | \|\| | << | >> | [<>=!]= | .
     """,
     re.VERBOSE | re.DOTALL,
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_LONGEST_QUOTATION = 200
 
 
 class UnreadableError(Exception):
@@ -49,10 +51,11 @@ Item: TypeAlias = str | Group
 def lines_of(source: str) -> Iterator[Line]:
     tokens: list[str] = []
     text: list[str] = []
-    for match in _TOKEN.finditer(re.sub(r"\\[ \t]*\r?\n", "", source) + "\n"):
+    joined = re.sub(r"\\[ \t]*\n", "", re.sub(r"\r\n?", "\n", source))
+    for match in _TOKEN.finditer(joined + "\n"):
+        if len(match[0]) > 1 and match[0].endswith("\n") and match[0][0] not in "\"'":
+            raise UnreadableError(f"a {'comment' if match['blank'] else 'string'} is never closed")
         if match["blank"]:
-            if match[0].startswith("/*") and not match[0].endswith("*/"):
-                raise UnreadableError("a comment is never closed")
             text.append(" ")
         elif match[0] != "\n":
             tokens.append(match[0])
@@ -60,6 +63,8 @@ def lines_of(source: str) -> Iterator[Line]:
         elif tokens:
             yield Line(tokens, "".join(text).strip())
             tokens, text = [], []
+    if tokens:
+        yield Line(tokens, "".join(text).strip())
 
 
 def tokens_of(source: str) -> list[str]:
@@ -87,7 +92,7 @@ def is_group(item: Item, bracket: str) -> bool:
 
 
 def is_name(item: Item) -> bool:
-    return isinstance(item, str) and item.isidentifier()
+    return isinstance(item, str) and item.replace("$", "_").isidentifier()
 
 
 def names_in(item: Item) -> Iterator[str]:
@@ -107,14 +112,16 @@ def angle_step(item: Item) -> int:
 def split(items: Sequence[Item], separator: str) -> list[list[Item]]:
     """Split a list of declarations, leaving templates' arguments together."""
     parts: list[list[Item]] = [[]]
-    depth = 0
+    depth, is_value = 0, False
     for item in items:
-        if "=" not in parts[-1] or depth:
+        if depth or not is_value:
             depth += angle_step(item)
         if item == separator and depth <= 0:
             parts.append([])
+            is_value = False
         else:
             parts[-1].append(item)
+            is_value |= item == "="
     return [part for part in parts if part]
 
 
@@ -124,3 +131,9 @@ def spelled(items: Sequence[Item]) -> str:
         for item in items
     )
     return re.sub(r" (?=[,>\[(*<]|::)|(?<=[<:]) ", "", text)
+
+
+def quoted(items: Sequence[Item]) -> str:
+    """Spell them for a message."""
+    text = spelled(items)
+    return f"`{text[:_LONGEST_QUOTATION]}{'...' * (len(text) > _LONGEST_QUOTATION)}`"
