@@ -124,3 +124,17 @@ def test_a_users_kernel_passes_on_the_doubt_of_what_it_may_write(device):
     xg.Module(python=copy).copy(bad, target)
     with pytest.raises(IndexError, match="index 10"):
         in_another_thread(target.get)
+
+
+@pytest.mark.only("cpu")
+def test_failures_that_nobody_hears_do_not_pile_up(fresh_device):
+    x, results = xg.arange(10), []
+    for _ in range(300):
+        with xg.Stream():
+            results[2:] = [x[xg.asarray([0, 50])]]
+    assert len(fresh_device._runtime.streams) < 150
+    for spoilt in results:
+        with pytest.raises(IndexError, match="50"):
+            spoilt.get()
+    with pytest.raises(IndexError, match="50"):
+        xg.synchronize()

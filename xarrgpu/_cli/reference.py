@@ -27,7 +27,8 @@ TOPICS = {
     "[Algorithms of several steps](processing.md)": "Processing",
     "[Testing](testing.md)": """testing.strict testing.lenient testing.stress
         testing.assert_on_device testing.assert_work testing.assert_no_leaks""",
-    "Errors": """BackendUnavailableError CompileError OutOfMemoryError HostFallbackWarning
+    "Errors": """BackendUnavailableError CompileError FatalDeviceError OutOfMemoryError
+        HostFallbackWarning
         testing.StrictModeError""",
 }
 # Functions return these, and users do not construct them.

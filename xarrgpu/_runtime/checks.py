@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _SLOTS = 256
 _SLOT_BYTES = 8
+# Each failure that nobody has waited for keeps its stream. A dropped one still spoils its results.
+_MAX_UNHEARD = 64
 
 # Numbers the checks of all devices in the order of their start.
 next_serial = itertools.count().__next__
@@ -181,5 +183,7 @@ class Checks:
                     self._live.remove(check)
                 elif check.thread is not None:
                     self._failed.setdefault((stream, check.thread), check)
+                    if len(self._failed) > _MAX_UNHEARD:
+                        del self._failed[list(self._failed)[1]]
             if not checks:
                 del self._open[stream]
