@@ -31,13 +31,13 @@ from xarrgpu._flow.pipeline import Pipeline, pipeline
 from xarrgpu._flow.profile import Profile, profile
 from xarrgpu._flow.records import ProfileRecord
 from xarrgpu._flow.tasks import Task, spawn
-from xarrgpu._functions import fallback as _fallback
-from xarrgpu._functions import host_modules as _host_modules
 from xarrgpu._functions import namespace_info as _namespace_info
 from xarrgpu._functions import numpy_calls as _numpy_calls
+from xarrgpu._functions import stand_ins as _stand_ins
 from xarrgpu._functions.aliasing import *
 from xarrgpu._functions.bits import *
 from xarrgpu._functions.blocks import *
+from xarrgpu._functions.closeness import *
 from xarrgpu._functions.compaction import *
 from xarrgpu._functions.conditional import *
 from xarrgpu._functions.conversion import *
@@ -49,17 +49,19 @@ from xarrgpu._functions.editing import *
 from xarrgpu._functions.einsum import *
 from xarrgpu._functions.elementwise import *
 from xarrgpu._functions.error_state import *
+from xarrgpu._functions.fetching import *
 from xarrgpu._functions.files import *
 from xarrgpu._functions.fitting import *
 from xarrgpu._functions.grids import *
 from xarrgpu._functions.histograms import *
+from xarrgpu._functions.index_arrays import *
 from xarrgpu._functions.inspection import *
+from xarrgpu._functions.interpolation import *
 from xarrgpu._functions.iteration import *
 from xarrgpu._functions.joining import *
 from xarrgpu._functions.manipulation import *
 from xarrgpu._functions.matrices import *
 from xarrgpu._functions.nan_reductions import *
-from xarrgpu._functions.numerics import *
 from xarrgpu._functions.padding import *
 from xarrgpu._functions.printing import *
 from xarrgpu._functions.products import *
@@ -67,6 +69,7 @@ from xarrgpu._functions.quantiles import *
 from xarrgpu._functions.ranges import *
 from xarrgpu._functions.reductions import *
 from xarrgpu._functions.repeating import *
+from xarrgpu._functions.rounding import *
 from xarrgpu._functions.scans import *
 from xarrgpu._functions.searching import *
 from xarrgpu._functions.selection import *
@@ -74,6 +77,7 @@ from xarrgpu._functions.sets import *
 from xarrgpu._functions.slicewise import *
 from xarrgpu._functions.sorting import *
 from xarrgpu._functions.special import *
+from xarrgpu._functions.special_values import *
 from xarrgpu._functions.splitting import *
 from xarrgpu._functions.statistics import *
 from xarrgpu._functions.turning import *
@@ -107,7 +111,7 @@ for _namespace in (_sys.modules[__name__], fft, linalg, lib.stride_tricks):
 
 # As with NumPy, `import *` also gives the names that `__getattr__` supplies.
 __all__ += sorted({name for name in _numpy.__all__ if name[0] != "_"} - {*__all__, "test"})
-_sys.meta_path.append(_host_modules.HostModuleFinder())
+_sys.meta_path.append(_stand_ins.HostModuleFinder())
 
 # Pickles and tracebacks name these by their public homes, which never move.
 for _public in (
@@ -147,4 +151,4 @@ def __getattr__(name: str) -> _typing.Any:
     for backend, class_name in _natives.CLASS_NAMES.items():
         if name == class_name:
             return _natives.native_class(backend)
-    return _fallback.missing(_numpy, name)
+    return _stand_ins.missing(_numpy, name)

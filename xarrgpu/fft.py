@@ -4,7 +4,7 @@ import typing as _typing
 
 import numpy as _numpy
 
-from xarrgpu._functions import fallback as _fallback
+from xarrgpu._functions import stand_ins as _stand_ins
 from xarrgpu._functions.fourier import (
     fft,
     fft2,
@@ -46,4 +46,4 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    return _fallback.missing(_numpy.fft, name)
+    return _stand_ins.missing(_numpy.fft, name)

@@ -5,7 +5,7 @@ import typing as _typing
 import numpy as _numpy
 from numpy.linalg import LinAlgError
 
-from xarrgpu._functions import fallback as _fallback
+from xarrgpu._functions import stand_ins as _stand_ins
 from xarrgpu._functions.decompositions import (
     cholesky,
     det,
@@ -62,4 +62,4 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    return _fallback.missing(_numpy.linalg, name)
+    return _stand_ins.missing(_numpy.linalg, name)

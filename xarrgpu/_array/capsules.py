@@ -12,6 +12,7 @@ import numpy as np
 from xarrgpu._array.lent import Lent, byte_strides
 from xarrgpu._backends.lifetimes import outliving_finalisers
 from xarrgpu._dtypes import SUPPORTED, DType
+from xarrgpu._python_capsules import name_of, pointer_of, rename
 
 READ_ONLY = 1
 IS_COPIED = 2
@@ -33,15 +34,6 @@ _DTYPES = {
 }
 _BFLOAT = 4
 
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_rename = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_SetName", ctypes.pythonapi)
-)
 _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -94,9 +86,9 @@ class Versioned(ctypes.Structure):
 
 def contents(capsule: object) -> Any:
     """Return the structure in an unused capsule. It is valid while the capsule lives."""
-    name = _name_of(capsule)
+    name = name_of(capsule)
     structure = Versioned if name == _VERSIONED else Description
-    return structure.from_address(_pointer_of(capsule, name))
+    return structure.from_address(pointer_of(capsule, name))
 
 
 def add_flags(capsule: object, flags: int) -> None:
@@ -105,12 +97,12 @@ def add_flags(capsule: object, flags: int) -> None:
 
 
 def is_versioned(capsule: object) -> bool:
-    return bool(_name_of(capsule) == _VERSIONED)
+    return bool(name_of(capsule) == _VERSIONED)
 
 
 def read(capsule: object) -> Lent:
     """Describe the array in a capsule, which stays unused, or raise BufferError."""
-    name = _name_of(capsule) if type(capsule).__name__ == "PyCapsule" else None
+    name = name_of(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name not in _USED:
         raise BufferError(f"__dlpack__ must return an unused DLPack capsule, not {capsule!r}")
     found, writable = contents(capsule), True
@@ -147,10 +139,10 @@ class _Claim:
 
     def __init__(self, capsule: object) -> None:
         self._deleter = None
-        name = _name_of(capsule)
-        self._address = _pointer_of(capsule, name)
+        name = name_of(capsule)
+        self._address = pointer_of(capsule, name)
         deleter = (Versioned if name == _VERSIONED else _Legacy).from_address(self._address).deleter
-        _rename(capsule, _USED[name])
+        rename(capsule, _USED[name])
         self._deleter = _Deleter(deleter) if deleter else None
 
     def __del__(self) -> None:

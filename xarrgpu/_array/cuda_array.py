@@ -33,6 +33,7 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
 
     __module__ = "xarrgpu"
     _parent = cupy.ndarray
+    _allocation: Allocation
 
     def __new__(cls, *args: Any, pool: Pool | None = None, **options: Any) -> Self:
         if pool is not None:
@@ -85,16 +86,8 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         sharing.hand_over(region.block, partner)
         if address != _NO_STREAM:
             cuda_partners.make_follow(address, partner)
-        return capsules.describing(
-            region.allocation,
-            region.address if array.size else 0,
-            0,
-            cls._dlpack_device(array.device),
-            array.dtype,
-            array.shape,
-            array._layout.strides,
-            max_version,
-        )
+        pointer = region.address if array.size else 0
+        return cls._capsule_at(array, region.allocation, pointer, 0, max_version)
 
     @classmethod
     def _from_producer(cls, producer: Any, index: int, copy: bool | None) -> ndarray:
@@ -104,8 +97,7 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         with cupy.cuda.Device(index):
             capsule = capsules.request(producer, copy, stream=cuda_partners.number(partner))
         lent = capsules.read(capsule)
-        if flaw := lent.flaw(lent.handle + lent.offset):
-            raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")
+        lent.check(lent.handle + lent.offset, producer)
         if not capsules.is_versioned(capsule) and cuda_interface.is_read_only(producer):
             lent = lent._replace(writable=False)
         return _borrowed(lent, capsules.claim(capsule), index, partner)
@@ -126,8 +118,6 @@ class CudaArray(NativeArray, cupy.ndarray):  # type: ignore[misc]
         partner = cuda_partners.of_producer(_runtime_of(index), stream, producer)
         # If the array dies in a cycle, the producer must not be finalised before our work ends.
         return _borrowed(lent, outliving_finalisers(producer), index, partner)
-
-    _allocation: Allocation
 
 
 def _runtime_of(index: int) -> Runtime:

@@ -38,6 +38,11 @@ class Lent(NamedTuple):
             return f"its elements of {self.dtype} are not aligned to {itemsize} bytes"
         return None
 
+    def check(self, address: int, producer: object) -> None:
+        """Raise DLPack's error if it has a flaw."""
+        if flaw := self.flaw(address):
+            raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")
+
 
 def byte_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     """Return those of order C."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
-from xarrgpu._array import stored_form
+from xarrgpu._array import capsules, stored_form
 from xarrgpu._array.capsules import DeviceType
 from xarrgpu._array.lent import Lent
 from xarrgpu._array.ndarray import ndarray
@@ -83,7 +83,18 @@ class NativeArray:
         raise NotImplementedError
 
     @classmethod
+    def _capsule_at(
+        cls, array: ndarray, owner: object, handle: int, offset: int, max_version: Any
+    ) -> object:
+        """Describe `array`, which starts `offset` bytes after `handle` while `owner` lives."""
+        device, layout = cls._dlpack_device(array.device), array._layout
+        return capsules.describing(
+            owner, handle, offset, device, array.dtype, layout.shape, layout.strides, max_version
+        )
+
+    @classmethod
     def _can_share(cls, native: Any) -> bool:
+        """Tell whether an array of the parent's class can be imported without a copy."""
         itemsize = native.dtype.itemsize
         return is_supported(native.dtype) and not any(step % itemsize for step in native.strides)
 
@@ -184,9 +195,8 @@ class NativeArray:
 
     def _is_kin(self, other: Any) -> bool:
         # Somebody else's subclass, such as a masked array, has rules of its own.
-        return (type(other) is self._parent or isinstance(other, type(self))) and self._can_share(
-            other
-        )
+        is_alike = type(other) is self._parent or isinstance(other, type(self))
+        return is_alike and self._can_share(other)
 
     def _call(self, name: str, *args: Any, **options: Any) -> Any:
         """Call the portable array's method, and return the result as this class."""

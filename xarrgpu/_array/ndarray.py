@@ -31,11 +31,11 @@ from xarrgpu._functions import (
     indexing,
     manipulation,
     matrices,
-    numerics,
     printing,
     products,
     reductions,
     repeating,
+    rounding,
     scans,
     searching,
     selection,
@@ -198,7 +198,7 @@ class ndarray(Arithmetic, Convertible):
     diagonal = matrices.diagonal
     trace = matrices.trace
     dot = products.dot
-    round = numerics.round
+    round = rounding.round
 
     sort = sorting.sort_in_place
     partition = sorting.partition_in_place

@@ -87,16 +87,7 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         native = cls._of(array, queue)
         if stream is None:
             native.finish()
-        return capsules.describing(
-            native,
-            native.base_data.int_ptr,
-            native.offset,
-            cls._dlpack_device(array.device),
-            array.dtype,
-            array.shape,
-            array._layout.strides,
-            max_version,
-        )
+        return cls._capsule_at(array, native, native.base_data.int_ptr, native.offset, max_version)
 
     @classmethod
     def _from_producer(cls, producer: Any, index: int, copy: bool | None) -> ndarray:
@@ -104,8 +95,7 @@ class OpenCLArray(NativeArray, pyopencl.array.Array):  # type: ignore[misc]
         capsule = capsules.request(producer, copy)
         lent, listed = capsules.read(capsule), backend_devices("opencl")
         named = listed[index if 0 <= index < len(listed) else 0]
-        if flaw := lent.flaw(lent.offset):
-            raise BufferError(f"this {type(producer).__name__} cannot be shared: {flaw}")
+        lent.check(lent.offset, producer)
         if not lent.handle:
             return empty_for(lent, named._runtime)
         buffer = cl.Buffer.from_int_ptr(lent.handle, retain=True)

@@ -9,7 +9,7 @@ import numpy as np
 import xarrgpu
 from xarrgpu._cli import standard
 from xarrgpu._functions import iteration
-from xarrgpu._functions.fallback import HostFunction, HostModule
+from xarrgpu._functions.stand_ins import HostFunction, HostModule
 
 OURS = "Implemented"
 THEIRS = "NumPy's own"

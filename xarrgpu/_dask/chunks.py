@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._functions import creation, elementwise
+from xarrgpu._functions import creation, elementwise, fetching
 from xarrgpu._functions.einsum import einsum
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.products import tensordot
@@ -46,7 +46,7 @@ def _reduced_axes(x: ndarray, axis: Any) -> Sequence[int]:
 
 def _for_a_scalar(count: Any) -> Any:
     """Keep one count on the host: Dask's variance writes to a total that is not a `Number`."""
-    return creation.asnumpy(count)[()]
+    return fetching.asnumpy(count)[()]
 
 
 register_chunk_type(ndarray)
@@ -59,4 +59,4 @@ dispatch.numel_lookup.register(ndarray, _count)
 dispatch.percentile_lookup.register(ndarray, dispatch.percentile_lookup.dispatch(np.ndarray))
 dispatch.take_lookup.register(ndarray, take)
 dispatch.tensordot_lookup.register(ndarray, tensordot)
-dispatch.to_numpy_dispatch.register(ndarray, creation.asnumpy)
+dispatch.to_numpy_dispatch.register(ndarray, fetching.asnumpy)

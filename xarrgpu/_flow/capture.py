@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,10 @@ def _filled(outline: Any, arrays: Sequence[Any]) -> Any:
     return rebuilt(outline, filled)
 
 
+def _identities(found: Iterable[tuple[Any, Any]]) -> list[tuple[Any, int]]:
+    return [(path, id(leaf)) for path, leaf in found]
+
+
 def _is_device_array(leaf: Any) -> bool:
     return isinstance(own(leaf), ndarray)
 
@@ -85,9 +89,7 @@ def capture(function: Callable[..., Any], /, *example_args: Any, **options: Any)
         call = _filled(outline, arrays)
         given = list(leaves(call))
         returned, results = _outlined(function(*call[0], **call[1]), _is_device_array)
-        if [(path, id(leaf)) for path, leaf in leaves(call)] != [
-            (p, id(leaf)) for p, leaf in given
-        ]:
+        if _identities(leaves(call)) != _identities(given):
             capturing.refuse(
                 "change a list, a dict or a dataclass that it was given",
                 "a replay runs no Python. Update its arrays in place, as in `x[...] = y`.",

@@ -161,11 +161,9 @@ class Replay:
         return move
 
     def _copy(self, slot: Slot, inward: bool) -> Launch:
-        inner, position, nbytes = (
-            self._region(Spot(slot, 0), ()),
-            self._positions[slot],
-            slot.nbytes,
-        )
+        """Copy an argument into the workspace, or what the step wrote out of it."""
+        inner = self._region(Spot(slot, 0), ())
+        position, nbytes = self._positions[slot], slot.nbytes
         if inward:
             return lambda queue, places, _: queue.copy(inner, places[position], nbytes)
         return lambda queue, places, _: queue.copy(places[position], inner, nbytes)

@@ -13,11 +13,17 @@ from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64, DType, canoni
 from xarrgpu._functions.application import constant, elementwise, warn_if_imaginary_is_lost
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.manipulation import broadcast_to
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, normalise, own, runtime_of
-from xarrgpu._functions.outputs import as_mask, deliver
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    input_array,
+    named_dtype,
+    normalise,
+    runtime_of,
+)
+from xarrgpu._functions.outputs import as_mask, check_output, deliver
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import neutral, plain
-from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import one_call
@@ -144,18 +150,6 @@ class Reduction(one_call):
 
     def deliver(self, result: ndarray) -> ndarray:
         return result if self.out is None else deliver(result, self.out, self.name, "unsafe")
-
-
-def input_array(x: ArrayLike, *others: ArrayLike) -> ndarray:
-    """Return `x` as an array; host data goes to the device of the other arguments."""
-    return as_array(x, None if isinstance(x, Tensor) else runtime_of(map(own, (x, *others))))
-
-
-def check_output(out: ArrayLike, shape: Shape) -> None:
-    if not isinstance(own(out), (Tensor, np.ndarray)):
-        raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
 
 
 def sum_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DType:

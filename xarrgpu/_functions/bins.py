@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, HostArray
-from xarrgpu._errors import user_stack_level
 from xarrgpu._functions import inspection, reductions
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.axes import Reduction, input_array
+from xarrgpu._functions.axes import Reduction
+from xarrgpu._functions.bin_widths import ESTIMATORS, Sample
 from xarrgpu._functions.compaction import copy_if
-from xarrgpu._functions.creation import asnumpy, host_scalar
 from xarrgpu._functions.elementwise import astype, minimum, where
+from xarrgpu._functions.fetching import asnumpy, host_scalar
 from xarrgpu._functions.joining import stack
-from xarrgpu._functions.lookup import binned_sums, look_up
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.lookup import look_up
+from xarrgpu._functions.operands import ArrayLike, input_array
 from xarrgpu._functions.placement import as_piece, common_dtype
-from xarrgpu._functions.quantiles import percentile
 from xarrgpu._functions.searching import directions, searchsorted
 from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import Tensor
@@ -91,8 +88,8 @@ def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
     """Return the bins that `histogram` takes `bins` and `range` to mean for the vector `values`."""
     if not isinstance(bins, str) and inspection.ndim(bins):
         return given_bins(bins, values)
-    if isinstance(bins, str) and bins not in _WIDTHS:
-        raise ValueError(f"{bins!r} is not a valid estimator for bins: use {', '.join(_WIDTHS)}")
+    if isinstance(bins, str) and bins not in ESTIMATORS:
+        raise ValueError(f"{bins!r} is not a valid estimator for bins: use {', '.join(ESTIMATORS)}")
     limits = on_host(limits)
     ends = extremes(values) if limits is None else np.empty(0, values.dtype)
 
@@ -111,7 +108,7 @@ def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
         return whole
     least, most = ends if limits is None else extremes(inside)
     spread = most - least if values.dtype.kind == "f" else int(most) - int(least)
-    width = _WIDTHS[bins](_Sample(inside, spread, equal_bins)) if spread else 0
+    width = ESTIMATORS[bins](Sample(inside, spread, equal_bins)) if spread else 0
     if width and values.dtype.kind != "f":
         width = max(width, 1)
     return equal_bins(math.ceil((high - low) / width)) if width else whole
@@ -125,80 +122,8 @@ def extremes(values: ndarray) -> HostArray:
 
 
 def on_host(limits: Any) -> Range | None:
+    """Return a `range=` argument, whose ends may be on a device, as two host numbers."""
     if limits is None:
         return None
     low, high = map(host_scalar, limits)
     return low, high
-
-
-class _Sample(NamedTuple):
-    values: ndarray
-    spread: Any
-    equal_bins: Callable[[int], Bins]
-
-
-def _by_square_root(sample: _Sample) -> Any:
-    return sample.spread / np.sqrt(sample.values.size)
-
-
-def _sturges(sample: _Sample) -> Any:
-    return sample.spread / (np.log2(sample.values.size) + 1)
-
-
-def _rice(sample: _Sample) -> Any:
-    return sample.spread / (2 * sample.values.size ** (1 / 3))
-
-
-def _scott(sample: _Sample) -> Any:
-    factor = (24 * math.sqrt(math.pi) / sample.values.size) ** (1 / 3)
-    return factor * host_scalar(reductions.std(sample.values))
-
-
-def _freedman_diaconis(sample: _Sample) -> Any:
-    lower, upper = asnumpy(percentile(sample.values, [25, 75]))
-    return 2 * (upper - lower) * sample.values.size ** (-1 / 3)
-
-
-def _automatic(sample: _Sample) -> Any:
-    return min(max(_freedman_diaconis(sample), _by_square_root(sample) / 2), _sturges(sample))
-
-
-def _doane(sample: _Sample) -> Any:
-    values, count = sample.values, sample.values.size
-    if count <= 2:
-        return 0
-    scores = (values - reductions.mean(values)) / reductions.std(values)
-    skewness = float(reductions.mean(scores * scores * scores))
-    if not math.isfinite(skewness):
-        return 0
-    its_error = math.sqrt(6 * (count - 2) / ((count + 1) * (count + 3)))
-    return sample.spread / (1 + np.log2(count) + np.log2(1 + abs(skewness) / its_error))
-
-
-def _stone(sample: _Sample) -> Any:
-    """Try each number of bins, and take the one with the least cross-validated squared error."""
-    values, count = sample.values, sample.values.size
-    numbers = np.arange(1, max(100, math.isqrt(count)) + 1)
-    squares = []
-    for number in numbers.tolist():
-        shares = binned_sums(sample.equal_bins(number).locate(values), None, number, INT64) / count
-        squares.append(reductions.sum(shares * shares))
-    risks = (2 - (count + 1) * asnumpy(stack(squares))) * numbers
-    best = int(numbers[risks.argmin()])
-    if best == numbers[-1]:
-        message = f"The best number of bins may be above {best}."
-        warnings.warn(message, RuntimeWarning, stacklevel=user_stack_level())
-    return sample.spread / best
-
-
-# Each estimator's width of a bin, for values that are not all equal.
-_WIDTHS: dict[str, Callable[[_Sample], Any]] = {
-    "auto": _automatic,
-    "doane": _doane,
-    "fd": _freedman_diaconis,
-    "rice": _rice,
-    "scott": _scott,
-    "sqrt": _by_square_root,
-    "stone": _stone,
-    "sturges": _sturges,
-}

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._functions.joining import Seat, join, with_weak_scalars
-from xarrgpu._functions.manipulation import is_fortran, resized, with_rank
 from xarrgpu._functions.operands import as_shape, runtime_of
 from xarrgpu._functions.placement import Piece, as_piece, common_dtype, piece_layout, place
 from xarrgpu._functions.ranges import arange, linspace
+from xarrgpu._functions.shapes import is_fortran, resized, with_rank
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.device import Device
 from xarrgpu._tensor.layout import dense, strided

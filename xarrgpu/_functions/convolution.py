@@ -9,12 +9,11 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, HostArray
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.elementwise import astype, where
-from xarrgpu._functions.manipulation import as_arrays, expand_dims, flip, reshape, view
+from xarrgpu._functions.elementwise import astype, conjugated, where
+from xarrgpu._functions.manipulation import expand_dims, flip, reshape, view
 from xarrgpu._functions.matrix_product import sum_of_products
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.operands import ArrayLike, as_arrays
 from xarrgpu._functions.placement import common_dtype
-from xarrgpu._functions.products import conjugated
 from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.layout import dense, strided
 from xarrgpu._tensor.routines import run_on_host

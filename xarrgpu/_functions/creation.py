@@ -1,4 +1,4 @@
-"""Functions that make arrays, and that bring them back to the host."""
+"""Functions that make arrays."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from xarrgpu._dtypes import HostArray, canonical
 from xarrgpu._errors import OutOfMemoryError, format_bytes
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.indexing import set_item
-from xarrgpu._functions.manipulation import is_fortran, reshape, with_rank
+from xarrgpu._functions.manipulation import reshape
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -30,15 +30,14 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._functions.placement import as_piece, assemble, common_dtype, piece_layout, runtime_for
-from xarrgpu._functions.round_trip import downloaded
+from xarrgpu._functions.shapes import is_fortran, with_rank
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.stressing import stressors
 from xarrgpu._tensor.deferral import copy_as
-from xarrgpu._tensor.launching import launch, launch_all
 from xarrgpu._tensor.layout import SCALAR, Layout, check_order, copied, dense, strided
 from xarrgpu._tensor.tensor import Tensor, allocate
-from xarrgpu._tensor.transfer import download, upload
+from xarrgpu._tensor.transfer import upload
 from xarrgpu._tensor.writing import write_fresh
 
 if TYPE_CHECKING:
@@ -48,12 +47,10 @@ __all__ = [
     "array",
     "asarray",
     "ascontiguousarray",
-    "asnumpy",
     "copy",
     "empty",
     "empty_like",
     "empty_pinned",
-    "evaluate",
     "full",
     "full_like",
     "ones",
@@ -139,33 +136,6 @@ def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
 
 def copy(x: ArrayLike, /, order: str | None = "K", subok: bool = False) -> ndarray:
     return asarray(x, order=order, copy=True)
-
-
-def asnumpy(x: ArrayLike, /) -> HostArray:
-    """Return the values of `x` in a NumPy array. For a device array, that waits and copies."""
-    x = own(x)
-    if isinstance(x, Tensor):
-        return download(x)
-    return np.asarray(downloaded(x) if holds_arrays(x) else x)
-
-
-def host_scalar(value: Any) -> Any:
-    """Wait for a number that is on a device. Anything else is returned as it is."""
-    return download(value)[()] if isinstance(value, Tensor) else value
-
-
-def evaluate(*arrays: ndarray) -> None:
-    """Launch the arrays that are pending, without waiting for the device.
-
-    Neighbours that have the same shape and an input in common share a kernel.
-    """
-    if len(arrays) == 1 and isinstance(arrays[0], Tensor):
-        launch(arrays[0])
-        return
-    for each in arrays:
-        if not isinstance(own(each), Tensor):
-            raise TypeError(f"evaluate takes xarrgpu arrays, not {type(each).__name__}")
-    launch_all(map(own, arrays))
 
 
 def empty(

@@ -13,11 +13,11 @@ from numpy.linalg import LinAlgError
 from xarrgpu._backends.cpu_libraries import decompose_on_host
 from xarrgpu._dtypes import COMPLEX64, FLOAT16, FLOAT64, DType, canonical
 from xarrgpu._functions import fallback, reductions
-from xarrgpu._functions.elementwise import astype, isfinite, isnan, where
+from xarrgpu._functions.elementwise import astype, conjugated, isfinite, isnan, where
+from xarrgpu._functions.fallback import NO_LIBRARY
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
 from xarrgpu._functions.operands import ArrayLike, as_array
-from xarrgpu._functions.products import conjugated
 from xarrgpu._functions.sorting import argsort
 from xarrgpu._runtime import capturing
 from xarrgpu._tensor import libraries
@@ -26,7 +26,6 @@ from xarrgpu._tensor.transfer import download, upload
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-NO_LIBRARY = "this device has no library for it"
 _FAILURES = {
     "cholesky": "Matrix is not positive definite",
     "eig": "Eigenvalues did not converge",

@@ -9,23 +9,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._functions import reductions
-from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.creation import array as new_array
 from xarrgpu._functions.creation import empty_like
 from xarrgpu._functions.elementwise import absolute, astype, where
 from xarrgpu._functions.joining import concatenate
-from xarrgpu._functions.manipulation import (
+from xarrgpu._functions.manipulation import broadcast_to, laid_along, moveaxis, ravel, section
+from xarrgpu._functions.operands import (
+    PYTHON_SCALARS,
+    ArrayLike,
+    as_array,
     as_arrays,
-    broadcast_to,
-    laid_along,
-    moveaxis,
-    ravel,
-    resized,
-    section,
+    input_array,
+    runtime_of,
 )
-from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, runtime_of
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.shapes import resized
 from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -8,16 +8,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT64
-from xarrgpu._functions import creation, reductions
+from xarrgpu._functions import creation, fetching, reductions
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.elementwise import astype, maximum, where
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up
-from xarrgpu._functions.manipulation import as_vector, moveaxis, resized, section
+from xarrgpu._functions.manipulation import as_vector, moveaxis, section
 from xarrgpu._functions.operands import ArrayLike, as_array, runtime_of
 from xarrgpu._functions.placement import Piece, allocate_like, as_piece
 from xarrgpu._functions.repeating import marks_up_to
 from xarrgpu._functions.selection import flatnonzero
+from xarrgpu._functions.shapes import resized
 from xarrgpu._functions.sorting import argsort
 from xarrgpu._tensor.tensor import Tensor
 
@@ -78,7 +79,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if index.dtype == BOOL:
         index = flatnonzero(index) if isinstance(index, Tensor) else np.flatnonzero(index)
     if index.size == 1:
-        start = _within(creation.asnumpy(index), extent, extent, axis).item()
+        start = _within(fetching.asnumpy(index), extent, extent, axis).item()
         added = creation.array(
             values, array.dtype, copy=None, ndmin=array.ndim, device=array.device
         )
@@ -91,7 +92,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if isinstance(index, Tensor):
         index = astype(index, INT64)
         if index.size:
-            extremes = creation.asnumpy(as_piece([reductions.min(index), reductions.max(index)]))
+            extremes = fetching.asnumpy(as_piece([reductions.min(index), reductions.max(index)]))
             _within(extremes, extent, extent, axis)
         index = where(index < 0, index + extent, index)
         places = index + argsort(argsort(index, stable=True))

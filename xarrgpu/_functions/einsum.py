@@ -18,8 +18,8 @@ from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.manipulation import view, with_shape
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products, summed_as
 from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
-from xarrgpu._functions.outputs import deliver
-from xarrgpu._functions.products import as_matrices, with_output
+from xarrgpu._functions.outputs import deliver, with_output
+from xarrgpu._functions.products import as_matrices
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcasts_to, strided
 
@@ -41,10 +41,8 @@ class _Term(NamedTuple):
         if labels == self.labels:
             return self.array
         layout = self.array._layout
-        extents, strides = (
-            dict(zip(self.labels, layout.shape, strict=True)),
-            dict.fromkeys(labels, 0),
-        )
+        extents = dict(zip(self.labels, layout.shape, strict=True))
+        strides = dict.fromkeys(labels, 0)
         for label, stride in zip(self.labels, layout.strides, strict=True):
             strides[label] = strides.get(label, 0) + stride
         shape = new_shape([extents.get(label, 1) for label in labels])

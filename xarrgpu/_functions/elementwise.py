@@ -375,3 +375,7 @@ def squared_magnitude(array: ndarray) -> ndarray:
         return apply(ops.SQUARE, array)
     real, imag = complex_parts(array)
     return real * real + imag * imag
+
+
+def conjugated(array: ndarray) -> ndarray:
+    return conjugate(array) if array.dtype.kind == "c" else array

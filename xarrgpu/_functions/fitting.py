@@ -11,9 +11,9 @@ from xarrgpu._errors import user_stack_level
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.decompositions import inexact_dtype
 from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import as_arrays, expand_dims, matrix_transpose
+from xarrgpu._functions.manipulation import expand_dims, matrix_transpose
 from xarrgpu._functions.norms import vector_norm
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.operands import ArrayLike, as_arrays
 from xarrgpu._functions.products import matmul, outer
 from xarrgpu._functions.solving import inverse, least_squares
 

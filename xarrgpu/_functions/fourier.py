@@ -11,12 +11,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16
-from xarrgpu._functions.axes import check_output
-from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.elementwise import astype, conjugated
 from xarrgpu._functions.fourier_passes import Step, unscaled
 from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._functions.outputs import deliver
-from xarrgpu._functions.products import conjugated, with_output
+from xarrgpu._functions.outputs import check_output, deliver, with_output
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import copied, strided

@@ -13,8 +13,8 @@ from xarrgpu._backends.libraries import Transform
 from xarrgpu._dtypes import UINT8, DType, real_part
 from xarrgpu._functions import fallback
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.decompositions import NO_LIBRARY
 from xarrgpu._functions.elementwise import astype, conjugate
+from xarrgpu._functions.fallback import NO_LIBRARY
 from xarrgpu._functions.manipulation import flip, imag, moveaxis, real, section
 from xarrgpu._functions.repeating import roll
 from xarrgpu._kernels.geometry import Shape

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import FLOAT64
 from xarrgpu._functions.application import positions
-from xarrgpu._functions.creation import host_scalar
 from xarrgpu._functions.elementwise import astype, where
+from xarrgpu._functions.fetching import host_scalar
 from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, own
 from xarrgpu._functions.placement import runtime_for
 from xarrgpu._functions.repeating import roll

@@ -13,12 +13,11 @@ import numpy as np
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64
 from xarrgpu._errors import user_stack_level
 from xarrgpu._functions import reductions
-from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.bins import Bins, chosen_bins, extremes, given_bins, on_host
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.lookup import binned_sums
-from xarrgpu._functions.manipulation import as_arrays, as_vector, laid_along, reshape
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.manipulation import as_vector, laid_along, reshape
+from xarrgpu._functions.operands import ArrayLike, as_arrays, input_array
 from xarrgpu._functions.placement import common_dtype
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor import folding

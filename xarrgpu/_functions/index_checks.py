@@ -45,9 +45,8 @@ def in_range(
         low, high = (host.min(), host.max()) if host.size else (0, -1)
         if low < -extent or high >= extent:
             raise _refusal(low if low < -extent else high, extent, axis, name)
-        return upload(
-            runtime, np.where(host < 0, host + extent, host) if low < 0 else host, INT64
-        ), None
+        from_zero = np.where(host < 0, host + extent, host) if low < 0 else host
+        return upload(runtime, from_zero, INT64), None
     if index.size == 0:
         return astype(index, INT64, copy=False), None
     farthest = checked(index, extent, axis, name)

@@ -13,8 +13,6 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType, canonical
 from xarrgpu._functions.application import check_cast, output_array
-from xarrgpu._functions.axes import check_output
-from xarrgpu._functions.manipulation import axes_at_least
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -23,7 +21,7 @@ from xarrgpu._functions.operands import (
     own,
     runtime_of,
 )
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.outputs import check_output, deliver
 from xarrgpu._functions.placement import (
     Piece,
     as_piece,
@@ -31,6 +29,7 @@ from xarrgpu._functions.placement import (
     piece_layout,
     place,
 )
+from xarrgpu._functions.shapes import axes_at_least
 from xarrgpu._kernels.geometry import Strides, dense_strides
 from xarrgpu._tensor.form import Form
 from xarrgpu._tensor.layout import Layout, dense, strided

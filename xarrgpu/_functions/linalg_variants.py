@@ -8,8 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from xarrgpu._functions import matrices, products
-from xarrgpu._functions.manipulation import as_arrays
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.operands import ArrayLike, as_arrays
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray

@@ -14,6 +14,7 @@ from xarrgpu._functions.axes import widened
 from xarrgpu._functions.elementwise import astype, complex_parts
 from xarrgpu._functions.manipulation import imag, real, reshape
 from xarrgpu._functions.operands import runtime_of
+from xarrgpu._functions.shapes import resized
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import neutral
 from xarrgpu._kernels.geometry import Shape
@@ -169,7 +170,7 @@ def look_up_along(
 ) -> ndarray:
     """The same for `take_along_axis`."""
     layout, axis = array._layout, axis % array.ndim
-    others = strided((*layout.shape[:axis], 1, *layout.shape[axis + 1 :]), layout.strides)
+    others = strided(resized(layout.shape, axis, 1), layout.strides)
     shape = broadcast_shape(others.shape, indices.shape)
     if 0 in shape:
         return allocate(array._value[0].runtime, array.dtype, dense(shape))

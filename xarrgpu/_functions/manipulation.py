@@ -16,12 +16,12 @@ from xarrgpu._functions.application import constant
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
+    as_arrays,
     as_shape,
     named_dtype,
     new_shape,
-    own,
-    runtime_of,
 )
+from xarrgpu._functions.shapes import axes_at_least, is_fortran, resized
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor import views
 from xarrgpu._tensor.deferral import copy_as
@@ -99,30 +99,9 @@ def view(
     return result
 
 
-def as_arrays(*given: ArrayLike) -> list[ndarray]:
-    """Return every operand as an array on their common device."""
-    operands = [own(operand) for operand in given]
-    runtime = runtime_of(operands)
-    return [as_array(operand, runtime) for operand in operands]
-
-
-def is_fortran(layout: Layout) -> bool:
-    """Tell whether a layout is contiguous in Fortran's order, and not also in C's."""
-    return layout.is_f_contiguous and not layout.is_c_contiguous
-
-
-def resized(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
-
-
-def with_rank(shape: Shape, ndim: int) -> Shape:
-    """Put axes of length one before `shape`, until it has at least `ndim`."""
-    return (1,) * (ndim - len(shape)) + shape
-
-
-def layout_for(shape: Shape) -> Layout:
-    """Return C order for a function's result, which stands for a scalar if it has no axes."""
-    return dense(shape) if shape else SCALAR
+def in_shape(array: ndarray, shape: Shape) -> ndarray:
+    """Like `reshape`, but an array that has the shape already stays as it is, and so pending."""
+    return array if array.shape == shape else reshape(array, shape)
 
 
 def with_shape(result: ndarray, shape: Shape) -> ndarray:
@@ -302,12 +281,6 @@ def expand_dims(x: ArrayLike, /, axis: Any = 0) -> ndarray:
     ndim = array.ndim + len(as_shape(axis))
     added, extents = normalize_axis_tuple(axis, ndim), iter(array.shape)
     return reshape(array, [1 if k in added else next(extents) for k in range(ndim)])
-
-
-def axes_at_least(ndim: int, given: int) -> range:
-    """Return where an array's `given` axes lie once `atleast_{ndim}d` has added to them."""
-    first = max(min(ndim, 2) - given, 0)
-    return range(first, first + given)
 
 
 def _at_least(ndim: int, given: Sequence[ArrayLike]) -> Any:

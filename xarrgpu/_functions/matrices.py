@@ -12,13 +12,19 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import output_array, positions
-from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.creation import asarray, empty, zeros
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.manipulation import broadcast_to, flip, ravel, view
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype, new_shape, runtime_of
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    input_array,
+    named_dtype,
+    new_shape,
+    runtime_of,
+)
 from xarrgpu._functions.placement import as_piece
-from xarrgpu._functions.ranges import positions_along
+from xarrgpu._functions.ranges import positions_down
 from xarrgpu._functions.repeating import resize
 from xarrgpu._functions.scans import cumprod
 from xarrgpu._runtime.device import Device, DeviceLike
@@ -163,7 +169,7 @@ def _lower_triangle(runtime: Runtime, rows: int, columns: int, k: int) -> ndarra
     """Return the pending mask of the places on and below diagonal `k`."""
     refuse_if_absurd(runtime, dense((rows, columns)), BOOL)
     limit = min(max(operator.index(k), -rows), columns)
-    return positions_along(runtime, rows, 0, 2) + limit >= positions(runtime, columns)
+    return positions_down(runtime, rows, 2) + limit >= positions(runtime, columns)
 
 
 def tri(

@@ -12,7 +12,8 @@ from xarrgpu._functions.decompositions import matrices
 from xarrgpu._functions.manipulation import broadcast_to
 from xarrgpu._functions.matrices import eye
 from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._functions.products import dot, matmul, with_output
+from xarrgpu._functions.outputs import with_output
+from xarrgpu._functions.products import dot, matmul
 from xarrgpu._functions.solving import inverse
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import dense

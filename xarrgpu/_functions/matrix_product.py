@@ -11,13 +11,8 @@ from xarrgpu._dtypes import FLOAT32, INT32, DType
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, elementwise
 from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import (
-    broadcast_to,
-    expand_dims,
-    layout_for,
-    reshape,
-    with_shape,
-)
+from xarrgpu._functions.manipulation import broadcast_to, expand_dims, reshape, with_shape
+from xarrgpu._functions.shapes import layout_for
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.matmul import Tiling, tiling

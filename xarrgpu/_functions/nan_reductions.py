@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._functions.axes import Axis, Reduction, input_array, sum_dtype, working_dtype
+from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, working_dtype
 from xarrgpu._functions.elementwise import isnan
 from xarrgpu._functions.elementwise import where as choose
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.operands import ArrayLike, input_array
 from xarrgpu._functions.reductions import any, degrees_lost, mean_of, place_of, spread_of
 from xarrgpu._functions.scans import cumprod, cumsum
 from xarrgpu._kernels import operations as ops

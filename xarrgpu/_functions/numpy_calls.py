@@ -17,8 +17,13 @@ import numpy as np
 
 from xarrgpu._errors import HostOutputError
 from xarrgpu._functions.fallback import call_on_host, public_name
-from xarrgpu._functions.labelled import DELEGATING, belongs_to_pandas, call_for_pandas, is_labelled
 from xarrgpu._functions.operands import own, runtime_of
+from xarrgpu._functions.pandas_objects import (
+    DELEGATING,
+    belongs_to_pandas,
+    call_for_pandas,
+    is_pandas_object,
+)
 from xarrgpu._functions.xarray_objects import KEEPING_LABELS, is_xarray_object
 from xarrgpu._tensor.tensor import Tensor
 
@@ -45,7 +50,7 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
         if delegates and args and not isinstance(args[0], Tensor):
             if name in KEEPING_LABELS and is_xarray_object(args[0]):
                 return getattr(np, name)(*args, **options)
-            if is_labelled(args[0]) and belongs_to_pandas((*args, *options.values())):
+            if is_pandas_object(args[0]) and belongs_to_pandas((*args, *options.values())):
                 return call_for_pandas(getattr(np, name), args, options)
         try:
             return ours(*args, **options)

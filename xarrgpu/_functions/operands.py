@@ -244,3 +244,15 @@ def on_stream(stream: Stream | None, array: Tensor) -> AbstractContextManager[ob
     if stream._runtime is not runtime:
         raise ValueError(f"the stream is on {stream.device}, but the array is on {runtime.device}")
     return stream
+
+
+def as_arrays(*given: ArrayLike) -> list[ndarray]:
+    """Return every operand as an array on their common device."""
+    operands = [own(operand) for operand in given]
+    runtime = runtime_of(operands)
+    return [as_array(operand, runtime) for operand in operands]
+
+
+def input_array(x: ArrayLike, *others: ArrayLike) -> ndarray:
+    """Return `x` as an array; host data goes to the device of the other arguments."""
+    return as_array(x, None if isinstance(x, Tensor) else runtime_of(map(own, (x, *others))))

@@ -15,8 +15,8 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL
 from xarrgpu._functions.application import apply, constant, update_with, write_result
-from xarrgpu._functions.labelled import call_for_pandas, is_labelled
 from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, normalise, own
+from xarrgpu._functions.pandas_objects import call_for_pandas, is_pandas_object
 from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -90,7 +90,7 @@ def binary(operation: Operation, reflected: bool = False) -> Binary:
             return constant(self._value[0].runtime, answer, BOOL, layout)
         if yields_to(other) or (operation is ops.MULTIPLY and _repeats(self, other)):
             return NotImplemented  # type: ignore[no-any-return]
-        if is_labelled(other) and self._layout is SCALAR:
+        if is_pandas_object(other) and self._layout is SCALAR:
             assert operation.ufunc is not None
             pair = (other, self) if reflected else (self, other)
             return call_for_pandas(operation.ufunc, pair, {})  # type: ignore[no-any-return]
@@ -244,7 +244,7 @@ def yields_to(other: Any) -> bool:
     if isinstance(own(other), Tensor):
         return False
     kind = type(other)
-    if is_labelled(other):
+    if is_pandas_object(other):
         # pandas cannot use a device array, and `x += series` would leave `x` as it was.
         return False
     if hasattr(kind, "__array_ufunc__") or isinstance(other, (str, bytes)):

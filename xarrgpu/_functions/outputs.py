@@ -17,12 +17,14 @@ from xarrgpu._functions.application import (
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
+    as_arrays,
     holds_arrays,
     host_array,
     own,
     runtime_of,
 )
 from xarrgpu._functions.placement import assemble
+from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import copy_as, one_call
 from xarrgpu._tensor.layout import result_layout
@@ -60,6 +62,13 @@ def deliver(result: ndarray, out: ArrayLike, name: str, casting: str = "same_kin
     with one_call(results[0]._value[0].runtime):
         write_outputs(results, (out,), name, None, casting)
     return out  # type: ignore[no-any-return]
+
+
+def deliver_exactly(result: ndarray, out: ArrayLike, name: str) -> ndarray:
+    """Like `deliver`, for an `out` that must have the result's shape and may have any type."""
+    if out is not None:
+        check_output(out, result.shape)
+    return deliver(result, out, name, "unsafe")
 
 
 def write_outputs(
@@ -106,3 +115,17 @@ def _prepared(result: ndarray, target: ndarray | HostArray, mask: ndarray | None
     if not isinstance(target, Tensor) or (mask is None and result.dtype == target.dtype):
         return result
     return copy_as(result, result_layout(result._layout), target.dtype)
+
+
+def check_output(out: ArrayLike, shape: Shape) -> None:
+    if not isinstance(own(out), (Tensor, np.ndarray)):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+
+
+def with_output(given: Sequence[ArrayLike], out: ArrayLike) -> list[ndarray]:
+    """Return the operands as arrays, on the device of `out` if it has one."""
+    if out is None or isinstance(own(out), np.ndarray):
+        return as_arrays(*given)
+    return as_arrays(*given, output_array(out))[:-1]

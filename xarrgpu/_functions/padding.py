@@ -10,12 +10,13 @@ import numpy as np
 
 from xarrgpu._dtypes import DType
 from xarrgpu._functions import quantiles, reductions
-from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import rint
-from xarrgpu._functions.manipulation import broadcast_to, flip, is_fortran, moveaxis, section
+from xarrgpu._functions.fetching import asnumpy
+from xarrgpu._functions.manipulation import broadcast_to, flip, moveaxis, section
 from xarrgpu._functions.operands import ArrayLike, as_array, as_shape, converted_scalar, runtime_of
 from xarrgpu._functions.placement import allocate_like, as_piece
 from xarrgpu._functions.ranges import linspace
+from xarrgpu._functions.shapes import is_fortran
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import Layout, dense
 from xarrgpu._tensor.region import View

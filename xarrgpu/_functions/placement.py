@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
-from xarrgpu._functions.manipulation import is_fortran, view
+from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.operands import (
     ArrayLike,
     holds_arrays,
@@ -22,6 +22,7 @@ from xarrgpu._functions.operands import (
     runtime_of,
     scalar_value,
 )
+from xarrgpu._functions.shapes import is_fortran
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime

@@ -12,20 +12,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType
-from xarrgpu._functions.application import output_array
-from xarrgpu._functions.elementwise import astype, conjugate, multiply
-from xarrgpu._functions.manipulation import (
-    as_arrays,
-    expand_dims,
-    moveaxis,
-    reshape,
-    transpose,
-    with_rank,
-)
+from xarrgpu._functions.elementwise import astype, conjugated, multiply
+from xarrgpu._functions.manipulation import expand_dims, in_shape, moveaxis, reshape, transpose
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products
-from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape, own
-from xarrgpu._functions.outputs import deliver, sole_output
+from xarrgpu._functions.operands import ArrayLike, as_arrays, named_dtype, new_shape
+from xarrgpu._functions.outputs import deliver, sole_output, with_output
 from xarrgpu._functions.placement import common_dtype
+from xarrgpu._functions.shapes import with_rank
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcast_shape, dense
 from xarrgpu._tensor.tensor import allocate
@@ -49,17 +42,6 @@ __all__ = [
 
 _LONG_VECTOR = 1 << 16
 _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
-
-
-def with_output(given: Sequence[ArrayLike], out: ArrayLike) -> list[ndarray]:
-    """Return the operands as arrays, on the device of `out` if it has one."""
-    if out is None or isinstance(own(out), np.ndarray):
-        return as_arrays(*given)
-    return as_arrays(*given, output_array(out))[:-1]
-
-
-def conjugated(array: ndarray) -> ndarray:
-    return conjugate(array) if array.dtype.kind == "c" else array
 
 
 class _Call:
@@ -214,9 +196,7 @@ def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
     left, right = as_arrays(a, b)
     if left.size != right.size:
         raise ValueError(f"vdot: the sizes {left.size} and {right.size} differ")
-    if left.shape != right.shape:
-        right = reshape(right, left.shape)
-    axes = tuple(range(left.ndim))
+    right, axes = in_shape(right, left.shape), tuple(range(left.ndim))
     return sum_of_products(conjugated(left), right, axes, common_dtype(left, right))
 
 
@@ -262,8 +242,7 @@ def as_matrices(array: ndarray, *groups: Sequence[int]) -> ndarray:
     """Merge each group of axes into one."""
     shape = tuple([math.prod([array.shape[axis] for axis in group]) for group in groups])
     axes = [axis for group in groups for axis in group]
-    array = array if axes == sorted(axes) else transpose(array, axes)
-    return array if array.shape == shape else reshape(array, shape)
+    return in_shape(array if axes == sorted(axes) else transpose(array, axes), shape)
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:

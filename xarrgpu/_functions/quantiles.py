@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from xarrgpu._dtypes import FLOAT64, INT64, DType, HostArray
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.axes import check_output, input_array, widened
-from xarrgpu._functions.creation import asnumpy
+from xarrgpu._functions.axes import widened
 from xarrgpu._functions.elementwise import astype, clip, isfinite, isnan, where
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose, with_shape
-from xarrgpu._functions.operands import ArrayLike, as_array
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.operands import ArrayLike, as_array, input_array
+from xarrgpu._functions.outputs import deliver_exactly
 from xarrgpu._functions.quantile_methods import METHODS, Method
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.sorting import sort, sort_with_order
@@ -249,6 +249,4 @@ def _at(ascending: ndarray, index: Any) -> ndarray:
 
 
 def _delivered(result: ndarray, shape: Shape, out: ArrayLike) -> ndarray:
-    if out is not None:
-        check_output(out, shape)
-    return deliver(with_shape(result, shape), out, "a quantile", "unsafe")
+    return deliver_exactly(with_shape(result, shape), out, "a quantile")

@@ -90,11 +90,9 @@ def _on_host(bound: ArrayLike) -> Any:
     return download(bound) if isinstance(bound, Tensor) else np.asarray(bound)
 
 
-def positions_along(
-    runtime: Runtime, count: int, axis: int, ndim: int, dtype: DType = INT64
-) -> ndarray:
-    """Return the pending 0, 1, 2, ... along one of `ndim` axes, the others of length one."""
-    return counting(runtime, dense((*[1] * axis, count, *[1] * (ndim - axis - 1))), dtype)
+def positions_down(runtime: Runtime, count: int, ndim: int) -> ndarray:
+    """Return the pending 0, 1, 2, ... along the first of `ndim` axes, the others of length one."""
+    return counting(runtime, dense((count, *[1] * (ndim - 1))), INT64)
 
 
 def linspace(
@@ -160,7 +158,7 @@ def geomspace(
         sign = np.sign(start)
         first, last = start / sign, stop / sign
         exponents, _ = _evenly_spaced(runtime, np.log10(first), np.log10(last), num, endpoint)
-    result, index = power(10.0, exponents), positions_along(runtime, num, 0, exponents.ndim)
+    result, index = power(10.0, exponents), positions_down(runtime, num, exponents.ndim)
     if endpoint:
         result = where(index == num - 1, last, result)
     return _finished(where(index == 0, first, result) * sign, dtype, axis)
@@ -192,7 +190,7 @@ def _evenly_spaced(
     precise = canonical(np.result_type(*kinds, 1.0))
     working, intervals = runtime.implicit(precise), count - bool(endpoint)
     ndim = 1 + max(ndim, len(broadcast_shape(np.shape(start), np.shape(stop))))
-    index = positions_along(runtime, count, 0, ndim)
+    index = positions_down(runtime, count, ndim)
     counts, divisor = astype(index, working), max(intervals, 1)
     # A step that underflows to zero is no use, so then the division comes first.
     with np.errstate(all="ignore"):

@@ -255,10 +255,8 @@ def spread_of(
 ) -> ndarray:
     """Return the variance or its root, which is NaN where no degree of freedom is left."""
     array, wanted = call.array, _mean_dtype(call, dtype)
-    runtime, exact = (
-        array._value[0].runtime,
-        np.result_type(wanted, 1j if array.dtype.kind == "c" else 1.0),
-    )
+    runtime = array._value[0].runtime
+    exact = np.result_type(wanted, 1j if array.dtype.kind == "c" else 1.0)
     working = widened(runtime.implicit(canonical(exact)))
     real = real_part(working)
     if mean is not None:

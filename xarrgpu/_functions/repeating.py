@@ -15,11 +15,12 @@ from xarrgpu._functions.application import positions
 from xarrgpu._functions.creation import copy, empty_like, zeros
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.lookup import binned_sums, look_up
-from xarrgpu._functions.manipulation import ravel, reshape, resized, section, with_rank
+from xarrgpu._functions.manipulation import ravel, reshape, section
 from xarrgpu._functions.operands import ArrayLike, as_array, runtime_of
 from xarrgpu._functions.operands import new_shape as checked_shape
 from xarrgpu._functions.placement import Piece, as_piece, place
 from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.shapes import resized, with_rank
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import Builder, Formula, formula

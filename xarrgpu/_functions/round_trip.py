@@ -10,7 +10,7 @@ import numpy as np
 
 from xarrgpu._dtypes import MAX_RANK, HostArray, canonical, is_supported
 from xarrgpu._functions.manipulation import view
-from xarrgpu._functions.operands import own, runtime_of, scalar_value
+from xarrgpu._functions.operands import PYTHON_SCALARS, own, runtime_of, scalar_value
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import combine
 from xarrgpu._tensor.layout import SCALAR
@@ -20,7 +20,7 @@ from xarrgpu._tensor.transfer import download, layout_of, overwrite, upload
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_NUMBERS = frozenset((bool, int, float, complex))
+_NUMBERS = frozenset(PYTHON_SCALARS)
 
 
 def mapped(nest: Any, change: Callable[[Any], Any]) -> Any:

@@ -9,11 +9,12 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType
 from xarrgpu._functions.application import constant, warn_if_imaginary_is_lost
-from xarrgpu._functions.axes import check_output, input_array, sum_dtype, widened
+from xarrgpu._functions.axes import sum_dtype, widened
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.joining import concatenate
-from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.operands import ArrayLike, input_array
+from xarrgpu._functions.outputs import check_output, deliver, deliver_exactly
+from xarrgpu._functions.shapes import resized
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
@@ -83,12 +84,9 @@ def _cumulative(
         return running(operator, array, axis, wanted, out)
     totals = running(operator, array, axis, wanted, None)
     along = normalize_axis_index(axis or 0, totals.ndim)
-    edge = dense((*totals.shape[:along], 1, *totals.shape[along + 1 :]))
+    edge = dense(resized(totals.shape, along, 1))
     first = constant(array._value[0].runtime, operator.ufunc.identity, wanted, edge)
-    result = concatenate((first, totals), along)
-    if out is not None:
-        check_output(out, result.shape)
-    return deliver(result, out, operator.name, "unsafe")
+    return deliver_exactly(concatenate((first, totals), along), out, operator.name)
 
 
 def running(

@@ -11,28 +11,30 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._functions.application import elementwise, output_array, positions, promoted
-from xarrgpu._functions.axes import check_output, input_array
 from xarrgpu._functions.compaction import coordinates, flat_places
 from xarrgpu._functions.elementwise import astype, clip
 from xarrgpu._functions.index_checks import in_range
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import Selection, look_up, look_up_along
-from xarrgpu._functions.manipulation import as_arrays, ravel, reshape, section
+from xarrgpu._functions.manipulation import as_vector, in_shape, ravel, reshape, section
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
+    as_arrays,
     holds_arrays,
     host_array,
+    input_array,
     normalise,
     own,
     runtime_of,
 )
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.outputs import deliver_exactly
 from xarrgpu._functions.scans import cumsum
+from xarrgpu._functions.shapes import layout_for, resized
 from xarrgpu._functions.subscripts import index_array
 from xarrgpu._kernels import operations as ops
-from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense
+from xarrgpu._tensor.layout import broadcast_shape, dense
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.updating import assign_where
 
@@ -85,16 +87,10 @@ def take(
     """Return the elements at `indices` along `axis`; without one, of the flattened array."""
     array = input_array(x, indices, out)
     if axis is None or array.ndim == 0:
-        array = array if array.ndim == 1 else ravel(array)
+        array = as_vector(array)
     along = normalize_axis_index(axis or 0, array.ndim)
     index, valid = _in_mode(array, indices, array.shape[along], along, mode, "take")
-    return _delivered(Selection(array, (along,), (index,), along, valid).read(), out, "take")
-
-
-def _delivered(result: ndarray, out: ArrayLike, name: str) -> ndarray:
-    if out is not None:
-        check_output(out, result.shape)
-    return deliver(result, out, name, "unsafe")
+    return deliver_exactly(Selection(array, (along,), (index,), along, valid).read(), out, "take")
 
 
 def _in_mode(
@@ -110,10 +106,8 @@ def _in_mode(
         index = host_array(index, INT64)
     if index.dtype.kind not in "biu":
         raise TypeError(f"the indices of {name} must be integers, not {index.dtype}")
-    runtime, index = (
-        runtime_of((array, index)),
-        index.astype(INT64) if index.dtype == BOOL else index,
-    )
+    runtime = runtime_of((array, index))
+    index = index.astype(INT64) if index.dtype == BOOL else index
     if mode == "raise" or extent == 0:
         return in_range(runtime, index, extent, axis, name)
     wide = astype(as_array(index, runtime), INT64, copy=False)
@@ -141,13 +135,10 @@ def put_along_axis(arr: ndarray, indices: ArrayLike, values: ArrayLike, axis: in
         )
         return
     index, along = _lines_of(array, indices, axis)
+    runtime = array._value[0].runtime
     key = [
-        index
-        if k == along
-        else reshape(
-            positions(array._value[0].runtime, extent), (extent, *[1] * (array.ndim - 1 - k))
-        )
-        for k, extent in enumerate(array.shape)
+        index if k == along else reshape(positions(runtime, n), (n, *[1] * (array.ndim - 1 - k)))
+        for k, n in enumerate(array.shape)
     ]
     set_item(array, tuple(key), values)
 
@@ -168,7 +159,7 @@ def _lines_of(array: ndarray, indices: ArrayLike, axis: int | None) -> tuple[Any
             "must have the same number of dimensions"
         )
     try:
-        broadcast_shape((*array.shape[:along], 1, *array.shape[along + 1 :]), index.shape)
+        broadcast_shape(resized(array.shape, along, 1), index.shape)
     except ValueError:
         raise IndexError(
             f"shape mismatch: indices of shape {index.shape} do not fit shape {array.shape}"
@@ -207,7 +198,7 @@ def _mask_for(array: ndarray, mask: ArrayLike, name: str) -> ndarray:
     flags = astype(as_arrays(array, mask)[1], BOOL, copy=False)
     if flags.size != array.size:
         raise ValueError(f"{name}: the mask has {flags.size} elements, but the array {array.size}")
-    return flags if flags.shape == array.shape else reshape(flags, array.shape)
+    return in_shape(flags, array.shape)
 
 
 def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
@@ -247,7 +238,7 @@ def compress(
             raise IndexError(f"condition chooses beyond axis {along} with size {extent}")
         flags = section(flags, 0, 0, extent)
     key = (*[slice(None)] * along, astype(flags, BOOL, copy=False))
-    return _delivered(get_item(section(array, along, 0, flags.size), key), out, "compress")
+    return deliver_exactly(get_item(section(array, along, 0, flags.size), key), out, "compress")
 
 
 def extract(condition: ArrayLike, arr: ArrayLike) -> ndarray:
@@ -272,8 +263,8 @@ def choose(
             raise ValueError(f"invalid entry in choice array: there are {len(options)} choices")
     else:
         index = _in_mode(index, index, len(options), 0, mode, "choose")[0]
-    layout, types = dense(shape) if shape else SCALAR, (BOOL, dtype, dtype)
+    layout, types = layout_for(shape), (BOOL, dtype, dtype)
     result = options[0]
     for k, option in enumerate(options):
         result = elementwise(runtime, ops.WHERE, (index == k, option, result), types, dtype, layout)
-    return _delivered(as_array(result), out, "choose")
+    return deliver_exactly(as_array(result), out, "choose")

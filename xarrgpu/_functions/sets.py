@@ -15,8 +15,8 @@ from xarrgpu._functions.compaction import copy_if
 from xarrgpu._functions.elementwise import astype, isnan, minimum
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import Selection, look_up
-from xarrgpu._functions.manipulation import as_arrays, moveaxis, ravel, reshape
-from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.manipulation import moveaxis, ravel, reshape
+from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays
 from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.searching import searchsorted

@@ -13,7 +13,6 @@ from numpy.linalg import LinAlgError
 
 from xarrgpu._dtypes import FLOAT64, INT32, INT64, DType, real_part
 from xarrgpu._functions import reductions
-from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.decompositions import (
     adjoint,
     inexact_dtype,
@@ -23,14 +22,8 @@ from xarrgpu._functions.decompositions import (
     singular_values,
 )
 from xarrgpu._functions.elementwise import astype, squared_magnitude, where
-from xarrgpu._functions.manipulation import (
-    as_arrays,
-    broadcast_to,
-    expand_dims,
-    moveaxis,
-    reshape,
-)
-from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.manipulation import broadcast_to, expand_dims, moveaxis, reshape
+from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays, input_array
 from xarrgpu._functions.products import matmul
 from xarrgpu._tensor.layout import broadcast_shape, dense
 from xarrgpu._tensor.tensor import allocate

@@ -11,11 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, INT64, UINT8
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import astype, isnan
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import as_arrays, layout_for, moveaxis, ravel
-from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.manipulation import moveaxis, ravel
+from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays
+from xarrgpu._functions.shapes import layout_for
 from xarrgpu._tensor import ordering
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import Layout, copied, dense

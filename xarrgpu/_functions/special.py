@@ -8,8 +8,7 @@ import numpy as np
 
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions.application import constant, elementwise
-from xarrgpu._functions.axes import input_array
-from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.operands import ArrayLike, as_array, input_array
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._kernels import operations as ops
 from xarrgpu._tensor.deferral import one_call

@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import positions
-from xarrgpu._functions.creation import asnumpy
 from xarrgpu._functions.elementwise import where
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.manipulation import section
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.placement import as_piece

@@ -11,12 +11,11 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import FLOAT64
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.elementwise import astype, clip, maximum, rint, sqrt
 from xarrgpu._functions.joining import concatenate
-from xarrgpu._functions.manipulation import as_arrays, expand_dims, reshape, squeeze, transpose
+from xarrgpu._functions.manipulation import expand_dims, reshape, squeeze, transpose
 from xarrgpu._functions.matrices import diagonal
-from xarrgpu._functions.operands import ArrayLike, as_array, named_dtype
+from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays, input_array, named_dtype
 from xarrgpu._functions.products import matmul
 from xarrgpu._tensor.deferral import copy_as
 
@@ -81,11 +80,7 @@ def cov(
     wanted = found if dtype is None else named_dtype(runtime, dtype)
     # As in NumPy, a `y` of one row is one variable, whatever `rowvar` says.
     parts = [
-        reshape(part, (1, part.size))
-        if part.ndim < 2
-        else part.T
-        if not rowvar and (k == 0 or len(part) != 1)
-        else part
+        _variables_in_rows(part, rowvar or (k == 1 and part.shape[:1] == (1,)))
         for k, part in enumerate(parts)
     ]
     if len(parts[0]) == 0:
@@ -132,6 +127,12 @@ def aligned_weights(weights: ndarray, array: ndarray, axes: tuple[int, ...]) -> 
         )
     in_order = transpose(weights, sorted(range(len(axes)), key=axes.__getitem__))
     return expand_dims(in_order, [k for k in range(array.ndim) if k not in axes])
+
+
+def _variables_in_rows(part: ndarray, rowvar: bool) -> ndarray:
+    if part.ndim < 2:
+        return reshape(part, (1, part.size))
+    return part if rowvar else part.T
 
 
 def _observation_weights(name: str, given: ArrayLike, data: ndarray) -> Any:

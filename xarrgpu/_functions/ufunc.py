@@ -15,7 +15,6 @@ from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import operators
 from xarrgpu._functions.application import apply, elementwise, resolve, update_with, write_result
 from xarrgpu._functions.fallback import call_on_host
-from xarrgpu._functions.labelled import belongs_to_pandas, call_for_pandas
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -25,6 +24,7 @@ from xarrgpu._functions.operands import (
     runtime_of,
 )
 from xarrgpu._functions.outputs import as_mask, sole_output, write_outputs
+from xarrgpu._functions.pandas_objects import belongs_to_pandas, call_for_pandas
 from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation

@@ -11,20 +11,13 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DType, canonical
 from xarrgpu._functions.application import apply, constant, output_array, resolve
-from xarrgpu._functions.axes import (
-    Axis,
-    Reduction,
-    check_output,
-    input_array,
-    sum_dtype,
-    working_dtype,
-)
+from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, working_dtype
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.manipulation import reshape, unstack
-from xarrgpu._functions.operands import ArrayLike, as_array, normalise
-from xarrgpu._functions.outputs import deliver, sole_output
+from xarrgpu._functions.operands import ArrayLike, as_array, input_array, runtime_of
+from xarrgpu._functions.outputs import check_output, deliver, sole_output
 from xarrgpu._functions.scans import running
 from xarrgpu._functions.subscripts import Subscript, parsed
 from xarrgpu._kernels import operations as ops
@@ -136,7 +129,7 @@ def at(operation: Operation, array: ArrayLike, indices: Any, operand: ArrayLike 
     target, name = output_array(array, "the array to update"), f"{operation.name}.at"
     if (operand is None) != (operation.ufunc.nin == 1):
         raise ValueError(f"{name} takes {'a' if operand is None else 'no'} second operand")
-    runtime = normalise(target)[0]
+    runtime = runtime_of((target,))
     # As in NumPy, a Python scalar takes its default type here.
     operands = [] if operand is None else [as_array(operand, runtime)]
     result = resolve(operation.ufunc, [target, *operands], None, "unsafe")[2][-1]

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xarrgpu._functions.application import output_array, update_with, write_result
-from xarrgpu._functions.axes import input_array
 from xarrgpu._functions.elementwise import add, multiply
 from xarrgpu._functions.indexing import set_item
-from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, on_stream, own
+from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, input_array, on_stream, own
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call

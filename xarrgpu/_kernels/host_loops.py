@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xarrgpu._dtypes import DType
+from xarrgpu._python_capsules import pointer_of
 
 # NumPy renames the capsule if its layout changes.
 _CAPSULE = b"numpy_1.24_ufunc_call_info"
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class _CallInfo(ctypes.Structure):
@@ -42,7 +40,7 @@ def inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop | None:
     try:
         resolved, capsule = private._resolve_dtypes_and_context(dtypes)
         private._get_strided_loop(capsule)
-        info = _CallInfo.from_address(_pointer_in(capsule, _CAPSULE))
+        info = _CallInfo.from_address(pointer_of(capsule, _CAPSULE))
     except (AttributeError, TypeError, ValueError):
         return None
     if resolved != dtypes or info.needs_python:

@@ -13,8 +13,8 @@ from types import CodeType, FrameType, TracebackType
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._errors import StrictModeError, is_our_frame
-from xarrgpu._functions.labelled import call_for_pandas
 from xarrgpu._functions.outputs import write_outputs
+from xarrgpu._functions.pandas_objects import call_for_pandas
 from xarrgpu._runtime import strictness
 from xarrgpu._testing.modes import Mode
 

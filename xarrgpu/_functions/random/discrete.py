@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, INT64, UINT64, canonical
-from xarrgpu._functions.creation import asnumpy, empty
+from xarrgpu._functions.creation import empty
 from xarrgpu._functions.elementwise import astype, ceil, log1p, maximum, minimum, where
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.operands import ArrayLike, new_shape, runtime_of
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.draws import Draw

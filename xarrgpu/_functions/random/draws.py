@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, HostArray
 from xarrgpu._functions.application import constant, positions
 from xarrgpu._functions.elementwise import exp, where
-from xarrgpu._functions.manipulation import reshape
+from xarrgpu._functions.manipulation import in_shape, reshape
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -152,17 +152,13 @@ class Draw:
             # Reshaping the values instead would store them first.
             assign(reshape(out, -1), values)
             return out
-        return deliver(_shaped(values, self.shape), out, "a draw")
+        return deliver(in_shape(values, self.shape), out, "a draw")
 
 
 def _dtypes(operands: Sequence[Operand]) -> tuple[DType, ...]:
     return tuple(
         [(each._value if isinstance(each, Tensor) else each)[0].dtype for each in operands]
     )
-
-
-def _shaped(values: ndarray, shape: Shape) -> ndarray:
-    return values if values.shape == shape else reshape(values, shape)
 
 
 def _size_of(out: ndarray | HostArray, size: Any, dtype: DType) -> Shape:

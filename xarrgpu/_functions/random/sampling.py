@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, HostArray
 from xarrgpu._functions.application import check_cast, output_array
-from xarrgpu._functions.axes import check_output
-from xarrgpu._functions.creation import asnumpy, empty
+from xarrgpu._functions.creation import empty
 from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.lookup import look_up, look_up_along
-from xarrgpu._functions.manipulation import reshape
+from xarrgpu._functions.manipulation import in_shape, reshape
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -24,7 +24,7 @@ from xarrgpu._functions.operands import (
     own,
     runtime_of,
 )
-from xarrgpu._functions.outputs import as_output, deliver
+from xarrgpu._functions.outputs import as_output, check_output, deliver
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.discrete import integers
 from xarrgpu._functions.random.draws import Draw
@@ -155,7 +155,7 @@ def choice(
             indices = integers(bits, 0, count, wanted, INT64, False)
         else:
             indices = _distinct(bits, count, wanted)
-    result = indices if indices.shape == shape else reshape(indices, shape)
+    result = in_shape(indices, shape)
     if population.ndim:
         result = look_up(as_array(population, runtime), result, axis)
     elif size is None:

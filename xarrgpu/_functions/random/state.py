@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xarrgpu._functions.creation import asnumpy
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._runtime import capturing
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._threads import new_lock

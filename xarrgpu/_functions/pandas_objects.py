@@ -19,7 +19,7 @@ DELEGATING = frozenset(
 )
 
 
-def is_labelled(operand: Any) -> bool:
+def is_pandas_object(operand: Any) -> bool:
     return hasattr(type(operand), "__pandas_priority__")
 
 
@@ -30,7 +30,7 @@ def belongs_to_pandas(operands: Iterable[Any]) -> bool:
         if isinstance(operand, Tensor):
             if operand._layout is not SCALAR:
                 return False
-        elif is_labelled(operand):
+        elif is_pandas_object(operand):
             found = True
     return found
 

@@ -1,0 +1,50 @@
+"""Makes pending arrays run, and brings their values to the host."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xarrgpu._dtypes import HostArray
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    holds_arrays,
+    own,
+)
+from xarrgpu._functions.round_trip import downloaded
+from xarrgpu._tensor.launching import launch, launch_all
+from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.transfer import download
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["asnumpy", "evaluate"]
+
+
+def asnumpy(x: ArrayLike, /) -> HostArray:
+    """Return the values of `x` in a NumPy array. For a device array, that waits and copies."""
+    x = own(x)
+    if isinstance(x, Tensor):
+        return download(x)
+    return np.asarray(downloaded(x) if holds_arrays(x) else x)
+
+
+def host_scalar(value: Any) -> Any:
+    """Wait for a number that is on a device. Anything else is returned as it is."""
+    return download(value)[()] if isinstance(value, Tensor) else value
+
+
+def evaluate(*arrays: ndarray) -> None:
+    """Launch the arrays that are pending, without waiting for the device.
+
+    Neighbours that have the same shape and an input in common share a kernel.
+    """
+    if len(arrays) == 1 and isinstance(arrays[0], Tensor):
+        launch(arrays[0])
+        return
+    for each in arrays:
+        if not isinstance(own(each), Tensor):
+            raise TypeError(f"evaluate takes xarrgpu arrays, not {type(each).__name__}")
+    launch_all(map(own, arrays))

@@ -1,0 +1,104 @@
+"""Linear interpolation between the points of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from xarrgpu._dtypes import COMPLEX128, FLOAT64
+from xarrgpu._functions.elementwise import astype, clip, isnan, where
+from xarrgpu._functions.joining import concatenate
+from xarrgpu._functions.lookup import look_up
+from xarrgpu._functions.operands import ArrayLike, as_arrays, input_array
+from xarrgpu._functions.searching import searchsorted
+from xarrgpu._functions.shapes import layout_for
+from xarrgpu._functions.sorting import sort_with_order
+from xarrgpu._tensor.deferral import copy_as
+from xarrgpu._tensor.layout import SCALAR, dense
+from xarrgpu._tensor.tensor import allocate
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+__all__ = ["interp"]
+
+
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike = None,
+    right: ArrayLike = None,
+    period: Any = None,
+) -> ndarray:
+    """Interpolate linearly at `x` between the points (`xp`, `fp`), whose `xp` must rise."""
+    points, knots, heights = as_arrays(input_array(x, xp, fp, left, right), xp, fp)
+    runtime = points._value[0].runtime
+    if knots.ndim != 1 or knots.shape != heights.shape:
+        raise ValueError(
+            f"xp and fp must be vectors of the same length, not {knots.shape} and {heights.shape}"
+        )
+    real = runtime.implicit(FLOAT64)
+    dtype = runtime.implicit(COMPLEX128) if heights.dtype.kind == "c" else real
+    points, knots = (
+        astype(each, real, casting="same_kind", copy=False) for each in (points, knots)
+    )
+    heights = astype(heights, dtype, copy=False)
+    if period is not None:
+        points, knots, heights = _wrapped(points, knots, heights, period)
+        left = right = None
+    layout = layout_for(points.shape)
+    if knots.size == 0:
+        raise ValueError("array of sample points is empty")
+    ends = [
+        heights[k] if end is None else _end(end, heights) for k, end in ((0, left), (-1, right))
+    ]
+    after = searchsorted(knots, points, "right")
+    if dtype == real:
+        return copy_as(_on_segments(points, after, knots, (heights, *ends), points), layout)
+    result = allocate(runtime, dtype, dense(points.shape))
+    result.real = _on_segments(points, after, knots, [z.real for z in (heights, *ends)], points)
+    result.imag = _on_segments(points, after, knots, [z.imag for z in (heights, *ends)], 0.0)
+    return result if points.ndim else copy_as(result, SCALAR)
+
+
+def _end(value: ArrayLike, heights: ndarray) -> ndarray:
+    end = input_array(value, heights)
+    if end.ndim:
+        raise TypeError(f"left and right must be scalars, not of shape {end.shape}")
+    return astype(end, heights.dtype, casting="same_kind")
+
+
+def _wrapped(
+    points: ndarray, knots: ndarray, heights: ndarray, period: Any
+) -> tuple[ndarray, ndarray, ndarray]:
+    """Move everything into one period, and repeat the outermost knots beyond its other ends."""
+    length = abs(float(period))
+    if length == 0:
+        raise ValueError("period must be a non-zero value")
+    knots, order = sort_with_order(knots % length)
+    heights = look_up(heights, order)
+    return (
+        points % length,
+        concatenate((knots[-1:] - length, knots, knots[:1] + length)),
+        concatenate((heights[-1:], heights, heights[:1])),
+    )
+
+
+def _on_segments(
+    points: ndarray, after: ndarray, knots: ndarray, levels: Sequence[ndarray], at_nan: ArrayLike
+) -> ndarray:
+    """Interpolate real numbers. `after` counts the knots up to each point."""
+    heights, left, right = levels
+    if knots.size == 1:
+        return where(points < knots[0], left, where(points > knots[0], right, heights[0]))
+    segment = clip(after - 1, 0, knots.size - 2)
+    x0, x1 = look_up(knots[:-1], segment), look_up(knots[1:], segment)
+    y0, y1 = look_up(heights[:-1], segment), look_up(heights[1:], segment)
+    slope = (y1 - y0) / (x1 - x0)
+    # An infinite height spoils the line from one end, and two equal ones spoil it from both.
+    value = slope * (points - x0) + y0
+    value = where(isnan(value), slope * (points - x1) + y1, value)
+    value = where((points == x0) | (isnan(value) & (y0 == y1)), y0, value)
+    value = where(after == knots.size, where(points == x1, y1, right), value)
+    return where(isnan(points), at_nan, where(after == 0, left, value))

@@ -1,0 +1,104 @@
+"""Stands in for the names and modules of NumPy's that xarrgpu lacks, through the host."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from xarrgpu._functions.fallback import call_on_host, public_name
+
+
+class HostModuleFinder(Loader):
+    """Lets `import xarrgpu.polynomial` and the like give NumPy's module.
+
+    It comes last among the finders, so it is asked only for modules that xarrgpu lacks.
+    """
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        package, _, rest = name.partition(".")
+        if package != "xarrgpu" or not rest or "._" in name:
+            return None
+        theirs = importlib.util.find_spec(f"numpy.{rest}")
+        if theirs is None:
+            return None
+        return ModuleSpec(name, self, is_package=theirs.submodule_search_locations is not None)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        theirs = importlib.import_module(spec.name.replace("xarrgpu", "numpy", 1))
+        return stand_in_module(theirs)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """There is nothing to run: the module looks its names up when they are used."""
+
+
+def missing(numpy_module: ModuleType, name: str) -> Any:
+    """Return what stands in for a name of NumPy's that we lack, for a module's `__getattr__`."""
+    cause = None
+    # NumPy's `test` would run its own suite.
+    if not name.startswith("_") and name != "test":
+        try:
+            return _stand_in(numpy_module, name)
+        except AttributeError as error:
+            # For a name that it has removed, NumPy says what to use.
+            cause = error
+    ours = numpy_module.__name__.replace("numpy", "xarrgpu", 1)
+    raise AttributeError(f"module {ours!r} has no attribute {name!r}") from cause
+
+
+@functools.cache
+def _stand_in(numpy_module: ModuleType, name: str) -> Any:
+    theirs = getattr(numpy_module, name)
+    if isinstance(theirs, ModuleType):
+        return stand_in_module(theirs)
+    # Classes stay NumPy's own, so that `isinstance` and subclassing work.
+    if callable(theirs) and not isinstance(theirs, type):
+        return HostFunction(public_name(numpy_module.__name__, name), theirs)
+    return theirs
+
+
+@functools.cache
+def stand_in_module(module: ModuleType) -> HostModule:
+    return HostModule(module)
+
+
+class HostFunction:
+    """One of NumPy's functions, or ufuncs with their methods, run through the host."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._name = name
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return call_on_host(self._name, self.__wrapped__, args, options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self.__wrapped__, name)
+        return HostFunction(f"{self._name}.{name}", found) if callable(found) else found
+
+    def __repr__(self) -> str:
+        return f"<NumPy's {self._name}, through the host>"
+
+
+class HostModule(ModuleType):
+    """One of NumPy's modules, whose functions run through the host."""
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__(module.__name__, module.__doc__)
+        self._module = module
+        self.__all__ = getattr(module, "__all__", None) or dir(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return missing(self._module, name)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self._module) if not name.startswith("_")]
