@@ -12,7 +12,7 @@ from xarrgpu._runtime.foreign import LEGACY_STREAM, CudaStreamHandle, as_handle
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 
-# It means another stream in each thread.
+# CUDA's number for the per-thread default stream, which is a different one in each thread.
 _PER_THREAD_STREAM = 2
 
 
@@ -51,7 +51,7 @@ def of_producer(runtime: Runtime, address: int | None, producer: object) -> Stre
     if address == _PER_THREAD_STREAM:
         # The legacy default stream waits for those of all threads, and they for it.
         return runtime.default_scope.stream
-    # Its stream alone, if it has one: the producer may hold the array that will hold this.
+    # Hold only the producer's stream if it has one, since holding the producer can make a cycle.
     own_stream = getattr(producer, "stream", None)
     keeper = own_stream if hasattr(own_stream, "__cuda_stream__") else producer
     handle = CudaStreamHandle(address, keeper)

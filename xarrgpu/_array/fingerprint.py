@@ -25,7 +25,7 @@ _KEY = 0x7861727267707521
 
 
 def dask_token(x: ndarray, /) -> tuple[object, ...]:
-    """Name the array by its present values, which nothing caches: others can write unseen."""
+    """Name the array by its present values. That is not cached: other libraries can write to it."""
     kind = "xarrgpu.scalar" if x._layout is SCALAR else "xarrgpu.ndarray"
     # With the device, since Dask computes only one of two chunks that have the same name.
     return kind, str(x.device), x.dtype.str, x.shape, _digest(x)

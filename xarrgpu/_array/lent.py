@@ -45,7 +45,7 @@ class Lent(NamedTuple):
 
 
 def byte_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """Return those of order C."""
+    """Return the strides of order C, in bytes."""
     return tuple([step * itemsize for step in dense_strides(tuple(shape))])
 
 

@@ -24,6 +24,8 @@ from xarrgpu._tensor.tensor import wrap
 
 
 def _operator(name: str) -> Callable[..., Any]:
+    """Return a method that runs ours if that takes the operands, and else the parent's."""
+
     def method(self: NativeArray, *others: Any) -> Any:
         if self._takes(*others):
             return self._call(name, *others)
@@ -34,6 +36,7 @@ def _operator(name: str) -> Callable[..., Any]:
 
 
 def _forms(name: str) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
+    """Return an operator's plain, reflected and in-place methods."""
     return _operator(f"__{name}__"), _operator(f"__r{name}__"), _operator(f"__i{name}__")
 
 

@@ -58,7 +58,7 @@ def to_native(x: ndarray, /) -> Any:
         # A scalar never changes.
         x = creation.array(x)
     region = launch(x)
-    # A view that repeats its elements is read-only for their sake, not for the memory's.
+    # A broadcast view is read-only only because its elements repeat, so it can be handed over.
     is_protected = not region.writable and not (region.allocation.writable and repeats(x._layout))
     if is_protected and not x._value[0].runtime.host_visible:
         raise BufferError(
@@ -94,6 +94,7 @@ def backend_of(kind: type) -> str | None:
 
 
 def from_native(candidate: Any) -> Any:
+    """Return another library's device array as ours, and anything else as it is."""
     if isinstance(candidate, flatiter):
         return candidate._as_operand()
     backend = backend_of(type(candidate))

@@ -25,7 +25,7 @@ from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor import sharing
 from xarrgpu._tensor.region import Allocation
 
-# Our comparisons give bool, which PyOpenCL has no C type for. This spelling of a byte is free.
+# Our comparisons give bool, which PyOpenCL has no C type for. This name for a byte is unused.
 with contextlib.suppress(RuntimeError):  # The user has registered one.
     pyopencl.tools.get_or_register_dtype("char unsigned", np.bool_)
 

@@ -1,6 +1,6 @@
 """The form in which arrays are pickled: plain host data, with a version number.
 
-Stored pickles call `xarrgpu._unpickle_array`. That name stays for ever, and so does the reader of
+Stored pickles call `xarrgpu._unpickle_array`. That name must stay, and so must the reader of
 every version: a change to the fields takes a new number.
 """
 

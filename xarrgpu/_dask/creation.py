@@ -20,7 +20,7 @@ from xarrgpu._functions.random.state import Philox4x32
 
 
 def _model() -> ndarray:
-    """Return what tells a task its device: the current one here, or on a worker its own."""
+    """Return an empty array that names a task's device: the current one, or a worker's own."""
     return empty(0, UINT8)
 
 
@@ -75,7 +75,7 @@ class Backend(ArrayBackendEntrypoint):  # type: ignore[misc]
         like: Any = None,
         dtype: Any = None,
     ) -> Any:
-        """Dask's own leaves `like` out of the name, so NumPy's chunks could stand in for ours."""
+        """Dask's `arange` names chunks without `like`, so it could take NumPy's for ours."""
         plan = _numpys("arange")(start, stop, step, chunks=chunks, like=like, dtype=dtype)
         if like is not None and not isinstance(plan._meta, ndarray):
             return plan

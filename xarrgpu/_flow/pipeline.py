@@ -179,7 +179,7 @@ class Pipeline:
     def __init__(self, run: _Run) -> None:
         self._run, self._results = run, run.results()
         self._is_unused = True
-        # Under `async for`, each step runs there. The iterable must find one context throughout.
+        # Under `async for`, this crew runs each step, and the iterable keeps this one context.
         self._crew, self._context = Crew("consumer", 1), copy_context()
 
     def __iter__(self) -> Self:

@@ -45,6 +45,7 @@ class Slot:
     role: Role
     nbytes: int
     outer: Allocation | None = None
+    # Held so that no update of the outer array is deferred while a replay can reach it.
     anchor: object = None
     is_read: bool = False
     is_written: bool = False
@@ -53,6 +54,8 @@ class Slot:
 
 
 class Spot(NamedTuple):
+    """A place in a slot, `offset` bytes from its start."""
+
     slot: Slot
     offset: int
     # In an outer slot: the region itself.
@@ -60,12 +63,16 @@ class Spot(NamedTuple):
 
 
 class Array(NamedTuple):
+    """An array of the recorded run, without its memory."""
+
     spot: Spot
     dtype: DType
     layout: Layout
 
 
 class Enqueue(NamedTuple):
+    """A recorded launch, which reads its first `reads` spots and writes the others."""
+
     launch: Launch
     spots: list[Spot]
     reads: int
@@ -73,6 +80,8 @@ class Enqueue(NamedTuple):
 
 
 class Call(NamedTuple):
+    """A routine that needs the host, such as a decomposition. Each replay calls it again."""
+
     routine: Routine
     inputs: list[Array]
     outputs: list[Array]

@@ -34,8 +34,8 @@ _GRAPH_KERNELS = 4
 class Replay:
     """One workspace, which holds all temporaries, and the launches that are bound to it.
 
-    Each launch takes the places of the whole replay: the arguments and the outer arrays; then the
-    results, the workspace, and again those of the first two that are written.
+    Each launch is given the places of the whole replay, in this order: the arguments, the outer
+    arrays, the results, the workspace, and again the arguments and outer arrays that are written.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -51,7 +51,7 @@ class Replay:
         self._written_arguments = [n for n, slot in enumerate(ends[:count]) if slot.is_written]
         own_kernels = sum(map(_is_own_kernel, recording.steps))
         self._has_graphs = runtime.driver.traits.graphs and own_kernels >= _GRAPH_KERNELS
-        # A call can raise, and the writes before it must have happened by then.
+        # A `Call` can raise, and earlier writes to arguments must have reached them by then.
         has_calls = any(isinstance(step, Call) for step in recording.steps)
         self._copied = [
             slot

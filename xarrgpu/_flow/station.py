@@ -54,6 +54,8 @@ class Batch:
 
 
 class _Fetch(Download):
+    """The download of one result, which arrives as a NumPy scalar if it stands for one."""
+
     is_scalar = False
 
 
@@ -83,7 +85,7 @@ class Station:
         self.is_stopped = False
 
     def accept(self, batch: Batch, data: Any, is_lasting: bool) -> None:
-        """Upload a batch and queue it. Unless `data` is lasting, it may change after this."""
+        """Upload a batch and queue it. Unless `is_lasting`, wait until `data` may be changed."""
         args = self._uploading.run(self._upload, data)
         arriving = self._uploads._crossings
         self.load.begin()

@@ -22,7 +22,7 @@ from xarrgpu._threads import Latch, dismiss_idle_threads, start_thread, threads_
 
 T = TypeVar("T")
 
-# The unfinished tasks that have a thread, and the event loops' tasks, which those hold only weakly.
+# The unfinished tasks that have a thread, and those on event loops, since a loop holds them weakly.
 _on_threads: set[Task[Any]] = set()
 _on_loops: set[object] = set()
 _parent: contextvars.ContextVar[Task[Any] | None] = contextvars.ContextVar(
@@ -49,7 +49,7 @@ class Task(Generic[T]):
     def is_done(self) -> bool:
         """Tell without waiting whether it has returned and its stream is empty."""
         if self._is_greenlet and not self._finished.is_done() and waiting.gevent_hub():
-            # Or a loop that polls would never let it finish.
+            # Without a switch, a loop that polls would never let the greenlet finish.
             sys.modules["gevent"].sleep(0)
         return self._finished.is_done()
 
@@ -273,7 +273,7 @@ def _is_in_greenlet() -> bool:
 
 
 def _completed(returned: Any, cancelled: Latch, had_loop: bool) -> Any:
-    """Run what a generator or coroutine function has only made."""
+    """Run a returned generator or coroutine to its end. Anything else is the result already."""
     if inspect.iscoroutine(returned):
         import asyncio
 

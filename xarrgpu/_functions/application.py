@@ -67,6 +67,7 @@ _PRODUCTS: dict[Any, Operation] = {exponent: _product(exponent) for exponent in 
 
 
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
+    """Return `out` as a writable device array, or raise an error that calls it `role`."""
     portable = own(out)
     if not isinstance(portable, Tensor):
         error = HostOutputError if isinstance(out, np.ndarray) else TypeError
@@ -82,6 +83,7 @@ def apply(
     dtype: DTypeLike | None = None,
     casting: str = "same_kind",
 ) -> ndarray:
+    """Return the pending result of `operation`, with the types that its NumPy ufunc would use."""
     assert operation.ufunc is not None
     runtime, operands, (*dtypes, result) = resolve(operation.ufunc, given, dtype, casting)
     if operation in ops.LOGICAL:
@@ -172,7 +174,7 @@ def write_result(out: ndarray, result: ndarray, name: str) -> None:
 
 
 def update_with(target: ndarray, compute: Callable[[], ndarray], name: str) -> None:
-    """The same for a result that is computed from `target`. No other thread's write is lost."""
+    """Like `write_result`, for a result that reads `target`. No other thread's write is lost."""
     before, result = target._value, compute()
     is_alike = result._value[0].stored is before[0].stored and result.shape == target.shape
     if not (is_alike and target.size and write_back(target, before, result)):

@@ -76,7 +76,7 @@ class Reduction(one_call):
 
     @property
     def layout(self) -> Layout:
-        """That of the result."""
+        """The layout of the result."""
         return folding.reduced_layout(self.array._layout, self.axes, self.keepdims)
 
     @property
@@ -170,4 +170,5 @@ def working_dtype(array: ndarray, dtype: DTypeLike | None, out: ArrayLike) -> DT
 
 
 def widened(dtype: DType) -> DType:
+    """Return the type in which `dtype` is added up or compared: float32 for float16."""
     return FLOAT32 if dtype is FLOAT16 else dtype

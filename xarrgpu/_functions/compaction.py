@@ -31,8 +31,8 @@ Predicate: TypeAlias = "ArrayLike | Callable[[ndarray], ArrayLike]"
 
 # A result that would keep more than this many times its own size moves to a block of its own.
 _MAX_SLACK = 4
-# A result up to this share of its room, or this size, is copied out. A larger one is compacted
-# again once the room is free, so that the peak stays within 1% of the room.
+# The "room" is an output as large as the input. A result up to this share of it, or this size, is
+# copied out. A larger one is compacted again once the room is free, so the peak is under 1% more.
 _COPIED_SHARE = 0.005
 _SMALL_BYTES = 1 << 16
 
@@ -92,7 +92,7 @@ def flat_places(mask: ndarray) -> ndarray:
 
 
 def narrow_places(mask: ndarray) -> ndarray:
-    """The same, but stored, and as int32 if that holds them."""
+    """Like `flat_places`, but stored, and as int32 if that holds them."""
     runtime, layout = mask._value[0].runtime, mask._layout
     dtype = INT32 if layout.size < 2**31 else INT64
     with one_call(runtime):
@@ -114,6 +114,7 @@ def coordinates(places: ndarray, shape: Shape) -> list[ndarray]:
 
 
 def flags_of(array: ndarray, predicate: Predicate) -> ndarray:
+    """Return the mask that a predicate is or gives, once it is checked against `array`."""
     given = predicate(array) if callable(predicate) else predicate
     if given is None:
         raise TypeError("the predicate must be, or return, a mask; got None")

@@ -246,7 +246,7 @@ def where(
     if y is _NOT_GIVEN:
         if x is not _NOT_GIVEN:
             raise ValueError("where takes either both or neither of x and y")
-        # Selection is built on this module.
+        # `selection` imports this module.
         from xarrgpu._functions.selection import nonzero
 
         return nonzero(condition)
@@ -291,7 +291,7 @@ def clip(
         return limit(array, operands[-1], out=out, **options)
     types = {name: options[name] for name in ("dtype", "casting") if name in options}
     with one_call(runtime):
-        # Unless it is handed over, the first step is launched too when it reads `out`.
+        # `_call` empties the list. If the maximum were still held, writing `out` would launch it.
         steps = [apply(ops.MAXIMUM, array, operands[1], **types), operands[2]]
         return minimum._call(steps, (out,), **options)  # type: ignore[no-any-return]
 

@@ -53,8 +53,8 @@ def call_on_host(
     device, like = options.pop("device", None), options.pop("like", None)
     trip.gather((args, options))
     runtime = trip.runtime(like) if device is None else Device(device)._runtime
-    is_news = trip.arrays or even_without_arrays
-    with announced(name, reason, runtime, trip.arrays.values()) if is_news else _QUIET:
+    is_announced = trip.arrays or even_without_arrays
+    with announced(name, reason, runtime, trip.arrays.values()) if is_announced else _QUIET:
         host_args, host_options = trip.to_host((args, options))
         result = function(*host_args, **host_options)
         trip.write_back()

@@ -51,7 +51,7 @@ def read_indexed(array: ndarray, items: Sequence[Any]) -> ndarray | None:
 
 @lru_cache(4096)
 def _layouts(array: Layout, *indices: Layout) -> tuple[Layout, Layout | None] | None:
-    """Return that of the result, and that of its offsets along any axes that have no index."""
+    """Return the layout of the result, and of its offsets along any axes that have no index."""
     count = len(indices)
     if not 0 < count <= min(len(array.shape), _MOST_INDICES) or array.low or not array.size:
         return None
@@ -81,7 +81,7 @@ def _gather(count: int, verdicts: int, has_rest: bool) -> Formula:
         offset = terms.pop()
         for term in terms:
             offset = builder.add(ops.ADD, INT64, offset, term)
-        # The offset is safe whatever a verdict says, but by reading it the result shares its doubt.
+        # The offset is safe whatever a check finds. Reading the verdict makes the result raise it.
         for verdict in operands[count : count + verdicts]:
             offset = builder.add(ops.WHERE, INT64, builder.cast(verdict, BOOL), offset, offset)
         return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)

@@ -101,8 +101,9 @@ def _distance(builder: Builder, index: int) -> int:
 
 
 def clamp(builder: Builder, index: int, extent: int) -> int:
-    """Count a negative index from the end. It is read again for its use, and another thread may
-    have changed it since its check, so it is also kept inside.
+    """Count a negative index from the end, and keep it below `extent`.
+
+    The index is read again for its use, and another thread may have changed it since its check.
     """
     turn = builder.add(ops.BITWISE_AND, INT64, _sign_of(builder, index), extent)
     last = builder.add(ops.SUBTRACT, INT64, extent, builder.add(ops.CONSTANT, INT64, 1))

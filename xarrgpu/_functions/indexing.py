@@ -116,7 +116,7 @@ def set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
 
 
 def _assign_plainly(array: ndarray, layout: Layout, offset: int, value: ArrayLike) -> bool:
-    """Assign a number or a like array to a part of this one, and tell whether that was the case."""
+    """Assign a number, or an array that needs no conversion, to a part. Return False otherwise."""
     form, regions, _ = array._value
     shift = offset * form.dtype.itemsize
     if layout is array._layout or form.runtime.careful:
@@ -144,7 +144,7 @@ def _is_alike(array: ndarray, value: ArrayLike) -> bool:
 
 
 def _assign_masked(array: ndarray, items: Sequence[Any], value: ArrayLike) -> bool:
-    """Assign under one mask on the device, if that is the case and no conversion is needed."""
+    """Assign under one device mask, with no conversion. Return False for any other assignment."""
     if type(value) not in (int, float):
         return _is_alike(array, value) and write_masked(array, items, value)
     form = array._value[0]

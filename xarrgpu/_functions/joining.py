@@ -46,6 +46,7 @@ __all__ = ["column_stack", "concat", "concatenate", "dstack", "hstack", "stack",
 # its own. Adding the others with a view would launch a pending operand.
 Seat: TypeAlias = tuple[Layout, int, Sequence[int]]
 
+# The most pieces that one kernel writes.
 _RUN = 8
 
 

@@ -58,6 +58,7 @@ class Selection:
         return self._around(self.array.shape, self.index_shape)
 
     def _around(self, of_array: Sequence[int], of_indices: Shape) -> Shape:
+        """Arrange a number for each axis of the array, and of the indices, as the result has."""
         others = [each for axis, each in enumerate(of_array) if axis not in self.axes]
         return (*others[: self.at], *of_indices, *others[self.at :])
 
@@ -168,7 +169,7 @@ def look_up(array: ndarray, indices: ndarray, axis: int = 0) -> ndarray:
 def look_up_along(
     array: ndarray, indices: ndarray, axis: int, valid: ndarray | None = None
 ) -> ndarray:
-    """The same for `take_along_axis`."""
+    """Like `look_up`, for `take_along_axis`."""
     layout, axis = array._layout, axis % array.ndim
     others = strided(resized(layout.shape, axis, 1), layout.strides)
     shape = broadcast_shape(others.shape, indices.shape)

@@ -101,7 +101,7 @@ def _is_better_compacted(array: ndarray, mask: ndarray) -> bool:
 
 
 def write_masked(array: ndarray, items: Sequence[Any], values: ndarray) -> bool:
-    """Give each element that one mask chooses its own value, and tell whether that was the case."""
+    """Give each element that one mask chooses its own value. Return False for other assignments."""
     found, shape = _routed(array, items), values._layout.shape
     if found is None:
         return False

@@ -34,6 +34,7 @@ _FUSED_COST = 24
 _TINY = 256
 # With few tiles the inner axis is split, until each compute unit has this many groups.
 _GROUPS_PER_UNIT = 2
+# No group takes less of the inner axis than this.
 _SHORTEST_SPAN = 256
 
 

@@ -102,7 +102,7 @@ def runtime_of(operands: Iterable[ArrayLike]) -> Runtime:
 
 def normalise(*given: ArrayLike) -> tuple[Runtime, list[Normalised]]:
     """Return each operand as an array on the common device, or as a scalar."""
-    # Mostly they already are.
+    # The usual case needs no conversion: arrays on one open device, and Python's scalars.
     found = None
     for operand in given:
         if isinstance(operand, Tensor) and found in (None, operand._value[0].runtime):
@@ -130,14 +130,14 @@ def _normalised(runtime: Runtime, operand: ArrayLike) -> Normalised:
 
 
 def _assembled(nested: Sequence[Any]) -> ndarray:
-    # That module is built on this one.
+    # `placement` imports this module.
     from xarrgpu._functions.placement import assemble
 
     return assemble(nested)
 
 
 class _NotNumbersError(TypeError, ValueError):
-    """Strings or objects do not convert. For that NumPy raises now one type, now the other."""
+    """Strings or objects do not convert. NumPy raises either type for that, so this is both."""
 
 
 def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
@@ -151,7 +151,7 @@ def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
     try:
         return np.asarray(data, dtype)
     except (TypeError, ValueError) as error:
-        # After the swap of one import, a class's own `__array__` returns our array.
+        # Under `import xarrgpu as np`, a user's `__array__` returns our array.
         if hasattr(type(data), "__array__") and isinstance(inner := data.__array__(), Tensor):
             return np.asarray(inner, dtype)
         if dtype is None or (found := np.asarray(data).dtype).kind in "biufc":

@@ -1,7 +1,7 @@
 """Python's operators. These are the hot path, so they are flat and remember earlier results.
 
 The first time a form meets an operator, `apply` works out the result. If that is simply the
-operands' inputs and scalars in a row under a new form, the form goes into `steps` for next time.
+operands' inputs and scalars in a row under a new form, that goes into `form.steps` for next time.
 """
 
 from __future__ import annotations

@@ -92,7 +92,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any)
 
 
 def _suits(value: Any, dtype: DType) -> bool:
-    """Tell whether a value is a number that every way of converting gives the same `dtype` for."""
+    """Tell whether `value` is a number that a cast and an assignment convert to `dtype` alike."""
     return (type(value) is int and 0 <= value < 128) or (type(value) is float and dtype.kind == "f")
 
 

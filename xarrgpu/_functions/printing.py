@@ -33,7 +33,7 @@ __all__ = [
 
 def array2string(a: ArrayLike, *args: Any, **options: Any) -> str:
     """Format the values, with the arguments of `numpy.array2string`."""
-    # The seventh and later arguments may be the two below, under no name.
+    # Further positional arguments may be `threshold` and `edgeitems`, which are needed by name.
     if len(args) > 6:
         return np.array2string(np.asarray(a), *args, **options)
     host, threshold = _printed(a, options.pop("threshold", None), options.get("edgeitems"))

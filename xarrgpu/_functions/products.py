@@ -40,6 +40,7 @@ __all__ = [
     "vecmat",
 ]
 
+# From this length, the CPU backend gives a product of two vectors to BLAS.
 _LONG_VECTOR = 1 << 16
 _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
 

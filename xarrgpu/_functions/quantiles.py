@@ -1,4 +1,4 @@
-"""Medians and quantiles over any axes, from a sort. Only `q` on a device, and weights, wait."""
+"""Medians and quantiles over any axes, by sorting. They wait only for weights or a device `q`."""
 
 from __future__ import annotations
 
@@ -141,7 +141,7 @@ class _Samples:
         return self.length
 
     def spoiled(self, ascending: ndarray, result: ndarray) -> ndarray:
-        """Give a row that holds a NaN that result, unless NaNs are skipped."""
+        """Make the result NaN for each row that holds a NaN, unless NaNs are skipped."""
         if self.skips_nan or ascending.dtype.kind not in "fc":
             return result
         last = ascending[:, -1]
@@ -151,6 +151,7 @@ class _Samples:
         return self.array.dtype if self.array.dtype.kind in "fc" else self.runtime.implicit(FLOAT64)
 
     def nothing(self) -> ndarray:
+        """Return the result for an array with no elements."""
         return constant(self.runtime, np.nan, self.mean_dtype(), dense(self.shape))
 
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = ["repeat", "resize", "roll", "tile"]
 
+# One expression has room for the shifts along this many axes.
 _ROLLED_AXES = 3
 
 
@@ -155,7 +156,6 @@ def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
         else:
             totals[along] = (totals[along] + int(amount)) % extent
     shifted = [(axis, shift) for axis, shift in enumerate(totals) if shift]
-    # One expression has room for only so many axes.
     for first in range(0, len(shifted), _ROLLED_AXES):
         array = _rolled(array, shifted[first : first + _ROLLED_AXES], layout)
     return array if shifted else copy_as(array, layout)

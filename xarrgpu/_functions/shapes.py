@@ -16,6 +16,7 @@ def is_fortran(layout: Layout) -> bool:
 
 
 def resized(shape: Shape, axis: int, extent: int) -> Shape:
+    """Return `shape` with another extent along `axis`, which must not be negative."""
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 

@@ -70,7 +70,7 @@ class Ufunc:
             self._as_operator = build(operations[0])
         BY_NUMPY_UFUNC[model] = self
 
-    # The three with two results return a tuple, which the annotation omits for the others' sake.
+    # `divmod`, `frexp` and `modf` return a tuple, which the annotation omits for the others' sake.
     def __call__(self, *operands: ArrayLike, **options: Any) -> ndarray:
         is_plain = not options and len(operands) == self.nin
         if is_plain and isinstance(operands[0], Tensor):
@@ -231,7 +231,7 @@ class Ufunc:
 
 
 def _are_plain(operands: Sequence[ArrayLike], out: ArrayLike) -> bool:
-    """Tell whether the first operand and the output are arrays, and the last one or a number."""
+    """Tell whether the output and the operands are arrays, but for a number in second place."""
     last = operands[-1]
     return (
         isinstance(out, Tensor)

@@ -34,7 +34,7 @@ _UNORDERED = (
     *(ops.BITWISE_AND, ops.BITWISE_OR, ops.BITWISE_XOR),
     *(ops.LOGICAL_AND, ops.LOGICAL_OR, ops.LOGICAL_XOR),
 )
-# So may these, but their identity drops a sign.
+# `hypot` and `gcd` may too, but combining with their identity drops a sign, so they cannot scan.
 _REDUCIBLE = (*_UNORDERED, ops.HYPOT, ops.GCD)
 # The others take a step on the device for each slice, up to this many.
 _MOST_SLICES = 1024

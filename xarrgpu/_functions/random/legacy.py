@@ -83,8 +83,8 @@ class RandomState(continuous.Continuous, discrete.Discrete, OnHost):
     ) -> ndarray:
         """Draw integers from `low` up to `high`, or from zero up to the only bound given."""
         drawn = discrete.integers(self._bits, low, high, size, dtype, endpoint=False)
-        is_python_s = size is None and not drawn.ndim and (dtype is int or dtype is bool)
-        return cast("ndarray", drawn.item()) if is_python_s else drawn
+        is_number = size is None and not drawn.ndim and (dtype is int or dtype is bool)
+        return cast("ndarray", drawn.item()) if is_number else drawn
 
     def random_integers(self, low: ArrayLike, high: ArrayLike = None, size: Any = None) -> ndarray:
         """Like `randint`, but including `high`, and by default from one."""
