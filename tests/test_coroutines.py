@@ -369,6 +369,21 @@ def test_a_failed_task_lets_go_of_its_arrays(device):
 
 
 @pytest.mark.only("cpu")
+@pytest.mark.parametrize("on_a_loop", [False, True])
+def test_a_failed_task_lets_go_of_its_arguments(device, on_a_loop):
+    async def fail(x):
+        raise ValueError(x.shape)
+
+    async def main():
+        await xg.spawn(fail, ones())
+
+    with xg.Pool() as pool, pytest.raises(ValueError, match=str(SIZE)) as kept:
+        asyncio.run(main()) if on_a_loop else xg.spawn(fail, ones()).result()
+    assert kept.value.__traceback__ is not None
+    assert pool.stats().in_use == 0
+
+
+@pytest.mark.only("cpu")
 def test_an_interrupted_program_cancels_its_tasks_and_exits(device):
     code = """
 import xarrgpu as xg

@@ -130,6 +130,8 @@ class Task(Generic[T]):
                 self._value = _completed(call(), self._cancelled, had_loop)
         except BaseException as error:
             self._fail(error)
+        # An error's traceback keeps this frame, which must not keep the arguments.
+        del call
         waiting.cancellation.set(None)
         try:
             waiting.rest(self._remaining_work())
@@ -143,6 +145,7 @@ class Task(Generic[T]):
                 self._value = await _cancellable(call(), self._cancelled)
         except BaseException as error:
             self._fail(error)
+        del call
         try:
             await waiting.drain_async(self._remaining_work())
         finally:
