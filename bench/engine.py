@@ -6,33 +6,14 @@ python bench/engine.py [DEVICE] [--log2-size N]
 import argparse
 
 import numpy as np
+from checking import close, same
 from peers import SIX_OPERATORS, peer_for, six_operators
-from timing import Row, medians, print_table
+from timing import Row, launched, medians, print_device, print_table
 
 import xarrgpu as xg
 
 SMALL_SIZE = 1024
 SMALL_CALLS = 2000
-
-
-def launched(array):
-    xg.evaluate(array)
-    return array
-
-
-def same(got, expected):
-    if not np.array_equal(got, expected):
-        raise SystemExit("a result differs from NumPy's")
-
-
-def close(tolerance):
-    """Return a check of the largest error, as a share of the largest value."""
-
-    def check(got, expected):
-        if not np.max(np.abs(got - expected)) <= tolerance * np.max(np.abs(expected)):
-            raise SystemExit("a result is too far from NumPy's")
-
-    return check
 
 
 class Contest:
@@ -124,7 +105,7 @@ def main():
     options = parser.parse_args()
     with xg.Device(options.device) as device:
         exponent = options.log2_size or (28 if device.is_gpu else 25)
-        print(f"{device}: {device.name}, {device.driver_version}")
+        print_device(device)
         print_table(f"{SMALL_SIZE:,} float32, launched", small_arrays(Contest(device, SMALL_CALLS)))
         print_table(f"2**{exponent} float32", large_arrays(Contest(device, 1), 1 << exponent))
 

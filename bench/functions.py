@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 from peers import CuPy, NumPy
-from timing import Row, forget_inputs, medians, print_table
+from timing import Row, forget_inputs, medians, print_device, print_table
 
 import xarrgpu as xg
 
@@ -65,7 +65,7 @@ def main():
     options = parser.parse_args()
     with xg.Device(options.device) as device:
         side = options.side or (16384 if device.is_gpu else 4096)
-        print(f"{device}: {device.name}, {device.driver_version}")
+        print_device(device)
         print_table(f"{side}**2 float32", rows(device, side))
 
 

@@ -8,9 +8,9 @@ import math
 import operator
 
 import numpy as np
-from engine import close, launched, same
+from checking import close, same
 from peers import PyOpenCL, peer_for
-from timing import Row, medians, print_table
+from timing import Row, launched, medians, print_device, print_table
 
 import xarrgpu as xg
 
@@ -186,7 +186,7 @@ def main():
         if device.backend == "cpu":
             parser.error("the peers are C kernels: name a CUDA or an OpenCL device")
         exponent = options.log2_size or (28 if device.is_gpu else 24)
-        print(f"{device}: {device.name}, {device.driver_version}")
+        print_device(device)
         print_table(f"2**{exponent} float32", rows(1 << exponent))
 
 

@@ -6,7 +6,8 @@ python bench/launches.py [DEVICE]
 import argparse
 
 import numpy as np
-from timing import Row, medians, print_table
+from checking import same
+from timing import Row, medians, print_device, print_table
 
 import xarrgpu as xg
 
@@ -68,8 +69,8 @@ def rows(device):
         out.set(hosts[2])
         contestants = [(ours, xg.Stream.current().synchronize), (theirs, their_wait)]
         seconds, peer_seconds = medians(contestants, CALLS)
-        if not (np.array_equal(out.get(), expected) and np.array_equal(their_result(), expected)):
-            raise SystemExit("a result differs from NumPy's")
+        same(out.get(), expected)
+        same(their_result(), expected)
         yield Row(name, seconds, peer, peer_seconds)
 
 
@@ -82,7 +83,7 @@ def main():
     with xg.Device(parser.parse_args().device) as device:
         if device.backend not in PEERS:
             parser.error(f"{device} runs no C kernels: name a CUDA or an OpenCL device")
-        print(f"{device}: {device.name}, {device.driver_version}")
+        print_device(device)
         print_table(f"One launch of a user's kernel on {SIZE:,} float32", rows(device))
 
 

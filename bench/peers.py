@@ -66,9 +66,6 @@ class PyOpenCL:
     def upload(self, host):
         return self._cl.array.to_device(self._queue, host, allocator=self._pool)
 
-    def download(self, x):
-        return x.get()
-
     def copy(self, target, source):
         self._cl.enqueue_copy(self._queue, target.data, source.data)
 

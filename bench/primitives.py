@@ -96,17 +96,14 @@ def check(name, got, expected):
 def seconds_of(contestant):
     """Time runs of calls that take about 10 ms, so that the wait at the end counts for little."""
     (once,) = medians([contestant], rounds=1)
-    return medians([contestant], calls=max(round(0.01 / once), 1), rounds=5 if once < 0.05 else 1)[
-        0
-    ]
+    calls, rounds = max(round(0.01 / once), 1), 5 if once < 0.05 else 1
+    return medians([contestant], calls, rounds)[0]
 
 
 def compare(devices, side, cases):
     host = np.random.default_rng(0).random((side, side), np.float32) - 0.5
-    arrays, peers = (
-        [xg.asarray(host, device=device) for device in devices],
-        peers_for(host, devices[0].is_gpu),
-    )
+    arrays = [xg.asarray(host, device=device) for device in devices]
+    peers = peers_for(host, devices[0].is_gpu)
     copy = seconds_of(ours(lambda xp, x: x.copy(), arrays[0]))
     print(f"\n{devices[0].name}, {side} x {side} float32, ms. A copy takes {copy * 1e3:.3f}.\n")
     columns = [

@@ -16,6 +16,11 @@ class Row(NamedTuple):
     peer_seconds: float
 
 
+def launched(array):
+    xg.evaluate(array)
+    return array
+
+
 def forget_inputs(device=None):
     """Make xarrgpu count and check its inputs again, as it would if they were new."""
     xg.Pool.current(device)._drop_notes()
@@ -39,6 +44,10 @@ def medians(contestants, calls=1, rounds=ROUNDS):
             wait()
             taken.append((time.perf_counter() - start) / calls)
     return [statistics.median(taken) for taken in samples]
+
+
+def print_device(device):
+    print(f"{device}: {device.name}, {device.driver_version}")
 
 
 def print_table(title, rows):
