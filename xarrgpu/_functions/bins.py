@@ -22,7 +22,7 @@ from xarrgpu._functions.operands import ArrayLike, input_array
 from xarrgpu._functions.placement import as_piece, common_dtype
 from xarrgpu._functions.searching import directions, searchsorted
 from xarrgpu._tensor.layout import dense
-from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._tensor.tensor import Tensor, refuse_if_absurd
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -94,6 +94,7 @@ def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
     ends = extremes(values) if limits is None else np.empty(0, values.dtype)
 
     def equal_bins(count: int) -> Bins:
+        refuse_if_absurd(values._value[0].runtime, dense((max(count, 0),)), INT64)
         # The edges depend on the data only through its type and its extremes.
         edges = np.histogram_bin_edges(ends, count, limits)
         return Bins(input_array(edges, values), edges)
