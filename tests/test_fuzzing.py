@@ -36,7 +36,7 @@ MODES = {
 QUICK = {
     "small": 2500,
     "large": 800,
-    "huge": 20,
+    "huge": 70,
     "small-streams": 800,
     "small-stress": 600,
     "large-stress": 400,
@@ -99,6 +99,7 @@ def test_random_programs_equal_numpy(fresh_device, carry_out, mode, pytestconfig
     operations, steps = (QUICK[mode], 25) if fresh_device.backend == "cpu" else (QUICK_COMPILED, 4)
     campaign = Campaign(pytestconfig.getoption("--fuzz-seed"), operations, steps=steps)
     carry_out(campaign, [(MODES[mode], 1)])
+    assert campaign.kernels() or (fresh_device.backend == "cpu" and mode != "huge")
 
 
 @pytest.mark.main_devices

@@ -9,6 +9,8 @@ MAX_BINS = 2**22
 # What NumPy raises, before it writes anything, for a line that does not fit the present arrays.
 REFUSALS = (IndexError, NameError, OverflowError, TypeError, ValueError)
 
+_BLIND_TO_OVERLAP = ("at", "copyto", "place", "put", "putmask", "put_along_axis")
+
 
 @np.errstate(all="ignore")
 def is_summable(x):
@@ -56,7 +58,7 @@ class _Guarded(ast.NodeTransformer):
 
     def visit_Assign(self, node):
         self.generic_visit(node)
-        if isinstance(node.targets[0], ast.Subscript):
+        if isinstance(node.targets[0], (ast.Subscript, ast.Attribute)):
             node.value = _through("copied", node.value)
         return node
 
@@ -78,6 +80,11 @@ class _Guarded(ast.NodeTransformer):
         name = node.func.attr if isinstance(node.func, ast.Attribute) else node.func.id
         if name in ("sum", "cumsum"):
             node.func.value = _through("summable", node.func.value)
+        elif name in _BLIND_TO_OVERLAP:
+            node.args[1:] = [_through("copied", each) for each in node.args[1:]]
+        elif name == "concatenate" and node.keywords:
+            # Both libraries store the pieces in turn, so a later one is read as it then is.
+            node.args[0].elts[0] = _through("copied", node.args[0].elts[0])
         elif name == "bincount":
             node.args = list(map(_through, ("countable", "summable"), node.args))
         elif name in ("from_dlpack", "consume"):

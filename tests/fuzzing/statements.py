@@ -7,7 +7,8 @@ from fuzzing.oracle import is_summable
 from fuzzing.twins import VARIABLE, Unsuitable
 
 MAX_VARIABLES = 12
-DTYPES = ("int32", "int32", "int64", "int64", "float32", "float64", "uint8")
+DTYPES = ("int32", "int32", "int64", "int64", "float32", "float64", "uint8") * 3
+DTYPES += ("int8", "int16", "uint32", "float16")
 STEPS = []
 
 
@@ -40,7 +41,7 @@ class Statements(Expressions):
         self.script.append(line)
         if line.startswith("see"):
             self.campaign.comparisons += 1
-        elif not line.startswith(("del ", "evaluate", "wait")):
+        elif not line.startswith(("del ", "evaluate", "wait", "enter", "leave", "trim")):
             self.campaign.operations += 1
 
     def aside(self, line):

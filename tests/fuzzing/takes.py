@@ -9,7 +9,7 @@ import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fuzzing.statements import Statements
+from fuzzing.rarities import Rarities
 from fuzzing.twins import Fault, Twins, Unsuitable
 
 
@@ -49,7 +49,7 @@ class Take:
         self.plot, self.campaign, self.mode = plot, campaign, campaign.mode
         plot.takes += 1
         self.twins = Twins(campaign.journal)
-        self.writer = writer = Statements(self.twins, campaign, self.mode.sizes.limit)
+        self.writer = writer = Rarities(self.twins, campaign, self.mode.sizes.limit)
         self.timing = random.Random(f"{plot.salt} timing {plot.takes}")
         self.steps_taken = 0
         writer.random.seed(plot.salt)
@@ -88,6 +88,8 @@ class Take:
             self.writer.aside("leave()")
         if self.timing.random() < 0.8:
             self.writer.aside(f"enter({self.timing.randrange(3)})")
+        if self.timing.random() < 0.1:
+            self.writer.aside(f"follow({self.timing.randrange(3)})")
         if self.mode.stress and self.timing.random() < 0.5:
             self.writer.aside("lag()")
 

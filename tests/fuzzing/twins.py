@@ -5,6 +5,7 @@ of `NumPySide`. Only its own variables refer to its arrays, so they die when a u
 """
 
 import contextlib
+import copy
 import re
 
 import numpy as np
@@ -36,9 +37,10 @@ class NumPySide:
     xp = np
 
     def __init__(self):
-        self.seen = []
+        self.seen, self._downloads = [], []
         self._library = NumPyLibrary()
 
+    @np.errstate(over="ignore")
     def data(self, seed, shape, dtype, low=-9, high=10):
         return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
 
@@ -58,6 +60,34 @@ class NumPySide:
 
     def upload(self, x, host):
         x[...] = host
+
+    def upload_later(self, x, y):
+        """Copy through the host, and do not wait for the upload."""
+        x[...] = y.copy()
+
+    def look_later(self, x):
+        self._downloads.append(x.copy())
+
+    def see_downloads(self):
+        self.wait_for_all()
+        self.seen += self._downloads
+        self._downloads = []
+
+    def axpbyz(self, x, a, y, b, out):
+        out[...] = a * x + b * y
+
+    def larger(self, x, y, out=None):
+        """On xarrgpu's side, a user's kernel."""
+        return np.maximum(x, y, out=out)
+
+    def spawned(self, function, *args):
+        return function(*args)
+
+    def replayed(self, x):
+        return _captured_step(x.copy())
+
+    def restored(self, x):
+        return copy.deepcopy(x)
 
     def compact(self, x, mask, out):
         kept = x[mask][: len(out)]
@@ -83,7 +113,17 @@ class NumPySide:
     def _nothing(self, *_):
         pass
 
-    evaluate = wait = enter = leave = stress = lag = _nothing
+    evaluate = wait = wait_for_all = enter = leave = follow = stress = lag = _nothing
+    enter_pool = trim = _nothing
+
+
+def _captured_step(x):
+    return (x + x[::-1]).max(0, keepdims=True) - x
+
+
+@xg.elementwise
+def _larger(x, y):
+    return max(x, y)
 
 
 class XarrgpuSide(NumPySide):
@@ -102,6 +142,24 @@ class XarrgpuSide(NumPySide):
     def upload(self, x, host):
         x.set(host)
 
+    def upload_later(self, x, y):
+        x.set(y.get(), blocking=False)
+
+    def look_later(self, x):
+        self._downloads.append(x.get(blocking=False))
+
+    def axpbyz(self, x, a, y, b, out):
+        x.axpbyz(a, y, b, out=out)
+
+    def larger(self, x, y, out=None):
+        return _larger(x, y, out=out)
+
+    def spawned(self, function, *args):
+        return xg.spawn(function, *args).result()
+
+    def replayed(self, x):
+        return xg.capture(_captured_step, xg.zeros(x.shape, x.dtype))(x.copy())
+
     def compact(self, x, mask, out):
         x.copy_if_into(out, mask)
 
@@ -116,6 +174,19 @@ class XarrgpuSide(NumPySide):
 
     def wait(self):
         xg.Stream.current().synchronize()
+
+    def wait_for_all(self):
+        xg.Device().synchronize()
+
+    def enter_pool(self):
+        self._entered.append(xg.Pool().__enter__())
+
+    def trim(self):
+        xg.Pool.current().trim()
+
+    def follow(self, number):
+        if number in self._streams:
+            xg.Stream.current().wait(self._streams[number].record())
 
     def enter(self, number):
         if number not in self._streams:
