@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 
+from weakening import weaken
+
 from xarrgpu._backends.cpu import CpuDriver
 from xarrgpu._backends.dialects import NVRTC_OPTIONS, prelude
 from xarrgpu._errors import BackendUnavailableError
@@ -46,12 +48,12 @@ def device(name):
         driver = type(real)(real.device)
         _keep_no_binaries(driver)
         # A CPU runs each work-group to its end, so there too one may wait for an earlier one.
-        progress = name != "opencl-weak" and (real.traits.groups_progress or not real.is_gpu)
+        progress = real.traits.groups_progress or not real.is_gpu
         driver.traits = dataclasses.replace(
             real.traits, kernel_style="groups", groups_progress=progress
         )
         if name == "opencl-weak":
-            _weaken(driver)
+            weaken(driver)
         elif not has_cuda():
             _also_compile_for_cuda(driver)
     else:
@@ -64,20 +66,6 @@ def device(name):
 def _keep_no_binaries(driver):
     """To give one, PoCL compiles the kernel a second time. The cache's tests start a process."""
     driver._save = lambda program, path: None
-
-
-def _weaken(driver):
-    """Leave only what the OpenCL standard promises."""
-    driver.traits = dataclasses.replace(driver.traits, argument_bytes=1024, wide_atomics=False)
-    driver.limits = dataclasses.replace(
-        driver.limits, float64=False, max_group_size=64, local_memory_bytes=32 << 10
-    )
-    build = driver.build
-
-    def build_without_doubles(body, group_size):
-        return build("#define double float64_is_not_available\n" + body, group_size)
-
-    driver.build = build_without_doubles
 
 
 def _also_compile_for_cuda(driver):

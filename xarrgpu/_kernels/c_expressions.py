@@ -44,7 +44,7 @@ class Renderer:
                 "U": _unsigned_type(dtype),
                 "R": real,
                 "SIGNED": str(int(dtype.kind == "i")),
-                "IS_DOUBLE": str(int(real == "double")),
+                "IS_FLOAT64": str(int(real == "double")),
                 "NUMBER(x)": "x" if real == "double" else "x##f",
                 "NAME(name)": f"name##_{tag(dtype)}",
             }

@@ -4,7 +4,7 @@ typedef struct { R re, im; } T;
 
 #define LN2 NUMBER(0.693147180559945309417)
 #define HALF_PI NUMBER(1.57079632679489661923)
-#if IS_DOUBLE
+#if IS_FLOAT64
 #define HUGE_PART 1e150
 #define TINY_PART 1e-150
 #define EXP_LIMIT 700

@@ -45,7 +45,7 @@ INLINE int NAME(exponent)(T a) {
 
 INLINE T NAME(spacing)(T a) { return nextafter(a, (T)(a < 0 ? -INFINITE : INFINITE)) - a; }
 
-#if !IS_DOUBLE
+#if !IS_FLOAT64
 INLINE T NAME(next_half)(T from, T towards) {
     if (from != from || towards != towards) return NOT_A_NUMBER;
     if (from == towards) return towards;
@@ -61,10 +61,10 @@ INLINE T NAME(half_spacing)(T a) { return isinf(a) ? NOT_A_NUMBER : NAME(next_ha
 INLINE T NAME(bessel_i0)(T a) {
     const T x = fabs(a);
     T sum = 1;
-    if (x < (IS_DOUBLE ? 20 : 10)) {
-        ROLLED for (int k = IS_DOUBLE ? 36 : 16; k > 0; --k) sum = 1 + sum * x * x / (4 * k * k);
+    if (x < (IS_FLOAT64 ? 20 : 10)) {
+        ROLLED for (int k = IS_FLOAT64 ? 36 : 16; k > 0; --k) sum = 1 + sum * x * x / (4 * k * k);
         return sum;
     }
-    ROLLED for (int k = IS_DOUBLE ? 26 : 10; k > 0; --k) sum = 1 + sum * ((2 * k - 1) * (2 * k - 1)) / (8 * k * x);
+    ROLLED for (int k = IS_FLOAT64 ? 26 : 10; k > 0; --k) sum = 1 + sum * ((2 * k - 1) * (2 * k - 1)) / (8 * k * x);
     return exp(x) * (sum / sqrt(NUMBER(6.28318530717958647693) * x));
 }
