@@ -64,11 +64,13 @@ def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) ->
     runtime = left._value[0].runtime
     if left.size == 0 or right.size == 0:
         return constant(runtime, 0, dtype, layout_for(shape))
+    left, right = _fold_stack(left, right)
     libraries = runtime.driver.libraries
+    if not runtime.host_visible and _passes_32_bits(left._layout, right._layout):
+        libraries = None
     wide = dtype if libraries and dtype in libraries.product_dtypes else summed_as(dtype)
     if libraries and wide not in libraries.product_dtypes:
         libraries = None
-    left, right = _fold_stack(left, right)
     if _is_better_fused(runtime, libraries, left, right, wide):
         result = sum_of_products(expand_dims(left, -1), expand_dims(right, -3), -2, dtype)
         return with_shape(result, shape)
@@ -79,6 +81,14 @@ def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) ->
     else:
         result = _by_tiles(runtime, _as_stack(left, stack), _as_stack(right, stack), shape)
     return _cast(result, dtype) if shape else copy_as(result, SCALAR, dtype)
+
+
+@lru_cache(1024)
+def _passes_32_bits(left: Layout, right: Layout) -> bool:
+    """cuBLAS takes the extents, the rows' strides and the number of matrices as C's `int`."""
+    batch = math.prod(broadcast_shape(left.shape[:-2], right.shape[:-2]))
+    numbers = (batch, *left.shape, *right.shape, *left.strides[-2:], *right.strides[-2:])
+    return max(numbers) >= 2**31
 
 
 def _cast(array: ndarray, dtype: DType) -> ndarray:
