@@ -41,10 +41,6 @@ def n(request, device):
 
 @pytest.fixture
 def x(n):
-    return pattern(n)
-
-
-def pattern(n):
     row = value(np.arange(64 * PERIOD))
     array, whole = xg.empty(n, "uint8"), n - n % row.size
     array[:whole].reshape(-1, row.size)[...] = xg.asarray(row)
@@ -217,14 +213,13 @@ def test_scatters(n, x):
     assert_follows(x, n, lambda i: value(i) + np.uint8(3) * np.isin(i, places))
 
 
-def test_an_assignment_by_too_many_indices_is_refused(device, n, x):
+@pytest.mark.huge
+@pytest.mark.only("cuda", "opencl")
+@pytest.mark.parametrize("n", [SIZES["past-32-bits"]], ids=["past-32-bits"], indirect=True)
+def test_an_assignment_by_too_many_indices_is_refused(n, x):
     target = xg.zeros(PERIOD, "uint8")
-    if n < 2**30 or (n > 2**32 and device.backend == "cpu"):
+    with pytest.raises(ValueError, match="at most 4294967295 indices"):
         target[x] = x
-        assert_same(target, value(np.arange(PERIOD)))
-    elif n > 2**32:
-        with pytest.raises(ValueError, match="at most 4294967295 indices"):
-            target[x] = x
 
 
 def test_transfers(n, x):
@@ -258,18 +253,39 @@ def test_sort_and_searchsorted(n, x):
     assert_same(xg.searchsorted(ordered, xg.asarray(value(np.arange(PERIOD))), "right"), ends)
 
 
-@pytest.mark.huge
-@pytest.mark.only("cuda", "opencl")
-def test_indices_that_need_the_top_bit(device):
-    """Each result takes 16 GiB, which is about what NVIDIA's OpenCL allows."""
-    n = 2**31 + PERIOD - 2**31 % PERIOD
-    with xg.Pool() as pool:
-        x, each = pattern(n), n // PERIOD
-        assert_follows(xg.arange(n), n, lambda i: i)
-        assert_follows(xg.argsort(x), n, lambda i: i % each * PERIOD + i // each)
-        assert_follows(x.cumsum(dtype="int64"), n, lambda i: total_before(i + 1))
-        assert_follows(xg.flatnonzero(x < MARK), n, lambda i: i)
-        table = xg.asarray(value(np.arange(PERIOD)))
-        assert_follows(xg.searchsorted(table, x), n, lambda i: i % PERIOD)
-    del x
-    pool.trim()
+# For results whose elements are wider than a byte.
+past_31_bits = pytest.mark.parametrize(
+    "n",
+    [
+        pytest.param(200 * PERIOD, id="small", marks=pytest.mark.composed),
+        pytest.param(
+            (2**31 // PERIOD + 2) * PERIOD,
+            id="past-31-bits",
+            marks=[pytest.mark.huge, pytest.mark.only("cuda", "opencl")],
+        ),
+    ],
+    indirect=True,
+)
+
+
+@past_31_bits
+def test_a_product_with_a_long_side(n, x):
+    """cuBLAS takes no such extent or stride."""
+    column = x.astype("float16")[:, None]
+    tripled = column @ xg.asarray(np.float16([[3]]))
+    assert_follows(tripled, n, lambda i: value(i).astype("float16") * 3)
+    ends = xg.lib.stride_tricks.as_strided(column, (2, 9), (2 * (n - 9), 2))
+    host = value(np.arange(9) + np.array([[0], [n - 9]])).astype("float16")
+    assert_same(ends @ xg.eye(9, dtype="float16"), host)
+
+
+@past_31_bits
+def test_64_bit_results(n, x):
+    """Each takes 16 GiB, which is about what NVIDIA's OpenCL allows."""
+    each = n // PERIOD
+    assert_follows(xg.arange(n), n, lambda i: i)
+    assert_follows(xg.argsort(x), n, lambda i: i % each * PERIOD + i // each)
+    assert_follows(x.cumsum(dtype="int64"), n, lambda i: total_before(i + 1))
+    assert_follows(xg.flatnonzero(x < MARK), n, lambda i: i)
+    table = xg.asarray(value(np.arange(PERIOD)))
+    assert_follows(xg.searchsorted(table, x), n, lambda i: i % PERIOD)
