@@ -1,7 +1,4 @@
-"""Random functions in the translator's subset, to compare with the trees rebuilt from them.
-
-For a longer run than the suite's: `python tests/random_functions.py FIRST_SEED COUNT`.
-"""
+"""Random functions in the translator's subset, to compare with the trees rebuilt from them."""
 
 import ast
 import random
@@ -12,6 +9,7 @@ from xarrgpu._translation.syntax import body_of
 PARAMETERS = "a, b, c, items, optional"
 SUBSET = {
     *["Assign", "AugAssign", "Expr", "If", "While", "For", "Break", "Continue", "Return", "Pass"],
+    "Raise",
     *["Constant", "Name", "Attribute", "Subscript", "Tuple", "Call"],
     *["UnaryOp", "BinOp", "BoolOp", "Compare"],
 }
@@ -40,7 +38,7 @@ class Author:
                 *["({} and {})", "({} or {})", "({} and {} or {})", "({} or {} or {})"] * 2,
                 *["(optional is None)", "({} is not None)", "({} in (1, 2))", "items[{}]"],
                 *["({} not in ({}, 0))", "({}, {})[{} > 0]", "note({})", "note({}, extra={})"],
-                *["probe.note({}, {})", "note(value={})", "bump(items)"],
+                *["probe.note({}, {})", "note(value={})", "bump(items)", "(x := {})", "(a := {})"],
             ]
         )
         return form.format(*(self.value(self.random.randrange(depth)) for _ in range(4)))
@@ -51,7 +49,12 @@ class Author:
     def suite(self, depth, in_loop):
         count = self.pick([1, 1, 2, 3])
         lines = [line for _ in range(count) for line in self.statement(depth, in_loop)]
-        endings = [f"return {self.value()}", "return", *["break", "continue"] * 2 * in_loop]
+        endings = [
+            f"return {self.value()}",
+            "return",
+            f"raise KeyError({self.value()})",
+            *["break", "continue"] * 2 * in_loop,
+        ]
         return [*lines, self.pick(endings)] if self.random.random() < 0.25 else lines
 
     def statement(self, depth, in_loop):
@@ -89,6 +92,7 @@ class Author:
                 *[f"{p}, {q} = {u}, {v}", f"{p}, {q} = {q}, {p}", f"{p}, {q} = divmod({u}, 3)"],
                 *[f"{p}, {q}, {r} = {u}, {v}, {w}", f"({p}, {q}), {r} = ({u}, {v}), {w}"],
                 *[f"{p}, ({q}, {r}) = {u}, divmod({v}, 2)", f"note({u})"],
+                *[f"assert {u} or a", f"assert {u}, {v}", f"{p}: int = {u}"],
                 *["break", "continue"] * in_loop,
             ]
         )
@@ -168,10 +172,3 @@ def check(seed, calls=12):
         if expected := outcome(original, arguments, lines=200):
             actual = outcome(copy, arguments, lines=20_000)
             assert actual == expected, f"seed {seed}, {arguments}:\n{source}"
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for seed in range(first, first + count):
-        check(seed)
-    print(f"{count} functions agree on Python {sys.version.split()[0]}")

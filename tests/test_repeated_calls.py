@@ -7,7 +7,7 @@ import pytest
 from support import assert_same, random
 
 import xarrgpu as xg
-from xarrgpu._translation.closures import Inputs
+from xarrgpu._translation.inputs import Inputs
 
 pytestmark = pytest.mark.composed
 

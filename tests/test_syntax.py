@@ -13,6 +13,7 @@ import zipimport
 import pytest
 import random_functions
 from random_functions import define, rebuilt
+from seeding import seeds
 
 from xarrgpu._errors import CompileError
 from xarrgpu._translation import bytecode, syntax
@@ -164,9 +165,8 @@ def test_functions_that_suspend_are_refused(imported, text, problem):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize("first", range(0, 120, 30))
-def test_random_functions_are_rebuilt(first):
-    for seed in range(first, first + 30):
+def test_random_functions_are_rebuilt(pytestconfig):
+    for seed in seeds(pytestconfig, 120, 20):
         random_functions.check(seed, calls=6)
 
 

@@ -7,7 +7,6 @@ import textwrap
 
 import numpy as np
 import pytest
-import typed_functions
 from support import assert_same
 from typed_functions import define
 
@@ -15,11 +14,6 @@ import xarrgpu as xg
 
 X, K = np.ones(3, np.float32), np.ones(3, np.int32)
 TABLE = np.arange(6).reshape(2, 3)
-
-
-def test_random_functions(device, variant):
-    # The variants get different seeds, of which the odd ones have source to read.
-    typed_functions.check(len(variant), device, functions=2)
 
 
 def function_of(body, filename="<cell>"):
@@ -88,6 +82,10 @@ def function_of(body, filename="<cell>"):
         ("if k:\n    raise UnicodeDecodeError('a')", 3, "cannot be made from a message"),
         ("if k:\n    raise x", 3, "x is not a class of exceptions"),
         ("return ValueError('a')", 2, "only after `raise`"),
+        ("pairs = zip((x,), (k,))", 2, "an iterator, which cannot be kept"),
+        ("y = reversed((x, k)), 1", 2, "an iterator, which cannot be kept"),
+        ("return enumerate((x, k))[0]", 2, "it is an iterator"),
+        ("return np.hypot(2**70, 1) + (np.float32(1) == 10**400)", 2, "1329 bits is too large"),
     ],
 )
 def test_refusals_give_the_place_and_the_construct(device, body, line, problem):

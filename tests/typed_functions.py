@@ -3,19 +3,17 @@
 They avoid the documented differences. Where paths meet, a value has one type, or is read only
 through `int` or `float`. An input on which Python raises for arithmetic, or needs more than 64
 bits, is left out.
-
-For a longer run than the suite's: `python tests/typed_functions.py VARIANT FIRST_SEED COUNT`.
 """
 
 import linecache
 import math
 import random
 import re
-import sys
 
 import numpy as np
 import pytest
-import variants
+from interpreter import Interpreted
+from random_functions import indented
 from support import special_values
 
 import xarrgpu as xg
@@ -37,7 +35,7 @@ ON_INTEGERS = [
 RELATIONS = ["<", "<=", ">", ">=", "==", "!="]
 RAISED_LATER = (IndexError, UnboundLocalError, AssertionError)
 # The refusals that the documented differences allow.
-EXCUSES = "out of bounds for|no 64-bit type holds|can only fail|too large for a kernel"
+EXCUSES = "out of bounds for|no (64-bit|integer) type holds|can only fail|too large for a kernel"
 
 
 def is_integer(kind):
@@ -50,10 +48,6 @@ def is_float(kind):
 
 def name_of(kind):
     return kind.__name__ if kind in (int, float, bool) else f"np.{kind.__name__}"
-
-
-def indented(lines):
-    return [f"    {line}" for line in lines]
 
 
 class Author:
@@ -147,7 +141,7 @@ class Author:
         def index(size):
             return f"{self.of(int, names, depth)} % {2 * size + self.chance(0.2)} - {size}"
 
-        form = self.pick(["line", "grid", "tuple", "call", "call", "cast", "cast", "root"])
+        form = self.pick(["line", "grid", "tuple", "call", "call", "cast", "cast", "root", "kept"])
         if form == "line":
             return f"line[{index(5)}]", np.int16
         if form == "grid":
@@ -159,13 +153,18 @@ class Author:
             p, q = (self.of(kind, names, depth) for kind in kinds[:2])
             position = self.pick([0, 1])
             return f"{name}({PARAMETERS}, {p}, q={q})[{position}]", kinds[2 + position]
+        if form == "kept":
+            name, (text, kind) = self.fresh("kept"), self.any(names, depth)
+            return f"(({name} := {text}), {name})[{self.pick([0, -1, 'int(a) & 1'])}]", kind
         if form == "root":
             return f"np.sqrt(abs({self.of(np.float32, names, depth)}))", np.float32
         kind = self.pick(self.kinds)
         return self.of(kind, names, depth), kind
 
     def test(self, names, depth=1):
-        form = self.pick(["bound"] * 3 + ["pair"] * 2 + ["chain", "in", "truth", "logic", "logic"])
+        form = self.pick(
+            ["bound"] * 3 + ["pair"] * 2 + ["chain", "in", "tuples", "truth", "logic", "logic"]
+        )
         if form == "logic" and depth:
             a, b = self.test(names, depth - 1), self.test(names, depth - 1)
             return self.pick([f"({a} and {b})", f"({a} or {b})", f"(not {a})"])
@@ -178,6 +177,9 @@ class Author:
         if form == "chain":
             low, high = self.literal(), self.of(int, names, depth)
             return f"({low} {self.pick(RELATIONS)} {local} {self.pick(RELATIONS)} {high})"
+        if form == "tuples":
+            p, q, r = (self.of(int, names, 0) for _ in range(3))
+            return f"(({local}, {p}) {self.pick(RELATIONS)} ({q}, {r}{self.pick(['', ', 0'])}))"
         if form == "in":
             return f"({local} {self.pick(['in', 'not in'])} (0, {self.of(int, names, 0)}, 2))"
         (a, one), (b, other) = self.any(names, depth), self.any(names, 0)
@@ -233,7 +235,17 @@ class Author:
             )
             item = self.fresh("item")
             lines = [f"{start} = {self.of(int, names)}"]
-            lines += clause(f"for {item} in {source}", True, **{item: kind})
+            target, more = item, {item: kind}
+            if self.chance(0.3):
+                other = self.fresh("item")
+                target, more[other] = f"{other}, {item}", int
+                pairs = [
+                    f"enumerate({source})",
+                    f"enumerate({source}, -2)",
+                    f"zip(PRIMES, {source})",
+                ]
+                source = self.pick([*pairs, f"zip(range(1, 9, 3), {source})"])
+            lines += clause(f"for {target} in {source}", True, **more)
         return lines + clause("else") if self.chance(0.35) else lines
 
     def assignment(self, names, fixed):
@@ -320,34 +332,69 @@ def outcomes(function, inputs, shared):
             pass
 
 
+CONSTANTS = {"SEVEN": 7, "PRIMES": (2, 3, 2**31 - 1, 5)}
+LINE = np.array([3, -7, 0, 32767, 11, 5, -32768, 2, 9, 1], np.int16)
+GRID = np.linspace(-3, 8, 12, dtype=np.float32).reshape(4, 3)
+NUMBERS = [0, 3, -2, 1000, 2**31 - 1, -(2**31), 2**40]
+
+
+def oracle_of(text, name):
+    checked = text.replace("«", "wide(").replace("¡", "exact(")
+    return define(checked, wide=within(63), exact=within(53), **CONSTANTS)[name]
+
+
+def loaded(text, seed):
+    """Every other seed's functions are read from their bytecode."""
+    return define(plain(text), f"<seed {seed}>" if seed % 2 else "<nowhere>", **CONSTANTS)
+
+
+def check_translation(seed):
+    """Compare one function's translation with Python, and return how many inputs counted."""
+    author = Author(seed, has_float64=True)
+    kinds = [author.pick(author.kinds), int, int, author.pick(author.floats)]
+    text = author.function("helper", kinds, 1) if author.chance(0.3) else ""
+    author.helpers += [("helper", kinds)] * bool(text)
+    text += author.function("f", [int, *kinds[1:]], 2)
+    shared = (author.pick(NUMBERS), LINE[::-2], GRID.T, 1)
+    found = list(outcomes(oracle_of(text, "f"), author.inputs(16), shared))
+    if not found:
+        return 0
+    try:
+        function = Interpreted(loaded(text, seed)["f"], *found[0][0], *shared)
+    except xg.CompileError as error:
+        if re.search(EXCUSES, str(error)):
+            return 0
+        error.add_note(f"seed {seed}:\n{plain(text)}")
+        raise
+    for numbers, expected in found:
+        try:
+            ours = [each.item() for each in function(*numbers, *shared)]
+        except RAISED_LATER as error:
+            ours = type(error)
+        if isinstance(expected, tuple):
+            expected = [expected[0], float(expected[1])]
+        assert repr(ours) == repr(expected), f"seed {seed}, {numbers}, {shared[0]}\n{plain(text)}"
+    return len(found)
+
+
 def check(seed, device, functions=4, depth=2):
     """Compare one kernel of several functions with Python, and return how many inputs counted."""
     author = Author(seed, device.limits.float64)
-    constants = {"SEVEN": 7, "PRIMES": (2, 3, 2**31 - 1, 5)}
-    line = np.array([3, -7, 0, 32767, 11, 5, -32768, 2, 9, 1], np.int16)
-    grid = np.linspace(-3, 8, 12, dtype=np.float32).reshape(4, 3)
-    n = author.pick([0, 3, -2, 1000, 2**31 - 1, -(2**31), 2**40])
-    hosts, shared = (n, line[::-2], grid.T), (n, xg.asarray(line)[::-2], xg.asarray(grid).T)
+    n = author.pick(NUMBERS)
+    hosts, shared = (n, LINE[::-2], GRID.T), (n, xg.asarray(LINE)[::-2], xg.asarray(GRID).T)
     samples = [np.zeros(2, kind) for kind in author.arguments]
-
-    def load(text):
-        # Every other kernel is read from its bytecode.
-        return define(plain(text), f"<seed {seed}>" if seed % 2 else "<nowhere>", **constants)
-
     text, cases, branches = "", [], []
     while len(branches) < functions:
         is_helper = not author.helpers
         name, kinds = author.fresh("f"), [int, int, int, author.pick(author.floats)]
         kinds[0] = author.pick(author.kinds) if is_helper else int
         new = author.function(name, kinds, 1 if is_helper else depth)
-        checked = (text + new).replace("«", "wide(").replace("¡", "exact(")
-        oracle = define(checked, wide=within(63), exact=within(53), **constants)[name]
         extra = (kinds[0](1),)
-        found = list(outcomes(oracle, author.inputs(48), hosts + extra))
+        found = list(outcomes(oracle_of(text + new, name), author.inputs(48), hosts + extra))
         if sum(isinstance(outcome, tuple) for _, outcome in found) < 12:
             continue
         try:
-            xg.elementwise(load(text + new)[name]).source(*samples, *shared, *extra)
+            xg.elementwise(loaded(text + new, seed)[name]).source(*samples, *shared, *extra)
         except xg.CompileError as error:
             if re.search(EXCUSES, str(error)):
                 continue
@@ -365,7 +412,7 @@ def check(seed, device, functions=4, depth=2):
         )
     text += f"def kernel(which, {PARAMETERS}):\n{''.join(branches)}"
     text += "    return line[0] + grid[0, 0] > 0, 0\n"
-    kernel = xg.elementwise(load(text)["kernel"])
+    kernel = xg.elementwise(loaded(text, seed)["kernel"])
 
     def run(rows):
         results = kernel(*(xg.asarray(np.array(each)) for each in zip(*rows, strict=True)), *shared)
@@ -382,17 +429,3 @@ def check(seed, device, functions=4, depth=2):
         with pytest.raises(error):
             run([row, *(row for row, _ in passing[1:])])
     return len(passing) + len(failing)
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[2:])
-    inputs = []
-    with variants.device(sys.argv[1]) as current:
-        for seed in range(first, first + count):
-            try:
-                inputs.append(check(seed, current))
-            except xg.CompileError as error:
-                # A few random functions mix integers that no type holds.
-                if not re.search("no integer type holds|is out of bounds for", str(error)):
-                    raise
-    print(f"{len(inputs)} of {count} kernels ran, and agree with Python on {sum(inputs)} inputs")

@@ -12,12 +12,11 @@ from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import one_call
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._translation.closures import Translatable
+from xarrgpu._translation.callables import unwrapped
 
 
 def python_function(given: Any, role: str) -> FunctionType:
-    while isinstance(given, Translatable):
-        given = given.__wrapped__
+    given = unwrapped(given)
     if not isinstance(given, FunctionType):
         raise TypeError(f"{role} must be a function written with def or lambda, not {given!r}")
     return given

@@ -26,8 +26,10 @@ from xarrgpu._tensor.form import Value
 from xarrgpu._tensor.launching import launch_all
 from xarrgpu._tensor.layout import result_layout
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._translation.closures import Inputs, Translatable, indexed_names
+from xarrgpu._translation.callables import Translatable
+from xarrgpu._translation.closures import indexed_names
 from xarrgpu._translation.functions import Translation, bind, translate
+from xarrgpu._translation.inputs import Inputs
 from xarrgpu._translation.syntax import refusal
 from xarrgpu._translation.values import Array
 

@@ -21,8 +21,8 @@ from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.transfer import upload
-from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation
+from xarrgpu._translation.inputs import Inputs
 from xarrgpu._translation.syntax import place_of
 from xarrgpu._translation.values import Feed
 from xarrgpu._translation.writer import Check

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from xarrgpu._custom.feeding import Feeder
-from xarrgpu._dtypes import SINGLE_PRECISION, DType
+from xarrgpu._dtypes import DType
 from xarrgpu._errors import CompileError
 from xarrgpu._functions.operands import converted_scalar
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._tensor.deferral import Operand
 from xarrgpu._translation import kinds
-from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation, bind, translate
+from xarrgpu._translation.inputs import Inputs
 from xarrgpu._translation.kinds import Kind
 from xarrgpu._translation.syntax import refusal
 from xarrgpu._translation.values import (
@@ -84,9 +84,7 @@ def _settled(
 ) -> tuple[Translation, tuple[Value, Value], tuple[DType, ...]]:
     """Widen the items until they hold the operator's results too."""
     code, count = function.code, len(elements)
-
-    def held(dtype: DType) -> DType:
-        return dtype if has_float64 else SINGLE_PRECISION.get(dtype, dtype)
+    held = partial(kinds.held, has_float64=has_float64)
 
     def common(one: Kind, other: Kind) -> Kind:
         kind = kinds.common((one, other))

@@ -20,12 +20,8 @@ from xarrgpu._tensor.form import Form, Value
 from xarrgpu._tensor.region import Region, Table
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._tensor.verdicts import Verdict
-from xarrgpu._translation.closures import (
-    Translatable,
-    as_builtin,
-    captured_by,
-    is_compiled_from_source,
-)
+from xarrgpu._translation.callables import Translatable, as_builtin, is_compiled_from_source
+from xarrgpu._translation.closures import captured_by
 
 # Calls that differ in a number are remembered apart, so they must not crowd out the device's plans.
 _MAX_RECIPES = 256

@@ -25,8 +25,8 @@ from xarrgpu._tensor.layout import Layout, broadcasts_to, dense
 from xarrgpu._tensor.overlap import overlapping
 from xarrgpu._tensor.tensor import Tensor
 from xarrgpu._translation import kinds
-from xarrgpu._translation.closures import Inputs
 from xarrgpu._translation.functions import Translation, bind, translate
+from xarrgpu._translation.inputs import Inputs
 from xarrgpu._translation.values import Value
 
 _POSITION = ("index", "size")

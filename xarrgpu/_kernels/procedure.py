@@ -109,6 +109,8 @@ class Procedure:
         )
         self.operands = (*self.parameters, *[VERDICT] * self.is_checked)
         self.has_effects: bool = any(map(_has_effects, statements))
+        # In statements, with those of each call.
+        self.size: int = len(statements) + sum(callee.size for callee in callees)
         self.cost: int = cost_of(self.body)
         assigned = [variable for each in statements for variable in _targets(each)]
         self.names = {

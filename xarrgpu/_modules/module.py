@@ -13,7 +13,8 @@ from xarrgpu._modules import programs
 from xarrgpu._modules.kernel import Kernel, forget_plans
 from xarrgpu._modules.programs import Entry
 from xarrgpu._modules.reading.declarations import Declarations
-from xarrgpu._modules.sources import LANGUAGES, TYPICAL_MACROS, Source, Text, dialect_of
+from xarrgpu._modules.signature import LANGUAGES
+from xarrgpu._modules.sources import TYPICAL_MACROS, Source, Text, dialect_of
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime
 

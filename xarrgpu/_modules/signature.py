@@ -9,6 +9,9 @@ import numpy as np
 
 from xarrgpu._dtypes import DType
 
+# By dialect.
+LANGUAGES = {"cuda": "CUDA C++", "opencl": "OpenCL C"}
+
 
 class Element(NamedTuple):
     """A type that is no pointer."""

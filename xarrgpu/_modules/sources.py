@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import re
@@ -10,16 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from xarrgpu._errors import CompileError
+from xarrgpu._modules.defines import c_value, directive
 from xarrgpu._modules.reading.declarations import Declarations
 from xarrgpu._modules.reading.preprocessor import Preprocessor, read_text
-from xarrgpu._modules.reading.tokens import UnreadableError, lines_of, refusing_depth, tokens_of
+from xarrgpu._modules.reading.tokens import UnreadableError, refusing_depth, tokens_of
 
 Text: TypeAlias = str | os.PathLike[str]
 
-LANGUAGES = {"cuda": "CUDA C++", "opencl": "OpenCL C"}
 _SUFFIXES = {".cu": "cuda", ".cuh": "cuda", ".cl": "opencl", ".ocl": "opencl"}
 _FILE_NAME = re.compile(r"[^\n{};#]+\.(cuh?|o?cl|[ch](pp)?)")
 _OPTION = re.compile(
@@ -27,11 +24,8 @@ _OPTION = re.compile(
 )
 # PyOpenCL joins its options, so one of them may hold several.
 _NEXT_OPTION = re.compile(r"\s+(?=-[DUI]|-cl-|--\w)")
-_MACRO = re.compile(r"[A-Za-z_$][\w$]*(\([\w ,.]*\))?")
 # With these the compiler reads files that we never see.
 _NAMES_FILES = re.compile(r"(?:^|\s)--?(?:pre-include|include|isystem|imacros|options-file|optf)")
-_C_NAMES = {"?": "bool", "e": "half", "f": "float", "d": "double"}
-_C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _QUOTED_LINES = 10
 
 # What a text is read with where no compiler is at hand.
@@ -79,7 +73,7 @@ class Source:
         self._directives = ""
         self._take_options(part for each in options for part in _NEXT_OPTION.split(each.strip()))
         for name, value in defines.items():
-            self._directives += _directive("define", name, _c_value(value, dialect))
+            self._directives += directive("define", name, c_value(value, dialect))
 
     def _take_options(self, options: Iterator[str]) -> None:
         """Take out those that the preprocessor follows, since ours must follow them too."""
@@ -93,9 +87,9 @@ class Source:
             if letter == "I":
                 self.folders.append(Path(value.strip('"')).absolute())
             elif letter == "U":
-                self._directives += _directive("undef", name)
+                self._directives += directive("undef", name)
             else:
-                self._directives += _directive("define", name, meaning if equals else "1")
+                self._directives += directive("define", name, meaning if equals else "1")
 
     def read(self, macros: Mapping[str, int]) -> Reading:
         """Read it, and the files that it includes now, as a compiler with these macros would."""
@@ -157,38 +151,3 @@ def _path_of(given: Text) -> Path | None:
         raise TypeError(f"a source is a string or a path, not {type(given).__name__}")
     is_file = not isinstance(given, str) or _FILE_NAME.fullmatch(given)
     return Path(given).resolve() if is_file else None
-
-
-def _directive(word: str, name: object, value: str = "") -> str:
-    """Return one line, which cannot reach into the next."""
-    if not (isinstance(name, str) and _MACRO.fullmatch(name)):
-        raise ValueError(f"{name!r} is not a macro's name")
-    line = f"#{word} {name} {' '.join(value.splitlines())}\n"
-    with contextlib.suppress(UnreadableError):
-        if len(list(lines_of(f"{line}next"))) == 2:
-            return line
-    raise ValueError(f"the value of {name} ends inside a comment, or with a backslash: {value!r}")
-
-
-def _c_value(value: object, dialect: str) -> str:
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-        return _c_type(np.dtype(value), dialect)
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, (int, np.integer, np.bool_)):
-        return str(int(value))
-    if isinstance(value, (float, np.floating)) and np.isfinite(value):
-        return f"{float(value)!r}{'' if isinstance(value, float) else 'f'}"
-    raise TypeError(f"a define is a string, a finite number, a real dtype or None, not {value!r}")
-
-
-def _c_type(dtype: np.dtype, dialect: str) -> str:
-    if dtype.kind in "iu":
-        twice = " long" if dialect == "cuda" and dtype.itemsize == 8 else ""
-        sign = "unsigned " if dtype.kind == "u" else "signed " * (dtype.itemsize == 1)
-        return f"{sign}{_C_INTEGERS[dtype.itemsize]}{twice}"
-    if dtype.char not in _C_NAMES:
-        raise TypeError(
-            f"{LANGUAGES[dialect]} has no plain type for {dtype}: define it as a string"
-        )
-    return _C_NAMES[dtype.char]

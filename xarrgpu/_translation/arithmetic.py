@@ -14,7 +14,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._translation import integers, kinds
 from xarrgpu._translation.kinds import PYTHON_BOOL, PYTHON_FLOAT
-from xarrgpu._translation.values import Constant, Number, Scalar
+from xarrgpu._translation.values import MOST_BITS, Constant, Number, Scalar
 from xarrgpu._translation.writer import Writer
 
 OPERATORS: dict[Callable[..., Any], Operation] = {
@@ -45,23 +45,43 @@ _ON_BOOLS = (ops.BITWISE_AND, ops.BITWISE_OR, ops.BITWISE_XOR)
 _ORDERINGS = (ops.LESS, ops.LESS_EQUAL, ops.GREATER, ops.GREATER_EQUAL)
 
 
-def folded(function: Callable[..., Any], operands: Sequence[object]) -> Constant | None:
+def folded(
+    writer: Writer, function: Callable[..., Any], operands: Sequence[object]
+) -> Constant | None:
     """Let Python compute what is constant. What it refuses is left to the kernel."""
     constants = [each.value for each in operands if isinstance(each, Constant)]
     if len(constants) < len(operands):
         return None
+    ints = [each for each in constants if type(each) is int]
+    # NumPy would compute with these as objects, and Python would take ages over such digits.
+    if isinstance(function, np.ufunc) and not all(kinds.holding(each, each) for each in ints):
+        return None
+    if function in (round, np.round) and constants[1:] and abs(constants[1]) > MOST_BITS:
+        return None
+    too_large = f"a constant grows to over {MOST_BITS} bits"
+    if len(ints) == len(constants) == 2 and _least_bits(function, *ints) > MOST_BITS:
+        writer.refuse(too_large)
     try:
         with np.errstate(all="ignore"):
             value = function(*constants)
     except (ArithmeticError, TypeError, ValueError):
         return None
+    if type(value) is int and value.bit_length() > MOST_BITS:
+        writer.refuse(too_large)
     result = Constant(value[()] if isinstance(value, np.ndarray) else value)
     return result if result.is_number else None
 
 
+def _least_bits(function: Callable[..., Any], a: int, b: int) -> int:
+    """Return how many a result has at least, if it can be far longer than its operands."""
+    if function in (pow, operator.pow):
+        return max(a.bit_length() - 1, 0) * b
+    return b if function is operator.lshift and a else 0
+
+
 def operate(writer: Writer, function: Callable[..., Any], *operands: Scalar) -> Scalar:
     """Apply one of `OPERATORS`."""
-    if (constant := folded(function, operands)) is not None:
+    if (constant := folded(writer, function, operands)) is not None:
         return constant
     operation, types = OPERATORS[function], [operand.kind for operand in operands]
     if not all(kind.is_python for kind in types):
@@ -154,10 +174,10 @@ def _compare_integers(writer: Writer, operation: Operation, operands: Sequence[S
 
 
 def truth(writer: Writer, number: Scalar) -> Scalar:
-    return folded(bool, [number]) or writer.convert(number, PYTHON_BOOL)
+    return folded(writer, bool, [number]) or writer.convert(number, PYTHON_BOOL)
 
 
 def negation(writer: Writer, flag: Scalar) -> Scalar:
-    return folded(operator.not_, [flag]) or Number(
+    return folded(writer, operator.not_, [flag]) or Number(
         writer.let(ops.LOGICAL_NOT, BOOL, writer.atom(flag, BOOL)), PYTHON_BOOL
     )

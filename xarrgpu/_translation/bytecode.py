@@ -140,7 +140,11 @@ def read_steps(code: CodeType) -> Step:
     steps: list[Step] = []
     starts: dict[int, Step] = {}
     ends: list[tuple[dis.Instruction, Step]] = []
-    instructions = list(dis.get_instructions(code))
+    try:
+        instructions = list(dis.get_instructions(code))
+    except ValueError:
+        # `dis` prints each constant.
+        raise UnreadableError(code.co_firstlineno, "an integer of thousands of digits") from None
     line, has_keywords, is_asserting = code.co_firstlineno, False, False
     for index, instruction in enumerate(instructions):
         # Some instructions, such as the first of an exception handler, have no line of their own.

@@ -24,10 +24,12 @@ from xarrgpu._translation.values import (
     Constant,
     Function,
     Group,
+    Iterated,
     Scalar,
     TypeInfo,
     Unusable,
     Value,
+    constant_of,
     in_words,
 )
 from xarrgpu._translation.writer import PathEnded, Unit, Writer
@@ -78,6 +80,9 @@ _CONSTRUCTS = {
 }
 # The local that carries a branch's own value to where the branches meet.
 _OUTCOME = ".outcome"
+# A tuple of tuples can double with each line.
+_MOST_PARTS = 4096
+ONCE = "`zip`, `enumerate` and `reversed` give an iterator, which cannot be kept: use it in place"
 
 
 class Expressions:
@@ -101,6 +106,7 @@ class Expressions:
 
     def value(self, node: ast.expr) -> Value:
         outer, self.writer.line = self.writer.line, node.lineno
+        self.writer.spend(1)
         value = self._value(node)
         if isinstance(value, Unusable):
             self.writer.refuse(f"{shown(node)} cannot be used: it is {value.reason}")
@@ -120,7 +126,7 @@ class Expressions:
             case ast.Name(name) if is_local(writer.code, name):
                 return self.local(name)
             case ast.Tuple(items):
-                return Group(tuple(self.spread(items)))
+                return self._tuple(self.spread(items))
             case ast.BinOp(left, op, right):
                 return self.binary(op, self.value(left), self.value(right))
             case ast.UnaryOp(ast.Not(), _) | ast.Compare():
@@ -151,9 +157,18 @@ class Expressions:
     def _constant(self, value: object) -> Value:
         if isinstance(value, tuple):
             return Group(tuple(map(self._constant, value)))
-        constant = Constant(value)
-        is_usable = constant.is_number or value is None or isinstance(value, str)
-        return constant if is_usable else Unusable(f"of type {type(value).__name__}")
+        return constant_of(value)
+
+    def _tuple(self, items: Sequence[Value]) -> Group:
+        parts = list(items)
+        for part in parts:
+            if isinstance(part, Iterated):
+                self.writer.refuse(ONCE)
+            parts += part.items if isinstance(part, Group) else ()
+            if len(parts) > _MOST_PARTS:
+                self.writer.refuse(f"a tuple has over {_MOST_PARTS} parts")
+        self.writer.spend(len(parts))
+        return Group(tuple(items))
 
     def _slice(self, container: Value, node: ast.Slice) -> Group:
         ends = [self.value(end) if end else NONE for end in (node.lower, node.upper, node.step)]
@@ -176,7 +191,7 @@ class Expressions:
         for node in nodes:
             if not isinstance(node, ast.Starred):
                 values.append(self.value(node))
-            elif isinstance(group := self.value(node.value), Group):
+            elif isinstance(group := self.value(node.value), (Group, Iterated)):
                 values += group.items
             else:
                 self.writer.refuse(f"* takes a tuple, not {in_words(group)}")
@@ -201,6 +216,7 @@ class Expressions:
             writer.refuse("unpacking with ** is not supported")
         options = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
         if isinstance(function, Function):
+            self._tuple([*arguments, *options.values()])
             return self.call_function(function, arguments, options)
         if not isinstance(function, Builtin):
             writer.refuse(f"{shown(callee)} cannot be called: it is {in_words(function)}")
@@ -259,7 +275,7 @@ class Expressions:
                 writer.refuse("`is` is supported only with None")
             return Test(Constant((a == b) == isinstance(op, ast.Is)), {}, {})
         if isinstance(op, (ast.In, ast.NotIn)):
-            if not isinstance(b, Group):
+            if not isinstance(b, (Group, Iterated)):
                 writer.refuse(f"`in` takes a tuple, not {in_words(b)}")
             found: Scalar = FALSE
             for item in b.items:
@@ -271,7 +287,11 @@ class Expressions:
                 dtypes = [library.dtype_of(writer, each) for each in (a, b)]
                 return Test(Constant(OPERATORS[type(op)](*dtypes)), {}, {})
             # Options may be strings.
-            if isinstance(a, Constant) and isinstance(b, Constant):
+            if (
+                isinstance(a, Constant)
+                and isinstance(b, Constant)
+                and not (a.is_number and b.is_number)
+            ):
                 return Test(Constant(OPERATORS[type(op)](a.value, b.value)), {}, {})
         return test_of(writer, OPERATORS[type(op)], a, b)
 
@@ -317,6 +337,7 @@ class Expressions:
 
     def path(self) -> Path:
         """Return the way that has led here."""
+        self.writer.spend(len(self.names) // 2)
         path = Path(dict(self.names), [])
         self.writer.block.append(path.moves)
         return path
@@ -325,6 +346,10 @@ class Expressions:
 def shown(node: ast.expr) -> str:
     if isinstance(node, ast.Call):
         return f"the result of {shown(node.func)}"
-    name = dotted_name(node) or ast.unparse(node)
+    try:
+        name = dotted_name(node) or ast.unparse(node)
+    except ValueError:
+        # Python prints no integer of thousands of digits.
+        return "a value"
     # A tree that was rebuilt from bytecode has temporaries, which the user never saw.
     return "a value" if name.startswith(".") else name

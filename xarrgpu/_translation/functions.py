@@ -16,7 +16,7 @@ from xarrgpu._translation.closures import statements_of
 from xarrgpu._translation.kinds import Kind
 from xarrgpu._translation.merging import merge
 from xarrgpu._translation.statements import RESULT, Statements
-from xarrgpu._translation.syntax import place_of, refusal
+from xarrgpu._translation.syntax import TOO_DEEP, place_of, refusal
 from xarrgpu._translation.values import (
     NONE,
     Array,
@@ -71,7 +71,7 @@ def translate(
             callee = _translated(unit, function, arguments, is_outermost=True)
     except RecursionError:
         code = function.code
-        raise refusal(code, code.co_firstlineno, "its code is nested too deeply") from None
+        raise refusal(code, code.co_firstlineno, TOO_DEEP) from None
     if callee.objections:
         raise callee.objections[0]
     results = callee.result.items if isinstance(callee.result, Group) else (callee.result,)
@@ -136,6 +136,8 @@ class _Translator(Statements):
                 raise
         callee: _Callee = writer.unit.callees[key]
         procedure, own = callee.procedure, list(feeds)
+        # The compilers inline every call.
+        writer.spend(procedure.size)
         here = {each: own[feed.source] for each, feed in callee.parameters.items()}
         passed = tuple([here[each] for each in procedure.parameters])
         here |= {each: Variable(each.dtype) for each in procedure.results}

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64, DType, canonical
+from xarrgpu._dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT32,
+    INT64,
+    SINGLE_PRECISION,
+    UINT64,
+    DType,
+    canonical,
+)
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 # Where some integer type ends. A Python integer is typed by the two that it lies between.
@@ -109,9 +119,16 @@ def of_argument(value: Any) -> Kind:
     if type(value) is not int:
         return as_python(of_constant(value))
     if not _CUTS[0] <= value < _CUTS[-1]:
-        raise OverflowError(f"the integer {value} does not fit a kernel's 64 bits")
+        raise OverflowError(
+            f"an integer of {value.bit_length()} bits does not fit a kernel's 64 bits"
+        )
     above = next(k for k, cut in enumerate(_CUTS) if value < cut)
     return python_int(_CUTS[above - 1], _CUTS[above] - 1)
+
+
+def held(dtype: DType, has_float64: bool) -> DType:
+    """Return the type that a device computes in."""
+    return dtype if has_float64 else SINGLE_PRECISION.get(dtype, dtype)
 
 
 def holding(low: int, high: int, choices: Sequence[DType] = (INT32, INT64, UINT64)) -> DType | None:

@@ -35,6 +35,7 @@ from xarrgpu._translation.values import (
     Builtin,
     Constant,
     Group,
+    Iterated,
     Number,
     Scalar,
     TypeInfo,
@@ -71,12 +72,12 @@ def call(writer: Writer, key: Any, arguments: list[Value]) -> Value:
         writer.refuse(f"{key.__name__} with {len(arguments)} arguments is not supported")
     if key in _NOT_ONLY_NUMBERS:
         return handler(writer, *arguments)
-    if key in (float, complex) and (spelt := folded(key, arguments)) is not None:
+    if key in (float, complex) and (spelt := folded(writer, key, arguments)) is not None:
         return spelt
     numbers = [writer.scalar(each) for each in arguments]
     # Python's `math` would widen a float32, and a kernel's does not.
     widens = getattr(key, "__module__", "") in ("math", "cmath") and _narrow(numbers)
-    return (None if widens else folded(key, numbers)) or handler(writer, *numbers)
+    return (None if widens else folded(writer, key, numbers)) or handler(writer, *numbers)
 
 
 def dtype_of(writer: Writer, value: Value) -> DType:
@@ -257,7 +258,7 @@ def _extreme(beats: Callable[..., Any], writer: Writer, *values: Value) -> Value
 
 
 def _items(writer: Writer, value: Value) -> tuple[Value, ...]:
-    if not isinstance(value, Group):
+    if not isinstance(value, (Group, Iterated)):
         writer.refuse(f"a tuple is needed here, not {in_words(value)}: loop over a range instead")
     return value.items
 
@@ -274,16 +275,16 @@ def _quantified(step: Callable[..., Any], identity: bool, writer: Writer, terms:
     return _total(step, identity, writer, Group(tuple(flags)))
 
 
-def _zip(writer: Writer, *values: Value) -> Group:
+def _zip(writer: Writer, *values: Value) -> Iterated:
     columns = [_items(writer, each) for each in values]
-    return Group(tuple(map(Group, zip(*columns, strict=False))))
+    return Iterated(tuple(map(Group, zip(*columns, strict=False))))
 
 
-def _enumerate(writer: Writer, value: Value, start: Value = Constant(0)) -> Group:  # noqa: B008
+def _enumerate(writer: Writer, value: Value, start: Value = Constant(0)) -> Iterated:  # noqa: B008
     items = _items(writer, value)
     first = _int(None, writer, start) if isinstance(start, Number) else writer.scalar(start)
     counts = [operate(writer, operator.add, first, Constant(k)) for k in range(len(items))]
-    return _zip(writer, Group(tuple(counts)), value)
+    return _zip(writer, Group(tuple(counts)), Group(items))
 
 
 def _length(writer: Writer, value: Value) -> Value:
@@ -338,7 +339,7 @@ def _library() -> dict[Any, tuple[Handler, range]]:
         len: (_length, one),
         zip: (_zip, taking(1, 255)),
         enumerate: (_enumerate, taking(1, 2)),
-        reversed: (lambda writer, value: Group(_items(writer, value)[::-1]), one),
+        reversed: (lambda writer, value: Iterated(_items(writer, value)[::-1]), one),
         sum: (partial(_total, operator.add, 0), taking(1, 2)),
         any: (partial(_quantified, operator.or_, False), one),
         all: (partial(_quantified, operator.and_, True), one),

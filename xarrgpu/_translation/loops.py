@@ -7,7 +7,7 @@ import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xarrgpu._dtypes import BOOL
 from xarrgpu._kernels.procedure import Block, Jump, Loop
@@ -25,6 +25,8 @@ from xarrgpu._translation.values import (
     Constant,
     Function,
     Group,
+    Iterated,
+    Looped,
     Scalar,
     Value,
     in_words,
@@ -90,22 +92,36 @@ class Loops(Expressions):
             length, item_at = self._indexed(source, node.iter)
             self._count(node, _ZERO, length, _ONE, item_at)
 
+    def _adapter_of(self, node: ast.expr) -> Any:
+        """Return which of `range`, `reversed`, `enumerate` and `zip` it calls, if any."""
+        callee = self.captures.get(dotted_name(node.func)) if isinstance(node, ast.Call) else None
+        is_adapter = isinstance(callee, Builtin) and callee.key in (range, reversed, enumerate, zip)
+        return cast(Builtin, callee).key if is_adapter else None
+
+    def _kept(self, node: ast.expr) -> Value:
+        """Evaluate what bytecode keeps in a temporary, while a later argument branches."""
+        if self._adapter_of(node) is None:
+            return self.value(node)
+        source = self._iterable(node)
+        return Iterated(source.items) if isinstance(source, Group) else Looped(source)
+
     def _iterable(self, node: ast.expr) -> Group | _Range | _Indexed:
         writer = self.writer
         if isinstance(node, ast.List):
             return Group(tuple(self.spread(node.elts)))
-        callee = self.captures.get(dotted_name(node.func)) if isinstance(node, ast.Call) else None
-        if isinstance(callee, Builtin) and callee.key in (range, reversed, enumerate, zip):
+        if adapter := self._adapter_of(node):
             assert isinstance(node, ast.Call)
-            most = {range: 3, reversed: 1, enumerate: 2}.get(callee.key, len(node.args))
+            most = {range: 3, reversed: 1, enumerate: 2}.get(adapter, len(node.args))
             if node.keywords or not 1 <= len(node.args) <= most:
                 writer.refuse(f"{shown(node.func)} with these arguments is not supported")
-            if callee.key is range:
+            if adapter is range:
                 return self._range(node.args)
-            return self._adapted(callee.key, node.args)
+            return self._adapted(adapter, node.args)
         items = self.value(node)
-        if isinstance(items, Group):
-            return items
+        if isinstance(items, Looped):
+            return cast(_Range | _Indexed, items.source)
+        if isinstance(items, (Group, Iterated)):
+            return Group(items.items)
         if not isinstance(items, Array):
             writer.refuse(f"{shown(node)} cannot be looped over: it is {in_words(items)}")
         if not subscripts.as_table(writer, items, shown(node)).shape:
@@ -120,8 +136,8 @@ class Loops(Expressions):
         groups = [each for each in sources if isinstance(each, Group)]
         if len(groups) == len(sources):
             adapted = library.call(writer, adapter, [*groups, *start])
-            assert isinstance(adapted, Group)
-            return adapted
+            assert isinstance(adapted, Iterated)
+            return Group(adapted.items)
         parts = [self._indexed(*pair) for pair in zip(sources, nodes, strict=False)]
         length, item_at = parts[0]
         if adapter is reversed:

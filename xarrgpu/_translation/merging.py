@@ -15,6 +15,8 @@ from xarrgpu._translation.values import (
     Constant,
     Function,
     Group,
+    Iterated,
+    Looped,
     Number,
     Scalar,
     Unusable,
@@ -73,7 +75,8 @@ def _joined(writer: Writer, name: str, every: Sequence[Value], before: Value | N
         return Group(tuple(items), any(isinstance(each, Group) and each.is_list for each in values))
     # A path that has not assigned a number still has to give its variable a value.
     if all(each == first for each in values) and (
-        len(values) == len(every) or not isinstance(first, (Number, Array, Function))
+        len(values) == len(every)
+        or not isinstance(first, (Number, Array, Function, Iterated, Looped))
     ):
         return first
     if not all(map(is_numeric, values)):

@@ -8,8 +8,9 @@ from functools import partial
 from typing import NoReturn
 
 from xarrgpu._translation import subscripts
-from xarrgpu._translation.closures import is_exception, is_local
-from xarrgpu._translation.expressions import shown
+from xarrgpu._translation.callables import is_exception
+from xarrgpu._translation.closures import is_local
+from xarrgpu._translation.expressions import ONCE, shown
 from xarrgpu._translation.loops import Loops
 from xarrgpu._translation.merging import BOUND
 from xarrgpu._translation.values import (
@@ -19,6 +20,8 @@ from xarrgpu._translation.values import (
     Builtin,
     Constant,
     Group,
+    Iterated,
+    Looped,
     Number,
     Value,
     in_words,
@@ -32,6 +35,7 @@ class Statements(Loops):
     def run(self, body: Sequence[ast.stmt]) -> Value:
         for statement in body:
             self.writer.line = statement.lineno
+            self.writer.spend(1)
             self._statement(statement)
         return NONE
 
@@ -41,8 +45,12 @@ class Statements(Loops):
                 pass
             case ast.Expr(value):
                 self._value(value)
+            case ast.Assign([ast.Name(name) as temporary], value) if not name.isidentifier():
+                self.assign(temporary, self._kept(value))
             case ast.Assign(targets, value):
                 result = self.value(value)
+                if isinstance(result, Iterated) and len(targets) > 1:
+                    self.writer.refuse(ONCE)
                 for target in targets:
                     self.assign(target, result)
             case ast.AnnAssign(target, _, ast.expr() as value):
@@ -84,6 +92,9 @@ class Statements(Loops):
     def assign(self, target: ast.expr, value: Value) -> None:
         match target:
             case ast.Name(name) if is_local(self.writer.code, name):
+                # A tree that was rebuilt from bytecode reads each of its temporaries once.
+                if isinstance(value, (Iterated, Looped)) and name.isidentifier():
+                    self.writer.refuse(ONCE)
                 if isinstance(value, Number) and not value.variable.name:
                     value.variable.name = name
                 self.names |= {name: value, BOUND + name: TRUE}
@@ -95,7 +106,7 @@ class Statements(Loops):
                 for each in targets:
                     if isinstance(each, ast.Starred):
                         self.unsupported(each)
-                if not isinstance(value, Group) or len(value.items) != len(targets):
+                if not isinstance(value, (Group, Iterated)) or len(value.items) != len(targets):
                     self.writer.refuse(
                         f"{in_words(value)} cannot be unpacked into {len(targets)} names"
                     )

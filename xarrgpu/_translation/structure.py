@@ -6,6 +6,7 @@ types would merge, so conditions and loops are first recognised as the source ha
 """
 
 import ast
+from collections import Counter
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -68,16 +69,17 @@ class _Writer:
 
     def condition_from(self, first: Block) -> list[Block]:
         """Return the fewest blocks from `first` on that make one choice by several tests."""
-        condition = [first]
+        condition, exits = {first: None}, Counter(first.targets)
         for block in self.blocks[self.blocks.index(first) + 1 :] if first.test else []:
             if not block.sets_only_temporaries or block.loop or self.repeats[block]:
                 break
-            if not set(condition).issuperset(self.entries[block]):
+            if not all(entry in condition for entry in self.entries[block]):
                 break
-            condition.append(block)
-            exits = [t for part in condition for t in part.targets if t not in condition[1:]]
-            if len(exits) > len(set(exits)) == 2 and set(exits) == set(block.targets):
-                return condition
+            condition[block] = None
+            del exits[block]
+            exits.update(block.targets)
+            if len(exits) == 2 < exits.total() and exits.keys() == set(block.targets):
+                return list(condition)
         return []
 
     def fuse(self, condition: list[Block]) -> None:

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import contextlib
 import copy
 import dis
 import functools
@@ -18,6 +19,8 @@ from xarrgpu._errors import CompileError
 from xarrgpu._threads import new_reentrant_lock
 from xarrgpu._translation.bytecode import UnreadableError
 from xarrgpu._translation.structure import rebuild
+
+TOO_DEEP = "its code, or what it captures, is nested too deeply"
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # Two threads inside `catch_warnings` could leave every warning ignored for good.
@@ -48,6 +51,8 @@ def body_of(code: CodeType) -> list[ast.stmt]:
             return rebuild(code)
         except UnreadableError as error:
             raise refusal(code, error.line, error.problem) from None
+        except RecursionError:
+            raise refusal(code, code.co_firstlineno, TOO_DEEP) from None
     if isinstance(definition, ast.Lambda):
         return [ast.copy_location(ast.Return(definition.body), definition.body)]
     if ast.get_docstring(definition, clean=False) is None:
@@ -71,7 +76,12 @@ def _source_of(code: CodeType) -> tuple[_Definition | None, list[str]]:
     """Return the definition that compiles to `code` and the lines of its file, if there is one."""
     for lines in _versions_of(code.co_filename):
         # The compiler has given its warnings about this text once already.
-        with _silencing, warnings.catch_warnings(action="ignore"):
+        # Some part of the file may be too deep for a tree of Python's objects.
+        with (
+            _silencing,
+            warnings.catch_warnings(action="ignore"),
+            contextlib.suppress(RecursionError),
+        ):
             file = _parse("".join(lines))
             for definition in file.definitions.get((code.co_name, code.co_firstlineno), []):
                 # `module.function()` compiles differently if the compiler saw the import, which

@@ -14,6 +14,8 @@ from xarrgpu._kernels.procedure import Variable
 from xarrgpu._translation.kinds import Kind, of_constant
 
 PYTHON_NUMBERS = (bool, int, float, complex)
+# A constant may pass 64 bits on the way to one that does not, but only so far.
+MOST_BITS = 4096
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,19 @@ class Group(NamedTuple):
     is_list: bool = False
 
 
+class Iterated(NamedTuple):
+    """What `zip`, `enumerate` or `reversed` gives. Python would yield its items only once."""
+
+    items: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Looped:
+    """A range, or an iterator over one or over an array, on its way to a `for`."""
+
+    source: Any
+
+
 class Function(NamedTuple):
     code: CodeType
     # Code objects that differ only in this are equal.
@@ -116,9 +131,19 @@ class Unusable:
     reason: str
 
 
-Value: TypeAlias = Constant | Number | Array | Group | Function | Builtin | TypeInfo | Unusable
+Value: TypeAlias = (
+    Constant | Number | Array | Group | Iterated | Looped | Function | Builtin | TypeInfo | Unusable
+)
 
 NONE, TRUE, FALSE = Constant(None), Constant(True), Constant(False)
+
+
+def constant_of(value: Any) -> Constant | Unusable:
+    if type(value) is int and value.bit_length() > MOST_BITS:
+        return Unusable(f"an integer of over {MOST_BITS} bits")
+    constant = Constant(value)
+    is_usable = constant.is_number or value is None or isinstance(value, str)
+    return constant if is_usable else Unusable(f"of type {type(value).__name__}")
 
 
 def mapped(part: Any, change: Callable[[Any], Any]) -> Any:
@@ -145,6 +170,8 @@ def in_words(value: Value) -> str:
             return "None" if constant is None else "a string"
         case Group(items):
             return f"a tuple of {len(items)}"
+        case Iterated() | Looped():
+            return "an iterator"
         case TypeInfo(maker):
             return f"NumPy's {maker.__name__}"
         case Array() if value.element is None:

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, INT64, SINGLE_PRECISION, DType
+from xarrgpu._dtypes import BOOL, INT64, DType
 from xarrgpu._errors import CompileError
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.procedure import CHECK_BITS, Atom, Block, Fail, If, Let, Variable
-from xarrgpu._translation.kinds import Kind, of_dtype
+from xarrgpu._translation.kinds import Kind, held, of_dtype
 from xarrgpu._translation.syntax import refusal
 from xarrgpu._translation.values import Array, Constant, Number, Scalar, Value, in_words
 
 # Python cannot indent numba's text much further.
 _MAX_DEPTH = 90
+# Each level of loops or calls multiplies the work, and no compiler would finish after this much.
+_MOST_STEPS = 400_000
 
 
 class Check(NamedTuple):
@@ -52,9 +54,10 @@ class Unit:
     # Those that were indexed at the kernel's own position, and so read as elements.
     shortcuts: set[int] = field(default_factory=set)
     callees: dict[Any, Any] = field(default_factory=dict)
+    steps: int = 0
 
     def held(self, dtype: DType) -> DType:
-        return dtype if self.has_float64 else SINGLE_PRECISION.get(dtype, dtype)
+        return held(dtype, self.has_float64)
 
 
 class Writer:
@@ -68,6 +71,14 @@ class Writer:
 
     def refuse(self, problem: str) -> NoReturn:
         raise refusal(self.code, self.line, problem)
+
+    def spend(self, steps: int) -> None:
+        self.unit.steps += steps
+        if self.unit.steps > _MOST_STEPS:
+            self.refuse(
+                "it is too large, with its calls and its loops over tuples written out, "
+                "or has too many loops within one another"
+            )
 
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[None]:
@@ -96,6 +107,7 @@ class Writer:
 
     def let(self, operation: Operation, dtype: DType, *operands: Atom) -> Variable:
         target = Variable(self.unit.held(dtype))
+        self.spend(1)
         self.block.append(Let(target, operation, operands))
         return target
 
