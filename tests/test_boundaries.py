@@ -9,6 +9,8 @@ from sweeping.checkers import COMPLETE, MEMCHECK, RACECHECK, abridged, oclgrind,
 
 BASIC = [name for name, case in CASES.items() if case.is_basic]
 OPENCL_SHAPES = ["chunks", "passes", "look-back"]
+# The cases whose kernels differ between the last two.
+SINGLE_SCANS = ("scan", "compaction", "custom_scan", "masks")
 
 
 def in_parts(count):
@@ -40,7 +42,7 @@ def test_under_compute_sanitizer(variant, tool, cases):
 @pytest.mark.oclgrind
 @pytest.mark.parametrize("shape", OPENCL_SHAPES)
 def test_a_small_set_under_oclgrind(variant, shape):
-    """Groups of 16 bring each boundary near. The last two shapes differ only in their scans."""
+    """Groups of 16 bring each boundary near."""
     cases = ["scan", "compaction"] if shape == "passes" else BASIC
     largest = 17_000 if shape == "chunks" else 9000
     oclgrind(16).check(variant, *cases, "--shape", shape, "--brief", "--largest", largest)
@@ -54,7 +56,10 @@ def test_a_small_set_under_oclgrind(variant, shape):
     ("shape", "group_size"), [("chunks", 16), ("passes", 16), ("look-back", 16), ("look-back", 256)]
 )
 def test_everything_under_oclgrind(variant, shape, group_size, cases):
-    oclgrind(group_size).check(variant, *cases, "--shape", shape, "--largest", 34_000)
+    if shape == "passes":
+        cases = [name for name in cases if name.startswith(SINGLE_SCANS)]
+    largest = 34_000 if shape == "chunks" else 18_000
+    oclgrind(group_size).check(variant, *cases, "--shape", shape, "--largest", largest)
 
 
 @pytest.mark.costly

@@ -9,7 +9,7 @@ import numpy as np
 from folding import START, affine, affine_maps, reduced, scanned
 
 import xarrgpu as xg
-from sweeping.sweep import numbers
+from sweeping.sweep import HOST_EDGES, numbers
 from xarrgpu._functions.matrix_product import _SHORTEST_SPAN
 from xarrgpu._kernels import (
     c_binding,
@@ -168,7 +168,7 @@ def transposition(s, dtype="float32"):
     sides = c_generators._SQUARE_SIDES
     shapes = [(side + step, 2 * side - step) for side in sides for step in (-1, 0, 1)]
     if s.style == "host":
-        shapes += [(n, m) for n in s.around(None, None, 300) if n for m in (31, 33, 300)]
+        shapes += [(n, m) for n in s.sizes(HOST_EDGES, 300) if n for m in (31, 33, 300)]
     for rows, columns in [(min(sides) + 1, 2 * min(sides) - 1)] if s.is_brief else shapes:
         s.check(turned, *make(rows, columns))
 
@@ -189,20 +189,22 @@ def gather(s):
 
 
 @xg.elementwise
-def triangle(n):
+def remainders(n):
     total = 0
     for k in range(n):
-        total += k
+        total += k % 3
     return total
 
 
 @case(basic=False)
 def looping_function(s):
-    def closed_form(xp, n):
-        return np.maximum(n, 0) * (n - 1) // 2
+    def loop(xp, n):
+        return remainders(n).astype("int64")
 
-    function = lambda xp, n: triangle(n).astype("int64")  # noqa: E731
-    sweep_sizes(s, "map_*.c", map_edges, function, vectors("int64"), expected=closed_form)
+    def look_up(xp, n):
+        return np.array([0, 0, 1, 3, 3])[n.clip(0)]
+
+    sweep_sizes(s, "map_*.c", map_edges, loop, vectors("int64"), expected=look_up)
 
 
 @case("philox.h variates.h")
@@ -280,15 +282,15 @@ _FOLDS = {
 
 @case("lines.h reduce_lines.c", "reduce lanes", **_FOLDS)
 def reduce_rows(s, function=totals, dtype="float32", ulps=None):
-    make = lambda shape: [numbers(shape, dtype)]  # noqa: E731
     shapes = [long_rows] if s.is_brief else [one_line, long_rows, many_rows]
-    sweep_lines(s, "reduce_lines.c", function, make, shapes, ulps=ulps)
+    sweep_lines(s, "reduce_lines.c", function, vectors(dtype), shapes, ulps=ulps)
 
 
 @case(**_FOLDS)
 def reduce_columns(s, function=totals, dtype="float32", ulps=None):
-    make = lambda shape: [numbers(shape, dtype)]  # noqa: E731
-    sweep_lines(s, "reduce_lines.c", function, make, [long_columns, many_columns], ulps=ulps)
+    sweep_lines(
+        s, "reduce_lines.c", function, vectors(dtype), [long_columns, many_columns], ulps=ulps
+    )
 
 
 @case(
@@ -307,7 +309,7 @@ def reduce_short_rows(s, length=3, function=totals, dtype="float32"):
         group = k.RUNS * k.ROWS * k.GROUP_SIZE
         whole = (rows // group + 1) * group
         edges += [whole, whole + k.ROWS, whole + k.ROWS * k.GROUP_SIZE]
-    for n in s.around(None if s.style == "host" else edges, list, length):
+    for n in s.sizes(HOST_EDGES if s.style == "host" else edges, length):
         s.check(function, numbers((n, length), dtype))
 
 
@@ -332,13 +334,13 @@ def scan(s, dtype="float32", step=1):
 @case("partial.h scan_lines.c", bytes=["uint8"], longs=["int64"])
 def scan_rows(s, dtype="float32"):
     shapes = [long_rows] if s.is_brief else [long_rows, many_rows]
-    sweep_lines(s, "scan_lines.c", running_totals, lambda shape: [numbers(shape, dtype)], shapes)
+    sweep_lines(s, "scan_lines.c", running_totals, vectors(dtype), shapes)
 
 
 @case(host="column_scan", bytes=["uint8"], longs=["int64"])
 def scan_columns(s, dtype="float32"):
     shapes = [long_columns, many_columns]
-    sweep_lines(s, "scan_lines.c", running_totals, lambda shape: [numbers(shape, dtype)], shapes)
+    sweep_lines(s, "scan_lines.c", running_totals, vectors(dtype), shapes)
 
 
 @case(host="count compact", bytes=["uint8"], complex=["complex64"], everything=["int32", -9])
@@ -474,7 +476,7 @@ def assignment_in_order(s):
     def assign(xp, a, indices):
         a[indices] = 9
 
-    for n in s.around([2 * host_frames.TASK_SIZE, 16 * host_frames.TASK_SIZE], list):
+    for n in s.sizes([2 * host_frames.TASK_SIZE, 16 * host_frames.TASK_SIZE]):
         s.check(assign, numbers(n), np.arange(n))
 
 
@@ -494,7 +496,7 @@ def tally(s, dtype=None):
         at_once = s.driver.limits.compute_units * c_generators._TALLY_GROUPS_PER_UNIT
         sizes += [(s.special_size // tile + 1) * tile, at_once * tile]
         bins = [private + 1] if s.is_brief else [1, private, private + 1, k.SUMS, k.SUMS + 1]
-    for n in s.around(sizes, list):
+    for n in s.sizes(sizes):
         s.check(count, *make(n, 100))
     for each in bins:
         s.check(count, *make(s.special_size + 1, each))

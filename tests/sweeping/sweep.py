@@ -13,7 +13,7 @@ from xarrgpu._kernels.source import source_file
 from xarrgpu._kernels.tiling import tile
 
 _CONSTANT = re.compile(r"^#define (\w+) (\d+)$", re.MULTILINE)
-_HOST_EDGES = (host_words.SHORT_RUN, host_words.BLOCK, host_words.LONG_BLOCK, host_frames.TASK_SIZE)
+HOST_EDGES = (host_words.SHORT_RUN, host_words.BLOCK, host_words.LONG_BLOCK, host_frames.TASK_SIZE)
 _GUARD = 77
 
 
@@ -28,7 +28,7 @@ def numbers(shape, dtype="float32", seed=0):
 
 class Sweep:
     def __init__(self, device, largest, is_brief):
-        """`largest` bounds the elements. A brief sweep keeps only the far side of a boundary."""
+        """`largest` bounds the elements. A brief sweep has one side of an edge, at one offset."""
         self.device, self.driver = device, device._driver
         self.style = self.driver.traits.kernel_style
         self.largest, self.is_brief = largest, is_brief
@@ -72,12 +72,15 @@ class Sweep:
         assert bodies, f"the call did not run {template}"
         return SimpleNamespace(**{name: int(n) for name, n in _CONSTANT.findall(bodies[-1])})
 
-    def around(self, constants, edges, times=1):
-        """Return 0, 1 and both sides of `edges(constants)`, for arrays `times` as large."""
-        found = _HOST_EDGES if constants is None else edges(constants)
+    def sizes(self, edges, times=1):
+        """Return 0, 1 and both sides of each edge, for arrays `times` as large."""
         steps = (1,) if self.is_brief else (-1, 0, 1)
-        sizes = {0, 1, *(edge + step for edge in found for step in steps)}
+        sizes = {0, 1, *(edge + step for edge in edges for step in steps)}
         return sorted(n for n in sizes if n >= 0 and n * times <= self.largest)
+
+    def around(self, constants, edges_of, times=1):
+        """The same, for the edges that follow from a kernel's constants."""
+        return self.sizes(HOST_EDGES if constants is None else edges_of(constants), times)
 
     def changes_of_tiling(self, constants, lines_of, is_scan):
         """Return the last `n` before `lines_of(n)` gets another team, or a second or third part."""
@@ -100,9 +103,7 @@ class Sweep:
         """Compare `function(xp, *arrays)` and its arrays, at their allocations' starts and one
         element on. Each ends with its allocation. `expected` replaces the function for NumPy.
         """
-        for offset in (
-            (1,) if self.is_brief and self.checks % 2 else (0,) if self.is_brief else (0, 1)
-        ):
+        for offset in [self.checks % 2] if self.is_brief else [0, 1]:
             try:
                 self._check_at(offset, function, hosts, ulps, expected or function)
             except Exception as error:
