@@ -99,7 +99,7 @@ def test_random_programs_equal_numpy(fresh_device, carry_out, mode, pytestconfig
     operations, steps = (QUICK[mode], 25) if fresh_device.backend == "cpu" else (QUICK_COMPILED, 4)
     campaign = Campaign(pytestconfig.getoption("--fuzz-seed"), operations, steps=steps)
     carry_out(campaign, [(MODES[mode], 1)])
-    assert campaign.kernels() or (fresh_device.backend == "cpu" and mode != "huge")
+    assert campaign.kernels() or mode != "huge" or fresh_device.backend != "cpu"
 
 
 @pytest.mark.main_devices

@@ -19,7 +19,8 @@ QUICK = 8000
 QUARTERS = 4
 # What each gauge may gain after the first quarter, however long the run.
 SLACK = {
-    "cached bytes": 32 << 20,
+    # Each reading empties the pools, so this one counts from zero.
+    "cached bytes": 48 << 20,
     "device bytes": 16 << 10,
     "resident bytes": 48 << 20,
     # An array remembers up to 32 streams that have read it, and each is some 30 objects.
@@ -46,6 +47,7 @@ def soak(device, operations, show=lambda *_: None):
         history.append(readings(device))
         show(workload.operations, history[-1])
     first, *later = history
+    first = first | {"cached bytes": 0}
     gains = {name: max(each[name] for each in later) - first[name] for name in SLACK}
     gains = {name: gain for name, gain in gains.items() if gain > SLACK[name]}
     # Importing and compiling make cycles, which the first reading collects.

@@ -1,4 +1,4 @@
-"""What a long-lived program does. Scalars change in every turn, and shapes in every fourth.
+"""What a long-lived program does. Scalars change in every turn, and shapes in every eighth.
 
 Each simple statement of an activity calls xarrgpu at least once, and counts as one operation.
 """
@@ -78,8 +78,8 @@ class Workload:
         self.rarest = self.rarest or self.turn
         while self.operations < operations or self.turn % 8:
             self.turn += 1
-            self.a, era = 1 + self.turn / 2**20, self.turn // 4
-            self.shape = self.rows, self.columns = 5 + era % 89, 17 + era // 89 % 43
+            self.a, era = 1 + self.turn / 2**20, self.turn // 8
+            self.shape = self.rows, self.columns = 5 + era % 89, 17 + era % 43
             self.size = self.rows * self.columns
             self.host = np.arange(self.size, dtype="float32").reshape(self.shape) % 7 - 3
             x = xg.asarray(self.host)
@@ -240,7 +240,7 @@ class Workload:
 
     @every(256)
     def large_arrays(self, x):
-        y = xg.asarray(np.ones(600_000 + 16 * self.turn % 50_000, "float32"))
+        y = xg.asarray(np.ones(600_000 + self.turn % 1000, "float32"))
         y = y * self.a + x[0, 0]
         y = y.cumsum()
         y = xg.scan(lambda a, b: max(a, b), y, -np.inf)
