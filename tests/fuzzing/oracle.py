@@ -36,6 +36,8 @@ GUARDS = {
     "not_reused": lambda x: x[...] if isinstance(x, np.ndarray) else x,
     "summable": _requiring(is_summable),
     "countable": _requiring(lambda x: x.max(initial=0) < MAX_BINS),
+    # Given no values, NumPy's `bincount` does not look at the length of the weights.
+    "not_empty": _requiring(lambda x: x.size),
     # DLPack would make a copy of any other.
     "forwards": _requiring(lambda x: x.size and min(x.strides) >= 0),
 }
@@ -87,6 +89,8 @@ class _Guarded(ast.NodeTransformer):
             node.args[0].elts[0] = _through("copied", node.args[0].elts[0])
         elif name == "bincount":
             node.args = list(map(_through, ("countable", "summable"), node.args))
+            if len(node.args) > 1:
+                node.args[0] = _through("not_empty", node.args[0])
         elif name in ("from_dlpack", "consume"):
             node.args = [_through("forwards", node.args[0])]
         return node
