@@ -17,6 +17,7 @@ import xarrgpu as xg
 from xarrgpu._modules.opencl_additions import additions
 from xarrgpu._modules.reading import preprocessor
 from xarrgpu._modules.reading.integers import evaluate
+from xarrgpu._modules.reading.namespaces import Namespace
 from xarrgpu._modules.reading.tokens import nested, tokens_of
 
 DIALECTS = ["cuda", "opencl"]
@@ -39,13 +40,23 @@ def assert_right(signatures, kernels, seed):
         assert not list(differences(signatures[name], parameters)), f"seed {seed}, {name}"
 
 
+def assert_read(seed, dialect, folder):
+    module, kernels = written(seed, dialect, folder)
+    read = module._readings[dialect]
+    assert not isinstance(read, str), f"seed {seed}"
+    assert_right({name: read.signature(name) for name in read.kernels}, kernels, seed)
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_valid_sources_are_read(dialect, tmp_path, pytestconfig):
     for seed in seeds(pytestconfig, 30, 20):
-        module, kernels = written(seed, dialect, tmp_path)
-        read = module._readings[dialect]
-        assert not isinstance(read, str), f"seed {seed}"
-        assert_right({name: read.signature(name) for name in read.kernels}, kernels, seed)
+        assert_read(seed, dialect, tmp_path)
+
+
+def test_a_misreading_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(Namespace, "use", lambda self, other: None)
+    with pytest.raises(AssertionError, match="seed"):
+        any(assert_read(seed, "cuda", tmp_path) for seed in range(100))
 
 
 def test_nvrtc_agrees(tmp_path, pytestconfig):

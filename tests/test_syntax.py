@@ -206,6 +206,12 @@ def test_a_loop_that_starts_with_a_loop_starts_it_afresh():
     assert rebuilt(without_source(body))(0, 0, 0) == (5, 0)
 
 
+def test_an_assertion_whose_message_branches():
+    # From Python 3.12, the compiler gives each branch its own copy of the `raise`.
+    with pytest.raises(AssertionError, match="6"):
+        rebuilt(without_source("assert a, 1 + (b if c else 5)"))(0, 2, 0)
+
+
 def test_an_idle_loop():
     assert text_of(without_source("while True:\n pass")) == "while True:\n    continue"
 

@@ -162,6 +162,9 @@ class _Path:
                 self.push(ast.Compare(left, [argument()], [right]))
             case "call" | "call_with_keywords":
                 names = () if step.action == "call" else ast.literal_eval(stack.pop())
+                # An assertion's message is passed where a method's `self` would be, uncounted.
+                if step.targets[0].action == "raise" and stack[1:]:
+                    argument = argument or int(getattr(stack[-2], "id", "") == "AssertionError")
                 keywords = list(map(ast.keyword, names, self.take(len(names))))
                 function, *positional = self.take(1 + argument - len(names))
                 self.push(ast.Call(function, positional, keywords))

@@ -145,7 +145,7 @@ def read_steps(code: CodeType) -> Step:
     except ValueError:
         # `dis` prints each constant.
         raise UnreadableError(code.co_firstlineno, "an integer of thousands of digits") from None
-    line, has_keywords, is_asserting = code.co_firstlineno, False, False
+    line, has_keywords = code.co_firstlineno, False
     for index, instruction in enumerate(instructions):
         # Some instructions, such as the first of an exception handler, have no line of their own.
         spans = (later.positions for later in instructions[index : index + 3])
@@ -154,13 +154,6 @@ def read_steps(code: CodeType) -> Step:
         for action, argument in _actions_of(instruction, code, line):
             if action == "call" and has_keywords:
                 action, has_keywords = "call_with_keywords", False
-            if action == "assertion":
-                action, argument, is_asserting = "load", "AssertionError", True
-            elif action == "raise" and is_asserting:
-                is_asserting = False
-                # The message is passed where a method's `self` would be, so it is not counted.
-                if steps[-1].action == "call":
-                    steps[-1].argument = 1
             steps.append(Step(len(steps), line, action, argument, instruction.positions))
         has_keywords |= instruction.opname == "KW_NAMES"
         starts[instruction.offset] = steps[first]
@@ -210,9 +203,9 @@ def _actions_of(instruction: dis.Instruction, code: CodeType, line: int) -> list
         case "RAISE_VARARGS" if instruction.arg == 1:
             return [("raise", None)]
         case "LOAD_ASSERTION_ERROR":
-            return [("assertion", None)]
+            return [("load", "AssertionError")]
         case "LOAD_COMMON_CONSTANT" if "Assertion" in symbol:
-            return [("assertion", None)]
+            return [("load", "AssertionError")]
         case "KW_NAMES":
             return [("constant", code.co_consts[instruction.arg or 0])]
         case "TO_BOOL":
