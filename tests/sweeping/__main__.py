@@ -69,7 +69,7 @@ def main():
             sweep.largest = options.largest
             CASES[name].run(sweep)
             device.synchronize()
-            missed = CASES[name].templates_for(driver.traits) - opened
+            missed = CASES[name].templates_for(driver) - opened
             assert not missed, f"{name} did not reach {missed}"
             seconds = time.perf_counter() - start
             print(f"    {sweep.checks - before} checks in {seconds:.1f} s", flush=True)

@@ -35,10 +35,13 @@ class Case(NamedTuple):
     # Whether a brief sweep has it.
     is_basic: bool
 
-    def templates_for(self, traits):
+    def templates_for(self, driver):
+        traits, lacking = driver.traits, set() if driver.limits.float64 else {"double_to_half.h"}
         if traits.kernel_style == "host" and not traits.always_compile:
             return set()
-        return {name for name in self.templates if traits.kernel_style in _styles_of(name)}
+        return {
+            name for name in self.templates if traits.kernel_style in _styles_of(name)
+        } - lacking
 
 
 def _styles_of(template):
