@@ -13,6 +13,7 @@ import os
 import sys
 
 import pytest
+from fuzzing import twins
 from fuzzing.machine import Campaign
 from fuzzing.shrinking import report, shrink
 from fuzzing.takes import HUGE, LARGE, SMALL, Mode, Take
@@ -182,6 +183,26 @@ def test_a_missing_safeguard_is_found(fresh_device, monkeypatch, sabotage, mode)
             Campaign(0, 20_000).run(MODES[mode])
     fresh_device.close()
     assert replay("\n".join(found.value.lines))
+
+
+@pytest.mark.only("cuda", "opencl")
+def test_another_library_works_unseen_and_late(fresh_device, monkeypatch):
+    """The result is right only because our streams wait for that library's."""
+    program = """
+        x1 = xp.asarray(data(0, (5, 4), 'int32'))
+        e2 = export(x1[::-1, 1:])
+        e3 = foreign_copy(e2)
+        see(e3)
+        enter(1)
+        lag(e2)
+        poke(e2, 1)
+        see(x1)
+    """
+    monkeypatch.setattr(twins, "LAG_SECONDS", 0.3)
+    assert replay(program)
+    monkeypatch.setattr(Stream, "_partners", lambda self, operands: ())
+    with pytest.raises(Fault, match="not equal"):
+        replay(program)
 
 
 @pytest.mark.only("cpu")
