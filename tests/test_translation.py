@@ -7,6 +7,7 @@ import textwrap
 
 import numpy as np
 import pytest
+from interpreter import Interpreted
 from support import assert_same
 from typed_functions import define
 
@@ -127,6 +128,7 @@ def test_a_refusal_names_the_callers(device):
         ("return float(x) * x", "float32"),
         ("y = 0\nwhile y < k:\n    y += x\nreturn y", "float32"),
         ("y = k\ny = y > 0\nreturn y", "bool"),
+        ("return np.clip(k > 0, 0.5, x)", "float32"),
         ("return x.dtype.type(k)", "float32"),
         ("return k.astype('uint8')", "uint8"),
         ("return x if x.dtype == np.float32 else 1j", "float32"),
@@ -186,6 +188,7 @@ def idioms(x, k):
         AMPLIFIER.apply(x) + SLOPE(x) + np.finfo(x.dtype).eps + SINGLE.type(np.iinfo(np.int8).max),
         round(x, 2) + np.round(x * 50, -1) + np.clip(x, None, 1),
         np.clip(np.uint8(k), -5, 300),
+        np.clip(np.int8(k), x * 100, 300),
         colorsys.rgb_to_hsv(abs(x), np.float32(0.25), np.float32(2))[0],
     )
 
@@ -206,6 +209,14 @@ def test_methods_and_partial_functions(device):
     assert_same(xg.elementwise(SLOPE)(X, b=0), X * 5)
     with pytest.raises(TypeError, match="def or lambda"):
         xg.elementwise(np.sin)
+
+
+def test_math_computes_in_the_widest_precision_throughout():
+    def f(narrow, wide):
+        return math.hypot(narrow, 7, wide), math.log(narrow, wide)
+
+    numbers = np.float16(1.863), np.int32(3)
+    assert Interpreted(f, *numbers)(*numbers) == pytest.approx(f(*numbers), rel=1e-14)
 
 
 @pytest.mark.composed

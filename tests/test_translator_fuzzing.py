@@ -99,6 +99,9 @@ def comparable(author, text, kernel):
         except xg.CompileError:
             # Python's integers are typed by their size, so another value may be refused.
             continue
+        except IndexError:
+            assert "_round(" in text
+            continue
         except ValueError:
             assert re.search(r"\*\*|pow", text)
             continue

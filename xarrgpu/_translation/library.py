@@ -6,7 +6,7 @@ import cmath
 import contextlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -32,6 +32,7 @@ from xarrgpu._translation.merging import select
 from xarrgpu._translation.subscripts import as_table, read
 from xarrgpu._translation.values import (
     NONE,
+    TRUE,
     Builtin,
     Constant,
     Group,
@@ -199,7 +200,7 @@ def _complex(writer: Writer, *parts: Scalar) -> Number:
     return _as_python(numpy_number(writer, ops.COMPLEX, PYTHON_COMPLEX.dtype, *atoms))
 
 
-def _narrow(numbers: list[Scalar] | tuple[Scalar, ...]) -> bool:
+def _narrow(numbers: Sequence[Scalar]) -> bool:
     """Tell whether the NumPy numbers among these are all floats of single precision or less."""
     dtypes = [each.kind.dtype for each in numbers if not each.kind.is_python]
     return bool(dtypes) and all(
@@ -207,15 +208,24 @@ def _narrow(numbers: list[Scalar] | tuple[Scalar, ...]) -> bool:
     )
 
 
-def _of_math(operation: Operation, is_complex: bool, writer: Writer, *numbers: Scalar) -> Number:
-    is_narrow = _narrow(numbers)
+def _for_math(writer: Writer, is_complex: bool, numbers: Sequence[Scalar]) -> Sequence[Scalar]:
+    """Convert the arguments of a function of `math` or `cmath` to the precision of the call."""
     if not is_complex:
         _refuse_complex(writer, *numbers)
-    if not is_narrow:
-        kind = PYTHON_COMPLEX if is_complex else PYTHON_FLOAT
-        numbers = tuple([writer.convert(each, kind) for each in numbers])
-    elif is_complex:
-        numbers = tuple([_cast(canonical(np.complex64), writer, each) for each in numbers])
+    if not _narrow(numbers):
+        return [
+            writer.convert(each, PYTHON_COMPLEX if is_complex else PYTHON_FLOAT) for each in numbers
+        ]
+    widest = np.result_type(*(each.kind.dtype for each in numbers if not each.kind.is_python))
+    dtype = canonical(np.complex64 if is_complex else widest)
+    return [
+        each if each.kind.is_python and not is_complex else _cast(dtype, writer, each)
+        for each in numbers
+    ]
+
+
+def _of_math(operation: Operation, is_complex: bool, writer: Writer, *given: Scalar) -> Number:
+    is_narrow, numbers = _narrow(given), _for_math(writer, is_complex, given)
     if operation.ufunc is None:
         dtype = numbers[0].kind.dtype
         result = numpy_number(writer, operation, dtype, writer.atom(numbers[0], dtype))
@@ -225,12 +235,15 @@ def _of_math(operation: Operation, is_complex: bool, writer: Writer, *numbers: S
 
 
 def _log(is_complex: bool, writer: Writer, *numbers: Scalar) -> Scalar:
-    logarithms = [_of_math(ops.LOG, is_complex, writer, each) for each in numbers]
+    logarithms = [
+        _of_math(ops.LOG, is_complex, writer, each)
+        for each in _for_math(writer, is_complex, numbers)
+    ]
     return operate(writer, operator.truediv, *logarithms) if numbers[1:] else logarithms[0]
 
 
 def _hypot(writer: Writer, *numbers: Scalar) -> Scalar:
-    return reduce(partial(_of_math, ops.HYPOT, False, writer), numbers)
+    return reduce(partial(_of_math, ops.HYPOT, False, writer), _for_math(writer, False, numbers))
 
 
 def _phase(writer: Writer, number: Scalar) -> Number:
@@ -303,19 +316,29 @@ def _where(writer: Writer, flag: Scalar, a: Scalar, b: Scalar) -> Number:
     return _cast(chosen.kind.default_dtype, writer, chosen)
 
 
-def _clip(writer: Writer, value: Value, low: Value, high: Value) -> Number:
+def _clip(writer: Writer, value: Value, low: Value, high: Value) -> Scalar:
     given = writer.scalar(value)
-    number = _cast(given.kind.default_dtype, writer, given)
-    own = number.kind
+    own = kinds.of_dtype(writer.unit.held(given.kind.default_dtype))
+    # All three decide the type at once, and a Python number adapts to the other two.
+    ends = [writer.scalar(end).kind for end in (low, high) if end != NONE]
+    samples = [end.dtype.type(0).item() if end.is_python else end.dtype for end in ends]
+    number: Scalar = _cast(canonical(np.result_type(own.dtype, *samples)), writer, given)
     for end, operation, beats, limit in (
-        (low, ops.MAXIMUM, operator.gt, own.low),
-        (high, ops.MINIMUM, operator.lt, own.high),
+        (low, ops.MAXIMUM, operator.gt, Constant(own.low)),
+        (high, ops.MINIMUM, operator.lt, Constant(own.high)),
     ):
-        if end != NONE:
-            # As in NumPy, a Python integer may lie beyond the type, where it clips nothing.
-            if writer.scalar(end).kind.is_python_int and own.dtype.kind in "iu":
-                end = _extreme(beats, writer, end, Constant(limit))
-            number = ufunc(writer, operation, number, writer.scalar(end))
+        if end == NONE:
+            continue
+        counts: Scalar = TRUE
+        # As in NumPy, a Python integer may lie beyond the value's type, where it clips nothing.
+        if writer.scalar(end).kind.is_python_int and own.dtype.kind in "iu":
+            counts, end = compare(writer, beats, end, limit), _extreme(beats, writer, end, limit)
+        clipped = ufunc(writer, operation, number, writer.scalar(end))
+        number = (
+            clipped
+            if counts == TRUE
+            else writer.scalar(select(writer, [counts], [clipped, number]))
+        )
     return number
 
 
