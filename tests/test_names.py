@@ -13,7 +13,7 @@ from xarrgpu._kernels.procedure import Procedure, Variable
 # Words of C, of its preprocessors, of our kernels and of numba's templates, and some beyond ASCII.
 WORDS = "double kernel GLOBAL __global__ NULL i32 results verdict has_failed np run é 变量".split()  # noqa: SIM905
 TEXTS = [
-    "*/ #error /*\n#define float int\nraise SystemExit #\\",
+    "*/ #error /*\0\n#define float int\nraise SystemExit #\\",
     "../../outside/\r\udc80 \"'${x} {0} %s <b>",
     "",
     "9" * 5000,

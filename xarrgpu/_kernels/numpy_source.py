@@ -88,7 +88,7 @@ class _Writer:
         return name
 
     def define(self, source: str) -> Callable[..., Any]:
-        exec(compile(source, f"<xarrgpu {self._program.describe()}>", "exec"), self._namespace)
+        exec(compile(source, f"<xarrgpu {self._program.describe()!a}>", "exec"), self._namespace)
         function: Callable[..., Any] = self._namespace.pop("function")
         return function
 

@@ -137,8 +137,8 @@ class Writer:
     def _object(self, problem: str) -> None:
         self.objections.append(refusal(self.code, self.line, problem))
 
-    def convert(self, number: Scalar, kind: Kind, wraps: bool = False) -> Number:
-        atom = self.atom(number, kind.storage, wraps)
+    def convert(self, number: Scalar, kind: Kind) -> Number:
+        atom = self.atom(number, kind.storage)
         return Number(
             atom if isinstance(atom, Variable) else self.let(ops.CAST, kind.storage, atom), kind
         )
