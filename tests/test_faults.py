@@ -1,5 +1,6 @@
 """A fault reaches the caller, spoils nothing else, and leaks nothing."""
 
+import asyncio
 import contextlib
 import gc
 import itertools
@@ -7,6 +8,7 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import faults
 import numpy as np
@@ -173,6 +175,7 @@ READS = {
     "unblocked get": lambda x: (x.get(blocking=False), xg.synchronize()),
     "export": lambda x: x.native(),
     "as indices": lambda x: xg.arange(4)[x[:3]].get(),
+    "transform in place": lambda x: xg.fft.irfft(x[:5]).get(),
     "decomposition": lambda x: xg.linalg.inv(x[:4].reshape(2, 2).astype("float32")).get(),
 }
 
@@ -193,7 +196,7 @@ def test_a_lost_value_raises_until_it_is_overwritten(device, monkeypatch, lose):
             with pytest.raises(RuntimeError, match=r"has no values.*InjectedError: out of order"):
                 read(array)
     x[1:] = 0
-    with pytest.raises(RuntimeError, match="has no values"):
+    with has_no_values():
         x.get()
     assert earlier.tolist() == [1, 2, 3]
     x.fill(2)
@@ -219,6 +222,100 @@ def test_a_failed_transfer_leaves_its_source_and_no_memory(device, monkeypatch, 
                 assert is_refused(statement, names, kind)
         assert_same(names.pop("x").get(strided), host)
         assert pool.stats().in_use == 0
+
+
+def lost_array(device, patch, dtype="int32"):
+    x = xg.zeros(LARGE, dtype)
+    lost_by_a_blocking_upload(device, patch, x)
+    return x
+
+
+def has_no_values():
+    return pytest.raises(RuntimeError, match="has no values")
+
+
+@pytest.mark.main_devices
+def test_a_loss_spares_the_arrays_that_could_share_its_kernel(device, monkeypatch):
+    host = np.arange(LARGE, dtype="int32")
+    bad, good = lost_array(device, monkeypatch), xg.asarray(host)
+    beside, spoilt, reader = good + 1, good + bad, good - bad
+    xg.evaluate(beside, spoilt)
+    good += 1
+    bad += 1
+    bad.fill(2)
+    for each in (beside, good, bad + host - 1):
+        assert_same(each, host + 1)
+    for each in (spoilt, reader):
+        with has_no_values():
+            each.get()
+
+
+@pytest.mark.main_devices
+@pytest.mark.parametrize("access", ["const", ""])
+def test_a_loss_passes_through_a_kernel_in_c_and_no_further(device, monkeypatch, access):
+    def copy(source, target):
+        target[...] = source
+
+    text = "{} void copy({g} %s int *source, {g} int *target) {{ target[{i}] = source[{i}]; }}"
+    module = xg.Module(
+        cuda=text.format("__global__", g="", i="blockIdx.x * blockDim.x + threadIdx.x") % access,
+        opencl=text.format("kernel", g="global", i="get_global_id(0)") % access,
+        python=[copy],
+    )
+    good, target = xg.ones(LARGE, "int32"), xg.zeros(LARGE, "int32")
+    for _ in range(3):
+        module.copy(good, target)
+    module.copy(lost_array(device, monkeypatch), target)
+    with has_no_values():
+        target.get()
+    target.fill(0)
+    module.copy(good, target)
+    assert target.get().all()
+
+
+@pytest.mark.composed
+def test_a_replay_outlives_a_lost_argument(device, monkeypatch):
+    table, good = xg.arange(10), xg.ones(LARGE, "int32")
+    look_up = xg.capture(lambda index: table[index], good)
+    with has_no_values():
+        look_up(lost_array(device, monkeypatch)).get()
+    assert_same(look_up(good), np.ones(LARGE, "int64"))
+
+
+@pytest.mark.main_devices
+def test_an_upload_behind_a_failed_one_leaves_no_mixture(device, monkeypatch):
+    x, both_are_given, fuse = xg.zeros(LARGE, "int32"), threading.Event(), Fuse(2)
+    with faults.transfer(device, monkeypatch, lambda: both_are_given.wait(30) and fuse()):
+        for value in (5, 7):
+            x.set(np.full(LARGE, value, "int16"), blocking=False)
+        both_are_given.set()
+        for _ in range(3):
+            with contextlib.suppress(InjectedError):
+                xg.synchronize()
+            with contextlib.suppress(InjectedError, RuntimeError):
+                x.get()
+    fuse.mend()
+    with has_no_values():
+        x.get()
+
+
+@pytest.mark.only("cpu")
+def test_a_loss_is_raised_to_its_reader_alone(device, monkeypatch):
+    bad, good = lost_array(device, monkeypatch)[:4], xg.arange(4)
+
+    def read_the_good_one():
+        return {int(good.get().sum()) for _ in range(200)}
+
+    with ThreadPoolExecutor(1) as threads:
+        sums = threads.submit(read_the_good_one)
+        for _ in range(200):
+            with has_no_values():
+                bad.get()
+    assert sums.result() == {6}
+    arrival = bad.get_async()
+    xg.synchronize()
+    with has_no_values():
+        asyncio.run(arrival)
 
 
 WAITS = {
@@ -309,7 +406,7 @@ def launch_for_a_second():
     for size in range(1, 100):
         time.sleep(0.01)
         xg.ones(size << 10)
-calls = [FIRST, x.get, lambda: x + 1, stream.is_done, device.close, lambda: xg.zeros(3), xg.Stream]
+calls = [FIRST, x.get, lambda: x + 1, stream.is_done, device.close, xg.Stream, xg.synchronize]
 for call in calls:
     try:
         call()

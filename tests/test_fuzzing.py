@@ -18,6 +18,7 @@ from fuzzing.machine import Campaign
 from fuzzing.shrinking import report, shrink
 from fuzzing.takes import HUGE, LARGE, SMALL, Mode, Take
 from fuzzing.twins import Fault, replay
+from hypothesis.internal.conjecture import providers
 
 from xarrgpu._kernels import host_blocks
 from xarrgpu._runtime import pool
@@ -70,6 +71,13 @@ def _treat_large_arrays_as_larger(monkeypatch):
     monkeypatch.setattr(pool, "HEAVY", pool.LARGE)
     # The CPU backend reads all of a block before it writes any, which would hide an overlap.
     monkeypatch.setattr(host_blocks, "BLOCK_SIZE", 1 << 14)
+
+
+@pytest.fixture(autouse=True)
+def _let_the_seed_alone_choose(monkeypatch):
+    """Hypothesis also draws the constants in whichever of our modules happen to be loaded."""
+    if hasattr(providers, "_get_local_constants"):
+        monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
 
 
 @pytest.fixture

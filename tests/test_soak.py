@@ -5,6 +5,7 @@ For a long run: pytest tests/test_soak.py -k flat --soak-operations 1000000 --ba
 
 import contextlib
 import gc
+import mmap
 import sys
 import threading
 
@@ -80,7 +81,9 @@ def test_planted_leaks_are_found(fresh_device, monkeypatch):
         return submit(stream, launch, operands, reads, payload)
 
     def leak(workload, x):
-        kept.extend([x, xg.Stream(), xg.Pool(), b"x" * (2 << 20)])
+        kept.extend([x, xg.Stream(), xg.Pool(), pages := mmap.mmap(-1, 2 << 20)])
+        # The heap may have pages to spare, which are resident already.
+        pages.write(b"x" * len(pages))
         threading.Thread(target=end.wait).start()
         # Another expression in each turn.
         for digit in f"{workload.turn:b}":

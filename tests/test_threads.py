@@ -2,11 +2,13 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same, output_of
+from holding import held
+from support import assert_same, launches, output_of
 
 import xarrgpu as xg
 
@@ -84,6 +86,24 @@ def test_an_update_undoes_no_other_write(device):
 
     on_each_thread(job)
     assert_same(x, np.ones(x.size, "int32"))
+
+
+@pytest.mark.only("cpu")
+def test_an_update_that_waits_for_its_stream_stops_no_other_thread(device):
+    shared, other, slow = xg.arange(8), xg.arange(8), xg.Stream()
+    native = shared.native()
+
+    def update():
+        with slow:
+            xg.add(shared, 1, out=shared, dtype="int64")
+        return native.tolist()
+
+    with ThreadPoolExecutor(1) as threads, held(slow):
+        before, updated = launches(device), threads.submit(update)
+        while launches(device) == before:
+            time.sleep(0.001)
+        assert int(other.sum()) == 28
+    assert updated.result() == list(range(1, 9))
 
 
 @pytest.mark.parametrize("size", [1000, 1 << 18])

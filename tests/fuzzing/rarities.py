@@ -19,7 +19,7 @@ READS = (
     "xp.tile({x}, 2)",
     "xp.repeat({x}, 2, {a})",
     "xp.delete({x}, 0, {a})",
-    "xp.triu({x}, {k})",
+    "xp.triu(xp.atleast_2d({x}), {k})",
     "xp.flip({x}, {a})",
     "{x}.ravel()",
     "{x}.ravel('K')",
@@ -102,9 +102,7 @@ class Rarities(Statements):
         x = self.model[name]
         if "@=" in template:
             return x.ndim > 1 and x.shape[-1] < 100
-        return x.ndim > 1 or not (
-            "diagonal" in template or "triu" in template or "-1))" in template
-        )
+        return x.ndim > 1 or not ("diagonal" in template or "-1))" in template)
 
     def chosen(self, templates, integer_templates, name):
         templates += integer_templates * np.issubdtype(self.model[name].dtype, np.integer)

@@ -33,7 +33,7 @@ def get(
     """
     with on_stream(stream, x):
         checked = _checked_out(x, out)
-        result = download(x, checked) if blocking else Download(x, checked).host
+        result = download(x, checked) if blocking else Download(x, checked).unattended()
     return result if out is None else out
 
 

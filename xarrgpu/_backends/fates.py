@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -42,17 +42,16 @@ class Fated(Protocol):
 
 
 def fate_of(block: Fated) -> Fate:
-    block.fate = block.fate or Fate()
-    return block.fate
+    fate = block.fate = block.fate or Fate()
+    return fate
 
 
-def _pass_on(sources: Iterable[Fate], targets: Sequence[Fate]) -> bool:
-    for source in sources:
-        if source.cause is not None:
-            if not targets:
-                source.raise_if_lost()
-            for target in targets:
-                target.lose(source.cause)
+def _pass_on(fates: Sequence[Fate], reads: int) -> bool:
+    # A launch may also read what it writes.
+    for fate in fates:
+        if fate.cause is not None:
+            for target in fates[reads:]:
+                target.lose(fate.cause)
             return True
     return False
 
@@ -63,22 +62,27 @@ def is_futile(operands: Sequence[Any], reads: int) -> bool:
     If so, its results are lost too. A download, whose result is the host's, raises.
     """
     fates = [fate_of(operand.block) for operand in operands]
-    return _pass_on(fates[:reads], fates[reads:])
+    if reads == len(fates):
+        for fate in fates:
+            fate.raise_if_lost()
+    return _pass_on(fates, reads)
 
 
 def guarded(job: Job, operands: Sequence[Any], reads: int) -> Job:
-    """Return a job that does what `is_futile` does when its turn comes, and notes its failure."""
-    fates = [fate_of(operand.block) for operand in operands]
-    return partial(_run, job, fates[:reads], fates[reads:])
+    """Return a job that is skipped if it is futile when its turn comes, and that notes its failure.
+
+    Whoever waits for a download must look at its source's fate afterwards.
+    """
+    return partial(_run, job, [fate_of(operand.block) for operand in operands], reads)
 
 
-def _run(job: Job, sources: list[Fate], targets: list[Fate]) -> None:
-    if lost and _pass_on(sources, targets):
+def _run(job: Job, fates: list[Fate], reads: int) -> None:
+    if lost and _pass_on(fates, reads):
         return
     try:
         job()
     except Exception as error:
-        for target in targets:
+        for target in fates[reads:]:
             target.lose(describe(error))
         raise
 

@@ -134,6 +134,8 @@ class OpenCLDriver(base.CompilingDriver):
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._service_queue: Any = None
+        # Written to after an error, to see whether the device still works.
+        self._probe: Any = None
         self.part_alignment = device.mem_base_addr_align // 8
         self._pinned: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
 
@@ -142,6 +144,7 @@ class OpenCLDriver(base.CompilingDriver):
         if self.context is None:
             self.context = cl.Context([self.device])
         self._service_queue = self.new_queue().handle
+        self._probe = self.allocate(_ZERO.nbytes)
         return self.new_queue()
 
     def new_queue(self, timed: bool = False) -> OpenCLQueue:
@@ -162,14 +165,17 @@ class OpenCLDriver(base.CompilingDriver):
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
             if self.is_gpu:
                 # Drivers allocate at first use. Fail here instead, where the pool can recover.
-                cl.enqueue_fill_buffer(self._service_queue, buffer, _ZERO, 0, _ZERO.nbytes).wait()
+                self._touch(buffer)
         return buffer
+
+    def _touch(self, buffer: Any) -> None:
+        cl.enqueue_fill_buffer(self._service_queue, buffer, _ZERO, 0, _ZERO.nbytes).wait()
 
     def raise_if_fatal(self, error: Exception) -> None:
         # The codes are ambiguous: on NVIDIA's driver one means both a bad access and no memory.
-        if isinstance(error, cl.Error):
+        if isinstance(error, cl.Error) and self._probe is not None:
             try:
-                cl.enqueue_marker(self._service_queue).wait()
+                self._touch(self._probe)
             except cl.Error:
                 self.give_up(error)
 

@@ -77,7 +77,7 @@ class Replay:
         overwritten = [*[arguments[n] for n in self._written_arguments], *self._written_outer]
         fresh = [result._value[1][0] for result in results]
         targets = [*fresh, self._workspace, *overwritten]
-        self._workspace.block.doubts = ()
+        self._workspace.block.doubts, self._workspace.block.fate = (), None
         for stage in self._stages:
             if isinstance(stage, Call):
                 _call(runtime, stage, partial(self._region, regions=[*sources, *targets]))

@@ -37,7 +37,7 @@ Binary = Callable[["ndarray", Any], "ndarray"]
 
 _NEVER_EQUAL = (type(None), str, bytes)
 _QUICK_SCALARS = (int, float, np.int64, np.float32, np.float64)
-_HOST_DATA = (np.ndarray, list, tuple)
+_HOST_DATA = (np.ndarray, list, tuple, range)
 _OPERANDS = (Tensor, np.ndarray, np.generic, list, tuple, range, *PYTHON_SCALARS)
 
 

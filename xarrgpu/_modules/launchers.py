@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._backends.base import Launch
+from xarrgpu._backends.fates import lost
 from xarrgpu._modules.arrays import MOST_ALIGNMENT
 from xarrgpu._modules.host_data import Fixed
 from xarrgpu._modules.local_memory import LocalMemory
@@ -50,6 +51,7 @@ def function(values):
 _MAKER = """
 def function(runtime, work, variables, pack, NAMES, SIZE, GROUP, {known}):
     checks, queue = runtime.checks, runtime.default_scope.stream._queue
+    is_host = runtime.host_visible
 
     def launcher(values, names, size, group, stream):
         try:
@@ -66,10 +68,10 @@ def function(runtime, work, variables, pack, NAMES, SIZE, GROUP, {known}):
         with runtime.lock:
             if not (runtime.pending or runtime.crossings or runtime.careful or checks.in_doubt):
                 {updates}
-                if runtime.concurrent or observers:
+                if runtime.concurrent or observers or lost or is_host:
                     (stream or runtime.scope.get().stream)._submit(work, operands, {reads}, payload)
                 else:
-                    # All that `_submit` does, when there is nothing to order or to observe.
+                    # All that `_submit` does, when there is nothing to order, observe or guard.
                     runtime.launches += 1
                     work(queue, operands, payload)
                 return {result}
@@ -149,6 +151,7 @@ def _written(template: str, roles: Sequence[str], **parts: object) -> Callable[.
         "REFUSALS": REFUSALS,
         "UNPLANNED": UNPLANNED,
         "is_plain": _is_plain,
+        "lost": lost,
         "observers": observers,
         "submit": submit,
     }

@@ -115,11 +115,18 @@ def _build_cuda(
     return entries
 
 
+class _VariableBlock(Block):
+    """Each launch sets a variable anew, so one launch's failure is nothing to the next."""
+
+    __slots__ = ()
+    fate = property(lambda block: None, lambda block, fate: None)
+
+
 def _variable(runtime: Runtime, module: Any, address: int, symbol: Parameter) -> Allocation:
     with runtime.lock:
         written = None if runtime.concurrent else runtime.solo_mark
     nbytes = symbol.capacity * symbol.element.size
-    block = Block(module, address, nbytes, runtime.default_scope.stream, written)
+    block = _VariableBlock(module, address, nbytes, runtime.default_scope.stream, written)
     allocation = Allocation(block, None, SCALAR)
     allocation.holder = object
     return allocation

@@ -51,7 +51,7 @@ class Crossing(Latch):
         self.writes = writes
         self.error: BaseException | None = None
         self._cut_short_by: str | None = None
-        # Set once an upload may have begun to change its target.
+        # Set once an upload may have changed its target, or its caller has been told that it will.
         self._target_fate: fates.Fate | None = None
         # These three are let go of when it ends.
         self._ring: staging.Ring | None = stream._runtime.ring()
@@ -84,7 +84,7 @@ class Crossing(Latch):
                 runtime.check_open()
                 if prepare is not None:
                     prepare()
-                self._enter(rivals)
+                self._enter(rivals, blocking)
                 if not blocking:
                     stream._add_crossings([self])
             if blocking:
@@ -105,7 +105,7 @@ class Crossing(Latch):
         if self.error is not None:
             raise without_traceback(self.error)
 
-    def _enter(self, rivals: Sequence[Waitable]) -> None:
+    def _enter(self, rivals: Sequence[Waitable], blocking: bool) -> None:
         assert self.operand is not None
         runtime, block = self._runtime, self.operand.block
         earlier = [*rivals, *_last_uses(runtime, block, self.writes)]
@@ -114,7 +114,10 @@ class Crossing(Latch):
             block.stream = self._activity.stream
         self._activity.announce()
         runtime.crossings.add(self)
-        waiting.watch(earlier).call_when_set(partial(self._start, earlier, fates.fate_of(block)))
+        fate = fates.fate_of(block)
+        if self.writes and not blocking:
+            self._target_fate = fate
+        waiting.watch(earlier).call_when_set(partial(self._start, earlier, fate))
 
     def _start(self, earlier: Sequence[Waitable], fate: fates.Fate) -> None:
         try:

@@ -134,6 +134,8 @@ class Device:
         """Launch this device's pending arrays, and wait for all its streams."""
         if self._opened is not None:
             self._opened.synchronize()
+        elif self._driver.fatal_error is not None:
+            raise FatalDeviceError(self._driver.fatal_error)
 
     def close(self) -> None:
         """Finish launched work and release cached memory, kernels and idle threads.
@@ -183,7 +185,7 @@ def set_default_device(device: DeviceLike) -> None:
 
 def synchronize() -> None:
     """Launch every pending array, and wait for all streams of all devices."""
-    for device in tuple(_known):
+    for device in sorted(_known, key=lambda each: each._driver.fatal_error is not None):
         device.synchronize()
 
 

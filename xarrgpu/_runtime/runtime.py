@@ -62,6 +62,8 @@ class Runtime:
         self.careful = False
         # Set, under the lock, while arrays get new expressions or memory is taken over.
         self.rewriting = False
+        # While the lock is held for a whole update: the streams to wait for once it is released.
+        self.postponed_waits: set[Stream] | None = None
         # Host memory that unfinished copies use.
         self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
         # The last error of a launch or an allocation, whose traceback may hold pending arrays.

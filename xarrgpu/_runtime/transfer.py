@@ -129,7 +129,11 @@ def _download_plainly(stream: Stream, source: Operand, host: HostArray, label: L
             # A copy to pageable memory can block its caller, who holds the lock: wait first.
             wait_for_access(runtime, source.block, writes=False)
             waiting.wait_for_queue(stream._queue)
-    _finish(_start(stream, source, host, True, label))
+    with runtime.lock:
+        mark, fate = _start(stream, source, host, True, label), source.block.fate
+    _finish(mark)
+    if fate is not None:
+        fate.raise_if_lost()
 
 
 def _download_small(stream: Stream, source: Operand, host: HostArray, label: Label) -> None:

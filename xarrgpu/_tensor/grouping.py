@@ -11,6 +11,7 @@ from typing import TypeAlias
 from weakref import ref
 
 from xarrgpu._backends.base import Launch
+from xarrgpu._backends.fates import lost
 from xarrgpu._runtime import pool as pools
 from xarrgpu._runtime.interrupts import Uninterrupted
 from xarrgpu._tensor.form import (
@@ -229,6 +230,10 @@ class _Group:
                     return
                 if not all(map(is_, map(_value_of, members), values)):
                     return
+                for block in blocks:
+                    # Its former values no longer matter, lost or not, unless they are read.
+                    if block.fate is not None and all(each.block is not block for each in regions):
+                        block.fate = None
                 # Left pending over inputs that are overwritten, it would be computed twice.
                 with Uninterrupted() if blocks else _MAY_BE_REPEATED:
                     stream._submit(kernel, (*regions, *targets), len(regions), scalars)
@@ -267,8 +272,14 @@ def doubts_of(value: Value) -> set[object]:
 
 
 def share_doubts(one: Value, other: Value) -> bool:
-    """Tell whether the same checks can spoil both, as they would if one launch wrote both."""
+    """Tell whether the same failures spoil both, as they would if one launch wrote both."""
+    if lost and _is_lost(one) != _is_lost(other):
+        return False
     return not one[0].runtime.checks.in_doubt or doubts_of(one) == doubts_of(other)
+
+
+def _is_lost(value: Value) -> bool:
+    return any((fate := each.block.fate) and fate.cause for each in value[1])
 
 
 def _joint_form(values: Sequence[Value], later_slots: Slots) -> Form:

@@ -16,6 +16,7 @@ from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.form import spent_form
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.tensor import Tensor
+from xarrgpu._threads import is_held_here
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -96,7 +97,10 @@ def finish_if_host_sees(stream: Stream, regions: Sequence[Region]) -> None:
     """Wait for work on memory that NumPy code could touch as soon as the call returns."""
     runtime = stream._runtime
     if runtime.careful and runtime.host_visible and any(region.block.shared for region in regions):
-        stream._queue.synchronize()
+        if runtime.postponed_waits is not None and is_held_here(runtime.lock):
+            runtime.postponed_waits.add(stream)
+        else:
+            stream._queue.synchronize()
 
 
 def forget_temporaries(trace: TracebackType | None) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from xarrgpu._backends.base import POISON
+from xarrgpu._backends.cpu_queue import CpuQueue
+from xarrgpu._backends.fates import Fate
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._runtime import capturing, strictness, transfer, waiting
@@ -142,6 +144,7 @@ class Download:
         runtime.check_open()
         self._stream = stream or runtime.scope.get().stream
         self._doubted: Block | None = None
+        self._fate: Fate | None = None
         self.host, layout = _destination(array, out)
         self.ends: list[Waitable] = []
         if layout.size == 0:
@@ -152,17 +155,28 @@ class Download:
         is_direct = transfer.is_direct(runtime, host, dtype)
         region = launch(_arranged(array, layout)) if is_direct else _snapshot(array, layout)
         self.ends.append(transfer.start_download(self._stream, region, host, dtype, is_direct))
+        self._fate = region.block.fate
         if runtime.checks.in_doubt:
             # The block's next owner starts without these doubts.
             self._doubted = copy.copy(region.block)
         if region.block.shared and runtime.host_visible:
             waiting.wait(*self.ends)
 
+    def unattended(self) -> HostArray:
+        """Return where the values will be, for a caller that only waits for the stream."""
+        runtime = self._stream._runtime
+        if self._fate is not None and runtime.host_visible:
+            with runtime.lock:
+                cast(CpuQueue, self._stream._queue).enqueue(self._fate.raise_if_lost)
+        return self.host
+
     def result(self) -> HostArray:
         """Wait for the values, and raise any error that spoilt them."""
         waiting.wait(*self.ends)
         runtime = self._stream._runtime
         runtime.release_finished()
+        if self._fate is not None:
+            self._fate.raise_if_lost()
         if self._doubted is not None:
             runtime.checks.report_read(self._doubted, None)
         return self.host

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 from weakref import ref
 
@@ -11,6 +11,7 @@ from xarrgpu._backends import fates
 from xarrgpu._backends.base import Launch
 from xarrgpu._dtypes import DType
 from xarrgpu._runtime.runtime import Scope
+from xarrgpu._runtime.stream import Stream
 from xarrgpu._tensor.deferral import (
     Operand,
     are_current,
@@ -94,15 +95,29 @@ def write_back(target: ndarray, before: Value, result: ndarray) -> bool:
     )
 
 
-def in_one_step(target: Tensor) -> AbstractContextManager[object]:
+@contextmanager
+def in_one_step(target: Tensor) -> Iterator[None]:
     """Enclose reading `target` and writing to it, where `write_back` cannot be used.
 
     This stops the device's other threads, even while a kernel is compiled.
     """
     form, regions, _ = target._value
-    if form.runtime.crossings:
-        form.runtime.let_crossings_pass((), regions)
-    return form.runtime.lock
+    runtime = form.runtime
+    if runtime.crossings:
+        runtime.let_crossings_pass((), regions)
+    # They may be inputs that the update lets go of.
+    del regions
+    waits: set[Stream] = set()
+    try:
+        with runtime.lock:
+            outer, runtime.postponed_waits = runtime.postponed_waits, waits
+            try:
+                yield
+            finally:
+                runtime.postponed_waits = outer
+    finally:
+        for stream in waits:
+            stream._queue.synchronize()
 
 
 def take_expression(target: ndarray, before: Value, source: Operand) -> bool:
