@@ -11,6 +11,7 @@ from holding import held
 from support import assert_same, launches, output_of
 
 import xarrgpu as xg
+from xarrgpu._runtime.kernel_cache import KernelCache
 
 THREADS = 8
 
@@ -51,12 +52,10 @@ INCREMENTS = {
 }
 
 
+@pytest.mark.composed
 @pytest.mark.parametrize("increment", INCREMENTS.values(), ids=INCREMENTS)
 def test_no_update_is_lost(device, increment):
     x, steps = xg.zeros(64, "int32"), 40
-    # Updates that are deferred make a kernel of each length, which PoCL is slow to compile.
-    is_quick = device.backend == "cpu" or device.is_gpu
-    anchor = None if is_quick else x[1:]
 
     def job(number):
         with xg.Stream() if number % 2 else xg.Stream.current():
@@ -71,10 +70,29 @@ def test_no_update_is_lost(device, increment):
 
     on_each_thread(job)
     assert_same(x, np.full(64, THREADS * steps, "int32"))
-    del anchor
 
 
-@pytest.mark.only("cpu", "cuda")
+def test_threads_that_need_one_kernel_build_it_once_unless_that_fails():
+    kernels, builds = KernelCache(None), []
+
+    def build():
+        builds.append(threading.get_ident())
+        time.sleep(0.02)
+        if len(builds) == 1:
+            raise xg.CompileError("The first attempt fails.")
+        return object()
+
+    def job(number):
+        try:
+            return kernels.compile("key", "name", build)
+        except xg.CompileError:
+            return None
+
+    assert set(on_each_thread(job)) == {None, kernels["key"]}
+    assert len(builds) == 2
+
+
+@pytest.mark.composed
 def test_an_update_undoes_no_other_write(device):
     x = xg.zeros(THREADS * 30, "int32")
 

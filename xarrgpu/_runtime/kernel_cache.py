@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xarrgpu._runtime.observing import Label, host_work
-from xarrgpu._threads import new_reentrant_lock
+from xarrgpu._threads import Latch, new_reentrant_lock
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.runtime import Runtime
@@ -23,11 +23,22 @@ class KernelCache(dict[Any, Any]):
     def __init__(self, runtime: Runtime | None) -> None:
         """Without a device, compiling does not show in a profile."""
         self._runtime = runtime
+        # Each step on it is atomic.
+        self.under_way: dict[object, Latch] = {}
 
     def compile(self, key: object, name: str, build: Callable[[], _Kernel]) -> _Kernel:
-        """Build and keep a kernel that is missing."""
-        with (
-            host_work(self._runtime, Label("compile", name, 0)) if self._runtime else nullcontext()
-        ):
-            kernel = self[key] = build()
-        return kernel
+        """Build and keep a kernel that is missing, or wait for the thread that is building it."""
+        done = Latch()
+        try:
+            while (other := self.under_way.setdefault(key, done)) is not done:
+                other.wait()
+            kernel: _Kernel | None = self.get(key)
+            if kernel is None:
+                label = Label("compile", name, 0)
+                with host_work(self._runtime, label) if self._runtime else nullcontext():
+                    kernel = self[key] = build()
+            return kernel
+        finally:
+            if self.under_way.get(key) is done:
+                del self.under_way[key]
+            done.set()

@@ -226,6 +226,7 @@ class Runtime:
         """Replace what another thread may have been holding."""
         self.lock, self._making = new_reentrant_lock(), new_lock()
         self.crossings.clear()
+        self.kernels.under_way.clear()
         if self.host_visible:
             self._ring = None
             for stream in self._all_streams():
