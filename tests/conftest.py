@@ -56,6 +56,7 @@ def pytest_configure(config):
         "markers",
         "oclgrind: needs Oclgrind, and runs where there is no CUDA card or with --thorough",
     )
+    variants.optimise = config.getoption("--thorough")
     if "XARRGPU_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="xarrgpu-tests-")
         config.add_cleanup(cache.cleanup)

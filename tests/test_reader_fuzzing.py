@@ -15,7 +15,7 @@ from seeding import seeds
 
 import xarrgpu as xg
 from xarrgpu._modules.opencl_additions import additions
-from xarrgpu._modules.reading import preprocessor
+from xarrgpu._modules.reading import integers, preprocessor
 from xarrgpu._modules.reading.integers import evaluate
 from xarrgpu._modules.reading.namespaces import Namespace
 from xarrgpu._modules.reading.tokens import nested, tokens_of
@@ -102,11 +102,26 @@ def integer_expression(chance, depth=4):
     return form.format(*(integer_expression(chance, depth - 1) for _ in range(form.count("{}"))))
 
 
+def overflows_in_an_if(case):
+    """That is undefined, and NVRTC's later releases refuse it."""
+    wrapped, overflows = integers._Type.wrapped, []
+
+    def noting(own, value):
+        overflows.append(not own.is_unsigned and wrapped(own, value) != value)
+        return wrapped(own, value)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(integers._Type, "wrapped", noting)
+        evaluate(nested(tokens_of(case)), 64)
+    return any(overflows)
+
+
 def test_integers_are_evaluated_as_by_nvrtc(pytestconfig):
     for seed in seeds(pytestconfig, 1, 2000):
         chance, text, cases = random.Random(seed), "", []
         for n in range(400):
-            case = integer_expression(chance)
+            while overflows_in_an_if(case := integer_expression(chance)):
+                pass
             plain, in_if = (evaluate(nested(tokens_of(case)), bits) for bits in (32, 64))
             cases.append(case)
             text += (

@@ -10,6 +10,9 @@ from xarrgpu._backends.dialects import NVRTC_OPTIONS, prelude
 from xarrgpu._errors import BackendUnavailableError
 from xarrgpu._runtime.device import Device, backend_devices
 
+# Set by `--thorough`. It nearly doubles the cost of the kernels that only stand in for a GPU's.
+optimise = False
+
 
 def names(backends):
     found = []
@@ -52,6 +55,8 @@ def device(name):
         driver.traits = dataclasses.replace(
             real.traits, kernel_style="groups", groups_progress=progress
         )
+        if not (optimise or real.is_gpu):
+            driver._options.append("-cl-opt-disable")
         if name == "opencl-weak":
             weaken(driver)
         elif not has_cuda():
@@ -84,6 +89,8 @@ def compile_with_nvrtc(source):
     from cuda.bindings import nvrtc
 
     options = [option.encode() for option in (*NVRTC_OPTIONS, "--gpu-architecture=sm_90")]
+    if not optimise:
+        options.append(b"--Ofast-compile=max")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
