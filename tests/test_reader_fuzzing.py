@@ -102,25 +102,26 @@ def integer_expression(chance, depth=4):
     return form.format(*(integer_expression(chance, depth - 1) for _ in range(form.count("{}"))))
 
 
-def overflows_in_an_if(case):
+def overflows(case):
     """That is undefined, and NVRTC's later releases refuse it."""
-    wrapped, overflows = integers._Type.wrapped, []
+    wrapped, found = integers._Type.wrapped, []
 
     def noting(own, value):
-        overflows.append(not own.is_unsigned and wrapped(own, value) != value)
+        found.append(not own.is_unsigned and wrapped(own, value) != value)
         return wrapped(own, value)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(integers._Type, "wrapped", noting)
-        evaluate(nested(tokens_of(case)), 64)
-    return any(overflows)
+        for bits in (32, 64):
+            evaluate(nested(tokens_of(case)), bits)
+    return any(found)
 
 
 def test_integers_are_evaluated_as_by_nvrtc(pytestconfig):
     for seed in seeds(pytestconfig, 1, 2000):
         chance, text, cases = random.Random(seed), "", []
         for n in range(400):
-            while overflows_in_an_if(case := integer_expression(chance)):
+            while overflows(case := integer_expression(chance)):
                 pass
             plain, in_if = (evaluate(nested(tokens_of(case)), bits) for bits in (32, 64))
             cases.append(case)

@@ -60,7 +60,7 @@ def _limit_kernels(driver):
 
     def build(body, group_size):
         require(group_size <= GROUP_SIZE, f"no groups of {group_size}")
-        no_atomics = "#undef atom_cmpxchg\n#define atom_cmpxchg no_64_bit_atomics\n"
+        no_atomics = "#undef SWAP_IF_64\n#undef SHARED_SWAP_IF_64\n"
         kernel = build_any(no_atomics + body, group_size)
         query = cl.kernel_work_group_info.LOCAL_MEM_SIZE
         local_bytes = kernel._kernel.get_work_group_info(query, driver.device)

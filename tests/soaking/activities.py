@@ -47,14 +47,12 @@ def every(turns):
     return register
 
 
-@contextlib.contextmanager
-def refused(kind):
-    """Unlike `pytest.raises`, this keeps no traceback, and so makes no cycle."""
-    try:
-        yield
-    except kind:
-        return
-    raise AssertionError(f"no {kind.__name__} was raised")
+class Refusal(contextlib.suppress):
+    """It makes no cycle, as `pytest.raises` would, or a generator from Python 3.12 on."""
+
+    def __exit__(self, kind, *details):
+        assert kind is not None, "nothing was raised"
+        return super().__exit__(kind, *details)
 
 
 class Workload:
@@ -203,22 +201,22 @@ class Workload:
 
     @every(4)
     def errors(self, x):
-        with refused(ValueError):
+        with Refusal(ValueError):
             x + x[:, 1:]
-        with refused(IndexError):
+        with Refusal(IndexError):
             x[self.rows + self.turn]
-        with refused(TypeError):
+        with Refusal(TypeError):
             x & self.turn
-        with refused(IndexError):
+        with Refusal(IndexError):
             x[xg.asarray([0, self.rows + self.turn])].get()
-        with refused(MemoryError):
+        with Refusal(MemoryError):
             xg.evaluate(xg.ones(2**45 + self.turn, "float32") + x[0, 0])
 
     @every(8)
     def pools(self, x):
         with xg.Pool(limit=1 << 18) as pool:
             y = (x * self.a).sum(0)
-            with refused(xg.OutOfMemoryError):
+            with Refusal(xg.OutOfMemoryError):
                 xg.evaluate(xg.full(1 << 18, y[0]))
         assert pool.stats().in_use
         with xg.Arena(1 << 18):
