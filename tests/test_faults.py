@@ -6,6 +6,7 @@ import gc
 import itertools
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -355,6 +356,48 @@ def test_ctrl_c_in_a_wait(device, wait, no_collector):
         x = None
         xg.synchronize()
         assert pool.stats().in_use == 0
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_ctrl_c_anywhere_in_a_pool_loses_no_block(device, is_exported, no_collector):
+    """A signal's handler runs as a function starts, or as a built-in one returns."""
+
+    def interrupt_at(place):
+        steps = itertools.count()
+
+        def step(frame, event, _):
+            code = frame.f_code
+            is_ours = code.co_filename == pools.__file__ or code.co_name == "__init__"
+            # Closing a generator counts as a call.
+            is_start = event == "call" and code.co_name != "<genexpr>"
+            if is_ours and (is_start or event == "c_return") and next(steps) == place:
+                raise KeyboardInterrupt
+
+        sys.setprofile(step)
+
+    for place in itertools.count():
+        with xg.Pool() as pool:
+            kept, spares = xg.ones(300), [xg.empty(n) for n in (100, 200, 400)]
+            if is_exported:
+                spares[0].native()
+            del spares
+            interrupt_at(place)
+            try:
+                made = [xg.empty(n) for n in (100, 400, 200, 800)]
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            assert pool.stats().in_use == pools.block_size(kept.nbytes)
+            made = [xg.full(n, n) for n in (100, 100, 200, 200, 300, 400, 400)]
+            assert all((x == x.size).all() for x in made)
+            assert_same(kept, np.ones(300))
+            del kept, made
+            pool.trim()
+            assert (pool.stats().in_use, pool.stats().reserved) == (0, 0)
+    assert place > 20
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import operator
 import weakref
 from collections import deque
 from dataclasses import dataclass
+from sys import getrefcount
 from typing import Self
 
 from xarrgpu._errors import OutOfMemoryError, format_bytes
@@ -29,6 +30,8 @@ _MANY_SHELVES = 32
 _CACHE_ALLOWANCE = 256 << 20
 # The share of the device that other pools may keep cached while one grows.
 _OTHERS_SHARE = 0.25
+# What the interpreter counts for a member of a set that nobody else holds.
+_UNHELD = next(map(getrefcount, {object()}))
 
 ADVICE = "Free some arrays, or process the data in batches with xarrgpu.pipeline."
 
@@ -103,6 +106,7 @@ class Pool:
     def stats(self) -> PoolStats:
         """Report on memory. A pending array has none yet."""
         with self._runtime.lock:
+            self._recover_dropped()
             self._shelve_returned()
             return PoolStats(
                 in_use=self._in_use,
@@ -116,6 +120,7 @@ class Pool:
     def trim(self) -> int:
         """Give cached memory back to the driver, once its work is done. Return the bytes."""
         self._drop_notes()
+        self._recover_dropped()
         self._end_quarantine()
         with self._runtime.lock:
             self._shelve_returned()
@@ -149,6 +154,19 @@ class Pool:
         with self._runtime.lock:
             for block in self._blocks:
                 block.notes = None
+
+    def _recover_dropped(self) -> None:
+        """Take back the blocks that Ctrl-C dropped on their way to or from an array."""
+        with self._runtime.lock:
+            counts = list(map(getrefcount, self._blocks))
+            if _UNHELD not in counts:
+                return
+            idle = set(self._quarantine).union(*self._shelves.values())
+            self._in_use = sum(block.size for block in self._blocks - idle)
+            for block, count in zip(self._blocks, counts, strict=True):
+                if count == _UNHELD:
+                    block.notes = block.fate = None
+                    self._returned.append(block)
 
     def _close(self) -> None:
         """Release the cache, and let each block in use go with its last array."""
@@ -255,7 +273,9 @@ class Pool:
                 pool.trim()
 
     def _trimmable(self) -> int:
-        return self.stats().cached
+        with self._runtime.lock:
+            self._shelve_returned()
+            return self._reserved - self._in_use
 
     def _most_for(self, size: int) -> int:
         # Under a limit, slack would count against later requests.
@@ -285,26 +305,28 @@ class Pool:
     def _grow(self, size: int, stream: Stream) -> Block | None:
         runtime = self._runtime
         driver = runtime.driver
-        with runtime.lock:
-            # Some drivers promise more than they have, and fail when it is touched.
-            reserved = sum(pool._reserved for pool in runtime.pools)
-            if self._exceeds_limit(size) or reserved + size > driver.limits.memory_bytes:
-                return None
-            self._reserved += size
+        block, claimed = None, 0
         try:
+            with runtime.lock:
+                # Some drivers promise more than they have, and fail when it is touched.
+                reserved = sum(pool._reserved for pool in runtime.pools)
+                if self._exceeds_limit(size) or reserved + size > driver.limits.memory_bytes:
+                    return None
+                self._reserved, claimed = self._reserved + size, size
             memory = driver.allocate(size)
+            with runtime.lock:
+                self._driver_allocations += 1
+                written = None if runtime.concurrent else runtime.solo_mark
+                block = Block(memory, driver.address(memory), size, stream, written)
+                self._blocks.add(block)
+                return self._hand_out(block, stream)
         except BaseException as error:
             with runtime.lock:
-                self._reserved -= size
+                if block not in self._blocks:
+                    self._reserved -= claimed
             if isinstance(error, MemoryError):
                 return None
             raise
-        with runtime.lock:
-            self._driver_allocations += 1
-            written = None if runtime.concurrent else runtime.solo_mark
-            block = Block(memory, driver.address(memory), size, stream, written)
-            self._blocks.add(block)
-            return self._hand_out(block, stream)
 
     def _hand_out(self, block: Block, stream: Stream) -> Block:
         block.stream = stream
@@ -336,14 +358,20 @@ class Pool:
         runtime = self._runtime
         with runtime.lock:
             self._shelve_returned()
+            if not self._quarantine:
+                return
+            self._in_use += sum(block.size for block in self._quarantine)
             blocks, self._quarantine = self._quarantine, []
-        if not blocks:
-            return
-        if not runtime.host_visible:
-            runtime.wait_for_streams()
-            runtime.driver.wait_for_other_libraries()
+        try:
+            if not runtime.host_visible:
+                runtime.wait_for_streams()
+                runtime.driver.wait_for_other_libraries()
+        except BaseException:
+            self._returned.extend(blocks)
+            raise
         with runtime.lock:
             for block in blocks:
+                self._in_use -= block.size
                 if runtime.driver.is_held_elsewhere(block.handle):
                     self._give_up(block)
                 else:
