@@ -12,6 +12,7 @@ import pytest
 from support import file_size_limit, output_of
 
 from xarrgpu._backends import disk_cache
+from xarrgpu._backends.library_caches import somewhere_to_cache
 from xarrgpu._kernels.host_compiling import compiled
 from xarrgpu._runtime.kernel_cache import KernelCache
 
@@ -214,17 +215,19 @@ xg.evaluate(x + 1)
     assert not list(temporary.glob("xarrgpu*"))
 
 
-@pytest.mark.only("opencl")
-def test_pocl_is_moved_only_if_its_folder_is_full_or_unwritable(device, tmp_path, monkeypatch):
-    from xarrgpu._backends.opencl_caches import somewhere_for_pocl
-
+@pytest.mark.parametrize(
+    ("backend", "setting"), [("cuda", "CUPY_CACHE_DIR"), ("opencl", "POCL_CACHE_DIR")]
+)
+def test_a_library_is_moved_only_if_its_folder_is_full_or_unwritable(
+    backend, setting, tmp_path, monkeypatch
+):
     chosen = str(tmp_path / "not" / "made" / "yet")
-    monkeypatch.setenv("POCL_CACHE_DIR", chosen)
-    with somewhere_for_pocl():
-        assert os.environ["POCL_CACHE_DIR"] == chosen
+    monkeypatch.setenv(setting, chosen)
+    with somewhere_to_cache(backend):
+        assert os.environ[setting] == chosen
     assert not list(tmp_path.iterdir())
     tempfile.gettempdir()
-    with file_size_limit(0), somewhere_for_pocl():
-        moved = os.environ["POCL_CACHE_DIR"]
+    with file_size_limit(0), somewhere_to_cache(backend):
+        moved = os.environ[setting]
     assert os.stat(moved).st_mode & 0o777 == 0o700
-    assert os.environ["POCL_CACHE_DIR"] == chosen
+    assert os.environ[setting] == chosen

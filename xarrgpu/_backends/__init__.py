@@ -2,8 +2,8 @@
 
 import importlib
 
-from xarrgpu._backends import scratch  # noqa: F401 - its exit hook must precede the runtime's
 from xarrgpu._backends.base import Driver
+from xarrgpu._backends.library_caches import somewhere_to_cache
 from xarrgpu._errors import BackendUnavailableError
 
 BACKENDS = ("cuda", "opencl", "cpu")
@@ -24,7 +24,8 @@ REMEDIES = {
 def find_drivers(backend: str) -> list[Driver]:
     """Return an unopened driver for each device of `backend`, best first."""
     try:
-        drivers: list[Driver] = importlib.import_module(f"{__name__}.{backend}").find_drivers()
+        with somewhere_to_cache(backend):
+            drivers: list[Driver] = importlib.import_module(f"{__name__}.{backend}").find_drivers()
     except (ImportError, OSError, BackendUnavailableError) as error:
         reason = next(iter(str(error).strip().splitlines()), "") or type(error).__name__
         raise BackendUnavailableError(

@@ -17,7 +17,7 @@ import pyopencl as cl
 from xarrgpu import _settings
 from xarrgpu._backends import base, disk_cache
 from xarrgpu._backends.dialects import KERNEL_NAME, prelude
-from xarrgpu._backends.opencl_caches import keep_invokers_in_memory, somewhere_for_pocl
+from xarrgpu._backends.opencl_invokers import keep_invokers_in_memory
 from xarrgpu._backends.opencl_queue import TIMES_COMMANDS, OpenCLClock, OpenCLQueue
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError
@@ -43,8 +43,7 @@ making_kernels = new_lock()
 
 
 def find_drivers() -> list[base.Driver]:
-    with somewhere_for_pocl():
-        return [OpenCLDriver(device) for device in _find_devices()]
+    return [OpenCLDriver(device) for device in _find_devices()]
 
 
 def _find_devices() -> list[Any]:

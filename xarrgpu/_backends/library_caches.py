@@ -1,0 +1,40 @@
+"""Gives CuPy and PoCL a folder where they would otherwise refuse to start."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from xarrgpu._backends import disk_cache, scratch
+
+_SETTINGS = {"cuda": "CUPY_CACHE_DIR", "opencl": "POCL_CACHE_DIR"}
+
+
+def _usual_folder(backend: str) -> str:
+    if backend == "cuda":
+        return os.path.expanduser("~/.cupy/kernel_cache")
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(base, "pocl", "kcache")
+
+
+@contextlib.contextmanager
+def somewhere_to_cache(backend: str) -> Iterator[None]:
+    """Hold this while a backend starts. CuPy makes its folder at import; PoCL compiles in its."""
+    setting = _SETTINGS.get(backend)
+    if setting is None:
+        yield
+        return
+    chosen = os.environ.get(setting)
+    if not disk_cache.takes_files(Path(chosen or _usual_folder(backend))):
+        with contextlib.suppress(OSError):
+            os.environ[setting] = str(scratch.folder())
+    try:
+        yield
+    finally:
+        # Our child processes may outlive the folder.
+        if chosen is None:
+            os.environ.pop(setting, None)
+        else:
+            os.environ[setting] = chosen
