@@ -36,7 +36,7 @@ def test_it_refuses_what_it_lacks(device):
     }.items():
         with pytest.raises(RefusedError, match=lack):
             attempt()
-    with pytest.raises(xg.CompileError, match="no_64_bit_atomics"):
+    with pytest.raises(xg.CompileError, match="SWAP_IF_64"):
         kernel_of(driver, "SWAP_IF_64(c->x, (u64)0, (u64)1);")
 
 
