@@ -9,6 +9,7 @@ from support import assert_same
 
 import xarrgpu as xg
 from xarrgpu._runtime import transfer
+from xarrgpu._runtime.block import Mark
 
 HOST = np.arange(10, dtype="float32")
 
@@ -87,13 +88,50 @@ def test_an_index_that_changes_after_its_check_stays_inside(device, monkeypatch)
 @pytest.mark.only("cpu", "cuda")
 def test_checks_that_pass_leave_nothing_behind(fresh_device):
     x, index = xg.arange(10), xg.asarray([3, 9])
+    # A copy needs a check of its own.
     for _ in range(600):
-        x[index] = 0
+        x[index.copy()] = 0
     xg.synchronize()
-    x[index] = 1
+    x[index.copy()] = 1
     assert len(x._value[1][0].block.doubts) == 1
     assert int(x.sum()) == 35
     assert not fresh_device._runtime.checks.in_doubt
+
+
+WAITS = {
+    "stream": lambda stream: stream.synchronize(),
+    "event": lambda stream: stream.record().synchronize(),
+    "device": lambda stream: stream.device.synchronize(),
+    "polling": lambda stream: any(iter(stream.is_done, True)),
+}
+
+
+@pytest.mark.main_devices
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_a_wait_raises_it_though_the_driver_calls_the_check_unfinished(device, monkeypatch, wait):
+    class Late:
+        def __init__(self, signal):
+            self._signal, self._denials = signal, 20
+
+        def is_done(self):
+            self._denials -= 1
+            return self._denials < 0 and self._signal.is_done()
+
+        def synchronize(self):
+            self._signal.synchronize()
+            self._denials = 0
+
+    def check_late(*arguments):
+        check = check_later(*arguments)
+        check.mark = Mark(check.mark.stream, check.mark.number, Late(check.mark.signal))
+        return check
+
+    check_later = transfer.check_later
+    monkeypatch.setattr(transfer, "check_later", check_late)
+    with xg.Stream() as stream:
+        xg.asarray(HOST)[xg.asarray([1, 10])] = 0
+        with pytest.raises(IndexError, match="index 10"):
+            wait(stream)
 
 
 look_up = xg.elementwise(lambda index, table: table[index])

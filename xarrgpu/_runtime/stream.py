@@ -104,7 +104,8 @@ class Stream:
             return False
         self._launch_pending()
         crossings = self._crossings
-        if done := self._queue.is_done() and all(crossing.is_done() for crossing in crossings):
+        others: list[Waitable] = [*self._runtime.checks.ends(self), *crossings]
+        if done := self._queue.is_done() and all(each.is_done() for each in others):
             self._report(crossings)
         return done
 
@@ -172,8 +173,10 @@ class Stream:
             return [self._mark(), *self._crossings]
 
     def _wait(self) -> None:
-        crossings = self._crossings
+        crossings, checked = self._crossings, self._runtime.checks.ends(self)
         waiting.wait_for_queue(self._queue)
+        if checked:
+            waiting.wait(*checked)
         if crossings:
             waiting.park_for(crossings)
             self._end_crossings(crossings)
@@ -297,6 +300,7 @@ class Event:
         stream._launch_pending()
         with stream._runtime.lock:
             self._mark = stream._mark()
+            self._checked = stream._runtime.checks.ends(stream)
             self._crossings = stream._crossings
 
     @property
@@ -317,7 +321,7 @@ class Event:
         self.stream._runtime.check_open()
         if self._crossings:
             waiting.park_for(self._crossings)
-        waiting.wait(self._mark)
+        waiting.wait(self._mark, *self._checked)
         self.stream._report(self._crossings)
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -327,7 +331,7 @@ class Event:
         self.synchronize()
 
     def _parts(self) -> list[Waitable]:
-        return [self._mark, *self._crossings]
+        return [self._mark, *self._checked, *self._crossings]
 
     def __repr__(self) -> str:
         return f"<Event on {self.stream!r}>"
