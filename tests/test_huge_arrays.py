@@ -231,6 +231,28 @@ def test_transfers(n, x):
     assert int(x.sum()) == total_before(n) + n
 
 
+def test_poison_reaches_the_end(n):
+    with xg.testing.stress(0):
+        assert_follows(xg.empty(n, "uint8"), n, lambda i: np.full(i.size, 0xFF, "uint8"))
+
+
+def test_a_scan_far_into_an_arena(n):
+    """Its scratch memory must be cleared, and nothing else."""
+    size = 1 << 20
+    with xg.Arena(n + n // 128 + 16 * size):
+        near = xg.ones(n, "uint8")
+        for step in (1, 3):
+            totals = xg.full(size, step, "int32").cumsum(dtype="int32")
+            assert_same(totals, step * np.arange(1, size + 1, dtype="int32"))
+            del totals
+        assert int(near.sum()) == n
+
+
+def test_a_replay_copies_its_arguments(n, x):
+    replayed = xg.capture(lambda x: x + 1, xg.zeros(n, "uint8"))
+    assert_follows(replayed(x), n, lambda i: value(i) + 1)
+
+
 def test_random_numbers_do_not_start_again(n):
     drawn = xg.random.default_rng(1).integers(0, 256, n, "uint8")
     windows = [drawn[start : start + 64].get() for start in (0, n // 2, 2**31, 2**32) if start < n]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 
 import numpy as np
 import pytest
@@ -37,6 +38,25 @@ def test_empty_memory_is_poison(device, supply):
             assert np.isnan(reused.get()).all()
             assert (new.get() == -1).all()
             assert is_poison(xg.empty_pinned(5))
+
+
+@pytest.mark.only("opencl", "opencl-gpu-shaped")
+def test_far_into_a_buffer_a_kernel_poisons_and_clears(device, monkeypatch):
+    from xarrgpu._backends import opencl
+
+    monkeypatch.setattr(opencl, "_FILLED_REACH", 0)
+    driver, size = device._runtime.driver, 8 * opencl._FILL_THREADS + 512
+    # As on NVIDIA's driver, the arena's blocks are offsets into one buffer.
+    traits = dataclasses.replace(driver.traits, overlapping_parts=False)
+    monkeypatch.setattr(driver, "traits", traits)
+    with xg.Arena(8 * size):
+        before, gap, after = (xg.ones(size, "uint8") for _ in range(3))
+        del gap
+        with stress(0, delay=BRIEF):
+            assert is_poison(xg.empty(size, "uint8").get())
+            assert_same(before.cumsum(dtype="uint8"), np.arange(1, size + 1).astype("uint8"))
+        assert before.all()
+        assert after.get().sum() == size
 
 
 def test_nothing_is_left_switched_on(fresh_device):

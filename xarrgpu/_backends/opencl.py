@@ -24,6 +24,14 @@ from xarrgpu._errors import BackendUnavailableError, CompileError
 from xarrgpu._threads import new_lock
 
 _ZERO = np.uint64(0)
+# Gigabytes into a buffer, NVIDIA's own fill leaves bytes out or writes to other memory.
+_FILLED_REACH = 1 << 30
+_FILL = """
+__kernel void fill(__global ulong *words, ulong first, ulong count, ulong word) {
+    for (ulong k = get_global_id(0); k < count; k += get_global_size(0)) words[first + k] = word;
+}
+"""
+_FILL_THREADS = 1 << 16
 _SMALLEST_GROUP = 16
 _OUTDATED_POCL = (
     " This build of PoCL is older than the processor: pip uninstall pocl-binary-distribution, and "
@@ -135,6 +143,7 @@ class OpenCLDriver(base.CompilingDriver):
         self._service_queue: Any = None
         # Written to after an error, to see whether the device still works.
         self._probe: Any = None
+        self._fill_kernel: Any = None
         self.part_alignment = device.mem_base_addr_align // 8
         self._pinned: weakref.WeakValueDictionary[int, HostArray] = weakref.WeakValueDictionary()
 
@@ -215,9 +224,21 @@ class OpenCLDriver(base.CompilingDriver):
         return bool(memory.reference_count > 1)
 
     def clear(self, queue: OpenCLQueue, place: base.Place, nbytes: int) -> None:
-        queue.latest = cl.enqueue_fill_buffer(
-            queue.handle, place.memory, _ZERO, place.offset, nbytes
-        )
+        self.fill(queue, place, _ZERO, nbytes)
+
+    def fill(self, queue: OpenCLQueue, place: base.Place, word: np.uint64, nbytes: int) -> None:
+        """Repeat a word. Needs the device's lock."""
+        memory, offset = place.memory, place.offset
+        if offset + nbytes <= _FILLED_REACH:
+            queue.latest = cl.enqueue_fill_buffer(queue.handle, memory, word, offset, nbytes)
+            return
+        if self._fill_kernel is None:
+            program = self.compile(_FILL, self._options)
+            with making_kernels:
+                self._fill_kernel = cl.Kernel(program, "fill")
+        first, count = np.uint64(offset // word.nbytes), np.uint64(nbytes // word.nbytes)
+        threads = (_FILL_THREADS,)
+        queue.latest = self._fill_kernel(queue.handle, threads, None, memory, first, count, word)
 
     def build(self, body: str, group_size: int) -> OpenCLKernel:
         float64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" if self.limits.float64 else ""

@@ -82,7 +82,7 @@ class OpenCLQueue(base.Queue):
 
     def poison(self, place: base.Place, nbytes: int) -> None:
         word = np.full(8, base.POISON, np.uint8).view(np.uint64)[0]
-        self.latest = cl.enqueue_fill_buffer(self.handle, place.memory, word, place.offset, nbytes)
+        self._driver.fill(self, place, word, nbytes)
 
     def record(self) -> OpenCLSignal:
         self.latest = event = self._call(cl.enqueue_marker, self.handle)
