@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from xarrgpu._backends.cuda import CudaDriver
 
 _NOT_READY = 600
+_CLOCK_TRIALS = 4
 
 _lane_thread = threading.local()
 
@@ -134,12 +135,14 @@ class CudaLane(CudaQueue):
 
 class CudaClock(base.Clock):
     def __init__(self, idle: CudaQueue) -> None:
-        # The first event on a new stream is slow, so the second ties the two clocks together.
-        for _ in range(2):
-            origin = idle.record_time()
-            origin.synchronize()
-            self._origin = origin, time.perf_counter()
-        self._driver = idle._driver
+        self._driver, trials = idle._driver, []
+        for _ in range(_CLOCK_TRIALS):
+            event = idle.record_time()
+            event.synchronize()
+            trials.append((event, time.perf_counter()))
+        # The event that the host saw soonest ties the two clocks together.
+        first = trials[0][0]
+        self._origin = min(trials, key=lambda trial: trial[1] - self._seconds(first, trial[0]))
 
     def time(self, queue: CudaQueue, work: Callable[[CudaQueue], object]) -> base.Timing:
         start = queue.record_time()
