@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import cupy
 from cupy_backends.cuda.api import driver, runtime
@@ -30,6 +31,12 @@ def library_options() -> tuple[str, ...]:
     # The version is there for the disk cache, since new headers may come to the same folders.
     version = f"-DXARRGPU_CUPY={cupy.__version__}"
     return (version, *[f"-I{folder}" for folder in folders if folder])
+
+
+@cache
+def _array_type(item: Any, length: int) -> Any:
+    """ctypes keeps these weakly, and one that is dropped waits for the cycle collector."""
+    return item * length
 
 
 def owner_of_context(context: int, drivers: Sequence[CudaDriver]) -> CudaDriver | None:
@@ -82,7 +89,7 @@ class CudaFunction(Function):
             owner.call(driver.funcSetAttribute, function, attribute, self.limits.local_bytes)
         scalar_bytes = sum(slot.nbytes for slot in slots if slot.kind == "value")
         packing = struct.Struct(f"{places}Q0s{scalar_bytes}s")
-        arguments = ctypes.create_string_buffer(packing.size + 1)
+        arguments = _array_type(ctypes.c_char, packing.size + 1)()
         offsets = [
             slot.start * _POINTER_BYTES
             if slot.kind == "pointer"
@@ -91,7 +98,9 @@ class CudaFunction(Function):
             if slot.kind != "local"
         ]
         first = ctypes.addressof(arguments)
-        pointers = (ctypes.c_void_p * (len(offsets) + 1))(*[first + each for each in offsets])
+        pointers = _array_type(ctypes.c_void_p, len(offsets) + 1)(
+            *[first + each for each in offsets]
+        )
         packer = packing.pack_into, arguments, ctypes.addressof(pointers), b""
         shape = grid.groups, grid.group, shared
         return launch_maker(places)(owner, function, *packer, *shape, (self, pointers))
