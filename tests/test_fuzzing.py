@@ -208,12 +208,26 @@ def test_another_library_works_unseen_and_late(fresh_device, monkeypatch):
     """
     monkeypatch.setattr(twins, "LAG_SECONDS", 0.3)
     assert replay(program)
-    if fresh_device.backend == "opencl" and "NVIDIA" in fresh_device._driver.platform:
-        # This driver itself orders the queues that use one buffer.
-        return
     monkeypatch.setattr(Stream, "_partners", lambda self, operands: ())
     with pytest.raises(Fault, match="not equal"):
         replay(program)
+
+
+@pytest.mark.main_devices
+def test_a_bad_index_is_raised_in_time_beside_a_late_library(fresh_device):
+    # The first turn spends the lag on compiling.
+    for _ in range(3):
+        assert replay("""
+            x1 = xp.asarray(data(92, (51, 51), 'int64'))
+            x2 = xp.asarray(data(91, (51,), 'int8'))
+            e4 = foreign(data(83, (51, 51), 'float16'))
+            enter(1)
+            lag(e4)
+            x7 = xp.minimum(x2, x1[37, ::-1])
+            x8 = xp.from_dlpack(x2[26:51])
+            i11 = x8[0:3] % 51
+            see_index_error(x7[:25], i11, 1)
+        """)
 
 
 @pytest.mark.only("cpu")

@@ -57,13 +57,18 @@ class CuPyLibrary:
 
 
 # PyOpenCL has no kernels for strided arrays. A place is three strides, and then an offset.
-_MOVE = """
+_SOURCE = """
 long at(long4 place) {
     return place.x * get_global_id(0) + place.y * get_global_id(1) + place.z * get_global_id(2)
         + place.w;
 }
 kernel void move(global char *to, long4 target, global char *from, long4 source, long size) {
     for (long k = 0; k < size; ++k) to[at(target) + k] = from[at(source) + k];
+}
+kernel void fill(global char *to, long4 target, char16 value, long size) {
+    char bytes[16];
+    vstore16(value, 0, bytes);
+    for (long k = 0; k < size; ++k) to[at(target) + k] = bytes[k];
 }
 """
 
@@ -83,13 +88,13 @@ class PyOpenCLLibrary:
         return xg.from_dlpack(x).native()
 
     def fill(self, foreign, value):
-        flags = self._cl.mem_flags.COPY_HOST_PTR
-        item = self._cl.Buffer(foreign.context, flags, hostbuf=np.full(1, value, foreign.dtype))
-        self._move(foreign, _place(foreign), (item, np.zeros(4, np.int64)))
+        # Not in a buffer, whose release may wait for the kernel.
+        item = np.full(1, value, foreign.dtype).tobytes().ljust(16, b"\0")
+        self._launch("fill", foreign, *_place(foreign), np.frombuffer(item, np.int8))
 
     def copy(self, foreign):
         copy = self._cl.array.empty(foreign.queue, foreign.shape, foreign.dtype)
-        self._move(foreign, _place(copy), _place(foreign))
+        self._launch("move", foreign, *_place(copy), *_place(foreign))
         return copy
 
     def get(self, foreign):
@@ -98,11 +103,11 @@ class PyOpenCLLibrary:
     def stream_of(self, foreign):
         return xg.Stream.adopt(foreign.queue)
 
-    def _move(self, like, target, source):
+    def _launch(self, name, like, *arguments):
         # PoCL compiles a kernel for each size of group, so one is named.
         shape, group = (*like.shape, 1, 1)[:3], (1, 1, 1)
         size = np.int64(like.dtype.itemsize)
-        _mover(like.context)(like.queue, shape, group, *target, *source, size)
+        _kernels(like.context)[name](like.queue, shape, group, *arguments, size)
 
 
 def _place(foreign):
@@ -110,10 +115,11 @@ def _place(foreign):
 
 
 @functools.cache
-def _mover(context):
+def _kernels(context):
     import pyopencl
 
-    return pyopencl.Program(context, _MOVE).build().move
+    program = pyopencl.Program(context, _SOURCE).build()
+    return {"move": program.move, "fill": program.fill}
 
 
 LIBRARIES = {"cpu": NumPyLibrary, "cuda": CuPyLibrary, "opencl": PyOpenCLLibrary}

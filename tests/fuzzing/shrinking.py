@@ -7,6 +7,7 @@ import textwrap
 import time
 
 from fuzzing.twins import VARIABLE, Fault, replay
+from xarrgpu import FatalDeviceError
 
 MAX_REPLAYS = 600
 # A shorter program has other kernels, which take a GPU's compiler long.
@@ -20,6 +21,8 @@ def report(fault):
 
 def shrink(fault):
     """Return the fault of the shortest part of the program that was found to fail."""
+    if isinstance(fault.__cause__, FatalDeviceError):
+        return fault
     replays, deadline = 0, time.monotonic() + MAX_SECONDS
     length = len(fault.lines) + 1
     while len(fault.lines) < length:

@@ -269,6 +269,8 @@ class Statements(Expressions):
         shape = self.shape(name)
         selector = self.mask_for(shape) if self.chance(0.4) else self.indices_for(shape[0])
         target = f"{name}[{selector}]"
+        if self.would_outgrow(name, selector):
+            return
         if self.chance(0.4):
             self.run(f"{target} = {self.fitted(name, self.shape(target))}")
         else:
@@ -345,6 +347,12 @@ class Statements(Expressions):
             return self.define(f"xp.arange({length}){self.one_of('', '[::-1]')}", "i")
         dtype, low = self.one_of("int64", "int32"), self.one_of(0, 0, -length)
         return self.define(f"xp.asarray({self.host_data((count,), dtype, low, length)})", "i")
+
+    def would_outgrow(self, name, selector):
+        """Many indices into few long rows could choose gigabytes."""
+        chosen = self.peek(selector)
+        row = self.model[name].size // self.shape(name)[0]
+        return chosen.dtype != bool and chosen.size * row > self.max_size
 
     def use_selection(self, name, target):
         if self.peek(target).size > self.max_size:
@@ -435,7 +443,7 @@ class Statements(Expressions):
         name = self.number()
         length = self.shape(name)[0]
         indices = self.indices_for(length)
-        if self.model[indices].size * self.model[name].size > self.max_size * length:
+        if self.would_outgrow(name, indices):
             return
         self.define(f"{name}[{indices}]")
         if self.chance(0.5):
