@@ -103,6 +103,7 @@ WAITS = {
     "event": lambda stream: stream.record().synchronize(),
     "device": lambda stream: stream.device.synchronize(),
     "polling": lambda stream: any(iter(stream.is_done, True)),
+    "polling an event": lambda stream: any(iter(stream.record().is_done, True)),
 }
 
 

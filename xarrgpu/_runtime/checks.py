@@ -124,15 +124,16 @@ class Checks:
                 own = [check for check in block.doubts if check.spoils(block)]
                 block.doubts = tuple(dict.fromkeys(own + doubts))
 
-    def ends(self, stream: Stream) -> list[Mark]:
+    def ends(self, stream: Stream, until: Mark | None = None) -> list[Mark]:
         """Return where the open checks of `stream` end, for a wait to include.
 
         A driver may call a queue finished before it says so of each event in it.
         """
-        if not self._open:
+        if stream not in self._open:
             return []
         with self._runtime.lock:
-            return [check.mark for check in self._open.get(stream, ())]
+            marks = [check.mark for check in self._open.get(stream, ())]
+        return marks if until is None else [each for each in marks if each.number <= until.number]
 
     def report(self, stream: Stream | None) -> None:
         """Raise the first known failure of `stream`, or of any, in place of all of them."""

@@ -104,8 +104,8 @@ class Stream:
             return False
         self._launch_pending()
         crossings = self._crossings
-        others: list[Waitable] = [*self._runtime.checks.ends(self), *crossings]
-        if done := self._queue.is_done() and all(each.is_done() for each in others):
+        is_idle = self._queue.is_done() and all(crossing.is_done() for crossing in crossings)
+        if done := is_idle and self._are_checks_done(None):
             self._report(crossings)
         return done
 
@@ -163,6 +163,9 @@ class Stream:
     def _launch_pending(self) -> None:
         self._runtime.check_open()
         Runtime.launch_pending(self._runtime, self)
+
+    def _are_checks_done(self, until: Mark | None) -> bool:
+        return all(mark.is_done() for mark in self._runtime.checks.ends(self, until))
 
     def _unfinished_uploads(self) -> list[Crossing]:
         return [each for each in self._crossings if each.writes and not each.is_done()]
@@ -300,7 +303,6 @@ class Event:
         stream._launch_pending()
         with stream._runtime.lock:
             self._mark = stream._mark()
-            self._checked = stream._runtime.checks.ends(stream)
             self._crossings = stream._crossings
 
     @property
@@ -312,7 +314,8 @@ class Event:
         """Tell without waiting whether it has happened."""
         self.stream._runtime.check_open()
         waiting.raise_if_cancelled()
-        if done := all(part.is_done() for part in self._parts()):
+        has_happened = all(part.is_done() for part in self._parts())
+        if done := has_happened and self.stream._are_checks_done(self._mark):
             self.stream._report(self._crossings)
         return done
 
@@ -321,7 +324,7 @@ class Event:
         self.stream._runtime.check_open()
         if self._crossings:
             waiting.park_for(self._crossings)
-        waiting.wait(self._mark, *self._checked)
+        waiting.wait(self._mark, *self.stream._runtime.checks.ends(self.stream, self._mark))
         self.stream._report(self._crossings)
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -331,7 +334,7 @@ class Event:
         self.synchronize()
 
     def _parts(self) -> list[Waitable]:
-        return [self._mark, *self._checked, *self._crossings]
+        return [self._mark, *self._crossings]
 
     def __repr__(self) -> str:
         return f"<Event on {self.stream!r}>"
