@@ -385,9 +385,11 @@ def test_ctrl_c_anywhere_in_a_pool_loses_no_block(device, is_exported, no_collec
             interrupt_at(place)
             try:
                 made = [xg.empty(n) for n in (100, 400, 200, 800)]
+                made = None
+                pool.trim()
                 break
             except KeyboardInterrupt:
-                pass
+                made = None
             finally:
                 sys.setprofile(None)
             assert pool.stats().in_use == pools.block_size(kept.nbytes)

@@ -125,10 +125,10 @@ class Pool:
         with self._runtime.lock:
             self._shelve_returned()
             blocks = [block for shelf in self._shelves.values() for block in shelf]
-            self._shelves.clear()
-            self._blocks.difference_update(blocks)
             released = sum(block.size for block in blocks)
+            self._shelves.clear()
             self._reserved -= released
+            self._blocks.difference_update(blocks)
         for block in blocks:
             for mark in block.marks():
                 mark.synchronize()
@@ -358,20 +358,19 @@ class Pool:
         runtime = self._runtime
         with runtime.lock:
             self._shelve_returned()
-            if not self._quarantine:
-                return
-            self._in_use += sum(block.size for block in self._quarantine)
-            blocks, self._quarantine = self._quarantine, []
-        try:
-            if not runtime.host_visible:
-                runtime.wait_for_streams()
-                runtime.driver.wait_for_other_libraries()
-        except BaseException:
-            self._returned.extend(blocks)
-            raise
+            # They stay listed through the wait, which Ctrl-C may end.
+            listed, count = self._quarantine, len(self._quarantine)
+        if not count:
+            return
+        if not runtime.host_visible:
+            runtime.wait_for_streams()
+            runtime.driver.wait_for_other_libraries()
         with runtime.lock:
-            for block in blocks:
-                self._in_use -= block.size
+            if listed is not self._quarantine:
+                # Another thread has been quicker.
+                return
+            self._quarantine = listed[count:]
+            for block in listed[:count]:
                 if runtime.driver.is_held_elsewhere(block.handle):
                     self._give_up(block)
                 else:
