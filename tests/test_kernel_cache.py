@@ -231,3 +231,9 @@ def test_a_library_is_moved_only_if_its_folder_is_full_or_unwritable(
         moved = os.environ[setting]
     assert os.stat(moved).st_mode & 0o777 == 0o700
     assert os.environ[setting] == chosen
+
+
+def test_cupy_keeps_a_folder_that_it_was_given_though_it_is_full(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    with file_size_limit(0), somewhere_to_cache("cuda"):
+        assert os.environ["CUPY_CACHE_DIR"] == str(tmp_path)

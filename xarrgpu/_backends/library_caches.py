@@ -27,7 +27,9 @@ def somewhere_to_cache(backend: str) -> Iterator[None]:
         yield
         return
     chosen = os.environ.get(setting)
-    if not disk_cache.takes_files(Path(chosen or _usual_folder(backend))):
+    # CuPy can read a cache that was filled beforehand.
+    is_given = backend == "cuda" and chosen and os.path.isdir(chosen)
+    if not (is_given or disk_cache.takes_files(Path(chosen or _usual_folder(backend)))):
         with contextlib.suppress(OSError):
             os.environ[setting] = str(scratch.folder())
     try:
