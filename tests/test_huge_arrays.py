@@ -10,6 +10,7 @@ from support import assert_same
 
 import xarrgpu as xg
 from xarrgpu._kernels.c_binding import _NARROW_INDEX_LIMIT
+from xarrgpu._tensor.launching import launch
 
 pytestmark = pytest.mark.main_devices
 
@@ -248,9 +249,15 @@ def test_a_scan_far_into_an_arena(n):
         assert int(near.sum()) == n
 
 
-def test_a_replay_copies_its_arguments(n, x):
-    replayed = xg.capture(lambda x: x + 1, xg.zeros(n, "uint8"))
-    assert_follows(replayed(x), n, lambda i: value(i) + 1)
+@pytest.mark.only("cuda", "opencl")
+def test_the_drivers_copy(n, x):
+    """Replays, modules and transfers between devices use it."""
+    copy, stream = xg.zeros(n, "uint8"), xg.Stream.current()
+    target, source = launch(copy), launch(x)
+    stream.synchronize()
+    stream._queue.copy(target, source, n)
+    stream.synchronize()
+    assert_follows(copy, n, value)
 
 
 def test_random_numbers_do_not_start_again(n):

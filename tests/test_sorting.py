@@ -24,6 +24,12 @@ def test_any_axis_of_any_view(device, axis):
     check(sorts, random((4, 5, 6)).round())
 
 
+def test_halves_that_numpys_default_sort_gets_wrong_with_avx_512(device):
+    host = np.random.default_rng(50).integers(-9, 10, 25_000).astype("float16")
+    host[np.random.default_rng(89).integers(0, host.size, host.size)] = host.copy()
+    assert_same(xg.sort(xg.asarray(host)), np.sort(host, stable=True))
+
+
 @pytest.mark.only("cpu")
 def test_results_have_numpys_layout(device):
     host = np.asfortranarray(random((4, 5, 6)))

@@ -82,6 +82,9 @@ class _Guarded(ast.NodeTransformer):
         name = node.func.attr if isinstance(node.func, ast.Attribute) else node.func.id
         if name in ("sum", "cumsum"):
             node.func.value = _through("summable", node.func.value)
+        elif name == "sort":
+            # With AVX-512, NumPy's default sort can leave float16 out of order.
+            node.keywords.append(ast.keyword("stable", ast.Constant(True)))
         elif name in _BLIND_TO_OVERLAP:
             node.args[1:] = [_through("copied", each) for each in node.args[1:]]
         elif name == "concatenate" and node.keywords:
