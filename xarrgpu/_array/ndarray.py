@@ -293,9 +293,10 @@ class ndarray(Arithmetic, Convertible):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[ndarray]:
-        if not self.shape:
+        shape = self._layout.shape
+        if not shape:
             raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, range(shape[0]))
 
     def __contains__(self, value: ArrayLike) -> bool:
         return bool(reductions.any(self == value))

@@ -29,7 +29,8 @@ def outline_of(layout: Layout, items: Sequence[Any]) -> tuple[Any, ...] | None:
 
 def plainly_indexed(layout: Layout, items: Sequence[Any]) -> tuple[Layout, int] | None:
     """Like `indexed`, but remembered. Return None if an item is unusual."""
-    outline = outline_of(layout, items)
+    is_row = len(items) == 1 and type(items[0]) is int
+    outline = (layout, _SINGLE, items[0]) if is_row else outline_of(layout, items)
     if outline is None:
         return None
     found = _known.get(outline)
