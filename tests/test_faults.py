@@ -414,6 +414,8 @@ def interruptible():
 @pytest.mark.main_devices
 def test_an_upload_that_ctrl_c_cuts_short_leaves_no_mixture(device, monkeypatch):
     x, host = xg.zeros(16 * LARGE, "int32"), np.ones(16 * LARGE, "int8")
+    # The CPU backend's fill ends with an `abandon` of its own.
+    device.synchronize()
     was_abandoned, abandon = threading.Event(), Errand.abandon
     monkeypatch.setattr(Errand, "abandon", lambda self: (was_abandoned.set(), abandon(self)))
     calls = itertools.count()
