@@ -8,6 +8,7 @@ Add `--fuzz-seed` for other programs, and `--fuzz-seconds` for a deadline. After
 each shard's last program is in `program.txt`, under `--basetemp`.
 """
 
+import itertools
 import math
 import os
 import sys
@@ -15,6 +16,7 @@ import sys
 import pytest
 from fuzzing import twins
 from fuzzing.machine import Campaign
+from fuzzing.rarities import INTEGER_READS, READS
 from fuzzing.shrinking import report, shrink
 from fuzzing.takes import HUGE, LARGE, SMALL, Mode, Take
 from fuzzing.twins import Fault, replay
@@ -228,6 +230,22 @@ def test_a_bad_index_is_raised_in_time_beside_a_late_library(fresh_device):
             i11 = x8[0:3] % 51
             see_index_error(x7[:25], i11, 1)
         """)
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize(
+    "template", [*READS, *INTEGER_READS, "{x}.argmax({a})", "{x}.argmin({a}, keepdims=True)"]
+)
+def test_results_have_numpys_memory_order(device, template):
+    """It decides what later calls see, which random programs find only by luck."""
+    for axes in itertools.permutations(range(3)):
+        lines = [f"x1 = xp.asarray(data(0, (3, 4, 5), 'int64')).transpose({axes})"]
+        lines.append("i2 = xp.asarray([0, 2, 1])")
+        for axis in range(3):
+            call = template.format(x="x1", y="x1", m="(x1 > 0)", i="i2", a=axis, k=2)
+            lines.append(f"see(({call}).ravel('K'))")
+        # NumPy cannot view every layout as another type.
+        assert replay("\n".join(lines)) or ".view(" in template
 
 
 @pytest.mark.only("cpu")

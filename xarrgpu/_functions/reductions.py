@@ -20,6 +20,7 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._tensor import folding
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.intervals import note_range
+from xarrgpu._tensor.layout import dense
 from xarrgpu._tensor.tensor import allocate
 
 if TYPE_CHECKING:
@@ -176,6 +177,9 @@ def place_of(call: Reduction, extreme: Operation, axis: object, values: ndarray)
         return call.deliver(allocate(values._value[0].runtime, INT64, call.layout))
     fold = place_of_extreme(extreme, widened(values.dtype))
     (places,) = folding.reduce_items(fold, (values,), call.axes, call.keepdims)
+    # Unlike other reductions, NumPy's gives C order whatever the input's.
+    if not places._layout.is_c_contiguous:
+        places = copy_as(places, dense(places.shape))
     note_range(places, 0, call.length - 1)
     return call.deliver(places)
 

@@ -72,7 +72,7 @@ def flatnonzero(a: ArrayLike) -> ndarray:
 def argwhere(a: ArrayLike) -> ndarray:
     array = as_array(a)
     if array.ndim:
-        return stack(nonzero(array), 1)
+        return stack(nonzero(array)).T
     return allocate(array._value[0].runtime, INT64, dense((int(bool(array)), 0)))
 
 
