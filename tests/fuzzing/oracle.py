@@ -30,7 +30,13 @@ def _requiring(condition):
     return checked
 
 
+def _unique(x):
+    """It would sort float16 with the default sort."""
+    return np.unique(x.astype("float32") if x.dtype == "float16" else x).astype(x.dtype)
+
+
 GUARDS = {
+    "unique": _unique,
     "copied": lambda x: x.copy() if isinstance(x, np.ndarray) else x,
     "in_c_order": lambda x: np.ascontiguousarray(x) if np.ndim(x) else x,
     "not_reused": lambda x: x[...] if isinstance(x, np.ndarray) else x,
@@ -85,6 +91,8 @@ class _Guarded(ast.NodeTransformer):
         elif name == "sort":
             # With AVX-512, NumPy's default sort can leave float16 out of order.
             node.keywords.append(ast.keyword("stable", ast.Constant(True)))
+        elif name == "unique":
+            return _through("unique", *node.args)
         elif name in _BLIND_TO_OVERLAP:
             node.args[1:] = [_through("copied", each) for each in node.args[1:]]
         elif name == "concatenate" and node.keywords:

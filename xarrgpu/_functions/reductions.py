@@ -177,10 +177,10 @@ def place_of(call: Reduction, extreme: Operation, axis: object, values: ndarray)
         return call.deliver(allocate(values._value[0].runtime, INT64, call.layout))
     fold = place_of_extreme(extreme, widened(values.dtype))
     (places,) = folding.reduce_items(fold, (values,), call.axes, call.keepdims)
+    note_range(places, 0, call.length - 1)
     # Unlike other reductions, NumPy's gives C order whatever the input's.
     if not places._layout.is_c_contiguous:
         places = copy_as(places, dense(places.shape))
-    note_range(places, 0, call.length - 1)
     return call.deliver(places)
 
 
