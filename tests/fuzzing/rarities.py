@@ -83,6 +83,7 @@ INTEGER_WRITES = (
 class Rarities(Statements):
     def filled(self, template, name):
         x = self.sometimes_viewed(name)
+        x = x if self.fits(template, x) else name
         shape, dtype = self.shape(x), self.model[name].dtype
         other = self.alias(name) if self.chance(0.6) else self.number()
         y = other[0] == "x" and self.fitted(other, shape, broadcast=False)
@@ -99,7 +100,7 @@ class Rarities(Statements):
 
     def fits(self, template, name):
         """Tell whether it is quick, and NumPy is likely to accept it."""
-        x = self.model[name]
+        x = self.peek(name)
         if "@=" in template:
             return x.ndim > 1 and x.shape[-1] < 100
         return x.ndim > 1 or not ("diagonal" in template or "-1))" in template)
