@@ -76,5 +76,6 @@ def test_leaks(device):
         cycle = [xg.asarray(HOST)]
         cycle.append(cycle)
         del cycle
-    with pytest.raises(AssertionError, match=f"4.0 KiB on {device}"), assert_no_leaks():
+    # A pool that has been used may hand out a roomier block.
+    with xg.Pool(), pytest.raises(AssertionError, match=f"4.0 KiB on {device}"), assert_no_leaks():
         kept.append(x + x)

@@ -215,6 +215,27 @@ def test_another_library_works_unseen_and_late(fresh_device, monkeypatch):
         replay(program)
 
 
+@pytest.mark.only("opencl")
+def test_another_library_s_two_queues_share_memory(fresh_device, monkeypatch):
+    """We order the second queue at its hand-over, and the library orders its later work."""
+    monkeypatch.setattr(twins, "LAG_SECONDS", 0.1)
+    # The first turn spends the lag on compiling.
+    for _ in range(2):
+        assert replay("""
+            e1 = foreign(data(6, (7, 3), 'int32'))
+            x2 = xp.asarray(e1, copy=False)
+            lag(e1)
+            poke(e1, 1)
+            enter(2)
+            e3 = export(x2)
+            see(e3)
+            lag(e3)
+            e4 = foreign_copy(e3)
+            poke(e1, 0)
+            see(e4)
+        """)
+
+
 @pytest.mark.main_devices
 def test_a_bad_index_is_raised_in_time_beside_a_late_library(fresh_device):
     # The first turn spends the lag on compiling.

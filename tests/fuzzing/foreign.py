@@ -11,6 +11,9 @@ class NumPyLibrary:
     def make(self, host):
         return host.copy()
 
+    def export(self, x):
+        return x.native()
+
     def consume(self, x):
         return np.from_dlpack(x)
 
@@ -37,6 +40,9 @@ class CuPyLibrary:
 
     def make(self, host):
         return self._cupy.asarray(host)
+
+    def export(self, x):
+        return x.native()
 
     def consume(self, x):
         return self._cupy.from_dlpack(x)
@@ -74,18 +80,26 @@ kernel void fill(global char *to, long4 target, char16 value, long size) {
 
 
 class PyOpenCLLibrary:
-    """It works on the queue of the stream that was current when the array was made or exported."""
+    """It works on the queue of the stream that was current when the array was made or exported.
+
+    xarrgpu orders an array's queue after the work that came before its hand-over. The library's
+    own later work on that memory, on other queues, is its own to order.
+    """
 
     def __init__(self):
         import pyopencl.array
 
         self._cl = pyopencl
+        self._launches = []
 
     def make(self, host):
-        return self._cl.array.to_device(xg.Stream.current().native(), host)
+        return self._dated(self._cl.array.to_device(xg.Stream.current().native(), host))
+
+    def export(self, x):
+        return self._dated(x.native())
 
     def consume(self, x):
-        return xg.from_dlpack(x).native()
+        return self.export(xg.from_dlpack(x))
 
     def fill(self, foreign, value):
         # Not in a buffer, whose release may wait for the kernel.
@@ -95,7 +109,7 @@ class PyOpenCLLibrary:
     def copy(self, foreign):
         copy = self._cl.array.empty(foreign.queue, foreign.shape, foreign.dtype)
         self._launch("move", foreign, *_place(copy), *_place(foreign))
-        return copy
+        return self._dated(copy)
 
     def get(self, foreign):
         return self.copy(foreign).get()
@@ -103,11 +117,21 @@ class PyOpenCLLibrary:
     def stream_of(self, foreign):
         return xg.Stream.adopt(foreign.queue)
 
+    def _dated(self, foreign):
+        foreign.earlier_launches = len(self._launches)
+        return foreign
+
     def _launch(self, name, like, *arguments):
         # PoCL compiles a kernel for each size of group, so one is named.
         shape, group = (*like.shape, 1, 1)[:3], (1, 1, 1)
         size = np.int64(like.dtype.itemsize)
-        _kernels(like.context)[name](like.queue, shape, group, *arguments, size)
+        memory = (like.base_data.associated_memobject or like.base_data).int_ptr
+        rivals = [event for at, event in self._launches[like.earlier_launches :] if at == memory]
+        kernel = _kernels(like.context)[name]
+        event = kernel(like.queue, shape, group, *arguments, size, wait_for=rivals)
+        # Another queue may wait only for a command that has been flushed.
+        like.queue.flush()
+        self._launches.append((memory, event))
 
 
 def _place(foreign):

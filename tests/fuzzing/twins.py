@@ -164,7 +164,7 @@ class XarrgpuSide(NumPySide):
         x.copy_if_into(out, mask)
 
     def export(self, x):
-        return x.native()
+        return self._library.export(x)
 
     def consume(self, x):
         return self._library.consume(x)
