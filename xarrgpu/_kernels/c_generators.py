@@ -195,10 +195,8 @@ def _turned_inputs(program: Program, geometry: Geometry) -> tuple[int, tuple[int
     """Return the outer axis along which most inputs have their nearest elements, and those."""
     by_axis: dict[int, tuple[int, ...]] = {0: ()}
     for k in geometry.strided:
-        steps = [abs(stride) for stride in geometry.strides[k]]
-        nearest = min(filter(None, steps))
-        if k < len(program.input_uses) and program.use_of(k) is ops.LOAD and nearest < steps[-1]:
-            axis = steps.index(nearest)
+        is_loaded = k < len(program.input_uses) and program.use_of(k) is ops.LOAD
+        if is_loaded and (axis := geometry.axis_across(k)) is not None:
             by_axis[axis] = (*by_axis.get(axis, ()), k)
     return max(by_axis.items(), key=lambda item: len(item[1]))
 

@@ -61,6 +61,12 @@ class Geometry:
         """Return the same positions, for only some of the operands."""
         return Geometry(self.shape, [self.strides[k] for k in operands], range(len(self.shape)))
 
+    def axis_across(self, operand: int) -> int | None:
+        """Return the outer axis along which a strided operand has its nearest elements, if any."""
+        steps = [abs(stride) for stride in self.strides[operand]]
+        nearest = min(filter(None, steps))
+        return steps.index(nearest) if nearest < steps[-1] else None
+
     def numbers(self) -> list[int]:
         """Return what a kernel needs for its strided operands: the extents, then their strides."""
         if not self.strided:

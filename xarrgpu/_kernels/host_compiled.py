@@ -67,10 +67,8 @@ def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
 def _axis_across(program: Program, geometry: Geometry) -> int | None:
     """Return an outer axis along which an operand has its nearest elements, with long rows."""
     for k in geometry.strided:
-        steps = [abs(stride) for stride in geometry.strides[k]]
-        axis = steps.index(min(filter(None, steps)))
-        is_across = program.use_of(k) is ops.LOAD and steps[axis] < steps[-1]
-        if is_across and math.prod(geometry.shape[axis + 1 :]) >= _TILED_FROM:
+        axis = geometry.axis_across(k) if program.use_of(k) is ops.LOAD else None
+        if axis is not None and math.prod(geometry.shape[axis + 1 :]) >= _TILED_FROM:
             return axis
     return None
 

@@ -26,6 +26,7 @@ from xarrgpu._tensor.form import (
 from xarrgpu._tensor.launching import launch, launch_unless_failed
 from xarrgpu._tensor.layout import Layout
 from xarrgpu._tensor.pending import forget_temporaries, pending_arrays
+from xarrgpu._tensor.planning import fit_arguments
 from xarrgpu._tensor.tensor import ABSURD_SIZE, Tensor, refusal
 
 if TYPE_CHECKING:
@@ -240,9 +241,8 @@ def are_current(used: Sequence[tuple[Tensor, Value]]) -> bool:
 
 
 def _has_room(form: Form, layout: Layout) -> bool:
-    """Tell whether the strides of all inputs fit the device's arguments."""
-    room = form.runtime.driver.traits.argument_bytes - MAX_SCALAR_BYTES - 128
-    return len(form.program.input_dtypes) <= room // (16 + 8 * len(layout.shape)) - 2
+    """Leave room for an output, a reduction's scratch, and scalars that are added later."""
+    return fit_arguments(form.runtime, len(form.program.input_dtypes) + 2, layout, MAX_SCALAR_BYTES)
 
 
 def _launch_largest(arrays: Sequence[Tensor]) -> bool:

@@ -162,7 +162,7 @@ class _Group:
             len(self.members) < _MAX_OUTPUTS
             and len(inputs) <= MAX_INPUTS
             and nodes <= 3 * MAX_NODES
-            and fit_arguments(self.runtime, places, self.layout, scalars)
+            and fit_arguments(self.runtime, places, self.layout, sum(map(len, scalars)))
         ):
             self.members.append(array)
             self.values.append(value)

@@ -70,9 +70,9 @@ def remember_plan(runtime: Runtime, key: object, plan: _Plan) -> _Plan:
     return plan
 
 
-def fit_arguments(runtime: Runtime, places: int, layout: Layout, scalars: Sequence[bytes]) -> bool:
+def fit_arguments(runtime: Runtime, places: int, layout: Layout, scalar_bytes: int) -> bool:
     """Tell whether a map's arguments fit the device, even if all its operands are strided."""
-    nbytes = 16 * (places + 1) + 8 * len(layout.shape) * (places + 3) + sum(map(len, scalars))
+    nbytes = 16 * (places + 1) + 8 * len(layout.shape) * (places + 3) + scalar_bytes
     return nbytes <= runtime.driver.traits.argument_bytes
 
 

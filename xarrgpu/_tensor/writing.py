@@ -278,7 +278,8 @@ def write_fresh(targets: Sequence[Region], sources: Sequence[Operand], dtype: DT
         runtime, places = form.runtime, (*regions, *targets)
         kernel = runtime.plans.get(("map", form, layout, *map(region_layout, regions)))
         if kernel is None:
-            if len(sources) > 1 and not fit_arguments(runtime, len(places), layout, scalars):
+            scalar_bytes = sum(map(len, scalars))
+            if len(sources) > 1 and not fit_arguments(runtime, len(places), layout, scalar_bytes):
                 for target, source in zip(targets, sources, strict=True):
                     write_fresh((target,), (source,), dtype)
                 return
