@@ -261,8 +261,9 @@ class ndarray(Arithmetic, Convertible):
 
     def byteswap(self, inplace: bool = False) -> ndarray:
         """Reverse the bytes of each number, or of each half of a complex one."""
-        halves = self.flatten().view(UINT8).reshape(-1, real_part(self.dtype).itemsize)
-        swapped = halves[:, ::-1].flatten().view(self.dtype).reshape(self.shape)
+        order = "F" if self.flags.fnc else "C"
+        halves = self.flatten(order).view(UINT8).reshape(-1, real_part(self.dtype).itemsize)
+        swapped = halves[:, ::-1].flatten().view(self.dtype).reshape(self.shape, order=order)
         if not inplace:
             return swapped
         self[...] = swapped

@@ -47,14 +47,31 @@ INLINE i16 to_i16(u32 value) {
     return (i16)value;
 }
 
-INLINE float half_to_float(u16 bits) {
+/* These two turn every NaN into the same one. */
+INLINE float widen_half(u16 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
 }
 
-INLINE u16 float_to_half(float value) {
+INLINE u16 narrow_to_half(float value) {
     u16 bits;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
+}
+
+/* A NaN keeps its sign and payload, so a float16 that is only moved keeps its bits. */
+INLINE float half_to_float(u16 bits) {
+    const float value = widen_half(bits);
+    return value == value ? value : __uint_as_float((u32)(i16)bits << 13 | 0x7f800000u);
+}
+
+INLINE u16 float_to_half(float value) {
+    const u32 bits = __float_as_uint(value);
+    const u16 nan = (bits >> 16 & 0xfc00u) | max(bits >> 13 & 0x3ffu, 1u);
+    return value == value ? narrow_to_half(value) : nan;
+}
+
+INLINE float round_to_half(float value) {
+    return value == value ? widen_half(narrow_to_half(value)) : value;
 }

@@ -71,11 +71,15 @@ INLINE float half_to_float(u16 bits) {
     return as_float(widened | (u32)(bits & 0x8000u) << 16);
 }
 
+/* A NaN keeps its sign and payload, so a float16 that is only moved keeps its bits. */
 INLINE u16 float_to_half(float value) {
     const float size = fabs(value);
+    const u32 payload = as_uint(value) >> 13 & 0x3ffu;
     const u32 bits = as_uint(size), to_even = 0xfffu + (bits >> 13 & 1);
     const u32 narrowed = size < 0x1p-14f ? (u32)rint(size * 0x1p24f)
         : size < 65520.0f ? (bits - HALF_BIAS_GAP + to_even) >> 13
-        : size == size ? HALF_INFINITY : 0x7e00u;
+        : size == size ? HALF_INFINITY : HALF_INFINITY | max(payload, 1u);
     return (u16)(narrowed | (as_uint(value) >> 16 & 0x8000u));
 }
+
+INLINE float round_to_half(float value) { return half_to_float(float_to_half(value)); }

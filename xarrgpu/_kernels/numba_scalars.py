@@ -11,7 +11,7 @@ from xarrgpu._kernels.numba_support import inlined
 
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 _HALF_BIAS_GAP = (127 - 15) << 23
-_HALF_INFINITY, _HALF_NAN, _HALF_SMALLEST_NORMAL = 0x7C00, 0x7E00, 0x0400
+_HALF_INFINITY, _HALF_PAYLOAD, _HALF_SMALLEST_NORMAL = 0x7C00, 0x03FF, 0x0400
 # Halfway between the largest float16 and the next power of two.
 _HALF_OVERFLOW = 65520.0
 
@@ -19,6 +19,9 @@ _HALF_OVERFLOW = 65520.0
 @inlined
 def round_to_half(number: Any) -> Any:
     value = np.float64(number)
+    if np.isnan(value):
+        # Widening has made a signalling NaN quiet.
+        return np.float32(number)
     if abs(value) >= _HALF_OVERFLOW:
         return np.float32(value * np.inf)
     # In a sum of this size, the last place is that of the float16.
@@ -40,14 +43,17 @@ def half_to_float(bits: Any) -> Any:
 
 @inlined
 def float_to_half(value: Any) -> Any:
-    """The value must be rounded already."""
+    """The value must be rounded already. A NaN keeps its sign and payload."""
     size = np.float32(abs(value))
     if size < 2.0**-14:
         bits = np.int64(size * 2.0**24)
     elif size < _HALF_OVERFLOW:
         bits = (np.int64(size.view(np.int32)) - _HALF_BIAS_GAP) >> 13
+    elif np.isnan(size):
+        payload = np.int64(size.view(np.int32)) >> 13 & _HALF_PAYLOAD
+        bits = np.int64(_HALF_INFINITY | (payload if payload else 1))
     else:
-        bits = np.int64(_HALF_NAN if np.isnan(size) else _HALF_INFINITY)
+        bits = np.int64(_HALF_INFINITY)
     return np.uint16(bits | 0x8000 if np.signbit(value) else bits)
 
 

@@ -35,5 +35,3 @@
 /* Where one side is negligible the other is the answer, and CUDA's hypot could overflow. */
 #define HYPOT(a, b) \
     (fabs(b) <= fabs(a) * 0x1p-28f ? fabs(a) : fabs(a) <= fabs(b) * 0x1p-28f ? fabs(b) : hypot(a, b))
-
-INLINE float round_to_half(float value) { return half_to_float(float_to_half(value)); }
