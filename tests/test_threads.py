@@ -72,6 +72,24 @@ def test_no_update_is_lost(device, increment):
     assert_same(x, np.full(64, THREADS * steps, "int32"))
 
 
+PRODUCTS = {
+    "operator": lambda x, step: x.__imatmul__(step),
+    "host operand": lambda x, step: x.__imatmul__(step.get()),
+    "vecmat": lambda x, step: xg.vecmat(x, step, out=(x,)),
+    "matvec": lambda x, step: xg.matvec(step.T, x, x),
+    "vecdot": lambda x, step: xg.vecdot(x, step.T, out=x),
+}
+
+
+@pytest.mark.composed
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize("multiply", PRODUCTS.values(), ids=PRODUCTS)
+def test_no_product_in_place_is_lost(device, multiply, dtype):
+    x, adds_one = xg.asarray([1, 0], dtype), xg.asarray([[1, 1], [0, 1]], dtype)
+    on_each_thread(lambda _: [multiply(x, adds_one) for _ in range(20)])
+    assert x.tolist() == [1, THREADS * 20]
+
+
 def test_threads_that_need_one_kernel_build_it_once_unless_that_fails():
     kernels, builds = KernelCache(None), []
 

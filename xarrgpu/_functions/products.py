@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -21,7 +22,8 @@ from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.shapes import with_rank
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._tensor.layout import broadcast_shape, dense
-from xarrgpu._tensor.tensor import allocate
+from xarrgpu._tensor.tensor import Tensor, allocate
+from xarrgpu._tensor.writing import in_one_step
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -43,6 +45,8 @@ __all__ = [
 # From this length, the CPU backend gives a product of two vectors to BLAS.
 _LONG_VECTOR = 1 << 16
 _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
+
+_Product = TypeVar("_Product", bound=Callable[..., "ndarray"])
 
 
 class _Call:
@@ -97,6 +101,23 @@ class _Call:
         return deliver(result, out, self.name)
 
 
+def _updating_in_one_step(product: _Product) -> _Product:
+    """Where the output is an operand, let no other thread write to it meanwhile."""
+
+    @functools.wraps(product)
+    def guarded(x1: ArrayLike, x2: ArrayLike, /, out: ArrayLike = None, **options: Any) -> ndarray:
+        target = sole_output(out)
+        if not (isinstance(target, Tensor) and (target is x1 or target is x2)):
+            return product(x1, x2, out, **options)
+        # An upload may wait, so it comes first.
+        operands = with_output((x1, x2), target)
+        with in_one_step(target):
+            return product(*operands, out, **options)
+
+    return cast(_Product, guarded)
+
+
+@_updating_in_one_step
 def matmul(
     x1: ArrayLike,
     x2: ArrayLike,
@@ -125,6 +146,7 @@ def _vector_product(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
     return matrix_product(expand_dims(left, 0), expand_dims(right, 1), dtype, ())
 
 
+@_updating_in_one_step
 def matvec(
     x1: ArrayLike,
     x2: ArrayLike,
@@ -139,6 +161,7 @@ def matvec(
     return call.multiply(call.left, expand_dims(call.right, -1), call.left.shape[-2:-1])
 
 
+@_updating_in_one_step
 def vecmat(
     x1: ArrayLike,
     x2: ArrayLike,
@@ -153,6 +176,7 @@ def vecmat(
     return call.multiply(expand_dims(conjugated(call.left), -2), call.right, call.right.shape[-1:])
 
 
+@_updating_in_one_step
 def vecdot(
     x1: ArrayLike,
     x2: ArrayLike,
