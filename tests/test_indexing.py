@@ -221,6 +221,8 @@ def test_masked_writes_from_two_threads_keep_each_other(device, write):
         lambda xp, a: xp.put(a, [12], 0),
         lambda xp, a: xp.putmask(a, [True], 0),
         lambda xp, a: xp.place(a, a > 0, []),
+        lambda xp, a: xp.putmask(a, a > 0, a / 2),
+        lambda xp, a: xp.place(a, a > 0, np.array(0.5)),
         lambda xp, a: xp.choose(a, [1, 2]),
         lambda xp, a: xp.compress([0, 0, 0, 1], a, 0),
         lambda xp, a: xp.nonzero(a[0, 0]),
@@ -267,7 +269,9 @@ def test_functions_that_read(device):
         lambda xp, a, index: xp.put_along_axis(a, index, 5, None),
         lambda xp, a, index: xp.putmask(a, a > 0, [1, 2, 3]),
         lambda xp, a, index: xp.putmask(a, a > 0, a * 2),
-        lambda xp, a, index: xp.place(a, a > 0, [1, 2, 3]),
+        lambda xp, a, index: xp.putmask(a, a > 0, index.max() / 2),
+        lambda xp, a, index: xp.place(a, a > 0, [1, 2.5, 3]),
+        lambda xp, a, index: xp.place(a, a > 0, index.astype("int8")),
     ],
 )
 def test_functions_that_write(device, write):

@@ -10,7 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT64
-from xarrgpu._functions.application import elementwise, output_array, positions, promoted
+from xarrgpu._functions.application import (
+    check_cast,
+    elementwise,
+    output_array,
+    positions,
+    promoted,
+)
 from xarrgpu._functions.compaction import coordinates, flat_places
 from xarrgpu._functions.elementwise import astype, clip
 from xarrgpu._functions.index_checks import in_range
@@ -34,7 +40,7 @@ from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.shapes import layout_for, resized
 from xarrgpu._functions.subscripts import index_array
 from xarrgpu._kernels import operations as ops
-from xarrgpu._tensor.layout import broadcast_shape, dense
+from xarrgpu._tensor.layout import SCALAR, broadcast_shape, dense
 from xarrgpu._tensor.tensor import Tensor, allocate
 from xarrgpu._tensor.updating import assign_where
 
@@ -188,6 +194,15 @@ def _values_for(array: ndarray, values: ArrayLike) -> ndarray:
     return ravel(_flat_values(array, values, np.shape(own(values))))
 
 
+def _safe_values_for(array: ndarray, values: ArrayLike) -> ndarray:
+    """The same, but an array must be of a type that loses nothing."""
+    given = own(values)
+    if isinstance(given, np.ndarray) or (isinstance(given, Tensor) and given._layout is not SCALAR):
+        values = as_arrays(array, given)[1]
+        check_cast(values.dtype, array.dtype, "safe")
+    return _values_for(array, values)
+
+
 def _cycled(values: ndarray, count: int) -> ndarray:
     if values.size >= count:
         return section(values, 0, 0, count)
@@ -204,7 +219,7 @@ def _mask_for(array: ndarray, mask: ArrayLike, name: str) -> ndarray:
 def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
     """Where `mask` is true, take the value at the same flat place, repeating them as needed."""
     array = output_array(a, "the array to put into")
-    flags, flat = _mask_for(array, mask, "putmask"), _values_for(array, values)
+    flags, flat = _mask_for(array, mask, "putmask"), _safe_values_for(array, values)
     if flat.size and array.size:
         _blend(array, flags, flat if flat.size == 1 else _cycled(flat, array.size))
 
@@ -212,7 +227,7 @@ def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
 def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
     """Give the places where `mask` is true the values in turn, repeating them as needed."""
     array = output_array(arr, "the array to put into")
-    flags, flat = _mask_for(array, mask, "place"), _values_for(array, vals)
+    flags, flat = _mask_for(array, mask, "place"), _safe_values_for(array, vals)
     if flat.size and array.size:
         _blend(array, flags, look_up(flat, (cumsum(flags) - 1) % flat.size))
     elif flags.any():
