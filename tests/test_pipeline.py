@@ -1,5 +1,7 @@
+import array
 import asyncio
 import collections
+import ctypes
 import functools
 import itertools
 import signal
@@ -50,6 +52,41 @@ def test_an_iterable_may_reuse_its_buffer(device, make):
             yield buffer
 
     assert_lines(list(xg.pipeline(line, refilled())), 8, MiB)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: bytearray(4),
+        lambda: array.array("f", [0] * 4),
+        (ctypes.c_int * 4),
+        lambda: collections.deque([0] * 4, 4),
+    ],
+    ids=["bytearray", "array", "ctypes", "deque"],
+)
+def test_a_buffer_need_not_be_numpys(device, make):
+    def refilled():
+        buffer = make()
+        for number in range(8):
+            buffer[0] = number
+            yield buffer, b"kept as it is"
+
+    found = xg.pipeline(lambda x, text: (x.max(), text.decode()), refilled())
+    assert list(found) == [(number, "kept as it is") for number in range(8)]
+
+
+def test_the_standard_containers_keep_their_types(device):
+    def windows():
+        window = collections.deque(maxlen=2)
+        for number in range(6):
+            window.append(np.full(3, number))
+            yield (window,)
+
+    def weighted(window, weights):
+        return sum(window).max() * weights["given"] + weights["absent"] + window.maxlen
+
+    weights = collections.defaultdict(int, given=np.array(10))
+    assert list(xg.pipeline(weighted, windows(), args=[weights])) == [2, 12, 32, 52, 72, 92]
 
 
 def test_the_function_may_reuse_its_result(device):

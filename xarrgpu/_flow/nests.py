@@ -1,16 +1,20 @@
-"""Arguments and results that hold arrays: in lists, tuples, dicts and dataclasses, to any depth."""
+"""Arguments and results that hold arrays: in sequences, dicts and dataclasses, to any depth."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
+
+# Other subclasses become plain, since a copy of one could keep its old items under other names.
+_COPIED = (deque, defaultdict, OrderedDict, Counter)
 
 
 def entries(nest: Any) -> list[tuple[Any, Any]] | None:
     """Return the keys and the items of a container, or None for a leaf."""
-    if isinstance(nest, (list, tuple)):
+    if isinstance(nest, (list, tuple, deque)):
         return list(enumerate(nest))
     if isinstance(nest, dict):
         return list(nest.items())
@@ -18,6 +22,15 @@ def entries(nest: Any) -> list[tuple[Any, Any]] | None:
         names = [field.name for field in dataclasses.fields(nest)]
         return [(name, getattr(nest, name)) for name in names if hasattr(nest, name)]
     return None
+
+
+def kind_of(nest: Any) -> type:
+    """Return what a container is, as far as a function that gets it rebuilt can tell."""
+    if type(nest) in _COPIED or hasattr(nest, "_make"):
+        return type(nest)
+    if isinstance(nest, (list, tuple, deque)):
+        return list
+    return dict if isinstance(nest, dict) else type(nest)
 
 
 def rebuilt(
@@ -28,8 +41,13 @@ def rebuilt(
     if found is None:
         return change(nest)
     changed = [(key, rebuilt(item, change, is_leaf)) for key, item in found]
-    if isinstance(nest, (list, tuple)):
-        kind = list if isinstance(nest, list) else getattr(nest, "_make", tuple)
+    if type(nest) in _COPIED:
+        twin = copy.copy(nest)
+        for key, item in changed:
+            twin[key] = item
+        return twin
+    if isinstance(nest, (list, tuple, deque)):
+        kind = getattr(nest, "_make", tuple) if isinstance(nest, tuple) else list
         return kind([item for _, item in changed])
     if isinstance(nest, dict):
         return dict(changed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import numbers
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -108,7 +109,7 @@ class Station:
 
     def _upload(self, data: Any) -> list[Any]:
         def placed(leaf: Any) -> Any:
-            if not (_is_array(leaf) or _is_numbers(leaf)):
+            if not (_is_array(leaf) or _is_numbers(leaf) or _is_buffer(leaf)):
                 return leaf
             # A copy even of a device array, whose owner may go on to reuse it.
             return asarray(leaf, device=self._device, copy=True, blocking=False)
@@ -203,8 +204,19 @@ def _with_constants(
 
 
 def _is_numbers(value: Any) -> bool:
-    """Tell whether `value` is a list that stands for one array."""
-    return isinstance(value, list) and all(isinstance(x, numbers.Number) for _, x in leaves(value))
+    """Tell whether `value` is a list or a deque that stands for one array."""
+    return isinstance(value, (list, deque)) and all(
+        isinstance(leaf, numbers.Number) for _, leaf in leaves(value)
+    )
+
+
+def _is_buffer(value: Any) -> bool:
+    """Tell whether `value` is memory that its owner may fill again, such as a bytearray."""
+    try:
+        with memoryview(value) as memory:
+            return memory.ndim > 0 and not isinstance(value, (bytes, np.generic))
+    except TypeError:
+        return False
 
 
 def _is_array(value: Any) -> bool:
