@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import functools
 import threading
@@ -353,3 +354,42 @@ def test_a_decomposition_that_fails_in_a_replay_raises_after_the_writes_before_i
         with pytest.raises(np.linalg.LinAlgError, match="NaN"):
             replay(count, host * np.nan)
     assert count.tolist() == [4]
+
+
+def test_an_outer_array_is_not_resized_under_a_replay(device):
+    outer = xg.ones(3, "float32")
+    replay = xg.capture(lambda: outer + 1)
+    with pytest.raises(ValueError, match="a captured step"):
+        outer.resize(4)
+    del replay
+    with pytest.raises(RuntimeError, match="resize an array in place"):
+        xg.capture(lambda: outer.resize(4))
+    with pytest.raises(RuntimeError, match="resize an array in place"):
+        xg.capture(lambda x: x.resize(4), outer)
+    assert outer.shape == (3,)
+    outer.resize(4)
+
+
+def test_a_replay_refuses_another_kind_of_container(device):
+    xy, yx = collections.namedtuple("xy", "x y"), collections.namedtuple("yx", "y x")
+    one, zero = xg.ones(1, "float32"), xg.zeros(1, "float32")
+    replay = xg.capture(lambda point: point.x - point.y, xy(one, one))
+    assert replay(xy(one, zero)).tolist() == [1]
+    for other in (yx(x=one, y=zero), (one, zero), {0: one, 1: zero}):
+        with pytest.raises(TypeError, match=f"a xy, so .* with a {type(other).__name__}"):
+            replay(other)
+    assert xg.capture(lambda pair: pair[0] - pair[1], (one, one))([one, zero]).tolist() == [1]
+
+
+def test_a_replay_tells_a_scalar_result_from_an_array(device):
+    def bump(total):
+        total += 1
+        return total
+
+    scalar, array = xg.ones(4, "float32").sum(), xg.zeros((), "float32")
+    replay = xg.capture(bump, scalar)
+    assert (float(replay(scalar)), float(replay(np.float32(1))), float(scalar)) == (5, 2, 4)
+    with pytest.raises(TypeError, match="captured with a scalar result"):
+        replay(array)
+    xg.capture(bump, xg.array(scalar))(array)
+    assert float(array) == 1

@@ -1,5 +1,6 @@
 """ndarray's methods and attributes."""
 
+import gc
 import io
 import math
 import operator
@@ -79,7 +80,7 @@ def test_bytes(device, dtype, tmp_path):
     for order in "CFA":
         for part in (lambda a: a, lambda a: a.T, lambda a: a.T[::2], lambda a: a[:0]):
             assert part(x).tobytes(order) == part(host).tobytes(order)
-            assert part(x).byteswap().tobytes() == part(host).byteswap().tobytes()
+            assert part(x).byteswap().tobytes("A") == part(host).byteswap().tobytes("A")
     x.T.tofile(tmp_path / "raw")
     assert (tmp_path / "raw").read_bytes() == host.T.tobytes()
     x.dump(tmp_path / "pickle")
@@ -159,6 +160,32 @@ def test_resize(device, shape, order):
         x.resize(50)
     del view
     x.resize(5, 10)
+
+
+@pytest.mark.only("cpu")
+def test_resize_finds_a_view_that_the_collector_cannot_see(device):
+    x = xg.asarray(HOST)
+    view = x[1:]
+    gc.freeze()
+    try:
+        with pytest.raises(ValueError, match="shared with a view"):
+            x.resize(50)
+    finally:
+        gc.unfreeze()
+    assert view.base is x
+
+
+@pytest.mark.only("cpu")
+def test_results_can_be_resized(device):
+    def results(xp, a):
+        yield from (a + 1, a[a > 2], a.flatten(), a.sum(0), a.cumsum(1), xp.sort(a), a @ a.T)
+        yield from (a[[2, 0]], xp.concatenate([a, a]), *xp.divmod(a, 2), a.argsort(), a.std(0))
+
+    for x, host in zip(results(xg, xg.asarray(HOST)), results(np, HOST), strict=True):
+        for size in (20, 3):
+            x.resize(size)
+            host.resize(size, refcheck=False)
+            np.testing.assert_allclose(x.get(), host, rtol=1e-6)
 
 
 @pytest.mark.only("cpu")

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import math
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from xarrgpu._functions import creation, manipulation
 from xarrgpu._functions.operands import as_shape, new_shape
+from xarrgpu._runtime import capturing
 from xarrgpu._tensor import views
 from xarrgpu._tensor.launching import launch
 from xarrgpu._tensor.layout import SCALAR
-from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -32,8 +31,8 @@ def set_shape(x: ndarray, shape: Any) -> None:
 def resize(x: ndarray, /, *shape: Any, refcheck: bool = True) -> None:
     """Change the shape in place, cutting the elements short or adding zeros, in memory order.
 
-    A new size needs new memory, which views would not follow. So an array that has any is
-    refused, unless `refcheck` is false.
+    A new size needs new memory, which views and captured steps would not follow. So an array that
+    has any is refused, unless `refcheck` is false.
     """
     if not shape or shape[0] is None:
         return
@@ -44,18 +43,25 @@ def resize(x: ndarray, /, *shape: Any, refcheck: bool = True) -> None:
     if math.prod(extents) == x.size:
         _become(x, x.reshape(extents, order=order))
         return
-    if not x.flags.owndata or launch(x).block.shared or (refcheck and _has_views(x)):
-        raise ValueError("cannot resize an array whose memory is shared: use xarrgpu.resize")
+    capturing.refuse("resize an array in place", "a replay runs no Python. Use xarrgpu.resize.")
+    if not x.flags.owndata or launch(x).block.shared or (refcheck and _is_reached_otherwise(x)):
+        raise ValueError(
+            "cannot resize an array whose memory is shared with a view, a captured step or "
+            "another library: use xarrgpu.resize"
+        )
     resized = creation.zeros(extents, x.dtype, order, device=x.device)
     kept = min(x.size, resized.size)
     resized.ravel(order)[:kept] = x.ravel(order)[:kept]
     resized.flags.writeable = x.flags.writeable
     _become(x, resized)
+    x._anchor = None
     launch(x).allocation.holder = ref(x)
 
 
-def _has_views(x: ndarray) -> bool:
-    return any(isinstance(other, Tensor) for other in gc.get_referrers(x))
+def _is_reached_otherwise(x: ndarray) -> bool:
+    allocation = launch(x).allocation
+    own_holds = getattr(x, "_anchor", None) is allocation.anchor
+    return allocation.anchor_holds() > own_holds
 
 
 def _become(x: ndarray, other: ndarray) -> None:

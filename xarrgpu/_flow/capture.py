@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._flow.nests import entries, leaves, rebuilt
+from xarrgpu._flow.nests import entries, kind_of, leaves, rebuilt
 from xarrgpu._flow.recording import Array, Enqueue, Recording, StepRecorder
 from xarrgpu._flow.replaying import Replay, unroll
 from xarrgpu._functions.aliasing import shares_memory
@@ -18,6 +18,7 @@ from xarrgpu._runtime import capturing
 from xarrgpu._runtime.observing import label_of
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.launching import launch, launch_all
+from xarrgpu._tensor.layout import SCALAR
 from xarrgpu._tensor.region import Region
 from xarrgpu._tensor.writing import assign, check_writable
 
@@ -176,6 +177,11 @@ class Captured:
                 raise TypeError(
                     f"{self._name} must be replayed with arguments arranged as at its capture"
                 )
+            if kind_of(given) is not kind_of(recorded):
+                raise TypeError(
+                    f"{self._name} was captured with a {type(recorded).__name__}, so it cannot be "
+                    f"replayed with a {type(given).__name__} there"
+                )
             for (_, theirs), (_, item) in zip(expected, items, strict=True):
                 yield from self._matched(theirs, item)
         elif not _is_same(recorded, given):
@@ -209,6 +215,13 @@ class Captured:
                 f"{self._name} was captured with shape {expected.layout.shape} and dtype "
                 f"{expected.dtype} for its array {number}, so it cannot be replayed with shape "
                 f"{array.shape} and dtype {array.dtype}. Capture it again for those."
+            )
+        is_scalar = array._layout is SCALAR or isinstance(given, np.generic)
+        if expected.layout is SCALAR and not is_scalar:
+            raise TypeError(
+                f"{self._name} was captured with a scalar result for its array {number}, which "
+                "`+=` does not write to, so it cannot be replayed with a 0-d array. Capture it "
+                "with `xarrgpu.array(example)`."
             )
         if is_written:
             check_writable(array)

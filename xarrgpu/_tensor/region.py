@@ -79,10 +79,12 @@ class Allocation(Region):
     def allocation(self) -> Allocation:
         return self
 
+    def anchor_holds(self) -> int:
+        return getrefcount(self.anchor) - _UNHELD
+
     def is_private(self) -> bool:
         """Tell whether only its own array and pending expressions can read it, all unspoilt."""
-        is_anchored = getrefcount(self.anchor) > _UNHELD
-        return not (is_anchored or self.block.shared or self.block.doubts) and self.writable
+        return not (self.anchor_holds() or self.block.shared or self.block.doubts) and self.writable
 
 
 class View(Region):
