@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 
 import xarrgpu as xg
 from xarrgpu._runtime import host_copy, observing, staging
@@ -10,6 +11,16 @@ from xarrgpu._runtime.kernel_cache import KernelCache
 
 class InjectedError(Exception):
     pass
+
+
+@contextlib.contextmanager
+def interruptible():
+    """A shell has the jobs that it starts in the background ignore Ctrl-C."""
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, former)
 
 
 class Fuse:

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from faults import interruptible
 from support import assert_same, check, is_pending, launches, random
 
 import xarrgpu as xg
@@ -175,12 +176,12 @@ def test_ctrl_c_at_a_launch_applies_an_update_once(device, monkeypatch, when):
         if when == "after":
             signal.raise_signal(signal.SIGINT)
 
-    with monkeypatch.context() as patches:
+    with monkeypatch.context() as patches, interruptible():
         patches.setattr(xg.Stream, "_submit", interrupted)
         with pytest.raises(KeyboardInterrupt):
             xg.evaluate(x)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert x.tolist() == [1] * 4
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_an_updated_array_is_uploaded_to_in_place(device):

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import faults
 import numpy as np
 import pytest
-from faults import Fuse, InjectedError
+from faults import Fuse, InjectedError, interruptible
 from holding import held
 from support import assert_same, output_of
 
@@ -402,13 +402,31 @@ def test_ctrl_c_anywhere_in_a_pool_loses_no_block(device, is_exported, no_collec
     assert place > 20
 
 
-@contextlib.contextmanager
-def interruptible():
-    former = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, former)
+@pytest.mark.parametrize("maker", ["new_lock", "new_reentrant_lock"])
+@pytest.mark.parametrize("setting", ["", "_threads._WITH_CAN_LEAK = True"])
+def test_ctrl_c_leaves_no_lock_held(maker, setting):
+    code = f"""
+import concurrent.futures, signal
+from xarrgpu import _threads
+{setting}
+lock = _threads.{maker}()
+def is_free():
+    return lock.acquire(False) and not lock.release()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+with concurrent.futures.ThreadPoolExecutor(1) as other:
+    with lock:
+        assert not other.submit(is_free).result()
+    for _ in range(300):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+            while True:
+                with lock:
+                    pass
+        except KeyboardInterrupt:
+            assert other.submit(is_free).result()
+print("free")
+"""
+    assert output_of(code) == "free"
 
 
 @pytest.mark.main_devices

@@ -19,6 +19,8 @@ Job: TypeAlias = Callable[[], object]
 _IDLE_SECONDS = 0.5
 # How long `dismiss_idle_threads` gives a thread that is just finishing its last job.
 _GRACE_SECONDS = 0.05
+# Here Ctrl-C just after a built-in `__enter__` skips its `__exit__` (CPython's gh-148874).
+_WITH_CAN_LEAK = (3, 14) <= sys.version_info < (3, 15, 1)
 
 _crews: weakref.WeakSet[Crew] = weakref.WeakSet()
 _worker_ids: set[int] = set()
@@ -32,14 +34,35 @@ def _unpatched(name: str) -> Any:
     return monkey.get_original("_thread", name)
 
 
+class _InterruptSafeLock:
+    """A lock that `with` cannot leave held.
+
+    No signal's handler runs between a step of `for` and its body, or as a Python function returns.
+    One does as such a function starts, so `__exit__` is the lock's own.
+    """
+
+    __slots__ = ("__exit__", "_acquisitions", "_lock")
+
+    def __init__(self, lock: Any) -> None:
+        self._lock, self._acquisitions = lock, iter(lock.acquire, None)
+        self.__exit__ = lock.__exit__
+
+    def __enter__(self) -> None:
+        for _ in self._acquisitions:
+            return
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lock, name)
+
+
 def new_lock() -> threading.Lock:
-    lock: threading.Lock = _unpatched("allocate_lock")()
-    return lock
+    lock: Any = _unpatched("allocate_lock")()
+    return _InterruptSafeLock(lock) if _WITH_CAN_LEAK else lock  # type: ignore[return-value]
 
 
 def new_reentrant_lock() -> threading.RLock:
-    lock: threading.RLock = _unpatched("RLock")()
-    return lock
+    lock: Any = _unpatched("RLock")()
+    return _InterruptSafeLock(lock) if _WITH_CAN_LEAK else lock  # type: ignore[return-value]
 
 
 def is_held_here(lock: threading.RLock) -> bool:
