@@ -24,6 +24,9 @@ def patterns(dtype):
 
 def fused_moves(xp, x, index, mask):
     yield xp.where(mask, x[::-1], x[index]).copy()
+    yield x.reshape(256, -1).T.copy()
+    # One load is both computed with and passed on.
+    yield xp.where(x == x, x * 2, -x)
 
 
 def moves(xp, x, index, mask):
@@ -38,9 +41,11 @@ def moves(xp, x, index, mask):
 
 
 def signs(xp, x):
-    return xp.signbit(x), xp.signbit(-x), xp.signbit(abs(x)), xp.signbit(xp.copysign(x, x[::-1]))
+    yield from (xp.signbit(x), xp.signbit(-x), xp.signbit(abs(x)))
+    yield from (-x, abs(x), +x, xp.copysign(x, x[::-1]), xp.copysign(x, 1), -abs(x))
 
 
+@np.errstate(all="ignore")
 def assert_same_bits(function, *hosts):
     ours = function(xg, *map(xg.asarray, hosts))
     for number, (got, expected) in enumerate(zip(ours, function(np, *hosts), strict=True)):

@@ -41,12 +41,6 @@ typedef char *Place;
 #define BUFFER(k)
 #define ADDRESS(k) (arguments.place[k])
 
-/* NVIDIA's assembler widens a 16-bit negation of -32768 to 32768, so it must never see both. */
-INLINE i16 to_i16(u32 value) {
-    asm("" : "+r"(value));
-    return (i16)value;
-}
-
 /* These two turn every NaN into the same one. */
 INLINE float widen_half(u16 bits) {
     float value;
@@ -70,8 +64,4 @@ INLINE u16 float_to_half(float value) {
     const u32 bits = __float_as_uint(value);
     const u16 nan = (bits >> 16 & 0xfc00u) | max(bits >> 13 & 0x3ffu, 1u);
     return value == value ? narrow_to_half(value) : nan;
-}
-
-INLINE float round_to_half(float value) {
-    return value == value ? widen_half(narrow_to_half(value)) : value;
 }

@@ -50,14 +50,6 @@ typedef i64 Place;
 #define BUFFER(k) __global char *buffer##k,
 #define ADDRESS(k) (buffer##k + arguments.place[k])
 
-/* NVIDIA's assembler widens a 16-bit negation of -32768 to 32768, so it must never see both. */
-INLINE i16 to_i16(u32 value) {
-#ifdef __NV_CL_C_VERSION
-    asm("" : "+r"(value));
-#endif
-    return (i16)value;
-}
-
 /* vstore_half needs a pointer, and on a private variable PoCL loses the store across a barrier. */
 #define HALF_BIAS_GAP ((127u - 15u) << 23)
 #define HALF_INFINITY 0x7c00u
@@ -82,4 +74,6 @@ INLINE u16 float_to_half(float value) {
     return (u16)(narrowed | (as_uint(value) >> 16 & 0x8000u));
 }
 
-INLINE float round_to_half(float value) { return half_to_float(float_to_half(value)); }
+/* These may change a NaN, which would save little here. */
+#define widen_half half_to_float
+#define narrow_to_half float_to_half

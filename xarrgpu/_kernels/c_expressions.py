@@ -120,7 +120,7 @@ class Renderer:
         text = template.format(
             *operands, T=value_type(computed_as), U=_unsigned_type(computed_as), S=tag(computed_as)
         )
-        return _narrow(text, dtype)
+        return f"({text})" if operation.keeps_bits and dtype == FLOAT16 else _narrow(text, dtype)
 
     def cast(self, value: str, source: DType, target: DType) -> str:
         if source == target:

@@ -17,6 +17,7 @@ from xarrgpu._kernels.c_binding import (
     signature_of,
     vector_width,
 )
+from xarrgpu._kernels.c_halves import with_halves_as_bits
 from xarrgpu._kernels.c_scans import CScans
 from xarrgpu._kernels.c_types import (
     from_storage,
@@ -45,6 +46,7 @@ _TALLY_GROUPS_PER_UNIT = 6
 
 class CGenerators(CScans):
     def map(self, program: Program, geometry: Geometry) -> Plan:
+        program = with_halves_as_bits(program)
         if (
             geometry.rank > 1
             and self._is_special(geometry)

@@ -33,6 +33,8 @@ class Operation:
     headers: tuple[tuple[str, DType | None], ...] = ()
     # The statement that imports what the numba text needs.
     numba_import: str = ""
+    # Whether it only moves real numbers or their signs, so that a NaN's bits show in its result.
+    keeps_bits: bool = False
 
     def __repr__(self) -> str:
         return self.name
@@ -50,6 +52,12 @@ def _exact(
     numpy: Callable[..., HostArray] | None = None,
 ) -> Operation:
     return Operation(ufunc.__name__, ufunc, c, numba, cost, numpy=numpy)
+
+
+def _on_bits(
+    ufunc: np.ufunc, c: Mapping[str, str], numba: Mapping[str, str], cost: int = 1
+) -> Operation:
+    return Operation(ufunc.__name__, ufunc, c, numba, cost, keeps_bits=True)
 
 
 def _helper(ufunc: np.ufunc) -> str:
@@ -121,7 +129,7 @@ def _angle_conversion(ufunc: np.ufunc, helper: str, numerator: str, denominator:
 
 # These have no operands: `args` holds a slot, or the constant's value.
 LOAD = Operation("load", cost=0)
-SCALAR = Operation("scalar", cost=0)
+SCALAR = Operation("scalar", cost=0, keeps_bits=True)
 CONSTANT = Operation("constant", cost=0)
 INDEX = Operation("index", cost=0)
 # An input that `GATHER` reads anywhere in.
@@ -131,9 +139,14 @@ OFFSET = Operation("offset", cost=0)
 
 CAST = Operation("astype", cost=0)
 # Reads the table that is its first operand, at the offset that is its second.
-GATHER = Operation("take", cost=16)
+GATHER = Operation("take", cost=16, keeps_bits=True)
 WHERE = Operation(
-    "where", None, {"biufc": "{0} ? {1} : {2}"}, {"biufc": "choose({0}, {1}, {2})"}, numpy=np.where
+    "where",
+    None,
+    {"biufc": "{0} ? {1} : {2}"},
+    {"biufc": "choose({0}, {1}, {2})"},
+    numpy=np.where,
+    keeps_bits=True,
 )
 IMAG = Operation("imag", None, {"c": "{0}.im"}, {"c": "{0}.imag"}, cost=0, numpy=np.imag)
 # Its operands are the two parts, each cast to the complex type.
@@ -195,18 +208,18 @@ HALF_POWER = Operation(
 )
 GCD = _exact(np.gcd, {"iu": _helper(np.gcd)}, {}, cost=48)
 LCM = _exact(np.lcm, {"iu": _helper(np.lcm)}, {}, cost=48)
-NEGATIVE = _exact(
+NEGATIVE = _on_bits(
     np.negative,
-    {"iu": "({U})0 - ({U}){0}", "f": "-{0}", "c": _helper(np.negative)},
+    {"iu": "({U})0 - ({U}){0}", "fc": _helper(np.negative)},
     {"iu": "np.uint64(0) - np.uint64({0})", "fc": "-{0}"},
 )
-POSITIVE = _exact(np.positive, {"iufc": "{0}"}, {"iufc": "{0}"}, cost=0)
-ABSOLUTE = _exact(
+POSITIVE = _on_bits(np.positive, {"iufc": "{0}"}, {"iufc": "{0}"}, cost=0)
+ABSOLUTE = _on_bits(
     np.absolute,
     {
         "bu": "{0}",
         "i": "{0} < 0 ? ({U})0 - ({U}){0} : ({U}){0}",
-        "f": "fabs({0})",
+        "f": _helper(np.absolute),
         "c": "HYPOT({0}.re, {0}.im)",
     },
     {
@@ -215,7 +228,7 @@ ABSOLUTE = _exact(
         "f": "abs({0})",
     },
 )
-FABS = _exact(np.fabs, {"f": "fabs({0})"}, {"f": "abs({0})"})
+FABS = _on_bits(np.fabs, {"f": _helper(np.absolute)}, {"f": "abs({0})"})
 SIGN = _exact(
     np.sign,
     {
@@ -238,13 +251,13 @@ RECIPROCAL = _exact(
     cost=4,
 )
 SQRT = _exact(np.sqrt, {"f": "sqrt({0})", "c": _helper(np.sqrt)}, {"f": "np.sqrt({0})"}, cost=4)
-CONJUGATE = _exact(
+CONJUGATE = _on_bits(
     np.conjugate,
     {"iuf": "{0}", "c": _helper(np.conjugate)},
     {"iuf": "{0}", "c": "{0}.conjugate()"},
 )
-COPYSIGN = _exact(np.copysign, {"f": "copysign({0}, {1})"}, {"f": "np.copysign({0}, {1})"})
-SIGNBIT = _exact(np.signbit, {"f": "signbit({0}) != 0"}, {"f": "np.signbit({0})"})
+COPYSIGN = _on_bits(np.copysign, {"f": _helper(np.copysign)}, {"f": "np.copysign({0}, {1})"})
+SIGNBIT = _on_bits(np.signbit, {"f": "signbit({0}) != 0"}, {"f": "np.signbit({0})"})
 HEAVISIDE = _exact(
     np.heaviside,
     {"f": "{0} != {0} ? {0} : {0} == 0 ? {1} : ({T})({0} > 0)"},

@@ -161,7 +161,7 @@ class Call(Operation):
 def result(position: int) -> Operation:
     """Return the operation that takes one of the results of a `Call`."""
     c, numba = {"biufc": f"{{0}}.value{position}"}, {"biufc": f"{{0}}[{position}]"}
-    return Operation("", None, c, numba, cost=0, numpy=itemgetter(position))
+    return Operation("", None, c, numba, cost=0, numpy=itemgetter(position), keeps_bits=True)
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -35,3 +35,16 @@
 /* Where one side is negligible the other is the answer, and CUDA's hypot could overflow. */
 #define HYPOT(a, b) \
     (fabs(b) <= fabs(a) * 0x1p-28f ? fabs(a) : fabs(a) <= fabs(b) * 0x1p-28f ? fabs(b) : hypot(a, b))
+
+INLINE float round_to_half(float value) { return widen_half(narrow_to_half(value)); }
+
+/* Hides a value from NVIDIA's optimiser. */
+INLINE u32 opaque(u32 value) {
+#ifdef TAKES_PTX
+    asm("" : "+r"(value));
+#endif
+    return value;
+}
+
+/* NVIDIA's assembler widens a 16-bit negation of -32768 to 32768, so it must never see both. */
+INLINE i16 to_i16(u32 value) { return (i16)opaque(value); }

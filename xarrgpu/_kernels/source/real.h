@@ -1,5 +1,23 @@
 /* NumPy's operations on the floating-point type T that C lacks. */
 
+/* NVIDIA's instructions for these lose a NaN's sign, so the compiler must not recognise them. */
+typedef union { T number; U bits; } NAME(Bits);
+
+INLINE U NAME(sign_of)(T a) {
+    const NAME(Bits) both = {a};
+    return both.bits & (U)opaque(0x80000000u) << (8 * sizeof(U) - 32);
+}
+
+INLINE T NAME(flipped)(T a, U sign) {
+    NAME(Bits) both = {a};
+    both.bits ^= sign;
+    return both.number;
+}
+
+INLINE T NAME(negative)(T a) { return NAME(flipped)(a, NAME(sign_of)(-1)); }
+INLINE T NAME(absolute)(T a) { return NAME(flipped)(a, NAME(sign_of)(a)); }
+INLINE T NAME(copysign)(T a, T b) { return NAME(flipped)(a, NAME(sign_of)(a) ^ NAME(sign_of)(b)); }
+
 INLINE T NAME(remainder)(T a, T b) {
     const T rest = fmod(a, b);
     if (rest == 0) return copysign((T)0, b);
