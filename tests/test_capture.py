@@ -381,6 +381,50 @@ def test_a_replay_refuses_another_kind_of_container(device):
     assert xg.capture(lambda pair: pair[0] - pair[1], (one, one))([one, zero]).tolist() == [1]
 
 
+@dataclasses.dataclass
+class Derived:
+    x: object
+    count: int = 2
+
+    def __post_init__(self):
+        self.share, self.twice = 1 / self.count, self.x * 2
+
+
+def test_a_replay_refuses_another_setting_of_a_container(device):
+    one = xg.ones(1, "float32")
+    example, halved = Derived(one), Derived(one)
+    halved.share, halved.twice = 0.25, example.twice
+    replay = xg.capture(lambda state: state.x * state.share + state.twice, example)
+    example.x = one * 3
+    assert replay(example).tolist() == [3.5]
+    for other, name in [(Derived(one), "twice"), (halved, "share")]:
+        with pytest.raises(ValueError, match=f"another `{name}` in a Derived"):
+            replay(other)
+    replay = xg.capture(lambda last: sum(last) / last.maxlen, collections.deque([one], 2))
+    assert replay(collections.deque([one * 3], 2)).tolist() == [1.5]
+    with pytest.raises(ValueError, match="another `maxlen`"):
+        replay(collections.deque([one], 4))
+    replay = xg.capture(lambda named: named["a"] + 1, collections.defaultdict(int, a=one))
+    with pytest.raises(ValueError, match="another `default_factory`"):
+        replay(collections.defaultdict(float, a=one))
+    with pytest.raises(TypeError, match="arranged"):
+        xg.capture(lambda terms: [k * x for k, x in terms.items()], {1: one})({1.0: one})
+
+
+def test_a_step_sets_the_shape_of_its_own_arrays_alone(device):
+    def fold(x):
+        x.shape = (2, 2)
+        return x
+
+    x = xg.ones(4, "float32")
+    assert xg.capture(lambda x: fold(x + 1), x)(x).tolist() == [[2, 2], [2, 2]]
+    with pytest.raises(RuntimeError, match="set an argument's shape"):
+        xg.capture(fold, x)
+    with pytest.raises(RuntimeError, match="resize an array in place"):
+        xg.capture(lambda: x.resize(2, 2))
+    assert x.shape == (4,)
+
+
 def test_a_replay_tells_a_scalar_result_from_an_array(device):
     def bump(total):
         total += 1

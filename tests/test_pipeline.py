@@ -89,6 +89,12 @@ def test_the_standard_containers_keep_their_types(device):
     assert list(xg.pipeline(weighted, windows(), args=[weights])) == [2, 12, 32, 52, 72, 92]
 
 
+def test_a_list_of_dicts_of_numbers_is_no_array(device):
+    batch = np.ones(2, "float32"), [{"gain": 2}]
+    (result,) = xg.pipeline(lambda x, settings: x * settings[0]["gain"], [batch])
+    assert result.tolist() == [2, 2]
+
+
 def test_the_function_may_reuse_its_result(device):
     total = xg.zeros(MiB, "float32")
 

@@ -36,6 +36,7 @@ def resize(x: ndarray, /, *shape: Any, refcheck: bool = True) -> None:
     """
     if not shape or shape[0] is None:
         return
+    capturing.refuse("resize an array in place", "a replay runs no Python. Use xarrgpu.resize.")
     extents = new_shape(shape[0] if len(shape) == 1 else shape)
     if x._layout is SCALAR or not x.flags.forc:
         raise ValueError("only a contiguous array can be resized in place: use xarrgpu.resize")
@@ -43,7 +44,6 @@ def resize(x: ndarray, /, *shape: Any, refcheck: bool = True) -> None:
     if math.prod(extents) == x.size:
         _become(x, x.reshape(extents, order=order))
         return
-    capturing.refuse("resize an array in place", "a replay runs no Python. Use xarrgpu.resize.")
     if not x.flags.owndata or launch(x).block.shared or (refcheck and _is_reached_otherwise(x)):
         raise ValueError(
             "cannot resize an array whose memory is shared with a view, a captured step or "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._flow.nests import entries, kind_of, leaves, rebuilt
+from xarrgpu._flow.nests import entries, kind_of, leaves, rebuilt, settings_of
 from xarrgpu._flow.recording import Array, Enqueue, Recording, StepRecorder
 from xarrgpu._flow.replaying import Replay, unroll
 from xarrgpu._functions.aliasing import shares_memory
@@ -88,13 +88,15 @@ def capture(function: Callable[..., Any], /, *example_args: Any, **options: Any)
     arrays = [recorder.add_argument(as_array(example, runtime)) for example in examples]
     with recorder.running():
         call = _filled(outline, arrays)
-        given = list(leaves(call))
+        given, shapes = list(leaves(call)), [array.shape for array in arrays]
         returned, results = _outlined(function(*call[0], **call[1]), _is_device_array)
         if _identities(leaves(call)) != _identities(given):
             capturing.refuse(
                 "change a list, a dict or a dataclass that it was given",
                 "a replay runs no Python. Update its arrays in place, as in `x[...] = y`.",
             )
+        if [array.shape for array in arrays] != shapes:
+            capturing.refuse("set an argument's shape", "a replay runs no Python. Use reshape.")
         results = [own(result) for result in results]
         if results and runtime_of(results) is not runtime:
             capturing.refuse(
@@ -173,7 +175,7 @@ class Captured:
             yield given
         elif (expected := entries(recorded)) is not None:
             items = entries(given)
-            if items is None or [key for key, _ in items] != [key for key, _ in expected]:
+            if items is None or _keys(items) != _keys(expected):
                 raise TypeError(
                     f"{self._name} must be replayed with arguments arranged as at its capture"
                 )
@@ -182,6 +184,12 @@ class Captured:
                     f"{self._name} was captured with a {type(recorded).__name__}, so it cannot be "
                     f"replayed with a {type(given).__name__} there"
                 )
+            for name, setting in settings_of(recorded).items():
+                if not _is_same(setting, getattr(given, name, None)):
+                    raise ValueError(
+                        f"{self._name} was captured with another `{name}` in a "
+                        f"{type(given).__name__}, which is frozen: only items and fields change"
+                    )
             for (_, theirs), (_, item) in zip(expected, items, strict=True):
                 yield from self._matched(theirs, item)
         elif not _is_same(recorded, given):
@@ -257,10 +265,14 @@ def _sorted(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in sorted(options)}
 
 
+def _keys(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, type]]:
+    return [(key, type(key)) for key, _ in items]
+
+
 def _is_same(recorded: Any, given: Any) -> bool:
     if recorded is given:
         return True
-    if type(recorded) is not type(given):
+    if type(recorded) is not type(given) or _is_any_array(recorded):
         return False
     # The text tells the two zeros apart, and finds NaNs equal.
     is_inexact = isinstance(recorded, (float, complex, np.inexact))

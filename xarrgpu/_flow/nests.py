@@ -33,6 +33,20 @@ def kind_of(nest: Any) -> type:
     return dict if isinstance(nest, dict) else type(nest)
 
 
+def settings_of(nest: Any) -> dict[str, Any]:
+    """Return what a container holds besides its entries. A rebuilt one has the same."""
+    if type(nest) is deque:
+        return {"maxlen": nest.maxlen}
+    if type(nest) is defaultdict:
+        return {"default_factory": nest.default_factory}
+    if not dataclasses.is_dataclass(nest):
+        return {}
+    fields = {field.name for field in dataclasses.fields(nest)}
+    return {
+        name: held for name, held in getattr(nest, "__dict__", {}).items() if name not in fields
+    }
+
+
 def rebuilt(
     nest: Any, change: Callable[[Any], Any], is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:

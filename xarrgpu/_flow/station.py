@@ -205,9 +205,13 @@ def _with_constants(
 
 def _is_numbers(value: Any) -> bool:
     """Tell whether `value` is a list or a deque that stands for one array."""
-    return isinstance(value, (list, deque)) and all(
-        isinstance(leaf, numbers.Number) for _, leaf in leaves(value)
-    )
+    return isinstance(value, (list, deque)) and _holds_only_numbers(value)
+
+
+def _holds_only_numbers(value: Any) -> bool:
+    if isinstance(value, (list, tuple, deque)):
+        return all(map(_holds_only_numbers, value))
+    return isinstance(value, numbers.Number)
 
 
 def _is_buffer(value: Any) -> bool:
