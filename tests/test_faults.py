@@ -429,6 +429,41 @@ print("free")
     assert output_of(code) == "free"
 
 
+def test_ctrl_c_in_an_update_leaves_the_device_to_other_threads():
+    """A notebook keeps the last exception, and with it whatever its frames had entered."""
+    code = """
+import random, signal, xarrgpu as xg
+x, square, stream = xg.zeros(50), xg.eye(3), xg.Stream()
+def work(x, square):
+    with stream:
+        totals = (x + 1).cumsum()
+    x += 1
+    totals.get()
+    square @= square
+    x[1:] += x[:-1]
+    xg.multiply(x, 0, out=x, where=x > 0)
+def interrupt(*_):
+    if is_armed:
+        raise KeyboardInterrupt
+work(x, square)
+signal.signal(signal.SIGALRM, interrupt)
+runtime = x.device._runtime
+for _ in range(6000):
+    try:
+        is_armed = True
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3), 0.01)
+        while True:
+            work(x, square)
+    except KeyboardInterrupt:
+        is_armed = False
+        assert not (runtime.lock._is_owned() or runtime.rewriting)
+        assert runtime.postponed_waits is None
+signal.setitimer(signal.ITIMER_REAL, 0)
+print("free")
+"""
+    assert output_of(code, XARRGPU_DEVICE="cpu") == "free"
+
+
 @pytest.mark.main_devices
 def test_an_upload_that_ctrl_c_cuts_short_leaves_no_mixture(device, monkeypatch):
     x, host = xg.zeros(16 * LARGE, "int32"), np.ones(16 * LARGE, "int8")

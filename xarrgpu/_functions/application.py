@@ -179,8 +179,11 @@ def update_with(target: ndarray, compute: Callable[[], ndarray], name: str) -> N
     is_alike = result._value[0].stored is before[0].stored and result.shape == target.shape
     if not (is_alike and target.size and write_back(target, before, result)):
         del result
-        with in_one_step(target):
-            write_result(target, compute(), name)
+        update_under_lock(target, compute, name)
+
+
+def update_under_lock(target: ndarray, compute: Callable[[], ndarray], name: str) -> None:
+    in_one_step(target, lambda: write_result(target, compute(), name))
 
 
 def check_cast(source: DType, target: DType, casting: Any) -> None:

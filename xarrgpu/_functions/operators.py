@@ -14,7 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._functions.application import apply, constant, update_with, write_result
+from xarrgpu._functions.application import (
+    apply,
+    constant,
+    update_under_lock,
+    update_with,
+)
 from xarrgpu._functions.operands import PACKERS, PYTHON_SCALARS, normalise, own
 from xarrgpu._functions.pandas_objects import call_for_pandas, is_pandas_object
 from xarrgpu._functions.xarray_objects import is_xarray_object
@@ -28,7 +33,7 @@ from xarrgpu._tensor.overlap import conflicts
 from xarrgpu._tensor.pending import forget_temporaries
 from xarrgpu._tensor.region import View
 from xarrgpu._tensor.tensor import Tensor
-from xarrgpu._tensor.writing import absorb, check_writable, in_one_step, write_back
+from xarrgpu._tensor.writing import absorb, check_writable, write_back
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -218,8 +223,8 @@ def in_place(operation: Operation) -> Binary:
             forget_temporaries(error.__traceback__)
             raise
         del result
-        with one_call(form.runtime), in_one_step(self):
-            write_result(self, plain(self, other), name)
+        with one_call(form.runtime):
+            update_under_lock(self, partial(plain, self, other), name)
         return self
 
     return method

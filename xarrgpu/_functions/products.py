@@ -111,8 +111,7 @@ def _updating_in_one_step(product: _Product) -> _Product:
             return product(x1, x2, out, **options)
         # An upload may wait, so it comes first.
         operands = with_output((x1, x2), target)
-        with in_one_step(target):
-            return product(*operands, out, **options)
+        return in_one_step(target, lambda: product(*operands, out, **options))
 
     return cast(_Product, guarded)
 

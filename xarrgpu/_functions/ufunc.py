@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -136,25 +135,38 @@ class Ufunc:
             raise NotImplementedError(f"{self.__name__} does not take signature=: pass dtype=")
         order = check_order(order, "CFAK", "K")
         runtime = runtime_of(map(own, (*operands, *outs, where)))
-        with one_call(runtime), runtime.device, ExitStack() as step:
+        with one_call(runtime), runtime.device:
             mask, operands[:] = as_mask(where, runtime), normalise(*operands)[1]
+            step = partial(self._answers, operands, outs, mask, dtype, casting, order)
             for out in outs:
                 if isinstance(out, Tensor) and id(out) in map(id, operands):
-                    step.enter_context(in_one_step(out))
-            results = self._results(operands, mask, dtype, casting)
-            answers = list(outs)
-            if any(out is None for out in outs):
-                layout = _new_layout(results[0], [*operands, mask, *map(own, outs)], order)
-                answers = [
-                    copy_as(results[k], layout) if out is None else out
-                    for k, out in enumerate(outs)
-                ]
-            operands.clear()
-            results = [results[k] for k, out in enumerate(outs) if out is not None]
-            if results:
-                targets = [out for out in outs if out is not None]
-                write_outputs(results, targets, self.__name__, mask, casting)
+                    step = partial(in_one_step, out, step)
+            answers = step()
         return answers[0] if self.nout == 1 else tuple(answers)
+
+    def _answers(
+        self,
+        operands: list[ArrayLike],
+        outs: Sequence[ArrayLike],
+        mask: ndarray | None,
+        dtype: DTypeLike | None,
+        casting: str,
+        order: str,
+    ) -> list[ArrayLike]:
+        """Return each output with its result in it, or a new array where there is none."""
+        results = self._results(operands, mask, dtype, casting)
+        answers = list(outs)
+        if any(out is None for out in outs):
+            layout = _new_layout(results[0], [*operands, mask, *map(own, outs)], order)
+            answers = [
+                copy_as(results[k], layout) if out is None else out for k, out in enumerate(outs)
+            ]
+        operands.clear()
+        results = [results[k] for k, out in enumerate(outs) if out is not None]
+        if results:
+            targets = [out for out in outs if out is not None]
+            write_outputs(results, targets, self.__name__, mask, casting)
+        return answers
 
     def _results(
         self, operands: list[Any], mask: ndarray | None, dtype: DTypeLike | None, casting: str

@@ -266,7 +266,8 @@ class Pool:
         """One small array keeps its pool, and so that pool's cache, alive."""
         runtime = self._runtime
         with runtime.lock:
-            others = [pool for pool in runtime.pools if pool is not self]
+            pools = list(runtime.pools)
+        others = [pool for pool in pools if pool is not self]
         cached = sum(pool._trimmable() for pool in others)
         if cached > runtime.driver.limits.memory_bytes * _OTHERS_SHARE:
             for pool in others:
@@ -290,16 +291,19 @@ class Pool:
     def _reuse(self, size: int, stream: Stream, even_if_busy: bool = False) -> Block | None:
         with self._runtime.lock:
             self._shelve_returned()
-            shelves = self._shelves
-            most_busy = _MAX_BUSY_BLOCKS if size >= LARGE else _MAX_BUSY_SMALL_BLOCKS
-            sizes = [size] if shelves.get(size) else [s for s in shelves if self._fits(s, size)]
-            for shelf in [shelves[fitting] for fitting in sorted(sizes)]:
-                for position in reversed(range(len(shelf))):
-                    if shelf[position].is_ready_for(stream):
-                        return self._hand_out(shelf.pop(position), stream)
-                # The block's marks make its first write wait, on the device.
-                if shelf and (even_if_busy or len(shelf) >= most_busy):
-                    return self._hand_out(shelf.pop(0), stream)
+            return self._from_shelves(size, stream, even_if_busy)
+
+    def _from_shelves(self, size: int, stream: Stream, even_if_busy: bool) -> Block | None:
+        shelves = self._shelves
+        most_busy = _MAX_BUSY_BLOCKS if size >= LARGE else _MAX_BUSY_SMALL_BLOCKS
+        sizes = [size] if shelves.get(size) else [s for s in shelves if self._fits(s, size)]
+        for shelf in [shelves[fitting] for fitting in sorted(sizes)]:
+            for position in reversed(range(len(shelf))):
+                if shelf[position].is_ready_for(stream):
+                    return self._hand_out(shelf.pop(position), stream)
+            # The block's marks make its first write wait, on the device.
+            if shelf and (even_if_busy or len(shelf) >= most_busy):
+                return self._hand_out(shelf.pop(0), stream)
         return None
 
     def _grow(self, size: int, stream: Stream) -> Block | None:

@@ -13,6 +13,7 @@ from weakref import ref
 from xarrgpu._backends.base import Launch
 from xarrgpu._backends.fates import lost
 from xarrgpu._runtime import pool as pools
+from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.interrupts import Uninterrupted
 from xarrgpu._tensor.form import (
     MAX_INPUTS,
@@ -230,10 +231,8 @@ class _Group:
                     return
                 if not all(map(is_, map(_value_of, members), values)):
                     return
-                for block in blocks:
-                    # Its former values no longer matter, lost or not, unless they are read.
-                    if block.fate is not None and all(each.block is not block for each in regions):
-                        block.fate = None
+                if blocks:
+                    _forget_fates(blocks, regions)
                 # Left pending over inputs that are overwritten, it would be computed twice.
                 with Uninterrupted() if blocks else _MAY_BE_REPEATED:
                     stream._submit(kernel, (*regions, *targets), len(regions), scalars)
@@ -245,6 +244,13 @@ class _Group:
                 runtime.rewriting = was_rewriting
         if runtime.careful:
             finish_if_host_sees(stream, regions)
+
+
+def _forget_fates(blocks: Sequence[Block], inputs: Sequence[Region]) -> None:
+    """The values that are written over no longer matter, lost or not, unless they are read."""
+    for block in blocks:
+        if block.fate is not None and all(each.block is not block for each in inputs):
+            block.fate = None
 
 
 def _settle(

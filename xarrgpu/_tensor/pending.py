@@ -37,16 +37,21 @@ def pending_arrays(runtime: Runtime) -> list[ndarray]:
         error, runtime.failure = runtime.failure(), None
         forget_temporaries(None if error is None else error.__traceback__)
     references = runtime.pending
-    # An array that has become pending again may be listed twice.
-    found: dict[int, ndarray] = {}
     with runtime.lock:
         seen = references[:]
-        alive: Iterable[Any] = filter(_is_alive, map(call, seen))
-        for array in alive:
-            if array._value[0].pending:
-                found[id(array)] = array
+        found = _still_pending(seen)
         # Other threads may have appended meanwhile.
-        references[: len(seen)] = map(ref, found.values())
+        references[: len(seen)] = map(ref, found)
+    return found
+
+
+def _still_pending(references: Iterable[ref[Any]]) -> list[ndarray]:
+    # An array that has become pending again may be listed twice.
+    found: dict[int, ndarray] = {}
+    alive: Iterable[Any] = filter(_is_alive, map(call, references))
+    for array in alive:
+        if array._value[0].pending:
+            found[id(array)] = array
     return [*found.values()]
 
 

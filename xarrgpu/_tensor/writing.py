@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, TypeVar
 from weakref import ref
 
 from xarrgpu._backends import fates
@@ -33,6 +33,8 @@ from xarrgpu._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+_Result = TypeVar("_Result")
 
 
 def check_writable(array: Tensor) -> None:
@@ -95,11 +97,11 @@ def write_back(target: ndarray, before: Value, result: ndarray) -> bool:
     )
 
 
-@contextmanager
-def in_one_step(target: Tensor) -> Iterator[None]:
-    """Enclose reading `target` and writing to it, where `write_back` cannot be used.
+def in_one_step(target: Tensor, update: Callable[[], _Result]) -> _Result:
+    """Call `update`, which reads `target` and writes to it, where `write_back` cannot be used.
 
-    This stops the device's other threads, even while a kernel is compiled.
+    This stops the device's other threads, even while a kernel is compiled. Ctrl-C could leave a
+    context manager of our own with the lock held.
     """
     form, regions, _ = target._value
     runtime = form.runtime
@@ -112,7 +114,7 @@ def in_one_step(target: Tensor) -> Iterator[None]:
         with runtime.lock:
             outer, runtime.postponed_waits = runtime.postponed_waits, waits
             try:
-                yield
+                return update()
             finally:
                 runtime.postponed_waits = outer
     finally:
