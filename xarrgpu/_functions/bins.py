@@ -48,7 +48,8 @@ class Bins(NamedTuple):
             return constant(runtime, -1, INT64, dense(values.shape))
         dtype = common_dtype(values, self.edges)
         values, edges = (astype(each, dtype, copy=False) for each in (values, self.edges))
-        is_inside = (values >= edges[0]) & (values <= edges[-1])
+        # The last edge may be NaN, which sorts after every number.
+        is_inside = (values >= edges[0]) & ~(values > edges[-1])
         line = self._line(runtime.implicit(np.result_type(dtype, FLOAT32)))
         if line is None:
             return where(is_inside, minimum(searchsorted(edges, values, "right") - 1, last), -1)
@@ -112,7 +113,8 @@ def chosen_bins(values: ndarray, bins: Any, limits: Range | None) -> Bins:
     width = ESTIMATORS[bins](Sample(inside, spread, equal_bins)) if spread else 0
     if width and values.dtype.kind != "f":
         width = max(width, 1)
-    return equal_bins(math.ceil((high - low) / width)) if width else whole
+    span = int(high) - int(low) if np.result_type(low, high).kind in "iu" else high - low
+    return equal_bins(math.ceil(span / width)) if width else whole
 
 
 def extremes(values: ndarray) -> HostArray:

@@ -14,7 +14,7 @@ from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16
 from xarrgpu._functions.elementwise import astype, conjugated
 from xarrgpu._functions.fourier_passes import Step, unscaled
 from xarrgpu._functions.operands import ArrayLike
-from xarrgpu._functions.outputs import check_output, deliver, with_output
+from xarrgpu._functions.outputs import check_output, deliver, widest_for, with_output
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._tensor.deferral import copy_as
 from xarrgpu._tensor.layout import copied, strided
@@ -77,7 +77,8 @@ def _transform(
     if real and not inverse and array.dtype.kind == "c":
         raise TypeError(f"{name} takes real values, not {array.dtype}")
     inexact = np.promote_types(array.dtype, COMPLEX64) if array.dtype.kind in "fc" else COMPLEX128
-    dtype = array._value[0].runtime.implicit(inexact)
+    runtime = array._value[0].runtime
+    dtype = widest_for(out, runtime.implicit(inexact), runtime)
     result = conjugated(array) if hermitian and inverse else array
     result = unscaled(f"fft.{name}", result, steps, dtype, inverse, real)
     if hermitian and not inverse:

@@ -112,7 +112,7 @@ def tril_indices(
     n: int, k: int = 0, m: int | None = None, *, device: DeviceLike = None
 ) -> tuple[ndarray, ndarray]:
     """Return the rows and columns on and below diagonal `k` of an `n` by `m` matrix."""
-    stops = _diagonal_columns(n, k + 1, m, device)
+    stops = _diagonal_columns(n, operator.index(k) + 1, m, device)
     return _row_spans(np.zeros_like(stops), stops, device)
 
 
@@ -120,7 +120,8 @@ def triu_indices(
     n: int, k: int = 0, m: int | None = None, *, device: DeviceLike = None
 ) -> tuple[ndarray, ndarray]:
     """Return the rows and columns on and above diagonal `k` of an `n` by `m` matrix."""
-    return _row_spans(_diagonal_columns(n, k, m, device), max(n if m is None else m, 0), device)
+    columns = max(operator.index(n if m is None else m), 0)
+    return _row_spans(_diagonal_columns(n, k, m, device), columns, device)
 
 
 def _diagonal_columns(n: int, k: int, m: int | None, device: DeviceLike) -> Any:

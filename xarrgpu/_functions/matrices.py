@@ -195,7 +195,7 @@ def tril(x: ArrayLike, /, k: int = 0) -> ndarray:
 def triu(x: ArrayLike, /, k: int = 0) -> ndarray:
     """Zero what lies below diagonal `k` of the last two axes."""
     array = as_array(x)
-    return where(_lower_part(array, k - 1), np.zeros((), array.dtype), array)
+    return where(_lower_part(array, operator.index(k) - 1), np.zeros((), array.dtype), array)
 
 
 def _lower_part(array: ndarray, k: int) -> ndarray:

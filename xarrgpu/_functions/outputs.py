@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, HostArray
+from xarrgpu._dtypes import BOOL, DType, HostArray, canonical
 from xarrgpu._functions.application import (
     check_output_dtype,
     check_output_shape,
@@ -122,6 +122,12 @@ def check_output(out: ArrayLike, shape: Shape) -> None:
         raise TypeError(f"out must be an array, not {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+
+
+def widest_for(out: ArrayLike, dtype: DType, runtime: Runtime) -> DType:
+    """Return the type of `out` if that holds every value of `dtype`, and otherwise `dtype`."""
+    is_wider = isinstance(own(out), (Tensor, np.ndarray)) and np.can_cast(dtype, out.dtype)
+    return runtime.implicit(canonical(out.dtype)) if is_wider else dtype
 
 
 def with_output(given: Sequence[ArrayLike], out: ArrayLike) -> list[ndarray]:

@@ -17,7 +17,7 @@ from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose, with_shape
 from xarrgpu._functions.operands import ArrayLike, as_array, input_array
-from xarrgpu._functions.outputs import deliver_exactly
+from xarrgpu._functions.outputs import deliver_exactly, widest_for
 from xarrgpu._functions.quantile_methods import METHODS, Method
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.sorting import sort, sort_with_order
@@ -158,7 +158,8 @@ class _Samples:
 def _median(samples: _Samples, out: ArrayLike) -> ndarray:
     if samples.array.size == 0:
         return _delivered(samples.nothing(), samples.shape, out)
-    ascending, dtype = sort(samples.rows(samples.array)), samples.mean_dtype()
+    ascending = sort(samples.rows(samples.array))
+    dtype = widest_for(out, samples.mean_dtype(), samples.runtime)
     count, working = samples.count(ascending), widened(dtype)
     lower, upper = (astype(_at(ascending, k), working) for k in ((count - 1) // 2, count // 2))
     middle = astype(where(count % 2 == 1, upper, (lower + upper) / 2), dtype)

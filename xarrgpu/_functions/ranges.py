@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,15 +56,15 @@ def arange(
         wanted = runtime.implicit(canonical(np.result_type(INT64, *[s.dtype for s in scalars])))
     else:
         wanted = named_dtype(runtime, dtype)
-    start, stop, step = (scalar.item() for scalar in scalars)
+    start, stop, step = _as_numbers(bounds, scalars)
     if step == 0:
         raise ZeroDivisionError("arange cannot take a step of zero")
-    steps = (stop - start) / step
-    if not math.isfinite(steps):
-        raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
-    count = max(math.ceil(steps), int(steps == 0 and (stop - start) * step > 0))
-    # NumPy converts the first two values, and steps by their difference.
     with np.errstate(all="ignore"):
+        steps = (stop - start) / step
+        if not math.isfinite(steps):
+            raise ValueError(f"arange cannot count from {start} to {stop} in steps of {step}")
+        count = max(math.ceil(steps), int(steps == 0 and (stop - start) * step > 0))
+        # NumPy converts the first two values, and steps by their difference.
         first = np.array([start, start + step][: min(count, 2)], wanted)
         if count <= 2:
             return upload(runtime, first, wanted)
@@ -75,6 +76,16 @@ def arange(
     if wanted.kind in "fc" and (first[0] + delta != first[1] or np.signbit(first[0].real)):
         result[:2] = first
     return result
+
+
+def _as_numbers(bounds: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
+    """Return Python's numbers, which cannot wrap, unless NumPy would count in a narrow float."""
+    if not any(scalar.dtype in (FLOAT16, FLOAT32) for scalar in scalars):
+        return [scalar.item() for scalar in scalars]
+    return [
+        bound if type(bound) in PYTHON_SCALARS else scalar[()]
+        for bound, scalar in zip(bounds, scalars, strict=True)
+    ]
 
 
 def _stored(values: ndarray) -> ndarray:

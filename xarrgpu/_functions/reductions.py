@@ -14,6 +14,7 @@ from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, widened, working
 from xarrgpu._functions.elementwise import astype, sqrt, squared_magnitude
 from xarrgpu._functions.elementwise import where as choose
 from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.outputs import widest_for
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import both_extremes, moments, place_of_extreme
 from xarrgpu._kernels.operations import Operation
@@ -106,7 +107,8 @@ def ptp(a: ArrayLike, axis: Axis = None, out: ArrayLike = None, keepdims: bool =
     """Return the maximum less the minimum."""
     with (call := Reduction("ptp", a, axis, out, keepdims)):
         least, most = extremes_of(call)
-        return call.deliver(most - least)
+        dtype = widest_for(out, most.dtype, most._value[0].runtime)
+        return call.deliver(astype(most, dtype, copy=False) - least)
 
 
 def extremes_of(call: Reduction) -> list[ndarray]:

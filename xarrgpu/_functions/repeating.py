@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._dtypes import BOOL, INT64, UINT64
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.creation import copy, empty_like, zeros
@@ -151,7 +151,9 @@ def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
         extent = array.shape[along]
         if isinstance(amount, Tensor):
             # Slices would have to wait for the amount.
-            sources = (positions(runtime, extent) - astype(amount, INT64)) % extent
+            turn = as_array(amount)
+            turn = astype(turn % extent if turn.dtype == UINT64 else turn, INT64) % extent
+            sources = (positions(runtime, extent) - turn) % extent
             array = look_up(array, sources, along)
         else:
             totals[along] = (totals[along] + int(amount)) % extent

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._dtypes import FLOAT64, INT64, UINT64
+from xarrgpu._dtypes import FLOAT64, INT64, UINT64, DType
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions.operands import ArrayLike, input_array
-from xarrgpu._functions.outputs import deliver
+from xarrgpu._functions.outputs import deliver, widest_for
 from xarrgpu._tensor.deferral import one_call
 
 if TYPE_CHECKING:
@@ -26,14 +26,17 @@ _OVERFLOWING_DIGITS = 309
 def round(a: ArrayLike, decimals: int = 0, out: ArrayLike = None) -> ndarray:
     """Round to `decimals` places, halves to even. Negative places are left of the point."""
     array = input_array(a, out)
-    with one_call(array._value[0].runtime):
-        return deliver(_rounded(array, operator.index(decimals)), out, "round")
+    runtime = array._value[0].runtime
+    dtype = widest_for(out, array.dtype, runtime)
+    with one_call(runtime):
+        return deliver(_rounded(array, operator.index(decimals), dtype), out, "round")
 
 
 around = round
 
 
-def _rounded(array: ndarray, decimals: int) -> ndarray:
+def _rounded(array: ndarray, decimals: int, dtype: DType) -> ndarray:
+    """As in NumPy, the array is scaled in its own type, and scaled back in `dtype`."""
     kind, runtime = array.dtype.kind, array._value[0].runtime
     if kind in "iu" and decimals >= 0:
         return ew.positive(array)
@@ -42,23 +45,25 @@ def _rounded(array: ndarray, decimals: int) -> ndarray:
     if kind == "b":
         raise TypeError(f"booleans cannot be rounded to {decimals} decimals: cast them first")
     if kind == "c":
-        return ew.from_parts(*(_rounded(part, decimals) for part in ew.complex_parts(array)))
+        return ew.from_parts(
+            *(_rounded(part, decimals, part.dtype) for part in ew.complex_parts(array))
+        )
     if kind in "iu" and runtime.implicit(FLOAT64) != FLOAT64:
-        return _rounded_exactly(array, 10 ** min(-decimals, _OVERFLOWING_DIGITS))
+        return _rounded_exactly(array, 10 ** min(-decimals, _OVERFLOWING_DIGITS), dtype)
     # Beyond 1e22, these products round as NumPy's factor does, and `10.0 ** n` does not.
     factor = math.prod([10.0] * min(abs(decimals), _OVERFLOWING_DIGITS))
-    if decimals > 0:
-        return ew.rint(array * factor) / factor
-    return ew.astype(ew.rint(array / factor) * factor, array.dtype, copy=False)
+    whole = ew.rint(array * factor if decimals > 0 else array / factor)
+    whole = ew.astype(whole, dtype if dtype.kind in "fc" else whole.dtype, copy=False)
+    return ew.astype(whole / factor if decimals > 0 else whole * factor, dtype, copy=False)
 
 
-def _rounded_exactly(array: ndarray, unit: int) -> ndarray:
+def _rounded_exactly(array: ndarray, unit: int, dtype: DType) -> ndarray:
     """Round integers to a multiple of the even `unit`, where only float32 could stand in."""
     wide = UINT64 if array.dtype.kind == "u" else INT64
     if unit > np.iinfo(wide).max:
         return array * 0
     units, rest = divmod(ew.astype(array, wide), unit)
-    return ew.astype((units + (rest + (units & 1) > unit // 2)) * unit, array.dtype)
+    return ew.astype((units + (rest + (units & 1) > unit // 2)) * unit, dtype)
 
 
 def fix(x: ArrayLike, out: ArrayLike = None) -> ndarray:

@@ -72,7 +72,9 @@ def directions(vector: ArrayLike) -> tuple[bool, bool]:
     """Tell whether a vector ever rises, and whether it ever falls. One on a device waits once."""
     values: Any = as_piece(vector)
     earlier, later = values[:-1], values[1:]
-    falls, rises = divmod(int((later > earlier).any() + 2 * (later < earlier).any()), 2)
+    # NaN sorts after every number.
+    is_lower = (later < earlier) | ((earlier != earlier) & (later == later))
+    falls, rises = divmod(int((later > earlier).any() + 2 * is_lower.any()), 2)
     return bool(rises), bool(falls)
 
 

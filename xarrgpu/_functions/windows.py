@@ -22,9 +22,11 @@ __all__ = ["bartlett", "blackman", "hamming", "hanning", "kaiser"]
 
 def _window(length: float, device: DeviceLike, taper: Callable[[ndarray], ndarray]) -> ndarray:
     """Apply `taper` to `length` points from -1 to 1."""
+    # One of NumPy's integers could wrap.
+    length = float(length)
     if length <= 1:
         return ones(int(length == 1), device=device)
-    return taper(arange(1 - length, length, 2, float, device=device) / float(length - 1))
+    return taper(arange(1 - length, length, 2, float, device=device) / (length - 1))
 
 
 def bartlett(M: float, *, device: DeviceLike = None) -> ndarray:
