@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, check, check_error, random
+from support import DTYPES, assert_same, check, check_error, has, random
 
 import xarrgpu as xg
 
@@ -116,3 +116,9 @@ def test_shifts(device, axes):
 )
 def test_errors(device, function):
     check_error(function, random((2, 3)))
+
+
+def test_a_transform_is_as_precise_as_its_output(device):
+    if has(device, "complex128"):
+        samples, out = np.float32([1, 2**-30]), np.zeros(2, complex)
+        check(lambda xp, x, out: xp.fft.fft(x, out=out), samples, out, ulps=4)

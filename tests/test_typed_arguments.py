@@ -70,9 +70,3 @@ def test_nan_is_the_greatest_edge(device):
 def test_a_wider_output_holds_what_the_input_s_type_cannot(device, call, values):
     if has(device, "float64"):
         check(call, values, np.zeros(1))
-
-
-def test_a_transform_is_as_precise_as_its_output(device):
-    if has(device, "complex128"):
-        samples, out = np.float32([1, 2**-30]), np.zeros(2, complex)
-        check(lambda xp, x, out: xp.fft.fft(x, out=out), samples, out, ulps=4)
