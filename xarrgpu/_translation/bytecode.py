@@ -47,6 +47,7 @@ _ACTIONS = {
 }
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_INLINED = ("tuple", "list", "set", "all", "any")
 
 # What users call the things outside the subset, by an instruction or the type of a constant.
 _CONSTRUCTS = {
@@ -187,6 +188,9 @@ def _actions_of(instruction: dis.Instruction, code: CodeType, line: int) -> list
     # pytest rewrites an `assert` into statements with names such as "@py_assert1".
     elif "@py" in symbol:
         raise UnreadableError(line, "an assert that pytest has rewritten")
+    # From 3.15, a loop keeps an index on the stack, above what it iterates over.
+    if name in ("GET_ITER", "POP_ITER") and sys.version_info >= (3, 15):
+        return [("iterate", None), ("copy", 1)] if name == "GET_ITER" else [("pop", None)] * 2
     if name in _ACTIONS:
         return [(_ACTIONS[name], value)]
     match name.replace("_FORWARD", "").replace("_BACKWARD", "").replace("_BORROW", ""):
@@ -206,6 +210,8 @@ def _actions_of(instruction: dis.Instruction, code: CodeType, line: int) -> list
             return [("load", "AssertionError")]
         case "LOAD_COMMON_CONSTANT" if "Assertion" in symbol:
             return [("load", "AssertionError")]
+        case "LOAD_COMMON_CONSTANT" if symbol in ("None", "True", "False", "-1", "''"):
+            return [("constant", ast.literal_eval(symbol))]
         case "KW_NAMES":
             return [("constant", code.co_consts[instruction.arg or 0])]
         case "TO_BOOL":
@@ -230,8 +236,8 @@ def _actions_of(instruction: dis.Instruction, code: CodeType, line: int) -> list
             return [("constant", None), ("compare", ast.Is), ("if", "NOT" not in name)]
         case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
             return [("copy", 1), ("if", "TRUE" in name), ("pop", None)]
-        # From 3.14, these three builtins are inlined when they are given a generator expression.
-        case "LOAD_COMMON_CONSTANT" if any(f in symbol for f in ("tuple", "all", "any")):
+        # From 3.14, builtins such as `all` are inlined when they are given a generator expression.
+        case "LOAD_COMMON_CONSTANT" if any(f in symbol for f in _INLINED):
             raise UnreadableError(line, "a comprehension")
     raise UnreadableError(line, _CONSTRUCTS.get(name))
 
