@@ -9,8 +9,10 @@ from typing import Any
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role
+from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.planning import Planned, compile_side_by_side, plan_step, remember_plan
 from xarrgpu._engine.schedule import Schedule, schedule
+from xarrgpu._engine.schedule.derived import extended
 from xarrgpu._engine.schedule.graph import ZERO, Cause, State, Step, statements_of
 from xarrgpu._engine.schedule.guards import Picker, hold, picker
 from xarrgpu._engine.trie import Node
@@ -63,11 +65,11 @@ class Wiring:
 class Wired:
     """A schedule, in the form that the executor reads fastest."""
 
-    __slots__ = ("deferred", "is_pinned", "is_repeatable", "offset_guards", "schedule", "wirings")
+    __slots__ = ("deferred", "is_pinned", "is_repeatable", "needs_offsets", "schedule", "wirings")
 
     def __init__(self, found: Schedule, state: State) -> None:
         self.schedule, self.is_pinned = found, state.cause is Cause.REPLAY
-        self.offset_guards = found.offset_guards
+        self.needs_offsets = bool(found.offset_guards) or any(d.moves for d in found.derivations)
         roles = [step.instruction.role for step in found.steps]
         declared = {s.outputs[0].slot for s in found.steps if s.instruction.role is Role.DECLARE}
         self.wirings = [_wiring(step, declared) for step in found.steps]
@@ -78,6 +80,9 @@ class Wired:
             and not found.temporaries
             and all(_is_repeatable(step, declared, dict(state.shared)) for step in found.steps)
         )
+
+    def extended(self, parameters: list[Any]) -> list[Any]:
+        return extended(parameters, self.schedule.derivations)
 
 
 def places_of(step: Step) -> list[int]:
@@ -128,6 +133,7 @@ class Binding:
 
     __slots__ = (
         "countdown",
+        "derived",
         "largest",
         "last_run",
         "offsets",
@@ -137,11 +143,13 @@ class Binding:
         "wired",
     )
 
-    def __init__(self, wired: Wired, plans: list[Planned], other: Binding | None) -> None:
-        self.wired, self.plans = wired, plans
+    def __init__(
+        self, wired: Wired, plans: list[Planned], derived: list[Any], other: Binding | None
+    ) -> None:
+        self.wired, self.plans, self.derived = wired, plans, derived
         # The next for the same layouts, which differs in its guards on offsets.
         self.other = other
-        # The last offsets that passed those guards.
+        # The last offsets that passed those guards, for which `derived` holds.
         self.offsets: object = None
         self.largest = max([size for plan in plans for _, size in plan.outputs], default=0)
         # The runs before it is looked at for batches, or None if it has no use for them.
@@ -157,28 +165,33 @@ class PlanFailure(Exception):
         self.wired, self.number = wired, number
 
 
-def matching(
-    binding: Binding | None, listing: Listing, parameters: Sequence[Any]
-) -> Binding | None:
+def matching(binding: Binding | None, listing: Listing, parameters: list[Any]) -> Binding | None:
     offsets = listing.offsets(parameters)
     while binding is not None and binding.offsets != offsets:
-        if hold(binding.wired.offset_guards, parameters):
-            binding.offsets = offsets
+        found, known = binding.wired.schedule, binding.derived
+        whole = extended(parameters, found.derivations, known)
+        derived = whole[len(parameters) :]
+        if _have_same_layouts(derived, known) and hold(found.offset_guards, whole):
+            binding.offsets, binding.derived = offsets, derived
             break
         binding = binding.other
     return binding
 
 
-def scheduled(runtime: Runtime, listing: Listing, state: State, parameters: Sequence[Any]) -> Wired:
+def _have_same_layouts(derived: list[Any], known: list[Any]) -> bool:
+    return all(a is b or type(b) is not Layout for a, b in zip(derived, known, strict=True))
+
+
+def scheduled(runtime: Runtime, listing: Listing, state: State, parameters: list[Any]) -> Wired:
     """Return a schedule whose guards hold, making one if there is none."""
     variants = listing.schedules.get(state, [])
     for wired in variants:
-        found = wired.schedule
-        if hold(found.layout_guards, parameters) and hold(found.offset_guards, parameters):
+        found, whole = wired.schedule, wired.extended(parameters)
+        if hold(found.layout_guards, whole) and hold(found.offset_guards, whole):
             return wired
     target = costs.Target(runtime.host_visible, runtime.driver.traits.argument_bytes)
     wired = Wired(schedule(listing.uses, parameters, state, target), state)
-    compile_side_by_side(runtime, wired.schedule.steps, parameters)
+    compile_side_by_side(runtime, wired.schedule.steps, wired.extended(parameters))
     with runtime.lock:
         runtime.schedules_made += 1
         listing.schedules[state] = [wired, *variants[: _MAX_VARIANTS - 1]]
@@ -204,10 +217,16 @@ def planned(runtime: Runtime, wired: Wired, parameters: Sequence[Any]) -> list[P
     return plans
 
 
-def remember(runtime: Runtime, key: object, wired: Wired, plans: list[Planned]) -> Binding:
+def remember(
+    runtime: Runtime, key: object, wired: Wired, plans: list[Planned], derived: list[Any]
+) -> Binding:
     """Needs the device's lock."""
     if runtime.bound_steps > MAX_BOUND_STEPS or runtime.trie.has_restarted:
         runtime.bindings, runtime.bound_steps, runtime.trie.has_restarted = {}, 0, False
     runtime.bound_steps += len(plans) + len(key) // 8 + 1  # type: ignore[arg-type]
-    binding = runtime.bindings[key] = Binding(wired, plans, runtime.bindings.get(key))
+    binding = runtime.bindings[key] = Binding(wired, plans, derived, runtime.bindings.get(key))
+    last = binding
+    for _ in range(_MAX_VARIANTS):
+        last = last.other or last
+    last.other = None
     return binding

@@ -39,32 +39,35 @@ def run(tape: Tape, node: Node, binding: Binding, is_all_or_nothing: bool) -> bo
     Return False, having done nothing, if a signal's handler has moved the tape on from `node`.
     """
     wired = binding.wired
+    parameters = tape.parameters + binding.derived if binding.derived else tape.parameters
     if tape.lines is not None and tape.node is node:
-        tell(wired.schedule, tape)
+        tell(wired.schedule, tape, parameters)
     if not wired.is_repeatable:
         with Uninterrupted():
             if tape.node is not node:
                 return False
             replay = binding.replays.get(tape.scope.stream._serial) if binding.replays else None
             if type(replay) is Replay and not is_all_or_nothing and _is_plain(tape):
-                _replay(tape, wired, replay)
+                _replay(tape, wired, replay, parameters)
             else:
-                _run_once(tape, binding, is_all_or_nothing)
+                _run_once(tape, binding, parameters, is_all_or_nothing)
         return True
     if tape.node is not node:
         return False
     try:
         tape.node = None
-        _run_repeatable(tape, binding, is_all_or_nothing)
+        _run_repeatable(tape, binding, parameters, is_all_or_nothing)
     finally:
         if tape.is_open:
             tape.node = node
     return True
 
 
-def _run_repeatable(tape: Tape, binding: Binding, is_all_or_nothing: bool) -> None:
+def _run_repeatable(
+    tape: Tape, binding: Binding, parameters: list[Any], is_all_or_nothing: bool
+) -> None:
     """Up to the last line the tape stays whole, so after an interrupt it can simply run again."""
-    wired, buffers, parameters = binding.wired, tape.buffers, tape.parameters
+    wired, buffers = binding.wired, tape.buffers
     number = 0
     try:
         for wiring in wired.wirings:
@@ -72,18 +75,18 @@ def _run_repeatable(tape: Tape, binding: Binding, is_all_or_nothing: bool) -> No
             number += 1
     except synchronous(Exception) as error:
         if is_all_or_nothing:
-            _name_culprit(tape, wiring.step, error)
+            _name_culprit(tape, wiring.step, parameters, error)
         else:
             with Uninterrupted():
                 abandon(tape, wired, 0, number, error)
         raise
     if wired.deferred:
-        _defer_values(tape, wired)
+        _defer_values(tape, wired, parameters)
     tape.close()
 
 
-def _run_once(tape: Tape, binding: Binding, is_all_or_nothing: bool) -> None:
-    wired, plans, buffers, parameters = binding.wired, binding.plans, tape.buffers, tape.parameters
+def _run_once(tape: Tape, binding: Binding, parameters: list[Any], is_all_or_nothing: bool) -> None:
+    wired, plans, buffers = binding.wired, binding.plans, tape.buffers
     node, stream, count, done = tape.node, tape.scope.stream, len(buffers), 0
     # A finaliser that records a call meanwhile gets another tape.
     tape.node = None
@@ -101,7 +104,7 @@ def _run_once(tape: Tape, binding: Binding, is_all_or_nothing: bool) -> None:
     except BaseException as error:
         if is_all_or_nothing and not done:
             _give_back(buffers, wired.wirings)
-            _name_culprit(tape, wiring.step, error)
+            _name_culprit(tape, wiring.step, parameters, error)
             del buffers[count:]
             tape.node = node
         else:
@@ -109,7 +112,7 @@ def _run_once(tape: Tape, binding: Binding, is_all_or_nothing: bool) -> None:
         raise
     finally:
         stream._end_run()
-    _defer_values(tape, wired)
+    _defer_values(tape, wired, parameters)
     tape.close()
 
 
@@ -120,8 +123,8 @@ def _is_plain(tape: Tape) -> bool:
     return not (is_watched or tape.owners or tape.scope.pool._limit is not None)
 
 
-def _replay(tape: Tape, wired: Wired, replay: Replay) -> None:
-    stream, parameters, stage, memory = tape.scope.stream, tape.parameters, None, None
+def _replay(tape: Tape, wired: Wired, replay: Replay, parameters: list[Any]) -> None:
+    stream, stage, memory = tape.scope.stream, None, None
     tape.node = None
     if replay.buffers > len(tape.buffers):
         tape.buffers += [Buffer() for _ in range(replay.buffers - len(tape.buffers))]
@@ -139,7 +142,7 @@ def _replay(tape: Tape, wired: Wired, replay: Replay) -> None:
         raise
     finally:
         stream._end_run()
-    _defer_values(tape, wired)
+    _defer_values(tape, wired, parameters)
     tape.close()
 
 
@@ -242,14 +245,14 @@ def _renew(
         stream._submit(launch, places, reads, payload)
 
 
-def _defer_values(tape: Tape, wired: Wired) -> None:
+def _defer_values(tape: Tape, wired: Wired, parameters: list[Any]) -> None:
     buffers = tape.buffers
     for step, pick in wired.deferred:
         slot = step.outputs[0].slot
         buffers[slot].allocation = None
         inputs = [buffers[view.slot] for view in step.inputs]
-        parameters = _packed(step, pick(tape.parameters))
-        made = Deferred(step.instruction, inputs, (buffers[slot],), parameters, tape.owner(slot))
+        own = _packed(step, pick(parameters))
+        made = Deferred(step.instruction, inputs, (buffers[slot],), own, tape.owner(slot))
         if tape.lines is not None:
             made.lines = lines_of(step, tape)
 
@@ -271,7 +274,8 @@ def abandon(tape: Tape, wired: Wired, done: int, failed: int, error: BaseExcepti
     buffers, steps, culprit = tape.buffers, wired.schedule.steps, wired.schedule.steps[failed]
     buffers += [Buffer() for _ in range(wired.schedule.slots - len(buffers))]
     _give_back(buffers, wired.wirings[done:])
-    _name_culprit(tape, culprit, error)
+    parameters = wired.extended(tape.parameters)
+    _name_culprit(tape, culprit, parameters, error)
     tape.remainder = []
     for group in _tied_together(steps[done:]):
         written = [*{view.slot: None for step in group for view in step.outputs}]
@@ -281,31 +285,29 @@ def abandon(tape: Tape, wired: Wired, done: int, failed: int, error: BaseExcepti
             (s.instruction, tuple([numbers[v.slot] for v in (*s.inputs, *s.outputs)]))
             for s in group
         ]
-        parameters = [
-            each for s in group for each in _packed(s, [tape.parameters[n] for n in places_of(s)])
-        ]
+        own = [each for s in group for each in _packed(s, [parameters[n] for n in places_of(s)])]
         is_new = all(buffers[slot].allocation is None for slot in written)
         made = Deferred(
             macro(tuple(uses), len(read), len(written), is_resumed=True),
             [buffers[slot] for slot in read],
             [buffers[slot] for slot in written],
-            parameters,
+            own,
             tape.owner(written[0]) if written else tape.scope,
         )
         made.has_failed = is_new and culprit in group
         tape.remainder.append(ref(made))
-    _defer_values(tape, wired)
+    _defer_values(tape, wired, parameters)
     tape.close()
 
 
-def _name_culprit(tape: Tape, step: Step, error: BaseException) -> None:
+def _name_culprit(tape: Tape, step: Step, parameters: list[Any], error: BaseException) -> None:
     # Python's own exceptions have no weak references.
     with suppress(TypeError):
         tape.runtime.failure = ref(error)
     if step.instruction.program is not None and tape.runtime.closed_because is None:
-        layout: Layout = tape.parameters[step.outputs[0].layout]
+        layout: Layout = parameters[step.outputs[0].layout]
         error.add_note(
-            f"It was raised in computing {name_of(step, tape.parameters)} for an array of "
+            f"It was raised in computing {name_of(step, parameters)} for an array of "
             f"{step.instruction.dtypes[0]} with shape {layout.shape}."
         )
 

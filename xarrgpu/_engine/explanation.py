@@ -36,10 +36,11 @@ def stop_listening(listener: Listener) -> None:
     listeners.remove(listener)
 
 
-def tell(schedule: Schedule, tape: Tape) -> None:
+def tell(schedule: Schedule, tape: Tape, parameters: list[Any]) -> None:
     silent = Role.DECLARE, Role.CHECK
-    found = [_described(s, tape, True) for s in schedule.steps if s.instruction.role not in silent]
-    found += [_described(step, tape, False) for step in schedule.deferred]
+    launched = [step for step in schedule.steps if step.instruction.role not in silent]
+    found = [_described(step, tape, parameters, True) for step in launched]
+    found += [_described(step, tape, parameters, False) for step in schedule.deferred]
     for listener in [*listeners]:
         listener(found)
 
@@ -56,8 +57,7 @@ def name_of(step: Step, parameters: Sequence[Any]) -> str:
     return label.name if label else step.instruction.role.value
 
 
-def _described(step: Step, tape: Tape, was_launched: bool) -> Scheduled:
-    parameters = tape.parameters
+def _described(step: Step, tape: Tape, parameters: list[Any], was_launched: bool) -> Scheduled:
     results = [f"{view.dtype}{[*parameters[view.layout].shape]}" for view in step.outputs]
     name, lines = name_of(step, parameters), lines_of(step, tape)
     return Scheduled(name, ", ".join(results), lines, step.reason, was_launched)

@@ -75,7 +75,7 @@ def flush(
             binding = runtime.bindings.get(key)
             if made is not None and made[0] == key:
                 binding = cache.remember(runtime, *made)
-            if binding is not None and binding.wired.offset_guards:
+            if binding is not None and binding.wired.needs_offsets:
                 binding = cache.matching(binding, listing, parameters)
             if binding is not None and binding.countdown is not None and not is_ready:
                 is_due = executor.count_run(binding, scope.stream)
@@ -123,14 +123,15 @@ def _bind(
     listing: Listing,
     parameters: list[Any],
     is_all_or_nothing: bool,
-) -> tuple[object, Wired, list[Planned]]:
+) -> tuple[object, Wired, list[Planned], list[Any]]:
     """Schedule, plan and compile. Only then can the key be looked at again, under the lock."""
     runtime, (_, cause, slots, rare, _, *live) = tape.runtime, key
     runtime.check_open()
     state = State(cause, slots, tuple(live), *rare)
     wired = cache.scheduled(runtime, listing, state, parameters)
+    whole = wired.extended(parameters)
     try:
-        return key, wired, cache.planned(runtime, wired, parameters)
+        return key, wired, cache.planned(runtime, wired, whole), whole[len(parameters) :]
     except PlanFailure as failure:
         error, number = failure.__cause__, failure.number
     assert error is not None

@@ -86,7 +86,7 @@ class Pinned:
         state = State(Cause.REPLAY, None, live, is_frugal=scope.pool._limit is not None)
         wired = cache.scheduled(runtime, self._apart.listing, state, parameters)
         try:
-            plans = cache.planned(runtime, wired, parameters)
+            plans = cache.planned(runtime, wired, wired.extended(parameters))
         except PlanFailure as failure:
             raise failure.__cause__ or failure from None
         held: dict[int, Allocation] = {}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.dependences import connect
+from xarrgpu._engine.schedule.derived import Derivation
 from xarrgpu._engine.schedule.fusion import Fusion
 from xarrgpu._engine.schedule.graph import State, Step, statements_of
 from xarrgpu._engine.schedule.guards import Guards, Oracle
@@ -26,6 +27,7 @@ class Schedule(NamedTuple):
     # It serves any parameters for which these hold.
     layout_guards: Guards
     offset_guards: Guards
+    derivations: list[Derivation]
 
 
 def schedule(
@@ -44,4 +46,6 @@ def schedule(
     plan_lifetimes(fused.steps, kept, oracle)
     slots = close_gaps([*fused.steps, *fused.deferred], given)
     guards = oracle.guards(moves=False), oracle.guards(moves=True)
-    return Schedule(fused.steps, fused.deferred, slots - given, slots, *guards)
+    return Schedule(
+        fused.steps, fused.deferred, slots - given, slots, *guards, [*oracle.derivations]
+    )

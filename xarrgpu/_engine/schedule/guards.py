@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from xarrgpu._engine import costs
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.overlap import conflicts
+from xarrgpu._engine.schedule.derived import Derivation
 from xarrgpu._engine.schedule.graph import ZERO, State, View
 from xarrgpu._kernels import operations as ops
 
@@ -62,12 +63,31 @@ class Oracle:
     """The passes learn about sizes and offsets from this alone, so that each answer is guarded."""
 
     def __init__(self, parameters: Sequence[Any], state: State) -> None:
-        self._parameters = parameters
+        self._parameters = [*parameters]
         self._storages = dict(state.shared)
         # Those about layouts alone, and those about offsets, which a loop is likelier to move.
         self._answers: tuple[dict[tuple[Any, ...], Any], ...] = ({}, {})
+        # Each with its place, in order, and the places of those that depend on offsets.
+        self.derivations: dict[Derivation, int] = {}
+        self._moving: set[int] = set()
+
+    def derive(self, function: Callable[..., object], *places: int, moves: bool = False) -> int:
+        """Return the place of a new parameter: a layout, an offset or a packed scalar.
+
+        `function` is pure, takes layouts, offsets and derived parameters, and must not raise even
+        where the guards fail. Say that it `moves` if it takes one of the tape's offsets.
+        """
+        moves = moves or not self._moving.isdisjoint(places)
+        derivation, parameters = Derivation(function, places, moves), self._parameters
+        place = self.derivations.setdefault(derivation, len(parameters))
+        if place == len(parameters):
+            parameters.append(function(*[parameters[n] for n in places]))
+            if moves:
+                self._moving.add(place)
+        return place
 
     def _ask(self, question: Question, *places: int, moves: bool = False) -> Any:
+        moves = moves or not self._moving.isdisjoint(places)
         answers, key = self._answers[moves], (question, *places)
         if key not in answers:
             answers[key] = question(*[self._parameters[place] for place in places])
