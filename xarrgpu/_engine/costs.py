@@ -5,6 +5,7 @@ Nothing here changes a result. What may be fused at all is for `schedule` to say
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xarrgpu._runtime import pool as pools
@@ -36,6 +37,9 @@ MAX_NODES = 128
 MAX_OUTPUTS = 16
 # Up to this many axes, the strides of MAX_INPUTS inputs fit the arguments of every device.
 SAFE_RANK = 4
+_LEAST_ARGUMENT_BYTES = 1024
+# Of the integers by which a reduction finds its lines.
+_INTEGER_BYTES = 96
 # A user's kernel stores an operand that costs more, or a loop of calls would make ever larger ones.
 USER_OPERAND_COST = 512
 
@@ -59,6 +63,7 @@ NEGLIGIBLE_BYTES = 1 << 23
 # From this many nodes, a value that keeps growing is stored, or each kernel would be a new one.
 _LONG = 16
 _SHORT = 6
+_LONGEST_CARRIED = 128
 # Above one, since a cached block may be a quarter larger than the array in it.
 _HOARDING_RATIO = 1.3
 _SMALL_BYTES = 4096
@@ -77,6 +82,48 @@ class Target(NamedTuple):
     def fits_arguments(self, places: int, rank: int, scalar_bytes: int) -> bool:
         """Tell whether a map's arguments fit, even if all its operands are strided."""
         return 16 * (places + 1) + 8 * rank * (places + 3) + scalar_bytes <= self.argument_bytes
+
+    @property
+    def _input_bytes(self) -> int:
+        """An address, an offset and strides. The least argument space has 32-bit strides only."""
+        return 16 + SAFE_RANK * (4 if self.argument_bytes <= _LEAST_ARGUMENT_BYTES else 8)
+
+    @property
+    def _room(self) -> int:
+        """For inputs and scalars. The rest is for outputs, scratch memory and the geometry."""
+        return self.argument_bytes - self._input_bytes * 13 // 2
+
+    def fullness(self, nodes: int, inputs: int, scalar_bytes: int) -> float:
+        """Return an expression's largest share of any bound on a kernel. Shares add up."""
+        arguments = (inputs * self._input_bytes + scalar_bytes) / self._room
+        return max(
+            nodes / MAX_NODES, inputs / MAX_INPUTS, scalar_bytes / MAX_SCALAR_BYTES, arguments
+        )
+
+    def has_room(self, fullness: float, inputs: int, rank: Callable[[], int]) -> bool:
+        """Tell whether an expression that is not full also fits with the strides of its axes."""
+        scalar_bytes = int(fullness * self._room) - inputs * self._input_bytes
+        if (inputs <= 2 and 3 * scalar_bytes <= self._room) or (axes := rank()) <= SAFE_RANK:
+            return True
+        return self.fits_arguments(inputs + 2, axes, scalar_bytes + _INTEGER_BYTES)
+
+    def holds(self, nodes: int, inputs: int, outputs: int, scalar_bytes: int, rank: int) -> bool:
+        """Tell whether several values may share a map."""
+        return (
+            inputs <= MAX_INPUTS
+            and outputs <= MAX_OUTPUTS
+            and nodes <= 2 * MAX_NODES
+            and self.fits_arguments(inputs + outputs, rank, scalar_bytes)
+        )
+
+
+def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
+    """Tell whether a value is stored at a flush, lest each turn of a loop defer a longer one.
+
+    It `is_carried` if it extends a deferred value that is gone, and `is_cut` if the tape was full.
+    """
+    is_long = nodes >= _LONGEST_CARRIED
+    return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * _LONGEST_CARRIED)
 
 
 def fullness(nodes: int, inputs: int, scalar_bytes: int) -> float:
