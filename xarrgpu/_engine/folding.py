@@ -12,12 +12,14 @@ from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Access, Buffer
 from xarrgpu._engine.expressions import Operand, fuse, parameters_of
 from xarrgpu._engine.form import stored_form
+from xarrgpu._engine.generator import Generator, Reduced
 from xarrgpu._engine.instructions import ANY, Capacity, Role, instruction
 from xarrgpu._engine.layout import SCALAR, Layout, dense, result_layout, strided
-from xarrgpu._engine.planning import Generator, geometry_of
+from xarrgpu._engine.planning import geometry_of
 from xarrgpu._engine.recording import note_work, record
 from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, array_on
 from xarrgpu._engine.views import transposed
+from xarrgpu._kernels.chains import Frame
 from xarrgpu._kernels.folds import Fold, plain
 from xarrgpu._kernels.geometry import Geometry, dense_strides
 from xarrgpu._kernels.operations import Operation
@@ -92,7 +94,9 @@ def _reduction(
         return make.reduce(program, geometry_of(layout, order, inputs), fold, lines)
 
     kept = [fold.dtypes[k] for k in fold.kept]
-    generator = Generator(fold.name, result.size * sum(each.itemsize for each in kept), plan)
+    frame = Frame(layout.shape, order, tuple(sorted(order if axes is None else axes)))
+    nbytes = result.size * sum(each.itemsize for each in kept)
+    generator = Generator(fold.name, nbytes, plan, Reduced(fold, frame, lines))
     return generator, fold.lift.input_dtypes[:-1], [(dtype, result) for dtype in kept]
 
 

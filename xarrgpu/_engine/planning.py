@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import copy_context
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from xarrgpu._backends.base import CompilingDriver, Launch
+from xarrgpu._engine.generator import Generator as Generator
 from xarrgpu._engine.instructions import Role
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.schedule.graph import Step, View
@@ -16,7 +17,6 @@ from xarrgpu._engine.tensor import bytes_for, refusal
 from xarrgpu._kernels import generators
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Geometry
-from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Program
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.pool import block_size
@@ -30,23 +30,6 @@ MAX_PLANS = 16384
 IDLE_SCRATCH = -1
 
 _Plan = TypeVar("_Plan")
-
-
-class Generator:
-    """What a reduction, scan or scatter does with its operands. It is a parameter of the tape.
-
-    Plans are keyed by its identity, so make each one in a cached function.
-    """
-
-    __slots__ = ("name", "plan", "stored_bytes")
-
-    def __init__(
-        self,
-        name: str,
-        stored_bytes: int,
-        plan: Callable[[Generators, Program, list[Layout]], Plan],
-    ) -> None:
-        self.name, self.stored_bytes, self.plan = name, stored_bytes, plan
 
 
 class Planned(NamedTuple):
