@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import ref
 
 import cupy
@@ -16,7 +16,15 @@ from cupy_backends.cuda.api import runtime
 
 from xarrgpu._backends.base import Launch, Place, Signal
 from xarrgpu._backends.cuda_targets import suits_cupy
-from xarrgpu._backends.libraries import Borrow, Libraries, Loan, Product, Strided, Transform
+from xarrgpu._backends.libraries import (
+    Borrow,
+    Factorisation,
+    Libraries,
+    Loan,
+    Product,
+    Strided,
+    Transform,
+)
 from xarrgpu._backends.library_handles import HandlePool
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, real_part
 from xarrgpu._errors import OutOfMemoryError
@@ -42,6 +50,10 @@ _NO_ROOM_FOR_A_HANDLE = (1, 3)
 # cuFFT's letter for each type, from which it names its transforms.
 _FFT_LETTERS = {FLOAT32: "R", FLOAT64: "D", COMPLEX64: "C", COMPLEX128: "Z"}
 _MAX_PLANS = 32
+# LAPACK's letter for each type that is factorised.
+_LAPACK_LETTERS = {FLOAT64: "d", COMPLEX128: "z"}
+# cuBLAS's CUBLAS_FILL_MODE_LOWER and CUBLAS_OP_N, which cuSOLVER shares.
+_LOWER = _UNTRANSPOSED = 0
 # The routines that fail on some finite matrices. Asking CuPy whether one did waits for the stream.
 _FALLIBLE = frozenset(("cholesky", "eig", "eigh", "eigvals", "eigvalsh", "inv", "solve", "svd"))
 
@@ -55,6 +67,7 @@ class _LastDecomposition(threading.local):
 
 class CudaLibraries(Libraries):
     product_dtypes = frozenset(_DATA_TYPES)
+    factor_order = "F"
 
     def __init__(self, owner: CudaDriver) -> None:
         self._driver = owner
@@ -100,23 +113,20 @@ class CudaLibraries(Libraries):
         cufft, key = cupy.cuda.cufft, transform._replace(inverse=False)
         plan, work_bytes = self._plans.get(key) or self._driver.call(self._plan, key, target)
         direction = cufft.CUFFT_INVERSE if transform.inverse else cufft.CUFFT_FORWARD
-        set_work_area = _work_area_setter()
+        set_stream, set_work_area = map(_plan_setter, ("cufftSetStream", "cufftSetWorkArea"))
+        run = getattr(cufft, f"exec{_kind_of(transform)}")
+        options = (direction,) if transform.source == transform.target else ()
 
         def execute(queue: CudaQueue, places: Sequence[Place]) -> None:
-            source, result = (
-                cupy.ndarray((1,), np.uint8, self._pointer(place.address, 1, None))
-                for place in places[:2]
-            )
+            cufft.check_result(set_stream(plan.handle, queue.pointer))
             cufft.check_result(set_work_area(plan.handle, places[2].address))
-            with queue.handle:
-                plan.fft(source, result, direction)
+            run(plan.handle, places[0].address, places[1].address, *options)
 
         return lambda queue, places, _: self._driver.call(execute, queue, places), work_bytes
 
     def _plan(self, transform: Transform, placeholder: Place) -> tuple[Any, int]:
         cufft, sizes = cupy.cuda.cufft, [0]
-        letters = _FFT_LETTERS[transform.source], _FFT_LETTERS[transform.target]
-        kind = getattr(cufft, "CUFFT_{}2{}".format(*letters))
+        kind = getattr(cufft, f"CUFFT_{_kind_of(transform)}")
 
         def measure(nbytes: int) -> Any:
             # Every execution sets its own work area, so this one is never touched.
@@ -134,6 +144,33 @@ class CudaLibraries(Libraries):
             self._plans.clear()
         made = self._plans[transform] = plan, max(sizes)
         return made
+
+    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
+        routine, dtype, n, columns = factorisation
+        solver, current_handle = cupy.cuda.cusolver, cupy.cuda.device.get_cusolver_handle
+        # The routines agree in their arguments, except that LU has two extents and its pivots.
+        name, first = ("potrf", _LOWER) if routine == "cholesky" else ("getrf", n)
+        measure, factor, substitute = (
+            getattr(solver, _LAPACK_LETTERS[dtype] + each)
+            for each in (f"{name}_bufferSize", name, "getrs")
+        )
+        elements = self._driver.call(lambda: measure(current_handle(), first, n, 0, n))
+        used = elements * dtype.itemsize
+
+        def run(places: Sequence[Place]) -> None:
+            handle, (status, work, matrix, *sides) = current_handle(), [p.address for p in places]
+            if routine == "cholesky":
+                factor(handle, first, n, matrix, n, work, elements, status)
+                return
+            # The pivots follow cuSOLVER's area, and then a status that tells only of bad arguments.
+            pivots, unread = work + used, work + used + 4 * n
+            factor(handle, first, n, matrix, n, work, pivots, status)
+            substitute(handle, _UNTRANSPOSED, n, columns, matrix, n, pivots, sides[0], n, unread)
+
+        def launch(queue: CudaQueue, places: Sequence[Place], scalars: bytes) -> None:
+            self._with_solver(queue, partial(run, places))
+
+        return launch, used + 4 * (n + 1)
 
     def decompose(
         self,
@@ -159,20 +196,29 @@ class CudaLibraries(Libraries):
                 for loan, (address, dtype, shape, strides) in operands
             ]
             errors = errstate(linalg="raise" if routine in _FALLIBLE else "ignore")
-            with queue.handle, cupy.cuda.using_allocator(allocate), errors:
+            with cupy.cuda.using_allocator(allocate), errors:
                 return getattr(cupy.linalg, routine)(*arrays, **options)
+
+        found = self._with_solver(queue, run)
+        return [
+            (each, Strided(each.data.ptr, each.dtype, each.shape, each.strides))
+            for each in (found if isinstance(found, tuple) else [found])
+        ]
+
+    def _with_solver(self, queue: CudaQueue, work: Callable[[], Any]) -> Any:
+        """Call `work`, which uses this thread's handles, once no other queue has work of theirs."""
+
+        def on_queue() -> Any:
+            with queue.handle:
+                return work()
 
         last = self._last
         if last.end is not None and last.queue is not None and last.queue() is not queue:
             last.end.synchronize()
         try:
-            found = self._driver.call(run)
+            return self._driver.call(on_queue)
         finally:
             last.queue, last.end = ref(queue), queue.record()
-        return [
-            (each, Strided(each.data.ptr, each.dtype, each.shape, each.strides))
-            for each in (found if isinstance(found, tuple) else [found])
-        ]
 
     def _pointer(self, address: int, nbytes: int, owner: object) -> Any:
         memory = cupy.cuda.UnownedMemory(address, nbytes, owner, self._driver.index)
@@ -199,10 +245,14 @@ def _destroy_blas_handle(handle: int) -> None:
     cupy.cuda.cublas.destroy(handle)
 
 
+def _kind_of(transform: Transform) -> str:
+    return f"{_FFT_LETTERS[transform.source]}2{_FFT_LETTERS[transform.target]}"
+
+
 @cache
-def _work_area_setter() -> Callable[[int, int], int]:
-    """Return `cufftSetWorkArea`, which CuPy does not wrap, from the library that CuPy loaded."""
+def _plan_setter(name: str) -> Callable[[int, int], int]:
+    """Return a function that CuPy does not wrap, from the cuFFT that CuPy loaded."""
     path = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cufft").abs_path
-    function = ctypes.CDLL(path).cufftSetWorkArea
+    function: Any = getattr(ctypes.CDLL(path), name)
     function.argtypes = (ctypes.c_int, ctypes.c_void_p)
-    return function
+    return cast(Callable[[int, int], int], function)

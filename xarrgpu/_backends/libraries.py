@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from xarrgpu._dtypes import DType
 
@@ -54,6 +54,15 @@ class Transform(NamedTuple):
         return (self.batch, *others, last // 2 + 1 if is_halved else last)
 
 
+class Factorisation(NamedTuple):
+    """Of one square matrix: by Cholesky's method, or by LU to solve for `columns` right sides."""
+
+    routine: Literal["cholesky", "solve"]
+    dtype: DType
+    rows: int
+    columns: int
+
+
 class Strided(NamedTuple):
     """An array in a loan, with strides in bytes."""
 
@@ -78,6 +87,8 @@ Borrow: TypeAlias = Callable[[int], Loan]
 
 class Libraries(ABC):
     product_dtypes: frozenset[DType]
+    # The order in memory of a factorisation's operands.
+    factor_order: Literal["C", "F"]
 
     @abstractmethod
     def product(self, product: Product) -> Launch:
@@ -89,6 +100,14 @@ class Libraries(ABC):
 
         Its places are the source, the target and the work area. A transform to real values may
         overwrite its source.
+        """
+
+    @abstractmethod
+    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
+        """Return a launch, and the bytes of work area that it needs.
+
+        Its places are an int32 that it sets to 0 on success, the work area, the matrix, and any
+        right sides. Solutions replace those; a Cholesky factor, the matrix's lower triangle.
         """
 
     @abstractmethod

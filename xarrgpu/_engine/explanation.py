@@ -9,7 +9,9 @@ from xarrgpu._engine.instructions import Role
 from xarrgpu._engine.schedule import Schedule
 from xarrgpu._engine.schedule.graph import Step
 from xarrgpu._engine.tape import Tape, listeners
-from xarrgpu._runtime.observing import label_of
+from xarrgpu._engine.tensor import Tensor
+from xarrgpu._errors import user_line
+from xarrgpu._runtime.observing import Label, label_of
 
 # A file's name, and a line's number.
 Line: TypeAlias = tuple[str, int]
@@ -43,6 +45,15 @@ def tell(schedule: Schedule, tape: Tape, parameters: list[Any]) -> None:
     found += [_described(step, tape, parameters, False) for step in schedule.deferred]
     for listener in [*listeners]:
         listener(found)
+
+
+def tell_unrecorded(label: Label | None, results: Sequence[Tensor]) -> None:
+    """Report work that started at its call. Without a label, it only ordered other work."""
+    if label is not None:
+        written = ", ".join([f"{array.dtype}{[*array._layout.shape]}" for array in results])
+        found = Scheduled(label.name, written, (user_line(),), "it starts at its call", True)
+        for listener in [*listeners]:
+            listener([found])
 
 
 def lines_of(step: Step, tape: Tape) -> tuple[Line, ...]:

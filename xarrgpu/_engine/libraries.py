@@ -1,25 +1,60 @@
-"""Calls a backend's decompositions, which allocate as they go, on our stream and from our pool."""
+"""Calls a backend's decompositions on our stream, with memory from our pool."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal
 from weakref import ref
 
-from xarrgpu._backends.base import Queue
-from xarrgpu._backends.libraries import Libraries, Loan, Strided
-from xarrgpu._dtypes import UINT8, DType
+from numpy.linalg import LinAlgError
+
+from xarrgpu._backends.base import Launch, Queue
+from xarrgpu._backends.libraries import Factorisation, Libraries, Loan, Strided
+from xarrgpu._dtypes import INT32, UINT8, DType
+from xarrgpu._engine.explanation import tell_unrecorded
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import copied, dense, strided
-from xarrgpu._engine.memory import allocate_now, evaluate_all, materialize
-from xarrgpu._engine.routines import label_for, submit_now
+from xarrgpu._engine.memory import allocate, allocate_now, evaluate_all, materialize
+from xarrgpu._engine.routines import label_for, submit, submit_now
+from xarrgpu._engine.tape import listeners
 from xarrgpu._engine.tensor import view_of
+from xarrgpu._engine.transfer import download
 from xarrgpu._runtime import observing
 from xarrgpu._runtime.crossings import require_values
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+
+def factorise(
+    libraries: Libraries,
+    routine: Literal["cholesky", "solve"],
+    operands: Sequence[ndarray],
+    dtype: DType,
+) -> ndarray:
+    """Record a factorisation of one matrix, and return what replaces a copy of the last operand.
+
+    The copies fuse with whatever computes the operands. This waits once, to learn of a failure.
+    """
+    runtime, (rows, columns) = operands[0]._runtime, operands[-1].shape
+    work, work_bytes = _launch_of(libraries, Factorisation(routine, dtype, rows, columns))
+    copies = [copy_as(x, copied(x._layout, libraries.factor_order), dtype) for x in operands]
+    status = allocate(runtime, INT32, dense((1,)))
+    submit(work, (), (status, allocate(runtime, UINT8, dense((work_bytes,))), *copies))
+    del copies[:-1]
+    if download(status)[0]:
+        raise LinAlgError(f"{routine} failed")
+    return copies[0]
+
+
+@lru_cache(256)
+def _launch_of(libraries: Libraries, factorisation: Factorisation) -> tuple[Launch, int]:
+    routine, dtype, rows, columns = factorisation
+    work, work_bytes = libraries.factorisation(factorisation)
+    nbytes = rows * (rows + columns) * dtype.itemsize
+    return observing.labelled(work, observing.Label("kernel", routine, nbytes)), work_bytes
 
 
 def decompose(
@@ -35,7 +70,7 @@ def decompose(
     else can reach its memory; the copies cost little beside a decomposition.
     """
     runtime = operands[0]._runtime
-    lender = _Lender(runtime)
+    lender, label = _Lender(runtime), label_for(routine, operands)
     results: list[tuple[object, Strided]] = []
     try:
         copies = [copy_as(operand, dense(operand.shape), dtype) for operand in operands]
@@ -48,10 +83,14 @@ def decompose(
         def run(queue: Queue) -> None:
             results.extend(libraries.decompose(queue, routine, lent, options, lender.borrow))
 
-        observing.enqueue_whole(label_for(routine, operands), stream, stream._queue, run)
+        observing.enqueue_whole(label, stream, stream._queue, run)
     finally:
         lender.record_work()
-    return [lender.keep(result) for _, result in results]
+    kept = [lender.keep(result) for _, result in results]
+    if listeners:
+        with runtime.lock:
+            tell_unrecorded(label, kept)
+    return kept
 
 
 def _described(array: ndarray) -> Strided:

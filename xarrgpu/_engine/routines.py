@@ -7,16 +7,18 @@ from types import MappingProxyType
 
 from xarrgpu._backends.base import Launch
 from xarrgpu._engine import flushing
+from xarrgpu._engine.explanation import tell_unrecorded
 from xarrgpu._engine.expressions import parameters_of
 from xarrgpu._engine.instructions import ANY, Role, instruction
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.memory import evaluate_all, materialize
 from xarrgpu._engine.recording import note_work, record
 from xarrgpu._engine.region import Region, View
+from xarrgpu._engine.tape import listeners
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._kernels.routines import c_routine, host_routine
 from xarrgpu._kernels.source import routine_name
-from xarrgpu._runtime.observing import Label, labelled
+from xarrgpu._runtime.observing import Label, label_of, labelled
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 
@@ -86,6 +88,9 @@ def submit_now(
         runtime.let_crossings_pass(places[:reads], places[reads:])
         with runtime.lock:
             stream._submit(work, places := _make_idle(runtime, arrays, reads), reads, payload)
+    if listeners:
+        with runtime.lock:
+            tell_unrecorded(label_of(work), arrays[reads:])
     if runtime.checks.in_doubt:
         # The work may also have read what it can write.
         with runtime.lock:

@@ -10,15 +10,20 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from xarrgpu._backends.cpu_libraries import decompose_on_host
+from xarrgpu._backends.libraries import Libraries
 from xarrgpu._dtypes import COMPLEX64, FLOAT16, FLOAT64, DType, canonical, real_part
 from xarrgpu._engine import libraries
 from xarrgpu._engine.capturing import call_with_host
+from xarrgpu._engine.expressions import copy_as
+from xarrgpu._engine.layout import dense
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._functions import fallback, reductions
 from xarrgpu._functions.elementwise import astype, conjugated, isfinite, isnan, where
 from xarrgpu._functions.fallback import NO_LIBRARY
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
+from xarrgpu._functions.matrices import eye, tril
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.sorting import argsort
 
@@ -34,6 +39,8 @@ _FAILURES = {
 }
 _HERMITIAN = frozenset(("eigh", "eigvalsh"))
 _ITERATIVE = _HERMITIAN | {"eig", "eigvals", "svd"}
+# The device is idle while the host records this.
+_lower_triangle = memoised(tril)
 
 
 class EigResult(NamedTuple):
@@ -127,7 +134,7 @@ def _decompose(
             try:
                 # As in NumPy, single precision is decomposed in double, and then rounded.
                 working = np.promote_types(dtype, FLOAT64)
-                results = libraries.decompose(library, routine, operands, working, options)
+                results = _by_library(library, routine, operands, working, options)
                 return [_with_precision(result, dtype) for result in results]
             except LinAlgError:
                 if not may_retry:
@@ -139,6 +146,28 @@ def _decompose(
             return [upload(runtime, host, canonical(host.dtype)) for host in found]
     except LinAlgError as error:
         raise LinAlgError(_FAILURES.get(routine, str(error))) from None
+
+
+def _by_library(
+    library: Libraries,
+    routine: str,
+    operands: Sequence[ndarray],
+    dtype: DType,
+    options: dict[str, object],
+) -> list[ndarray]:
+    first = operands[0]
+    if first.ndim > 2 or routine not in ("cholesky", "inv", "solve"):
+        return libraries.decompose(library, routine, operands, dtype, options)
+    if routine == "inv":
+        operands = [
+            first,
+            eye(len(first), None, 0, dtype, library.factor_order, device=first.device),
+        ]
+    if routine == "cholesky":
+        found = _lower_triangle(libraries.factorise(library, "cholesky", operands, dtype))
+    else:
+        found = libraries.factorise(library, "solve", operands, dtype)
+    return [found if found._layout.is_c_contiguous else copy_as(found, dense(found.shape))]
 
 
 def _with_precision(result: ndarray, dtype: DType) -> ndarray:

@@ -6,24 +6,32 @@ import math
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from xarrgpu._backends.base import Launch
 from xarrgpu._backends.libraries import Libraries, Matrices, Product
 from xarrgpu._dtypes import FLOAT32, INT32, DType
 from xarrgpu._engine import views
 from xarrgpu._engine.expressions import copy_as, one_call
 from xarrgpu._engine.layout import SCALAR, Layout, broadcast_shape, dense, strided
 from xarrgpu._engine.memory import allocate
-from xarrgpu._engine.routines import label_for, run_kernel, submit
+from xarrgpu._engine.recording import note_work
+from xarrgpu._engine.routines import run_kernel, submit
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, elementwise
 from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import broadcast_to, expand_dims, reshape, with_shape
+from xarrgpu._functions.manipulation import (
+    broadcast_to,
+    expand_dims,
+    matrix_transpose,
+    reshape,
+    with_shape,
+)
 from xarrgpu._functions.shapes import layout_for
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.budgets import Budget, full_budget, within_budget
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.matmul import Tiling, tiling
 from xarrgpu._kernels.tiling import ceil_divide
-from xarrgpu._runtime.observing import labelled
+from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -33,6 +41,12 @@ if TYPE_CHECKING:
 _FUSED_COST = 24
 # Up to this many multiplications a matrix, a GPU library leaves most of its threads idle.
 _TINY = 256
+# Up to this many in all, a fused sum is done before the host could call a GPU's library.
+_SMALL = 1 << 16
+# With an inner axis and another that are so short, a product only streams its operand.
+_SHORT = 4
+# A library does about so many multiplications while a map goes over one element.
+_PRODUCTS_PER_ELEMENT = 64
 # With few tiles the inner axis is split, until each compute unit has this many groups.
 _GROUPS_PER_UNIT = 2
 # No group takes less of the inner axis than this.
@@ -73,8 +87,7 @@ def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) ->
     if libraries and wide not in libraries.product_dtypes:
         libraries = None
     if _is_better_fused(runtime, libraries, left, right, wide):
-        result = sum_of_products(expand_dims(left, -1), expand_dims(right, -3), -2, dtype)
-        return with_shape(result, shape)
+        return with_shape(_by_fused_sum(left, right, dtype), shape)
     stack = broadcast_shape(left.shape[:-2], right.shape[:-2])
     left, right = _cast(left, wide), _cast(right, wide)
     if libraries:
@@ -111,11 +124,24 @@ def _is_better_fused(
 ) -> bool:
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     if libraries:
-        is_tiny = rows * inner * columns <= _TINY and max(left.ndim, right.ndim) > 2
-        return not runtime.host_visible and (is_tiny or rows == columns == 1)
+        each, narrowest = rows * inner * columns, min(rows, columns)
+        batch = math.prod(broadcast_shape(left.shape[:-2], right.shape[:-2]))
+        is_streamed = narrowest == 1 or max(narrowest, inner) <= _SHORT
+        return not runtime.host_visible and (is_streamed or each <= _TINY or batch * each <= _SMALL)
     tile = tiling(runtime.driver, dtype, full_budget(runtime.driver)).tile
     computed = ceil_divide(rows, tile) * ceil_divide(columns, tile) * tile * tile
     return min(rows, columns) == 1 or computed > _FUSED_COST * rows * columns
+
+
+def _by_fused_sum(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
+    """A matrix that meets a vector is read as it is, once, with whatever computes it."""
+    if right.shape[-1] == 1:
+        result = sum_of_products(left, matrix_transpose(right), -1, dtype)
+    elif left.shape[-2] == 1:
+        result = sum_of_products(matrix_transpose(left), right, -2, dtype)
+    else:
+        result = sum_of_products(expand_dims(left, -1), expand_dims(right, -3), -2, dtype)
+    return result if result._layout.is_c_contiguous else copy_as(result, dense(result.shape))
 
 
 def _as_stack(array: ndarray, stack: Shape) -> ndarray:
@@ -159,10 +185,18 @@ def _by_library(
 ) -> ndarray:
     (left, first), (right, second) = _for_blas(left, stack), _for_blas(right, stack)
     (rows, inner), columns, dtype = left.shape[-2:], right.shape[-1], left.dtype
-    work = libraries.product(Product(dtype, math.prod(stack), rows, inner, columns, first, second))
+    product = Product(dtype, math.prod(stack), rows, inner, columns, first, second)
     result = allocate(left._runtime, dtype, dense(shape))
-    submit(labelled(work, label_for("matmul", (left, right, result))), (left, right), (result,))
+    work = _launch_of(libraries, product, left.nbytes + right.nbytes + result.nbytes)
+    submit(work, (left, right), (result,))
+    note_work(left._runtime, result.size * inner // _PRODUCTS_PER_ELEMENT)
     return result
+
+
+@lru_cache(4096)
+def _launch_of(libraries: Libraries, product: Product, nbytes: int) -> Launch:
+    """A tape finds its binding by the identity of its launches, so like products share one."""
+    return labelled(libraries.product(product), Label("kernel", "matmul", nbytes))
 
 
 def _by_tiles(

@@ -16,6 +16,7 @@ from xarrgpu._dtypes import DType
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.writing import in_one_step
 from xarrgpu._functions.elementwise import astype, conjugated, multiply
 from xarrgpu._functions.manipulation import expand_dims, in_shape, moveaxis, reshape, transpose
@@ -117,6 +118,8 @@ def _updating_in_one_step(product: _Product) -> _Product:
     return cast(_Product, guarded)
 
 
+# The operator `@` calls this, and not the public function.
+@memoised
 @_updating_in_one_step
 def matmul(
     x1: ArrayLike,
