@@ -25,7 +25,6 @@ from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError, FatalDeviceError
 from xarrgpu._threads.interrupts import synchronous
 
-_ARGUMENT_BYTES = 4096
 _OUT_OF_MEMORY = 2
 # The errors that stay with a context: bad hardware, and kernels that fault, trap or time out.
 _FATAL = frozenset((214, 220, 226, 700, 702, 710, *range(714, 720), 721))
@@ -75,7 +74,6 @@ class CudaDriver(base.CompilingDriver):
     backend = "cuda"
     platform = "NVIDIA CUDA"
     is_gpu = True
-    traits = base.Traits("groups", _ARGUMENT_BYTES, groups_progress=True, takes_ptx=True)
 
     def __init__(self, index: int) -> None:
         properties = runtime.getDeviceProperties(index)
@@ -97,16 +95,18 @@ class CudaDriver(base.CompilingDriver):
         )
         self._architecture: int = properties["major"] * 10 + properties["minor"]
         self._supported = tuple(map(int, nvrtc.getSupportedArchs()))
-        if cuda_targets.target_for(self._architecture, self._supported) is None:
+        if (target := cuda_targets.target_for(self._architecture, self._supported)) is None:
             self.unsuitable = cuda_targets.too_old(
                 self.name, self._architecture, compiler, self._supported
             )
+        room = cuda_targets.argument_bytes(target or 0, nvrtc.getVersion(), release)
+        self.traits = base.Traits("groups", room, groups_progress=True, takes_ptx=True)
         self.context = -1
         self.libraries: CudaLibraries = CudaLibraries(self)
         self.spare_events: list[int] = []
         self.spare_timers: list[int] = []
         # Every launch packs its one struct argument here, under the device's lock.
-        self.arguments = ctypes.create_string_buffer(_ARGUMENT_BYTES)
+        self.arguments = ctypes.create_string_buffer(room)
         self._argument_list = (ctypes.c_void_p * 1)(ctypes.addressof(self.arguments))
         self.parameters = ctypes.addressof(self._argument_list)
 

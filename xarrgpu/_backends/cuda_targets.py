@@ -1,6 +1,6 @@
 """Chooses the architecture that NVRTC compiles for. One is a number: 86 for sm_86."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 _OLDEST_IN_CUDA_12 = 50
 
@@ -11,6 +11,11 @@ def target_for(card: int, supported: Iterable[int]) -> int | None:
     Its list has gaps: each release drops old cards, and new cards take numbers between old ones.
     """
     return max((each for each in supported if each <= card), default=None)
+
+
+def argument_bytes(target: int, compiler: Sequence[int], driver: int) -> int:
+    """Return the room for a kernel's arguments, which CUDA 12.1 enlarged from Volta on."""
+    return 32760 if target >= 70 and tuple(compiler) >= (12, 1) and driver >= 12010 else 4096
 
 
 def suits_cupy(card: int, supported: Collection[int]) -> bool:
