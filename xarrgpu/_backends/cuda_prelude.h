@@ -12,6 +12,7 @@ typedef unsigned long long u64;
 /* The same, held to few enough registers for `groups` groups to share a compute unit. */
 #define CROWDED_KERNEL(groups) extern "C" __global__ void __launch_bounds__(GROUP_SIZE, groups)
 #define INLINE static __device__ __forceinline__
+#define OUTLINED static __device__ __noinline__
 #define TAKES_PTX
 #define NVIDIA_ARCHITECTURE (__CUDA_ARCH__ / 10)
 #define GLOBAL

@@ -39,7 +39,9 @@ typedef ulong u64;
 #define ATOMIC_ADD_FLOAT_64(target, value) asm volatile("red.global.add.f64 [%0], %1;" ::"l"(target), "d"(value) : "memory")
 #endif
 #define TAKES_PTX
+#define OUTLINED static __attribute__((noinline))
 #else
+#define OUTLINED static
 #define PREFETCH(pointer)
 #endif
 #define POPCOUNT(bits) popcount((u32)(bits))

@@ -12,7 +12,7 @@ from xarrgpu._kernels import c_items
 from xarrgpu._kernels.budgets import Budget, kernel_for
 from xarrgpu._kernels.c_expressions import Renderer
 from xarrgpu._kernels.c_operands import VECTOR_BYTES, Signature, render_operands
-from xarrgpu._kernels.c_strides import inner_steps, packed_strides
+from xarrgpu._kernels.c_strides import inner_steps, leaders_of, packed_strides
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
@@ -105,10 +105,9 @@ def signature_of(
     buffers: tuple[str, ...],
     integers: tuple[str, ...],
 ) -> Signature:
-    wide_index, steps = geometry.reach() > _NARROW_INDEX_LIMIT, inner_steps(geometry)
-    return Signature(
-        program, geometry.accesses, geometry.rank, steps, width, wide_index, buffers, integers
-    )
+    strided = geometry.rank, inner_steps(geometry), leaders_of(geometry)
+    wide_index = geometry.reach() > _NARROW_INDEX_LIMIT
+    return Signature(program, geometry.accesses, *strided, width, wide_index, buffers, integers)
 
 
 def vector_width(dtypes: Iterable[DType]) -> int:

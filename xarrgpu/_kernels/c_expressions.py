@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,12 +11,22 @@ from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64, DType, real
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_procedures import CProcedure, results_type
 from xarrgpu._kernels.c_types import from_storage, literal, storage_type, tag, value_type
+from xarrgpu._kernels.evaluation_order import evaluation_order
 from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.procedure import LOOP_COST, Call, Procedure
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.source import source_file
 
 _HELPER_FILES = {"i": "integer.h", "u": "integer.h", "f": "real.h", "c": "complex.h"}
+# An operation of this cost is long code. From so many uses in a program, it is compiled only once.
+_LONG_CODE_COST = 12
+_MANY_USES = 12
+# The same for those that are several times as long, as complex functions are too.
+_VERY_LONG = (ops.SIN, ops.COS, ops.TAN, ops.POWER, ops.FLOAT_POWER, ops.BESSEL_I0)
+_SEVERAL_USES = 5
+
+# An operation, with the types of its operands and of its result.
+_Instance = tuple[Operation, tuple[DType, ...], DType]
 
 
 class Renderer:
@@ -24,6 +35,8 @@ class Renderer:
     def __init__(self, dtypes: Iterable[DType] = ()) -> None:
         self._headers: list[tuple[str, DType | None]] = [("common.h", None)]
         self._procedures: dict[Procedure, str] = {}
+        # The name and the text of each operation that is called, and not inlined.
+        self._outlined: dict[_Instance, tuple[str, str]] = {}
         self.use_types(dtypes)
 
     def use_types(self, dtypes: Iterable[DType]) -> None:
@@ -53,6 +66,7 @@ class Renderer:
             parts += [f"#define {macro} {text}" for macro, text in macros.items()]
             parts.append(source_file(file))
             parts += [f"#undef {macro.partition('(')[0]}" for macro in macros]
+        parts += [text for _, text in self._outlined.values()]
         return "\n".join([*parts, *self._procedures.values()])
 
     def define(self, procedure: Procedure) -> str:
@@ -64,8 +78,9 @@ class Renderer:
 
     def statements(self, program: Program, inputs: Sequence[str] = ()) -> list[str]:
         """Define `v0`, `v1`, ... from the values `inputs`, or else from `in`, `lane` and `c`."""
-        lines = []
-        for number, (operation, dtype, args) in enumerate(program.nodes):
+        lines, repeated = [], _repeated_long_code(program)
+        for number in evaluation_order(program):
+            operation, dtype, args = program.nodes[number]
             if dtype.kind == "c":
                 self._use_helpers(dtype)
             if operation is ops.TABLE:
@@ -92,11 +107,24 @@ class Renderer:
                     text = literal(np.array(args[0], dtype))
             elif operation is ops.CAST:
                 text = self.cast(f"v{args[0]}", program.nodes[args[0]].dtype, dtype)
+            elif number in repeated:
+                text = f"{self._outline(repeated[number])}({', '.join(f'v{n}' for n in args)})"
             else:
                 operand_dtype = program.nodes[args[-1]].dtype
                 text = self.apply(operation, [f"v{arg}" for arg in args], operand_dtype, dtype)
             lines.append(f"const {value_type(dtype)} v{number} = {text};")
         return lines
+
+    def _outline(self, instance: _Instance) -> str:
+        """Return the name of a function that computes an operation."""
+        if instance not in self._outlined:
+            operation, dtypes, dtype = instance
+            name, operands = f"outlined{len(self._outlined)}", [f"x{k}" for k in range(len(dtypes))]
+            head = ", ".join(f"{value_type(each)} x{k}" for k, each in enumerate(dtypes))
+            result = self.apply(operation, operands, dtypes[-1], dtype)
+            text = f"OUTLINED {value_type(dtype)} {name}({head}) {{ return {result}; }}"
+            self._outlined[instance] = name, text
+        return self._outlined[instance][0]
 
     def _call(
         self, procedure: Procedure, number: int, args: Sequence[int], is_of_lane: bool
@@ -149,6 +177,22 @@ class Renderer:
             # GPUs saturate; through a wider integer, the value wraps as it does in NumPy.
             value = f"({'i64' if target.itemsize >= 4 else 'i32'}){value}"
         return _narrow(value, target)
+
+
+def _repeated_long_code(program: Program) -> dict[int, _Instance]:
+    """Return the nodes whose inlined copies would take the compiler seconds."""
+    nodes = program.nodes
+    instances = {
+        number: (operation, tuple([nodes[arg].dtype for arg in args]), dtype)
+        for number, (operation, dtype, args) in enumerate(nodes)
+        if operation.cost >= _LONG_CODE_COST and (operation.ufunc or operation.approximate)
+    }
+    repeated = {
+        (operation, dtypes, dtype)
+        for (operation, dtypes, dtype), uses in Counter(instances.values()).items()
+        if uses >= (_SEVERAL_USES if operation in _VERY_LONG or dtype.kind == "c" else _MANY_USES)
+    }
+    return {number: each for number, each in instances.items() if each in repeated}
 
 
 def _narrow(text: str, dtype: DType) -> str:

@@ -37,8 +37,9 @@ class Signature(NamedTuple):
     # Of the inputs, then of the outputs that are stored by position.
     accesses: tuple[Access, ...]
     rank: int
-    # Of each strided operand, as `inner_steps` gives them.
+    # Of each strided operand, as `inner_steps` and `leaders_of` give them.
     steps: tuple[int | None, ...]
+    leaders: tuple[int, ...]
     width: int
     wide_index: bool
     # Further places, which the template reaches by these names.
@@ -69,6 +70,10 @@ class Signature(NamedTuple):
     def having(self, access: Access) -> list[int]:
         return [k for k, own in enumerate(self.accesses) if own is access]
 
+    @property
+    def leader_of(self) -> dict[int, int]:
+        return dict(zip(self.having(Access.STRIDED), self.leaders, strict=True))
+
 
 def render_operands(signature: Signature, renderer: Renderer) -> str:
     program = signature.program
@@ -91,7 +96,7 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
             record("Inputs", ["index_t position;", "int count;", *packs(inputs)]),
             record("Outputs", ["int unused;", *packs(outputs)]),
             record("Results", padded([_result(n, node) for n, node in results])),
-            render_cursor(signature.having(Access.STRIDED), signature.rank, signature.wide_index),
+            render_cursor(signature.leader_of, signature.rank, signature.wide_index),
             "#define EACH_DENSE_INPUT(action) "
             + " ".join(f"action(c->operand{k})" for k in signature.streamed),
             function(
@@ -171,7 +176,7 @@ def render_context(pointers: Sequence[tuple[str, str]], fields: Sequence[str]) -
 def _context(signature: Signature) -> str:
     """Render the arguments in the order they are packed: places, integers, geometry, scalars."""
     fields = [f"i64 {name};" for name in ("size", *signature.integers)]
-    fields += stride_fields(signature.having(Access.STRIDED), signature.rank)
+    fields += stride_fields(signature.leaders, signature.rank)
     for slot, dtype in enumerate(signature.program.scalar_dtypes):
         fields.append(f"{storage_type(dtype)} scalar{slot};")
         if padding := slot_bytes(dtype) - dtype.itemsize:
@@ -191,7 +196,7 @@ def _context(signature: Signature) -> str:
 def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list[str]:
     """Render the loads or stores of one pack, through the macros of `common.h`."""
     lines, in_row, by_lane = [], [], []
-    last = signature.rank - 1
+    last, leader_of = signature.rank - 1, signature.leader_of
     steps = dict(zip(signature.having(Access.STRIDED), signature.steps, strict=True))
     for k in operands:
         dtype, access = signature.dtypes[k], signature.accesses[k]
@@ -203,7 +208,7 @@ def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list
         if verb == "LOAD":
             lines.append(f"CLEAR_PACK({pack}, {word});")
         if access is Access.STRIDED:
-            step = f"c->arguments.stride{k}[{last}]" if steps[k] is None else steps[k]
+            step = f"c->arguments.stride{leader_of[k]}[{last}]" if steps[k] is None else steps[k]
             element = "{}" if use is ops.OFFSET else pointer + "[{}]"
             lane = f"{pack}.lane[lane]"
             move = f"{lane} = {element};" if verb == "LOAD" else f"{element} = {lane};"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from xarrgpu._kernels.c_text import function, record
-from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.geometry import Geometry, Strides
 
 
 def inner_steps(geometry: Geometry) -> tuple[int | None, ...]:
@@ -15,10 +16,16 @@ def inner_steps(geometry: Geometry) -> tuple[int | None, ...]:
     return tuple([step if step in (0, 1) else None for step in steps])
 
 
-def stride_fields(strided: Sequence[int], rank: int) -> list[str]:
-    if not strided:
+def leaders_of(geometry: Geometry) -> tuple[int, ...]:
+    """Return for each strided operand the first with its strides, whose offsets then serve it."""
+    firsts: dict[Strides, int] = {}
+    return tuple([firsts.setdefault(geometry.strides[k], k) for k in geometry.strided])
+
+
+def stride_fields(leaders: Sequence[int], rank: int) -> list[str]:
+    if not leaders:
         return []
-    names = ["extent", "multiplier", "shift", *(f"stride{k}" for k in strided)]
+    names = ["extent", "multiplier", "shift", *(f"stride{k}" for k in dict.fromkeys(leaders))]
     padding = ["index_t spare;"] * (len(names) * rank % 2)
     return [*(f"index_t {name}[{rank}];" for name in names), *padding]
 
@@ -35,15 +42,15 @@ def packed_strides(geometry: Geometry, wide_index: bool) -> bytes:
         ((1 << shift) - extent << bits) // extent + 1
         for extent, shift in zip(geometry.shape, shifts, strict=True)
     ]
-    strides = [stride for k in geometry.strided for stride in geometry.strides[k]]
-    numbers = [*geometry.shape, *multipliers, *shifts, *strides]
+    distinct = dict.fromkeys([geometry.strides[k] for k in geometry.strided])
+    numbers = [*geometry.shape, *multipliers, *shifts, *chain.from_iterable(distinct)]
     numbers += [0] * (len(numbers) % 2)
     return struct.pack(f"{len(numbers)}{code}", *[number % (1 << bits) for number in numbers])
 
 
-def render_cursor(strided: Sequence[int], rank: int, wide_index: bool) -> str:
+def render_cursor(leaders: Mapping[int, int], rank: int, wide_index: bool) -> str:
     """Render `locate`, which gives a position's column and its offset in each strided operand."""
-    if not strided:
+    if not leaders:
         return ""
     word, high = ("u64", "HIGH_PRODUCT_64") if wide_index else ("u32", "HIGH_PRODUCT_32")
     body = ["Cursor at;", f"{word} rest = position;"]
@@ -55,13 +62,13 @@ def render_cursor(strided: Sequence[int], rank: int, wide_index: bool) -> str:
             f"rest = outer{axis};",
         ]
     body.append("const index_t index0 = rest;")
-    for k in strided:
+    for k, leader in leaders.items():
         terms = [f"index{axis} * c->arguments.stride{k}[{axis}]" for axis in range(rank)]
-        body.append(f"at.offset{k} = {' + '.join(terms)};")
+        body.append(f"at.offset{k} = {' + '.join(terms) if k == leader else f'at.offset{leader}'};")
     body += [f"at.column = index{rank - 1};", "return at;"]
     return "\n".join(
         [
-            record("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in strided)]),
+            record("Cursor", ["index_t column;", *(f"index_t offset{k};" for k in leaders)]),
             function("Cursor locate(const Context *c, index_t position)", body),
         ]
     )

@@ -1,0 +1,77 @@
+"""Chooses how many positions a thread of a C map takes, and how they lie."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.c_binding import MAX_SCAN_WIDTH, vector_width
+from xarrgpu._kernels.geometry import Access, Geometry
+from xarrgpu._kernels.procedure import LOOP_COST, Call
+from xarrgpu._kernels.program import Program
+
+# Below this many positions, a kernel that suits the shape gains too little to be worth compiling.
+SPECIAL_SIZE = 1 << 14
+# From this many, a GPU has no thread to spare.
+CROWDED_SIZE = 1 << 19
+_LONG_ROW = 64
+# Beyond this cost a pack has no more than four lanes, since each is a copy of the code.
+_PACK_COST = 128
+# What a thread computes and holds. More takes registers and the compiler's time, and hides no wait.
+_THREAD_COST = 512
+_THREAD_BYTES = 160
+# Of each operand, in a thread that takes its positions one by one.
+_STREAMED_BYTES = 16
+
+
+class MapShape(NamedTuple):
+    """A thread takes one pack of `width` adjacent positions, or else `packs` single ones."""
+
+    width: int
+    packs: int = 1
+
+
+def chunk_shape(program: Program, geometry: Geometry) -> MapShape:
+    return MapShape(_widest(program, has_short_rows=bool(geometry.strided)))
+
+
+def group_shape(program: Program, geometry: Geometry) -> MapShape:
+    if geometry.strided and geometry.size < SPECIAL_SIZE:
+        return MapShape(1)
+    width = _widest(program, bool(geometry.strided) and geometry.shape[-1] < _LONG_ROW)
+    if width > MAX_SCAN_WIDTH or not _has_slices(program, geometry):
+        return MapShape(_fitting(program, geometry, width))
+    # A thread may compute a position twice, which a user's function could show.
+    if geometry.size < CROWDED_SIZE or any(type(node.operation) is Call for node in program.nodes):
+        return MapShape(1)
+    widest = max(dtype.itemsize for dtype in program.input_dtypes + program.output_dtypes)
+    return MapShape(1, _fitting(program, geometry, min(_STREAMED_BYTES // widest, MAX_SCAN_WIDTH)))
+
+
+def _widest(program: Program, has_short_rows: bool) -> int:
+    if program.cost >= LOOP_COST:
+        # The threads of a warp loop for about as long as each other if they are neighbours.
+        return 1
+    width = vector_width(program.input_dtypes + program.output_dtypes)
+    is_narrow = has_short_rows or program.cost * width > _PACK_COST
+    return min(width, MAX_SCAN_WIDTH) if is_narrow else width
+
+
+def _has_slices(program: Program, geometry: Geometry) -> bool:
+    """Tell whether the rows of some operand that is no broadcast may start at any alignment."""
+    return any(program.use_of(k) is ops.LOAD and all(geometry.strides[k]) for k in geometry.strided)
+
+
+def _fitting(program: Program, geometry: Geometry, positions: int) -> int:
+    """Return how many of them leave a thread few enough registers."""
+    dtypes = program.input_dtypes + program.output_dtypes
+    held = sum(
+        dtypes[k].itemsize
+        for k, access in enumerate(geometry.accesses)
+        if access is not Access.REPEATED and program.use_of(k) is not ops.TABLE
+    )
+    while positions > 1 and (
+        positions * program.cost > _THREAD_COST or positions * held > _THREAD_BYTES
+    ):
+        positions //= 2
+    return positions
