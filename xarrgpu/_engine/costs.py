@@ -30,6 +30,11 @@ COUNTED_ELEMENTS = 1 << 16
 # This many parameters in a row about single elements are taken for a loop over elements.
 ELEMENT_PARAMETERS = 64
 
+# The host keeps, and computes with, arrays of up to this size. One fits any kernel's arguments.
+KNOWN_BYTES = 960
+# A longer chain of the host's results, with no read between, is a loop that a tape runs faster.
+LONGEST_HOST_CHAIN = 256
+
 # Kernels. These bounds fit OpenCL's smallest argument space.
 MAX_INPUTS = 16
 MAX_SCALAR_BYTES = 304
@@ -42,6 +47,14 @@ _LEAST_ARGUMENT_BYTES = 1024
 _INTEGER_BYTES = 96
 # A user's kernel stores an operand that costs more, or a loop of calls would make ever larger ones.
 USER_OPERAND_COST = 512
+
+# Chains: reductions along the same lines, with their consumers. One has at most so many, whose
+# items take so many bytes, and a step looks so far back for one to join.
+MAX_FOLDS = 8
+MAX_ITEM_BYTES = 80
+CHAIN_WINDOW = 8
+# A reduction along an axis of up to this length may become a map over that axis's slices.
+LONGEST_UNROLLED = 4
 
 # A scanning thread holds many positions at once; beyond these, it would run out of registers.
 SCAN_INPUT_BYTES = 16
@@ -134,6 +147,13 @@ def fullness(nodes: int, inputs: int, scalar_bytes: int) -> float:
 def size_class(elements: int) -> int:
     """Return the size that stands for all those that are scheduled like this one."""
     return 0 if elements < SMALL_ELEMENTS else 1 << elements.bit_length() - 1
+
+
+def suits_one_team(outer: int, length: int, inner: int) -> bool:
+    """Tell whether the threads that fold a line should also do the work that needs its total."""
+    if inner == 1:
+        return length <= (1 << 14 if outer >= 128 else 1 << 12)
+    return length <= (512 if outer * inner >= 1 << 15 else 64) or length * inner <= 1 << 13
 
 
 def is_heavy(nbytes: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from xarrgpu._backends.base import CompilingDriver, Launch
@@ -34,6 +35,13 @@ _NARROW_INDEX_LIMIT = 2**31 - 2**24
 Macros = tuple[tuple[str, object], ...]
 
 
+class Definitions(ABC):
+    """Text that a kernel's files build on. It is part of the kernel's key."""
+
+    @abstractmethod
+    def render(self, signature: Signature, renderer: Renderer) -> list[str]: ...
+
+
 class Binder:
     def __init__(self, driver: CompilingDriver, kernels: KernelCache, budget: Budget) -> None:
         self._driver = driver
@@ -51,7 +59,7 @@ class Binder:
         geometry: Geometry,
         groups: int,
         integers: Sequence[int],
-        operator: Operation | Fold | ScanSteps | None = None,
+        operator: Operation | Fold | ScanSteps | Definitions | None = None,
         dtype: DType = INT32,
         macros: Macros = (),
     ) -> Launch:
@@ -80,7 +88,7 @@ class Binder:
         self,
         files: tuple[str, ...],
         signature: Signature,
-        operator: Operation | Fold | ScanSteps | None,
+        operator: Operation | Fold | ScanSteps | Definitions | None,
         dtype: DType,
         macros: Macros,
     ) -> str:
@@ -92,6 +100,8 @@ class Binder:
         elif isinstance(operator, ScanSteps):
             stored = len(signature.accesses) - len(program.input_dtypes)
             parts += c_items.render_steps(operator, program, stored, renderer)
+        elif isinstance(operator, Definitions):
+            parts += operator.render(signature, renderer)
         elif operator is not None:
             parts += c_items.render_operator(operator, dtype, program, renderer)
         parts += map(source_file, files)

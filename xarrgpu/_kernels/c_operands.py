@@ -107,7 +107,7 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
                 [
                     "in->position = position;",
                     "in->count = count;",
-                    *_moves(signature, inputs, "LOAD", "in"),
+                    *moves(signature, inputs, "LOAD", "in"),
                 ],
             ),
             function(
@@ -128,7 +128,7 @@ def render_operands(signature: Signature, renderer: Renderer) -> str:
             ),
             function(
                 f"void store_lanes({_PACK_PARAMETERS}, const Outputs *out)",
-                _moves(signature, outputs, "STORE", "out"),
+                moves(signature, outputs, "STORE", "out"),
             ),
             *(
                 f"#define {move}(c, position, whole, pack) "
@@ -193,7 +193,7 @@ def _context(signature: Signature) -> str:
     return f"{render_context(pointers, fields)}\n{lanes_at}"
 
 
-def _moves(signature: Signature, operands: range, verb: str, packs: str) -> list[str]:
+def moves(signature: Signature, operands: Iterable[int], verb: str, packs: str) -> list[str]:
     """Render the loads or stores of one pack, through the macros of `common.h`."""
     lines, in_row, by_lane = [], [], []
     last, leader_of = signature.rank - 1, signature.leader_of

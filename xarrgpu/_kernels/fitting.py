@@ -9,8 +9,10 @@ from xarrgpu._backends.base import CompilingDriver, KernelTooLargeError, Place, 
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.budgets import Budget, within_budget
 from xarrgpu._kernels.c_generators import CGenerators
+from xarrgpu._kernels.chain_steps import in_steps
+from xarrgpu._kernels.chains import Chain, Frame
 from xarrgpu._kernels.folds import Fold
-from xarrgpu._kernels.geometry import Geometry, dense_strides
+from xarrgpu._kernels.geometry import Geometry, Strides, dense_strides
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import INPUTS, LEAVES, Builder, Program
@@ -41,6 +43,10 @@ class FittedGenerators:
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
         return self._fit_in_order(program, geometry, lambda m, p, g: m.reduce(p, g, fold, lines))
+
+    def chain(self, chain: Chain, frame: Frame, lines: Lines, strides: Sequence[Strides]) -> Plan:
+        call = chain, frame, lines, strides
+        return self._fit(lambda make: make.chain(*call) or in_steps(self, *call))
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         return self._fit_in_order(program, geometry, lambda m, p, g: m.scan(p, g, operator, lines))
