@@ -29,6 +29,9 @@ class NumPy:
     name = "NumPy"
     xp = np
 
+    def load_libraries(self):
+        """Load what the contestants in a process share, so that no first run pays for all."""
+
     def upload(self, inputs):
         with self.scope():
             arguments = [self.xp.array(x) if isinstance(x, np.ndarray) else x for x in inputs]
@@ -73,6 +76,10 @@ class CuPy(NumPy):
 
         self.xp = cupy
 
+    def load_libraries(self):
+        one = self.xp.asarray(np.eye(2))
+        self.xp.linalg.cholesky(one @ one)
+
     def wait(self):
         self.xp.cuda.runtime.deviceSynchronize()
 
@@ -98,6 +105,22 @@ class CuPy(NumPy):
             self.launch(workload, arguments)
         self.wait()
         return peak.most, reserved
+
+
+class Jax(NumPy):
+    name = "JAX"
+
+    def __init__(self):
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        self.xp, self._finished = jax.numpy, jax.block_until_ready
+
+    def upload(self, inputs):
+        return self._finished(super().upload(inputs))
+
+    def launch(self, workload, arguments):
+        return self._finished(super().launch(workload, arguments))
 
 
 class Xarrgpu(NumPy):
@@ -131,8 +154,8 @@ class Xarrgpu(NumPy):
 
 
 def contestant(name):
-    peers = {"NumPy": NumPy, "CuPy": CuPy}
-    return peers[name]() if name in peers else Xarrgpu(name)
+    others = {"NumPy": NumPy, "CuPy": CuPy, "JAX": Jax}
+    return others[name]() if name in others else Xarrgpu(name)
 
 
 def peer_name(device):

@@ -1,5 +1,6 @@
 """Measures a program's first run and its memory, in a process that has compiled nothing."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -23,12 +24,19 @@ CACHES = (
 )
 
 
-def in_fresh_process(library, program, scale, path):
-    """Return `measure`'s figures, or raise RuntimeError with what the process printed."""
+@contextlib.contextmanager
+def empty_caches():
+    """Give the environment variables under which a process finds no compiled kernel."""
     with tempfile.TemporaryDirectory(prefix="xarrgpu-bench-") as folder:
         caches = {name: os.path.join(folder, name) for name in CACHES}
         for cache in caches.values():
             os.mkdir(cache)
+        yield caches
+
+
+def in_fresh_process(library, program, scale, path):
+    """Return `measure`'s figures, or raise RuntimeError with what the process printed."""
+    with empty_caches() as caches:
         child = subprocess.run(
             [sys.executable, __file__, json.dumps([library, program, scale, path])],
             env=os.environ | caches,

@@ -113,33 +113,45 @@ def positive(kind):
     return number
 
 
-def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def add_shared_options(parser):
     add = parser.add_argument
     add("--devices", nargs="+", default=[None], help="default: the best one")
-    add("--scale", type=positive(float), help="in 2**22 elements; default: 16 on a GPU, or else 1")
     add("--only", nargs="+", metavar="NAME", help="run these programs alone")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
+    add("--save", type=Path, metavar="FILE.json", help="keep the results")
+    add("--load", type=Path, metavar="FILE.json", help="report saved results, and run nothing")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add_shared_options(parser)
+    add = parser.add_argument
+    add("--scale", type=positive(float), help="in 2**22 elements; default: 16 on a GPU, or else 1")
     add("--programs", metavar="FILE", help="a Python file with WORKLOADS, as in bench/everyday")
     add("--runs", type=positive(int), default=5, help="timed runs of each program; default: 5")
     add("--fresh", action="store_true", help="measure first runs and memory, in new processes")
     add("--jobs", type=positive(int), default=1, help="how many of those run at a time")
-    add("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
-    add("--save", type=Path, metavar="FILE.json", help="keep the results")
-    add("--load", type=Path, metavar="FILE.json", help="report saved results, and run nothing")
     return parser.parse_args()
 
 
-def main():
-    options = parse_arguments()
-    warnings.simplefilter("error", xg.HostFallbackWarning)
+def conclude(options, measure, report, draw):
+    """Measure or load the results, and do with them what the shared options ask."""
     results = json.loads(options.load.read_text()) if options.load else measure(options)
-    print_report(results)
     if options.save:
         options.save.write_text(json.dumps(results, indent=1) + "\n")
+    report(results)
     if results["failures"]:
         raise SystemExit("\n".join(results["failures"]))
     if options.chart:
-        draw_chart(results, options.chart)
+        draw(results, options.chart)
+
+
+def main():
+    def draw(results, path):
+        draw_chart({"": results}, path)
+
+    warnings.simplefilter("error", xg.HostFallbackWarning)
+    conclude(parse_arguments(), measure, print_report, draw)
 
 
 if __name__ == "__main__":
