@@ -24,8 +24,7 @@ from fuzzing.twins import Fault, replay
 from hypothesis.internal.conjecture import providers
 from tiering import held_to
 
-from xarrgpu._engine import overlap
-from xarrgpu._engine.tape import Tape
+from xarrgpu._engine import entering, overlap
 from xarrgpu._kernels import host_blocks
 from xarrgpu._runtime import pool
 from xarrgpu._runtime.pool import Pool
@@ -156,13 +155,13 @@ def test_another_take_has_other_lines_and_mostly_the_same_expressions(fresh_devi
 
 
 def keep_readers_pending(monkeypatch):
-    prepare = Tape._prepare_write
+    prepare = entering._prepare_write
 
-    def prepare_without_readers(self, buffer):
+    def prepare_without_readers(tape, buffer):
         buffer.readers = None
-        prepare(self, buffer)
+        prepare(tape, buffer)
 
-    monkeypatch.setattr(Tape, "_prepare_write", prepare_without_readers)
+    monkeypatch.setattr(entering, "_prepare_write", prepare_without_readers)
 
 
 def ignore_overlap(monkeypatch):

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._engine.memory import distance, is_shared
+from xarrgpu._engine.recipes import Recipe
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.tracing import Recipe, remember, traced
+from xarrgpu._engine.tracing import remember, traced
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._translation.callables import Translatable, as_builtin, is_compiled_from_source
 from xarrgpu._translation.closures import captured_by

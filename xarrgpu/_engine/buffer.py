@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 from weakref import ref
+
+from mypy_extensions import mypyc_attr
 
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.region import Allocation
-from xarrgpu._runtime.scope import NO_TAPE
+from xarrgpu._engine.tape import NO_TAPE, Tape
 
 if TYPE_CHECKING:
     from xarrgpu._engine.deferred import Deferred
-    from xarrgpu._engine.tape import Tape
 
 
+@final
+@mypyc_attr(weakrefs=True)
 class Buffer:
     """It is *live* while anything but a tape refers to it. The device's lock guards its fields."""
 
@@ -25,16 +28,15 @@ class Buffer:
         "readers",
         "slot",
         "tape",
+        "value",
         "written_on",
     )
 
-    # Its number on `tape`, while that is open. No buffer is on two tapes at once.
-    slot: int
-    # Only a known scalar has one.
-    value: Any = None
-
     def __init__(self, allocation: Allocation | None = None) -> None:
-        self.tape: Tape = NO_TAPE
+        # Its number on `tape`, while that is open. No buffer is on two tapes at once.
+        self.tape, self.slot = NO_TAPE, 0
+        # Of a scalar result that the host knows. That gets memory only if a kernel must load it.
+        self.value: Any = None
         # The last tape that wrote to it.
         self.written_on: Tape | None = None
         self.allocation = allocation
@@ -43,12 +45,6 @@ class Buffer:
         self.readers: list[ref[Deferred]] | None = None
         # What has been found out about its values. A write drops that.
         self.facts: dict[Any, Any] | None = None
-
-
-class Known(Buffer):
-    """A scalar result whose value the host has. It gets memory only if a kernel must load it."""
-
-    __slots__ = ("value",)
 
 
 # Elements of a buffer: their layout, and the offset of the first in bytes.

@@ -11,6 +11,7 @@ from weakref import ref
 import numpy as np
 
 from xarrgpu._engine.buffer import Buffer
+from xarrgpu._engine.entering import HAD_NO_VALUES
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.form import Form
 from xarrgpu._engine.instructions import Code, Role, Use
@@ -18,7 +19,6 @@ from xarrgpu._engine.layout import SCALAR, Layout, copied
 from xarrgpu._engine.memory import may_overlap
 from xarrgpu._engine.pinned import Pinned, Supplier
 from xarrgpu._engine.recording import record
-from xarrgpu._engine.tape import HAD_NO_VALUES
 from xarrgpu._engine.tensor import Tensor, array_on
 from xarrgpu._engine.tracing import Trace
 from xarrgpu._engine.transfer import upload

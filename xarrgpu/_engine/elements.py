@@ -14,11 +14,11 @@ import numpy as np
 from xarrgpu._backends.fates import lost
 from xarrgpu._dtypes import HostArray
 from xarrgpu._engine import costs
-from xarrgpu._engine.buffer import Buffer, Known
+from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.flushing import make_way
 from xarrgpu._engine.form import Form, stored_form
 from xarrgpu._engine.layout import SCALAR, Layout
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tensor import Tensor, array_on
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.host_threads import QUIET
@@ -26,7 +26,6 @@ from xarrgpu._kernels.numpy_source import on_values
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._runtime.observing import observers
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._runtime.scope import NO_TAPE
 from xarrgpu._runtime.stressing import stressors
 
 if TYPE_CHECKING:
@@ -51,16 +50,11 @@ OPERATORS: dict[Operation, Callable[[Any, Any], Any]] = {
     ops.RIGHT_SHIFT: operator.rshift,
 }
 
-_new = object.__new__
-
 
 def known_scalar(runtime: Runtime, value: Any) -> ndarray:
-    array, buffer = _new(Tensor._public), _new(Known)
-    buffer.allocation = buffer.deferred = buffer.readers = buffer.facts = array._base = None
-    buffer.tape, buffer.written_on, buffer.value = NO_TAPE, None, value
-    array._buffer, array._offset, array._layout, array._is_writable = buffer, 0, SCALAR, True
-    array._form = runtime.stored_forms.get(value.dtype) or stored_form(runtime, value.dtype)
-    return array
+    buffer, dtype = Buffer(), value.dtype
+    buffer.value = value
+    return array_on(buffer, runtime.stored_forms.get(dtype) or stored_form(runtime, dtype), SCALAR)
 
 
 def known_result(form: Form, value: Any) -> ndarray:

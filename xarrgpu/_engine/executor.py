@@ -46,11 +46,13 @@ def run(tape: Tape, node: Node, binding: Binding, is_all_or_nothing: bool) -> bo
         with Uninterrupted():
             if tape.node is not node:
                 return False
+            # A finaliser or a thread that records a call meanwhile gets another tape.
+            tape.node = None
             replay = binding.replays.get(tape.scope.stream._serial) if binding.replays else None
             if type(replay) is Replay and not is_all_or_nothing and _is_plain(tape):
                 _replay(tape, wired, replay, parameters)
             else:
-                _run_once(tape, binding, parameters, is_all_or_nothing)
+                _run_once(tape, node, binding, parameters, is_all_or_nothing)
         return True
     if tape.node is not node:
         return False
@@ -85,11 +87,11 @@ def _run_repeatable(
     tape.close()
 
 
-def _run_once(tape: Tape, binding: Binding, parameters: list[Any], is_all_or_nothing: bool) -> None:
+def _run_once(
+    tape: Tape, node: Node, binding: Binding, parameters: list[Any], is_all_or_nothing: bool
+) -> None:
     wired, plans, buffers = binding.wired, binding.plans, tape.buffers
-    node, stream, count, done = tape.node, tape.scope.stream, len(buffers), 0
-    # A finaliser that records a call meanwhile gets another tape.
-    tape.node = None
+    stream, count, done = tape.scope.stream, len(buffers), 0
     buffers += [Buffer() for _ in range(wired.schedule.temporaries)]
     try:
         if is_all_or_nothing:
@@ -125,7 +127,6 @@ def _is_plain(tape: Tape) -> bool:
 
 def _replay(tape: Tape, wired: Wired, replay: Replay, parameters: list[Any]) -> None:
     stream, stage, memory = tape.scope.stream, None, None
-    tape.node = None
     if replay.buffers > len(tape.buffers):
         tape.buffers += [Buffer() for _ in range(replay.buffers - len(tape.buffers))]
     try:

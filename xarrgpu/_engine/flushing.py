@@ -16,11 +16,19 @@ from xarrgpu._engine import cache, costs, executor, hoards
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.cache import Binding, Listing, PlanFailure, Wired
 from xarrgpu._engine.deferred import Deferred, waiting
+from xarrgpu._engine.entering import (
+    InTheWay,
+    definition,
+    forget_failure,
+    open_tape,
+    own_scope,
+    resume,
+)
 from xarrgpu._engine.hoards import UNHELD
 from xarrgpu._engine.planning import Planned
 from xarrgpu._engine.region import Allocation, Verdict
 from xarrgpu._engine.schedule.graph import Cause, State
-from xarrgpu._engine.tape import InTheWay, Tape, definition, forget_failure, open_tape, own_scope
+from xarrgpu._engine.tape import Tape, tape_of
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._runtime import pool as pools
 from xarrgpu._runtime.pool import Pool
@@ -95,7 +103,7 @@ def flush(
                     if not executor.run(tape, node, binding, is_all_or_nothing):
                         continue
                 except OutOfMemoryError:
-                    if tape.is_open or tape.is_frugal or not hasattr(tape, "remainder"):
+                    if tape.is_open or tape.is_frugal or tape.remainder is None:
                         raise
                     binding = None
                 finally:
@@ -194,7 +202,8 @@ def _give_up(
 ) -> None:
     """Defer the work of a tape that cannot be compiled, so that other work can go on."""
     with tape.runtime.lock, Uninterrupted():
-        if tape.node is key[0] and len(tape.buffers) == len(key) - 5:
+        if len(key) - 5 == tape.count and tape.node is key[0]:
+            tape.node = None
             executor.abandon(tape, wired, 0, number, error)
 
 
@@ -271,7 +280,7 @@ def _resume_each(tape: Tape, work: Sequence[Deferred]) -> None:
     for deferred in work:
         try:
             if deferred.is_waiting:
-                tape.resume(deferred)
+                resume(tape, deferred)
         except synchronous(Exception):
             if tape.is_open:
                 raise
@@ -354,7 +363,7 @@ def _relieve(runtime: Runtime, choose: Callable[[Runtime], list[Deferred]]) -> N
 
 def release_dead(runtime: Runtime, nbytes: int) -> None:
     """Ahead of an allocation, let go of the memory that only recorded work keeps alive."""
-    tape = runtime.scope.get().tape
+    tape = tape_of(runtime.scope.get())
     with runtime.lock:
         dead = hoards.dead_bytes(tape) if tape.node is not None else 0
     if 2 * dead >= nbytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 from xarrgpu._dtypes import INT64, DType
 from xarrgpu._engine.buffer import Access
@@ -19,6 +19,7 @@ MAX_FORMS = 8192
 pack_integer = struct.Struct("q").pack
 
 
+@final
 class Form:
     """There is one for each program, so caches can compare forms by identity.
 
@@ -40,7 +41,7 @@ class Form:
         self.runtime = runtime
         self.program = program
         self.dtype = program.output_dtypes[0]
-        self.itemsize = self.dtype.itemsize
+        self.itemsize: int = self.dtype.itemsize
         # That of an array of its result.
         self.stored: Form = self if is_stored else stored_form(runtime, self.dtype)
         # The instructions that store its results in new buffers, and in views of existing ones.

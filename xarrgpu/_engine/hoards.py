@@ -63,5 +63,5 @@ def _orphans(work: list[Deferred]) -> dict[int, int]:
 
 
 def dead_bytes(tape: Tape) -> int:
-    pairs = zip([*map(getrefcount, tape.buffers)], tape.buffers, strict=True)
+    pairs = zip([*map(getrefcount, tape.buffers)], tape.buffers, strict=False)
     return sum([b.allocation.block.size for count, b in pairs if count <= UNHELD and b.allocation])

@@ -6,6 +6,8 @@ import math
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import index
+from typing import Final, final
 
 from xarrgpu._dtypes import MAX_RANK
 from xarrgpu._kernels.geometry import Shape, Strides, dense_strides
@@ -13,36 +15,58 @@ from xarrgpu._kernels.geometry import Shape, Strides, dense_strides
 _CACHED = 16384
 
 
+@final
 class Layout:
     """A shape with strides in elements. Get one from `strided` or `dense`, which reuse objects.
 
     Caches are keyed by identity, so two equal layouts only cost a miss.
     """
 
-    __slots__ = ("axes", "high", "is_dense", "known_result", "low", "shape", "size", "strides")
+    __slots__ = (
+        "axes",
+        "high",
+        "is_dense",
+        "is_in_c_order",
+        "is_result",
+        "known_result",
+        "low",
+        "shape",
+        "size",
+        "strides",
+    )
 
     def __init__(self, shape: Shape, strides: Strides) -> None:
+        # NumPy's integers would overflow, and compiled code refuses them.
+        shape, strides = tuple(map(index, shape)), tuple(map(index, strides))
         if len(shape) > MAX_RANK:
             raise ValueError(f"an array has at most {MAX_RANK} dimensions, not {len(shape)}")
         if math.prod(filter(None, shape)) > sys.maxsize:
             raise ValueError(f"an array with shape {shape} is too big")
-        self.shape = shape
-        self.strides = strides
-        self.size = math.prod(shape)
+        self.shape: tuple[int, ...] = shape
+        self.strides: tuple[int, ...] = strides
+        self.size: int = math.prod(shape)
         # From outermost to innermost in memory.
         self.axes = tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])))
         # The elements lie at offsets from `low` up to, but not including, `high`.
         spans = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
-        self.low = sum(span for span in spans if span < 0) if self.size else 0
-        self.high = sum(span for span in spans if span > 0) + 1 if self.size else 0
+        self.low: int = sum(span for span in spans if span < 0) if self.size else 0
+        self.high: int = sum(span for span in spans if span > 0) + 1 if self.size else 0
         self.is_dense = self.is_dense_in(self.axes)
-        # Set by the operators: `result`, or True if that is this one, which would be a cycle.
-        self.known_result: Layout | bool = False
+        self.is_in_c_order = self.axes == tuple(range(len(shape)))
+        # What `result` has found: another layout, or this one, which to keep would be a cycle.
+        self.known_result: Layout | None = None
+        self.is_result = False
 
     @property
     def result(self) -> Layout:
         """The layout of an elementwise result, from operands that all have this one."""
-        return result_layout(self)
+        if self.is_result:
+            return self
+        found = self.known_result
+        if found is None:
+            found = result_layout(self)
+            self.known_result, self.is_result = (None, True) if found is self else (found, False)
+        return found
 
     @property
     def visits(self) -> list[int]:
@@ -71,7 +95,7 @@ class Layout:
 
 
 # The layout of a 0-d array that stands for a NumPy scalar.
-SCALAR = Layout((), ())
+SCALAR: Final = Layout((), ())
 
 
 @lru_cache(_CACHED)

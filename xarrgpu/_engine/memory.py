@@ -17,6 +17,7 @@ from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.recording import new_array
 from xarrgpu._engine.region import Allocation, Region, View
 from xarrgpu._engine.schedule.graph import Cause
+from xarrgpu._engine.tape import tape_of
 from xarrgpu._engine.tensor import Tensor, array_on, bytes_for
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._runtime import pool as pools
@@ -109,8 +110,8 @@ def evaluate_one(array: Tensor) -> None:
 def start_effects(runtime: Runtime) -> None:
     """Launch the writes that have been recorded here. One that fails is raised at its next use."""
     scope = runtime.scope.get()
-    if scope.tape.node is not None and not scope.trace:
-        flushing.flush_quietly(scope.tape, Cause.CALL)
+    if (tape := tape_of(scope)).node is not None and not scope.trace:
+        flushing.flush_quietly(tape, Cause.CALL)
 
 
 def make_way(array: Tensor) -> None:

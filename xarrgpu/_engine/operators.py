@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from xarrgpu._engine.elements import OPERATORS, known_result, known_scalar
 from xarrgpu._engine.form import Form, form_of
 from xarrgpu._engine.layout import SCALAR, Layout, broadcasts_to, result_layout
 from xarrgpu._engine.recording import record, record_map
-from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, refusal
+from xarrgpu._engine.tensor import Tensor, settled
 from xarrgpu._engine.tracing import Trace, Untraceable
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.operations import Operation
@@ -52,13 +52,11 @@ def packed(dtype: DType, number: Any) -> bytes | None:
         return None
 
 
-def _result(array: Tensor, *layouts: Layout) -> Layout:
-    layout = result_layout(*layouts)
-    if layout.size >= ABSURD_SIZE:
-        raise refusal(array._runtime, layout, array.dtype)
-    if len(layouts) == 1:
-        layouts[0].known_result = layout is layouts[0] or layout
-    return layout
+def _joint_result(layout: Layout, other: Layout) -> Layout:
+    result = layout.result
+    if other is layout or other is SCALAR or (result.is_in_c_order and other.result is result):
+        return result
+    return result_layout(layout, other)
 
 
 def _number(scalar: Tensor, beside: Form) -> Any:
@@ -81,9 +79,11 @@ def _learnt(result: Any, operation: Operation, *operands: Tensor) -> Form | None
     return form_of(result._runtime, found.program)
 
 
-def unary(operation: Operation, general: Unary) -> Unary:
-    def method(self: ndarray) -> ndarray:
-        form = self._form.steps.get(operation)
+def unary(operation: Operation, general: Callable[[Any], ndarray]) -> Unary:
+    def method(self: Tensor) -> ndarray:
+        if type(self) is not Tensor._public:
+            settled(self)
+        form: Form | None = self._form.steps.get(operation)
         if form is None:
             result = general(self)
             if (form := _learnt(result, operation, self)) and not form.program.scalar_dtypes:
@@ -95,8 +95,7 @@ def unary(operation: Operation, general: Unary) -> Unary:
             kinds = "biuf" if form.runtime.reads_directly else "biu"
             if form.dtype.kind in kinds:
                 return known_result(form, value)
-        known: Any = layout.known_result or _result(self, layout)
-        known = layout if known is True else known
+        known = layout if layout.is_result else layout.result
         return record_map(form, known, self._buffer, None, (layout, self._offset, known, 0))
 
     return method
@@ -118,61 +117,80 @@ def binary(operation: Operation, rule: Callable[[bool], Binary], reflected: bool
 
 
 def _binary(
-    operation: Operation, general: Binary, reflected: bool, mirrored: Binary | None
+    operation: Operation,
+    general: Callable[[Any, Any], ndarray],
+    reflected: bool,
+    mirrored: Binary | None,
 ) -> Binary:
     (alike, scalar_keys), on_host = _keys(operation, reflected), OPERATORS.get(operation)
 
-    def method(self: ndarray, other: Any) -> ndarray:
+    def method(self: Tensor, other: Any) -> ndarray:
+        public = Tensor._public
+        if type(self) is not public:
+            settled(self)
         kind, own, layout = type(other), self._form, self._layout
-        is_array = kind is type(self)
-        if is_array and other._layout is SCALAR and (value := _number(other, own)) is not other:
-            other, kind, is_array = value, type(value), False
+        array: Tensor | None = other if kind is public else None
+        if array is not None and array._layout is SCALAR:
+            other = _number(array, own)
+            if other is not array:
+                kind, array = type(other), None
         if layout is SCALAR and (value := self._buffer.value) is not None:
             if on_host is not None and kind in scalar_keys and kind is not complex:
                 pair = (other, value) if reflected else (value, other)
                 return known_scalar(own.runtime, QUIET.copy().run(on_host, *pair))
-            if is_array and mirrored is not None and other._form.runtime is own.runtime:
+            if array is not None and mirrored is not None and array._form.runtime is own.runtime:
                 return mirrored(other, value)
-        known: Any = layout.known_result or _result(self, layout)
-        if known is True:
-            known = layout
-        if is_array and not reflected:
-            form = own.steps.get(alike if other._form is own else (alike, other._form))
+        known = layout if layout.is_result else layout.result
+        if array is not None and not reflected:
+            key = alike if array._form is own else (alike, array._form)
+            form: Form | None = own.steps.get(key)
             if form is None:
-                return learn_array(self, other)
-            its = other._layout
-            if its is not layout and its is not SCALAR:
-                known = _result(self, layout, its)
-            parameters = layout, self._offset, its, other._offset, known, 0
-            return record_map(form, known, self._buffer, other._buffer, parameters)
-        step = own.steps.get(scalar_keys.get(kind))
+                return _learn_array(general(self, other), operation, key, self, array)
+            its = array._layout
+            if its is not layout:
+                known = _joint_result(layout, its)
+            parameters = layout, self._offset, its, array._offset, known, 0
+            return record_map(form, known, self._buffer, array._buffer, parameters)
+        step: _ScalarStep | None = own.steps.get(key := scalar_keys.get(kind))
         if step is None:
-            return learn_scalar(self, other) if kind in scalar_keys else general(self, other)
+            result = general(self, other)
+            return result if key is None else _learn_scalar(result, operation, key, self)
         try:
-            scalar = step[1](other)
+            scalar = step.pack(other)
         except synchronous(UNPACKABLE):
             scalar = None
         if scalar is None:
             return general(self, other)
-        return record_map(
-            step[0], known, self._buffer, None, (layout, self._offset, known, 0, scalar)
-        )
-
-    def learn_array(self: ndarray, other: ndarray) -> ndarray:
-        result, own = general(self, other), self._form
-        form = _learnt(result, operation, self, other)
-        if form is not None and not form.program.scalar_dtypes:
-            own.steps[alike if other._form is own else (alike, other._form)] = form
-        return result
-
-    def learn_scalar(self: ndarray, other: Any) -> ndarray:
-        result = general(self, other)
-        form = _learnt(result, operation, self)
-        if form and len(dtypes := form.program.scalar_dtypes) == 1 and dtypes[0] in PACKERS:
-            self._form.steps[scalar_keys[type(other)]] = form, PACKERS[dtypes[0]]
-        return result
+        given = layout, self._offset, known, 0, scalar
+        return record_map(step.form, known, self._buffer, None, given)
 
     return method
+
+
+@final
+class _ScalarStep:
+    """What an operator makes of an array's form and one kind of scalar."""
+
+    __slots__ = ("form", "pack")
+
+    def __init__(self, form: Form, pack: Callable[[Any], bytes]) -> None:
+        self.form, self.pack = form, pack
+
+
+def _learn_array(
+    result: ndarray, operation: Operation, key: object, array: Tensor, other: Tensor
+) -> ndarray:
+    form = _learnt(result, operation, array, other)
+    if form is not None and not form.program.scalar_dtypes:
+        array._form.steps[key] = form
+    return result
+
+
+def _learn_scalar(result: ndarray, operation: Operation, key: object, array: Tensor) -> ndarray:
+    form = _learnt(result, operation, array)
+    if form and len(dtypes := form.program.scalar_dtypes) == 1 and dtypes[0] in PACKERS:
+        array._form.steps[key] = _ScalarStep(form, PACKERS[dtypes[0]])
+    return result
 
 
 def in_place(operation: Operation, plain: Binary, general: Binary) -> Binary:
@@ -180,40 +198,51 @@ def in_place(operation: Operation, plain: Binary, general: Binary) -> Binary:
     alike, scalar_keys = _keys(operation, False)
 
     def method(self: ndarray, other: Any) -> ndarray:
-        kind, own, layout = type(other), self._form, self._layout
-        buffer, offset = self._buffer, self._offset
-        if layout is SCALAR and (kind is type(self) or kind in scalar_keys):
+        array, kind = settled(self), type(other)
+        own, is_array = array._form, kind is Tensor._public
+        if array._layout is SCALAR and (is_array or kind in scalar_keys):
             return plain(self, other)
-        if kind is type(self) and other._layout is SCALAR:
+        if is_array and settled(other)._layout is SCALAR:
             other = _number(other, own)
-            kind = type(other)
-        if self._is_writable and layout.size:
-            if kind is type(self):
-                form = own.steps.get(alike if other._form is own else (alike, other._form))
-                its = other._layout
-                fits = its.shape == layout.shape or broadcasts_to(its.shape, layout.shape)
-                if form is not None and form.stored is own and fits:
-                    parameters = (layout, offset, its, other._offset, layout, offset)
-                    record(
-                        own.runtime, form.writing, (buffer, other._buffer, buffer), (), parameters
-                    )
-                    return self
-            elif (step := own.steps.get(scalar_keys.get(kind))) and step[0].stored is own:
-                try:
-                    scalar = step[1](other)
-                except synchronous(UNPACKABLE):
-                    scalar = None
-                if scalar is not None:
-                    given = (layout, offset, layout, offset, scalar)
-                    record(own.runtime, step[0].writing, (buffer, buffer), (), given)
-                    return self
-            # Else the first turn of a loop would record another sequence than the later ones.
-            key = (in_place, alike, other._form if kind is type(self) else kind)
-            if (kind is type(self) or kind in scalar_keys) and key not in own.steps:
-                own.steps[key] = True
+            is_array = (kind := type(other)) is Tensor._public
+        key = scalar_keys.get(kind)
+        if is_array:
+            its = settled(other)._form
+            key = alike if its is own else (alike, its)
+        if key is not None and array._is_writable and array._layout.size:
+            step = own.steps.get(key)
+            if step is None and (in_place, key) not in own.steps:
+                # Else the first turn of a loop would record another sequence than the later ones.
+                own.steps[in_place, key] = True
                 with suppress(Exception, Untraceable):
                     Trace().run(own.runtime, partial(plain, self, other))
-                return method(self, other)
+                step = own.steps.get(key)
+            if step is not None and (
+                _update(array, step, other) if is_array else _update_by_scalar(array, step, other)
+            ):
+                return self
         return general(self, other)
 
     return method
+
+
+def _update(array: Tensor, form: Form, other: Tensor) -> bool:
+    layout, its, buffer, offset = array._layout, other._layout, array._buffer, array._offset
+    fits = its is layout or its.shape == layout.shape or broadcasts_to(its.shape, layout.shape)
+    if not fits or form.stored is not array._form:
+        return False
+    parameters = layout, offset, its, other._offset, layout, offset
+    record(form.runtime, form.writing, (buffer, other._buffer, buffer), (), parameters)
+    return True
+
+
+def _update_by_scalar(array: Tensor, step: _ScalarStep, number: Any) -> bool:
+    form, layout, buffer, offset = step.form, array._layout, array._buffer, array._offset
+    if form.stored is not array._form:
+        return False
+    try:
+        parameters = layout, offset, layout, offset, step.pack(number)
+    except synchronous(UNPACKABLE):
+        return False
+    record(form.runtime, form.writing, (buffer, buffer), (), parameters)
+    return True

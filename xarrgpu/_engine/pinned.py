@@ -13,11 +13,12 @@ from xarrgpu._engine import cache, flushing
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.cache import Listing, PlanFailure
 from xarrgpu._engine.deferred import Deferred, waiting
+from xarrgpu._engine.entering import forget_failure, new_tape
 from xarrgpu._engine.instructions import Macro, Role, Use
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.region import Allocation
 from xarrgpu._engine.schedule.graph import ZERO, Cause, State
-from xarrgpu._engine.tape import Tape, forget_failure
+from xarrgpu._engine.tape import Tape
 from xarrgpu._engine.trie import Node, Trie
 from xarrgpu._engine.variables import filled_in, places_in
 from xarrgpu._errors import OutOfMemoryError
@@ -119,7 +120,7 @@ class Pinned:
         while True:
             with runtime.lock:
                 if _are_idle(distinct, written):
-                    tape = Tape(runtime, scope)
+                    tape = new_tape(runtime, scope)
                     _load(tape, distinct, written, fresh)
                     tape.parameters, tape.node = parameters, node
                     break
@@ -155,7 +156,7 @@ def _flush_or_drop(tape: Tape) -> None:
         pass
     except synchronous(Exception):
         with tape.runtime.lock:
-            _drop(waiting(getattr(tape, "remainder", None)))
+            _drop(waiting(tape.remainder))
         raise
 
 
@@ -187,7 +188,7 @@ def _make_idle(runtime: Runtime, operands: list[Buffer], written: Sequence[Buffe
 def _load(
     tape: Tape, operands: Sequence[Buffer], written: Sequence[Buffer], fresh: Sequence[Buffer]
 ) -> None:
-    tape.buffers = [*operands, *fresh]
+    tape.buffers, tape.count = [*operands, *fresh], len(operands) + len(fresh)
     for slot, buffer in enumerate(tape.buffers):
         buffer.slot, buffer.tape = slot, tape
     for buffer in (*written, *fresh):

@@ -9,33 +9,34 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
+from mypy_extensions import mypyc_attr
+
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
+from xarrgpu._engine.entering import (
+    Crowded,
+    InTheWay,
+    append,
+    forget_temporaries,
+    open_tape,
+    own_scope,
+)
 from xarrgpu._engine.flushing import flush, flush_quietly, make_way
 from xarrgpu._engine.form import Form
 from xarrgpu._engine.instructions import Code
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.schedule.graph import Cause
-from xarrgpu._engine.tape import (
-    MAX_OPEN_TAPES,
-    Crowded,
-    InTheWay,
-    Tape,
-    forget_temporaries,
-    open_tape,
-    own_scope,
-)
-from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, array_on, refusal
+from xarrgpu._engine.tape import MAX_OPEN_TAPES, NO_TAPE, Tape, tape_of
+from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, array_on, blank, refusal
 from xarrgpu._engine.trie import Node
 from xarrgpu._errors import user_line
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._runtime.scope import NO_TAPE, Scope
+from xarrgpu._runtime.scope import Scope
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 _Result = TypeVar("_Result")
-_new = object.__new__
 
 # Gives the exit of the outermost `one_call` while that lasts. Threads that run in copies of one
 # context share a scope, so the scope cannot hold this.
@@ -50,18 +51,21 @@ def record(
     parameters: Sequence[Any],
 ) -> None:
     """Record any entry. If this raises, other than by an interrupt, it has not been recorded."""
-    node = None
     with runtime.lock:
-        scope = runtime.scope.get()
-        tape = scope.tape
-        if tape.node is None:
-            tape = NO_TAPE if scope.trace else open_tape(runtime, scope)
-        if tape is not NO_TAPE:
-            node = tape.repeat(code, operands, fresh, parameters)
+        tape = _own_tape(runtime)
+        node = tape.repeat(code, operands, fresh, parameters)
     if node is None:
         _record_anew(runtime, code, operands, fresh, parameters)
     elif tape.is_watched:
         _attend(tape, node)
+
+
+def _own_tape(runtime: Runtime) -> Tape:
+    scope = runtime.scope.get()
+    tape: Tape | None = scope.tape
+    if tape is None or tape.node is None:
+        return NO_TAPE if scope.trace else open_tape(runtime, scope)
+    return tape
 
 
 def _record_anew(
@@ -79,7 +83,7 @@ def _record_anew(
         try:
             with runtime.lock:
                 tape = open_tape(runtime, runtime.scope.get())
-                node = tape.append(code, operands, fresh, parameters)
+                node = append(tape, code, operands, fresh, parameters)
             if node is not None:
                 break
             continue
@@ -94,41 +98,44 @@ def _record_anew(
 
 
 def record_map(
-    form: Form, layout: Layout, first: Buffer, second: Buffer | None, parameters: Sequence[Any]
+    form: Form, layout: Layout, first: Buffer, second: Buffer | None, parameters: tuple[Any, ...]
 ) -> ndarray:
-    """Return the result of a form that reads one buffer or two."""
-    runtime, node = form.runtime, None
-    result = _new(Tensor._public)
-    result._buffer = buffer = _new(Buffer)
-    buffer.allocation = buffer.deferred = buffer.readers = buffer.facts = result._base = None
-    result._offset, result._layout = 0, layout
+    """Return the result of a form that reads one buffer or two.
+
+    It takes no lock if they are on the tape already. A flush claims a tape by taking its node.
+    """
+    if layout.size >= ABSURD_SIZE:
+        raise refusal(form.runtime, layout, form.dtype)
+    result: Tensor = blank(Tensor._public)
+    result._buffer = buffer = Buffer()
+    result._offset, result._layout, result._base = 0, layout, None
     result._form, result._is_writable = form.stored, True
-    with runtime.lock:
-        scope = runtime.scope.get()
-        tape = scope.tape
-        if tape.node is None:
-            tape = NO_TAPE if scope.trace else open_tape(runtime, scope)
-        if (last := tape.node) is not None and (first.tape is tape or tape.admit(first)):
-            buffers = tape.buffers
-            if second is None:
-                node = last.children.get((form.defining, first.slot, slot := len(buffers)))
-            elif second.tape is tape or tape.admit(second):
-                key = form.defining, first.slot, second.slot, (slot := len(buffers))
-                node = last.children.get(key)
-            if tape.node is not last:
-                node = None
-            elif node is not None:
-                buffer.slot, tape.node = slot, node
-                buffer.tape = buffer.written_on = tape
-                tape.parameters += parameters
-                buffers.append(buffer)
-    if node is None:
-        buffer.tape, buffer.written_on = NO_TAPE, None
-        operands = (first,) if second is None else (first, second)
-        _record_anew(runtime, form.defining, operands, (buffer,), parameters)
-    elif tape.is_watched:
-        _attend(tape, node)
-    return result
+    tape, other = first.tape, first if second is None else second
+    if tape.node is None or other.tape is not tape or tape.current_scope().tape is not tape:
+        with form.runtime.lock:
+            tape = _own_tape(form.runtime)
+            if (first.tape is tape or tape.admit(first)) and other.tape is not tape:
+                tape.admit(other)
+    last = tape.node
+    node = None if last is None or tape.is_watched else last.recent
+    if (
+        node is not None
+        and node.code is form.defining
+        and node.first_new == tape.count
+        and node.slots[0] == first.slot
+        and node.slots[-1] == other.slot
+        and first.tape is tape
+        and other.tape is tape
+    ):
+        buffer.slot, tape.node = tape.count, node
+        buffer.tape = buffer.written_on = tape
+        tape.count += 1
+        tape.parameters += parameters
+        tape.buffers.append(buffer)
+    else:
+        operands = [first] if second is None else [first, second]
+        record(form.runtime, form.defining, operands, [buffer], parameters)
+    return result  # type: ignore[return-value]
 
 
 def new_array(
@@ -138,7 +145,7 @@ def new_array(
     if layout.size >= ABSURD_SIZE:
         raise refusal(form.runtime, layout, form.dtype)
     array = array_on(buffer := Buffer(), form, layout)
-    record(form.runtime, code, operands, (buffer,), parameters)
+    record(form.runtime, code, operands, [buffer], parameters)
     return array
 
 
@@ -146,10 +153,11 @@ def note_work(runtime: Runtime, elements: int) -> None:
     """Count an effect that has just been recorded. A device must not idle behind a long one."""
     if elements >= costs.COUNTED_ELEMENTS:
         scope = runtime.scope.get()
-        tape = scope.trace or scope.tape
-        if tape is not NO_TAPE:
+        if scope.trace:
+            scope.trace.waiting += elements
+        elif (tape := tape_of(scope)) is not NO_TAPE:
             tape.waiting += elements
-            if tape.waiting >= costs.WAITING_ELEMENTS and not (scope.trace or _call_in(scope)):
+            if tape.waiting >= costs.WAITING_ELEMENTS and not _call_in(scope):
                 flush_quietly(tape, Cause.CALL)
 
 
@@ -189,7 +197,8 @@ def _finish_shared(runtime: Runtime, scope: Scope) -> None:
     """Another library can touch shared memory as soon as our call returns."""
     # Another thread may be launching the tape.
     with runtime.lock:
-        tape, is_waiting = scope.tape, scope.tape.node is not None
+        tape = tape_of(scope)
+        is_waiting = tape.node is not None
     if is_waiting:
         flush(tape, Cause.CALL, (), is_all_or_nothing=True)
     if runtime.host_visible:
@@ -201,6 +210,7 @@ def _call_in(scope: Scope) -> one_call | None:
     return end.__self__ if end and end.__self__.scope is scope else None
 
 
+@mypyc_attr(native_class=False)
 class one_call:
     """Encloses a function's steps. Even their work on shared memory is fused, since nobody else
     touches that until the function returns.
@@ -227,7 +237,7 @@ class one_call:
 
     def _end_outermost(self, kind: object, error: object, trace: TracebackType | None) -> None:
         _call.set(self._outer)
-        scope, tape = self.scope, self.scope.tape
+        scope, tape = self.scope, tape_of(self.scope)
         _end_call(kind, error, trace)
         if self.owes_flush:
             node = tape.node

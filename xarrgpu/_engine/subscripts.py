@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.elements import items_after_waiting, items_of, known_scalar, write_item
@@ -12,29 +12,33 @@ from xarrgpu._engine.layout import SCALAR, broadcasts_to
 from xarrgpu._engine.mirrors import MIRROR, mirrored_items, mirrored_value, write_through
 from xarrgpu._engine.operators import packed
 from xarrgpu._engine.recording import note_work, record, record_map
-from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.views import ELEMENT, plainly_indexed
+from xarrgpu._engine.slicing import plainly_indexed
+from xarrgpu._engine.tensor import Tensor, blank, settled
+from xarrgpu._engine.views import ELEMENT
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_new = object.__new__
-_COUNTED = costs.COUNTED_ELEMENTS
+_COUNTED: Final[int] = costs.COUNTED_ELEMENTS
 
 
-def getter(general: Callable[[ndarray, Any], ndarray]) -> Callable[[ndarray, Any], ndarray]:
-    def get_item(array: ndarray, key: Any) -> ndarray:
+def getter(general: Callable[[Any, Any], ndarray]) -> Callable[[ndarray, Any], ndarray]:
+    def get_item(array: Tensor, key: Any) -> ndarray:
+        public = Tensor._public
+        if type(array) is not public:
+            settled(array)
         layout, shift = plainly_indexed(array._layout, key)
         if layout is None:
             return general(array, key)
         form, buffer = array._form, array._buffer
         offset = array._offset + shift * form.itemsize
         if layout is not ELEMENT:
-            view, base = _new(Tensor._public), array._base
+            view: Tensor = blank(public)
+            base = array._base
             view._buffer, view._offset, view._layout = buffer, offset, layout
             view._form, view._is_writable = form, array._is_writable
-            view._base = array if base is None else base
-            return view
+            view._base = array if base is None else base  # type: ignore[assignment]
+            return view  # type: ignore[return-value]
         facts, items = buffer.facts, None
         if facts and form in facts:
             items = facts[form]
@@ -49,26 +53,32 @@ def getter(general: Callable[[ndarray, Any], ndarray]) -> Callable[[ndarray, Any
     return get_item
 
 
-def setter(general: Callable[[ndarray, Any, Any], None]) -> Callable[[ndarray, Any, Any], None]:
-    def set_item(array: ndarray, key: Any, value: Any) -> None:
+def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, Any], None]:
+    def set_item(array: Tensor, key: Any, value: Any) -> None:
+        public = Tensor._public
+        if type(array) is not public:
+            settled(array)
         layout, shift = plainly_indexed(array._layout, key)
         if layout is None or not array._is_writable or not layout.size:
             return general(array, key, value)
         form, buffer, kind = array._form, array._buffer, type(value)
         runtime, offset = form.runtime, array._offset + shift * form.itemsize
         facts = buffer.facts if layout is ELEMENT else None
-        if kind is type(array) and value._form is form:
-            its, number = value._layout, value._buffer.value
+        if kind is public:
+            source: Tensor = value
+            if source._form is not form:
+                return general(array, key, value)
+            its, number = source._layout, source._buffer.value
             if facts and number is None and its is SCALAR and MIRROR in facts:
                 number = mirrored_value(value)
             if its is not SCALAR or number is None:
                 # `x[i] += 1` ends by assigning the view to itself.
-                if its is layout and value._buffer is buffer and value._offset == offset:
+                if its is layout and source._buffer is buffer and source._offset == offset:
                     return None
                 if its.shape != layout.shape and not broadcasts_to(its.shape, layout.shape):
                     return general(array, key, value)
-                parameters = its, value._offset, layout, offset
-                record(runtime, form.writing, (value._buffer, buffer), (), parameters)
+                parameters = its, source._offset, layout, offset
+                record(runtime, form.writing, (source._buffer, buffer), (), parameters)
                 return note_work(runtime, layout.size) if layout.size >= _COUNTED else None
             value = number
         elif kind is not float and kind is not int and kind is not form.dtype.type:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
-from operator import attrgetter
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Final, cast
+
+from mypy_extensions import mypyc_attr
 
 from xarrgpu._dtypes import DType
 from xarrgpu._engine.buffer import Buffer
@@ -19,11 +21,10 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 # A pending array may be larger than memory, to be reduced. From this size that would take hours.
-ABSURD_SIZE = 1 << 48
-
-_new = object.__new__
+ABSURD_SIZE: Final = 1 << 48
 
 
+@mypyc_attr(allow_interpreted_subclasses=True, weakrefs=True)
 class Tensor:
     """The base of `ndarray`. Other layers may read `_layout`, `_runtime` and `_is_writable`, and
     compare `_form`, which is one object for each type and device.
@@ -43,42 +44,50 @@ class Tensor:
     # Of a view: the array that owns the memory.
     _base: ndarray | None
 
-    if TYPE_CHECKING:
+    @property
+    def _runtime(self) -> Runtime:
+        return self._form.runtime
 
-        @property
-        def _runtime(self) -> Runtime: ...
+    @property
+    def dtype(self) -> DType:
+        return self._form.dtype
 
-        @property
-        def dtype(self) -> DType: ...
 
-    else:
-        _runtime = property(attrgetter("_form.runtime"))
-        dtype = property(attrgetter("_form.dtype"))
+# Makes an instance of a subclass, with no fields set.
+blank: Final[Callable[[type[Tensor]], Any]] = Tensor.__new__
+
+
+def settled(array: Tensor) -> Tensor:
+    """A subclass may fill in the fields when they are looked up, which compiled code skips."""
+    if type(array) is not Tensor._public:
+        cast(Any, array)._layout  # noqa: B018
+    return array
 
 
 def array_on(buffer: Buffer, form: Form, layout: Layout, offset: int = 0) -> ndarray:
-    array = _new(Tensor._public)
+    array: Tensor = blank(Tensor._public)
     array._buffer, array._offset, array._layout = buffer, offset, layout
     array._form, array._is_writable, array._base = form, True, None
-    return array
+    return array  # type: ignore[return-value]
 
 
 def view_of(
     array: Tensor, layout: Layout, shift: int, dtype: DType | None = None, writable: bool = True
 ) -> ndarray:
     """Return an array on the buffer of another, from `shift` bytes after its first element."""
-    view, base = _new(Tensor._public), array._base
+    view: Tensor = blank(Tensor._public)
+    base = settled(array)._base
     view._buffer, view._offset, view._layout = array._buffer, array._offset + shift, layout
     view._form = array._form if dtype is None else stored_form(array._form.runtime, dtype)
     view._is_writable = writable and array._is_writable
     view._base = array if base is None else base  # type: ignore[assignment]
-    return view
+    return view  # type: ignore[return-value]
 
 
 def as_term(operand: Tensor | Term) -> Term:
-    if type(operand) is tuple:
+    if not isinstance(operand, Tensor):
         return operand
-    return operand._form, ((operand._buffer, operand._layout, operand._offset),), ()  # type: ignore[union-attr]
+    return settled(operand)._form, ((operand._buffer, operand._layout, operand._offset),), ()
 
 
 def are_alike(array: Tensor, other: Tensor) -> bool:
@@ -87,11 +96,11 @@ def are_alike(array: Tensor, other: Tensor) -> bool:
 
 
 def is_writable(array: Tensor) -> bool:
-    return array._is_writable and array._layout is not SCALAR
+    return settled(array)._is_writable and array._layout is not SCALAR
 
 
 def check_writable(array: Tensor) -> None:
-    if array._layout is SCALAR:
+    if settled(array)._layout is SCALAR:
         raise TypeError("a scalar result cannot be written to: make it an array with asarray")
     if not array._is_writable:
         raise ValueError("assignment destination is read-only")
@@ -99,6 +108,7 @@ def check_writable(array: Tensor) -> None:
 
 def become(array: Tensor, other: Tensor) -> None:
     """Make `array` stand for the elements of `other`, which has its type."""
+    array, other = settled(array), settled(other)
     array._buffer, array._offset, array._layout = other._buffer, other._offset, other._layout
 
 

@@ -7,35 +7,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
-
-import numpy as np
+from typing import Any, TypeVar, cast
 
 from xarrgpu import _errors
 from xarrgpu._engine.buffer import Buffer
-from xarrgpu._engine.form import Form
-from xarrgpu._engine.instructions import Code, Macro, macro
-from xarrgpu._engine.layout import Layout
-from xarrgpu._engine.memory import is_shared
-from xarrgpu._engine.recording import note_work, record
-from xarrgpu._engine.tensor import Tensor, array_on, view_of
+from xarrgpu._engine.instructions import Code, macro
+from xarrgpu._engine.recipes import ALIGNMENT, Recipe, Result, recall
+from xarrgpu._engine.tensor import Tensor, array_on
 from xarrgpu._engine.trie import Node
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.scope import Scope
 
 MAX_RECIPES = 16384
-# Of the arguments of a call that is remembered, with the items of its tuples and lists.
-_MAX_PARTS = 96
-
-# A function may choose its method by whether an address is a multiple of this.
-_ALIGNMENT = 16
-
 # Of calls that differ only in their numbers.
 _MAX_VARIANTS = 64
-_UNSEEN: Any = object()
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_PLAIN = frozenset([int, bool, str, type(None), type(...), type])
 
 
 class Untraceable(BaseException):
@@ -100,67 +87,6 @@ class Trace:
             runtime.scope.set(outer)
 
 
-class _Result(NamedTuple):
-    """An array that a function returns: in a new buffer, or else in that of one of its arrays."""
-
-    is_new: bool
-    number: int
-    form: Form
-    layout: Layout
-    shift: int
-    is_writable: bool
-    facts: dict[Any, Any] | None
-
-
-class Recipe(NamedTuple):
-    """What a call records, for any arrays that are like those it was traced with."""
-
-    code: Macro | None
-    # For each operand of the code, the first of the call's arrays that is on its buffer.
-    operands: tuple[int, ...]
-    parameters: list[Any]
-    # The places of the offsets that count from an array's own, each with that array.
-    shifts: tuple[tuple[int, int], ...]
-    # None stands for itself, and a number for that one of the arrays.
-    results: list[_Result | int | None]
-    # The class of the sequence that holds them, if there is one.
-    sequence: Any
-    work: int
-
-    def replay(self, runtime: Runtime, arrays: Sequence[Tensor]) -> Any:
-        code, operands, parameters, shifts, results, sequence, work = self
-        fresh = []
-        if code is not None:
-            parameters = parameters[:]
-            for place, number in shifts:
-                parameters[place] += arrays[number]._offset
-            fresh = [Buffer() for _ in range(code.defined)]
-            record(
-                runtime, code, [arrays[number]._buffer for number in operands], fresh, parameters
-            )
-        if sequence is None:
-            found = _rebuilt(results[0], arrays, fresh)
-        else:
-            found = sequence([_rebuilt(result, arrays, fresh) for result in results])
-        if work:
-            del fresh
-            note_work(runtime, work)
-        return found
-
-
-def _rebuilt(result: _Result | int | None, arrays: Sequence[Tensor], fresh: list[Buffer]) -> Any:
-    if not isinstance(result, _Result):
-        return result if result is None else arrays[result]
-    is_new, number, form, layout, shift, is_writable, facts = result
-    if not is_new:
-        return view_of(arrays[number], layout, shift, form.dtype, is_writable)
-    array = array_on(buffer := fresh[number], form, layout, shift)
-    array._is_writable = is_writable
-    if facts:
-        buffer.facts = {**facts}
-    return array
-
-
 def traced(runtime: Runtime, arrays: Sequence[Tensor], call: Callable[[], Any]) -> Recipe | None:
     """Return None if the call needs values, warns, or uses or returns what a recipe cannot hold.
 
@@ -177,17 +103,16 @@ def traced(runtime: Runtime, arrays: Sequence[Tensor], call: Callable[[], Any]) 
     firsts = {array._buffer: n for n, array in reversed([*enumerate(arrays)])}
     operands = tuple([firsts[buffer] for buffer in trace.buffers[:count]])
     is_sequence = isinstance(returned, (tuple, list))
-    results: list[_Result | int | None] = []
+    results: list[Result | int | None] = []
     for each in returned if is_sequence else [returned]:
         if each is None or id(each) in map(id, arrays):
             results.append(None if each is None else [*map(id, arrays)].index(id(each)))
         elif not isinstance(each, Tensor) or (slot := trace.slot_of(each._buffer)) is None:
             return None
         else:
-            is_new, look = slot >= count, (each._form, each._layout)
+            is_new = slot >= count
             shift = each._offset - (0 if is_new else arrays[operands[slot]]._offset)
-            number, facts = (slot - count, each._buffer.facts) if is_new else (operands[slot], None)
-            results.append(_Result(is_new, number, *look, shift, each._is_writable, facts))
+            results.append(Result(each, is_new, slot - count if is_new else operands[slot], shift))
     uses, parameters = tuple(trace.node.uses()), trace.parameters[1:]
     code = macro(uses, count, len(trace.buffers) - count) if uses else None
     shifts = tuple([(place, operands[slot]) for place, slot in code.offsets]) if code else ()
@@ -205,50 +130,11 @@ def remember(runtime: Runtime, key: object, recipe: object) -> None:
     runtime.recipes[key] = recipe
 
 
-def _outline(parts: Sequence[Any], key: list[Any], arrays: list[Tensor]) -> bool:
-    """Add all that a pure function could tell about its arguments, or else return False."""
-    for part in parts:
-        kind = type(part)
-        if kind is Tensor._public:
-            arrays.append(part)
-            key += part._form, part._layout, part._is_writable, part._offset % _ALIGNMENT
-        elif kind in _PLAIN:
-            key += kind, part
-        elif kind is tuple or kind is list:
-            key += kind, len(part)
-            if len(key) + len(part) > _MAX_PARTS or not _outline(part, key, arrays):
-                return False
-        elif kind is slice:
-            key.append(kind)
-            bounds: list[Tensor] = []
-            if not _outline((part.start, part.stop, part.step), key, bounds) or bounds:
-                return False
-        elif kind is float:
-            key += kind, part.hex()
-        elif isinstance(part, np.dtype):
-            key += kind, part
-        elif isinstance(part, (np.number, np.bool_)):
-            key += kind, part.tobytes()
-        # An array whose mask has not been counted turns into a plain one when it is looked at.
-        elif isinstance(part, Tensor) and part._layout and type(part) is Tensor._public:
-            _outline((part,), key, arrays)
-        else:
-            return False
-    return True
-
-
-def key_of_plain(parts: Sequence[Any]) -> Sequence[Any] | None:
-    """Return what tells some arguments from all others, unless they hold an array or an object."""
-    key: list[Any] = []
-    arrays: list[Tensor] = []
-    return key if _outline(parts, key, arrays) and not arrays else None
-
-
 def _stand_ins(parts: Any, arrays: list[Tensor]) -> Any:
     """Give each array a buffer of its own, so that the recipe holds however they overlap."""
     if type(parts) is Tensor._public:
         arrays.append(
-            array := array_on(Buffer(), parts._form, parts._layout, parts._offset % _ALIGNMENT)
+            array := array_on(Buffer(), parts._form, parts._layout, parts._offset % ALIGNMENT)
         )
         array._is_writable = parts._is_writable
         return array
@@ -266,21 +152,7 @@ def memoised(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def remembering(*args: Any, **options: Any) -> Any:
-        key: list[Any] = [function]
-        arrays: list[Tensor] = []
-        if not _outline(args, key, arrays) or not arrays:
-            return function(*args, **options)
-        if options:
-            key += options
-            if not _outline([*options.values()], key, arrays):
-                return function(*args, **options)
-        runtime = arrays[0]._form.runtime
-        if runtime.careful and any(map(is_shared, arrays)):
-            return function(*args, **options)
-        recipe = runtime.recipes.get(known := tuple(key), _UNSEEN)
-        if recipe is _UNSEEN:
-            recipe = _learn(runtime, known, args, options)
-        return function(*args, **options) if recipe is None else recipe.replay(runtime, arrays)
+        return recall(function, args, options, _learn)
 
     return cast(_Function, remembering)
 

@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, final
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Code, Use
+
+if TYPE_CHECKING:
+    from xarrgpu._engine.buffer import Buffer
 
 # Of nodes, and of instructions in the schedules that hang on them.
 MAX_WEIGHT = 1 << 16
 
 
+@final
 class Node:
     """A child's key is its code, its operands' slots, and the slot of its first new buffer."""
 
     __slots__ = (
         "children",
+        "code",
         "ends_statement",
         "first",
+        "first_new",
         "has_statement",
         "key",
         "length",
         "listing",
+        "overwritten",
         "parent",
+        "recent",
+        "slots",
     )
 
     def __init__(self, parent: Node | None = None, key: tuple[Any, ...] = ()) -> None:
         self.parent, self.key = parent, key
         self.children: dict[tuple[Any, ...], Node] = {}
+        # The parts of the key, and the child that was taken last, which spare a loop the hashing.
+        self.code: Code | None = key[0] if key else None
+        self.slots: list[int] = [*key[1:-1]]
+        self.first_new: int = key[-1] if key else 0
+        self.overwritten: tuple[int, ...] = key[0].overwritten if key else ()
+        self.recent: Node | None = None
         # What a flush here has worked out.
         self.listing: Any = None
         self.length: int = parent.length + key[0].length if parent else 0
@@ -39,8 +55,21 @@ class Node:
             self.ends_statement = key[0].ends_statement
             self.has_statement |= self.ends_statement
 
+    def following(self, code: Code, operands: Sequence[Buffer], first_new: int) -> Node | None:
+        """Return the child for an entry whose operands have slots, if there is one."""
+        node = self.recent
+        if node is not None and node.code is code and node.first_new == first_new:
+            for number, slot in enumerate(node.slots):
+                if operands[number].slot != slot:
+                    break
+            else:
+                return node
+        key = (code, *[buffer.slot for buffer in operands], first_new)
+        node = self.recent = self.children.get(key)
+        return node
+
     def _keys(self) -> list[tuple[Any, ...]]:
-        keys, node = [], self
+        keys, node = list[tuple[Any, ...]](), self
         while node.parent is not None:
             keys.append(node.key)
             node = node.parent
@@ -48,7 +77,7 @@ class Node:
 
     def uses(self) -> list[Use]:
         """Return each instruction on the way here, with its slots."""
-        found = []
+        found: list[Use] = []
         for code, *slots, first_new in self._keys():
             slots += range(first_new, first_new + code.defined)
             found += [(each, tuple([slots[n] for n in own])) for each, own in code.body()]
@@ -73,6 +102,7 @@ class Node:
         return any(codes[n:] == codes[:-n] for n in periods)
 
 
+@final
 class Trie:
     """The device's lock guards it."""
 
@@ -104,7 +134,7 @@ class Trie:
         self.has_restarted = True
         nodes, self._nodes, self.weight = self._nodes, [self.root], 0
         for node in nodes:
-            node.children, node.listing = {}, None
+            node.children, node.recent, node.listing = {}, None, None
             # An open tape may have grown from a node that was dropped last time.
             if node.parent is not None:
-                node.parent.children = {}
+                node.parent.children, node.parent.recent = {}, None

@@ -5,30 +5,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, Final
 
 from xarrgpu._engine.layout import Layout, dense, strided
-from xarrgpu._engine.tensor import Tensor
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._threads.interrupts import synchronous
 
-MAX_KNOWN = 16384
 # The layout of the one element that integers alone choose.
-ELEMENT = Layout((), ())
+ELEMENT: Final = Layout((), ())
 # Stands before an item that is no slice.
 _SINGLE = object()
 # Types are tested, since 1.0 and True would otherwise find the entry of 1.
 _PLAIN = frozenset((int, type(None), type(Ellipsis), object, Layout))
-_INTEGERS = frozenset([np.dtype(code).type for code in "bBhHiIlLqQ"])
-_UNUSUAL = None, 0
-
-_known: dict[tuple[Any, ...], Layout] = {}
-
-
-def _is_known_integer(item: Any) -> bool:
-    return type(item) is Tensor._public and type(item._buffer.value) in _INTEGERS
 
 
 def outline_of(layout: Layout, items: Sequence[Any]) -> tuple[Any, ...] | None:
@@ -37,51 +25,6 @@ def outline_of(layout: Layout, items: Sequence[Any]) -> tuple[Any, ...] | None:
     for item in items:
         outline += (item.start, item.stop, item.step) if type(item) is slice else (_SINGLE, item)
     return outline if _PLAIN.issuperset(map(type, outline)) else None
-
-
-def plainly_indexed(layout: Layout, key: Any) -> tuple[Layout | None, int]:
-    """Like `indexed`, but quick wherever it starts. The layout is None if anything is unusual."""
-    shape, strides = layout.shape, layout.strides
-    items = key if type(key) is tuple else (key,)
-    outline: tuple[Any, ...] = (layout,)
-    axis = offset = 0
-    try:
-        for item in items:
-            kind = type(item)
-            if kind is slice:
-                start, stop, step = item.indices(shape[axis])
-                outline += (stop - start, step)
-            elif kind is int or kind in _INTEGERS or _is_known_integer(item):
-                extent, start = shape[axis], item if kind is int else operator.index(item)
-                if start < 0:
-                    start += extent
-                if not 0 <= start < extent:
-                    return _UNUSUAL
-                outline += (_SINGLE,)
-            elif item is None:
-                outline += (None,)
-                continue
-            elif item is Ellipsis and Ellipsis not in outline:
-                outline += (Ellipsis, len(items))
-                axis += max(len(shape) - sum([each is not None for each in items]) + 1, 0)
-                continue
-            else:
-                return _UNUSUAL
-            offset += start * strides[axis]
-            axis += 1
-    except synchronous((IndexError, TypeError, ValueError)):
-        return _UNUSUAL
-    found = _known.get(outline)
-    if found is None:
-        found = indexed(layout, items)[0]
-        if not shape:
-            return _UNUSUAL
-        if not found.shape and Ellipsis not in outline:
-            found = ELEMENT
-        if len(_known) >= MAX_KNOWN:
-            _known.clear()
-        _known[outline] = found
-    return found, offset if found.size else 0
 
 
 def indexed(layout: Layout, key: Sequence[Any]) -> tuple[Layout, int]:

@@ -9,18 +9,6 @@ if TYPE_CHECKING:
     from xarrgpu._runtime.stream import Stream
 
 
-class _NoTape:
-    """Stands for a tape that has been flushed."""
-
-    __slots__ = ("is_open", "node")
-
-    def __init__(self) -> None:
-        self.node, self.is_open = None, False
-
-
-NO_TAPE: Any = _NoTape()
-
-
 class Scope:
     """A stream and a pool, and the scope to return to. The rest is the engine's."""
 
@@ -28,6 +16,6 @@ class Scope:
 
     def __init__(self, stream: Stream, pool: Pool, outer: Scope | None) -> None:
         self.stream, self.pool, self.outer = stream, pool, outer
-        self.tape = NO_TAPE
+        self.tape: Any = None
         # While a function is being traced, what takes its calls instead of a tape.
         self.trace: Any = outer and outer.trace

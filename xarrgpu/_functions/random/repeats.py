@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
-from xarrgpu._engine.tracing import Untraceable, key_of_plain, remember, traced
+from xarrgpu._engine.recipes import key_of_plain
+from xarrgpu._engine.tracing import Untraceable, remember, traced
 from xarrgpu._engine.variables import filled_in, new_variables, places_in
 from xarrgpu._functions.random.state import Source
 from xarrgpu._runtime.device import Device
@@ -61,6 +62,6 @@ def repeatable(method: _Method) -> _Method:
             return method(self, *args, **options)
         counters = [word for _ in calls for word in self._bits._counters(runtime)]
         parameters = filled_in(recipe.parameters, places, counters)
-        return recipe._replace(parameters=parameters).replay(runtime, ())
+        return recipe.replay(runtime, [], parameters)
 
     return cast(_Method, drawing)
