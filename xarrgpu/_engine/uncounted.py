@@ -25,7 +25,7 @@ from xarrgpu._engine.layout import Layout, dense, strided
 from xarrgpu._engine.memory import is_shared
 from xarrgpu._engine.recording import record_map
 from xarrgpu._engine.take_put import FEW, PLACES, Route, few_chosen, few_places, picked_by
-from xarrgpu._engine.tensor import Tensor, array_on
+from xarrgpu._engine.tensor import Tensor, array_on, blank
 from xarrgpu._engine.writing import assign_where
 from xarrgpu._runtime import strictness
 from xarrgpu._runtime.pool import Pool
@@ -44,7 +44,7 @@ _KNOWN_UNCOUNTED = frozenset(["dtype", "itemsize", "_form", "_runtime", "_is_wri
 
 _REPLACED = ("_buffer", "_layout", "_offset", "__class__", "_base")
 
-_new, _set = object.__new__, object.__setattr__
+_set = object.__setattr__
 # The slot of a view's base holds the state meanwhile.
 _state_of: Callable[[Any], _State | None] = vars(Tensor)["_base"].__get__
 
@@ -131,7 +131,8 @@ def choose(array: Tensor, mask: Tensor, route: Route) -> ndarray | None:
 
 
 def _made(state: _State) -> ndarray:
-    array, form = _new(Tensor._public), state.values._form
+    array: ndarray = blank(Tensor._public)
+    form = state.values._form
     array._form, array._is_writable, array._base = form, True, state  # type: ignore[assignment]
     array.__class__ = Uncounted.kind
     runtime = form.runtime
