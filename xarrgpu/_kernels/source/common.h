@@ -31,6 +31,7 @@
 #define LOAD_ROW(pack, pointer, Word) LOAD_PACK(pack, pointer, Word, ALIGNED(pointer, Word))
 #define STORE_ROW(pack, pointer, Word) STORE_PACK(pack, pointer, Word, ALIGNED(pointer, Word))
 #define LOAD_REPEATED(pack, pointer) EACH_LANE (pack).lane[lane] = *(pointer)
+#define STORE_REPEATED(pack, pointer) *(pointer) = (pack).lane[0]
 
 /* Where one side is negligible the other is the answer, and CUDA's hypot could overflow. */
 #define HYPOT(a, b) \
