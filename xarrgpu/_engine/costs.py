@@ -5,7 +5,7 @@ Nothing here changes a result. What may be fused at all is for `schedule` to say
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xarrgpu._runtime import pool as pools
@@ -76,7 +76,8 @@ NEGLIGIBLE_BYTES = 1 << 23
 # From this many nodes, a value that keeps growing is stored, or each kernel would be a new one.
 _LONG = 16
 _SHORT = 6
-_LONGEST_CARRIED = 128
+# A value that a loop extends between its flushes is stored from this many nodes.
+LONGEST_CARRIED = 128
 # Above one, since a cached block may be a quarter larger than the array in it.
 _HOARDING_RATIO = 1.3
 _SMALL_BYTES = 4096
@@ -130,13 +131,36 @@ class Target(NamedTuple):
         )
 
 
+class Growth(NamedTuple):
+    """A value that the program holds where its tape is cut."""
+
+    fullness: float
+    # That of the fullest deferred value in it.
+    fullness_before: float
+    # The nodes of each deferred value that it has replaced.
+    sources: Sequence[int]
+    # Its share of the tape's instructions.
+    share: float
+
+
+def ends_formula(value: Growth) -> bool:
+    """Tell whether it is stored, or is a long formula that may go on in the next tape.
+
+    A loop's other variables would make each of its tapes a new one. With several sources, each
+    holds a copy of the others' work, which would double at every cut.
+    """
+    if value.sources and (value.share < 0.75 or sum([n >= _LONG for n in value.sources]) > 1):
+        return True
+    return 2 * value.fullness - value.fullness_before > 1
+
+
 def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
     """Tell whether a value is stored at a flush, lest each turn of a loop defer a longer one.
 
     It `is_carried` if it extends a deferred value that is gone, and `is_cut` if the tape was full.
     """
-    is_long = nodes >= _LONGEST_CARRIED
-    return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * _LONGEST_CARRIED)
+    is_long = nodes >= LONGEST_CARRIED
+    return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * LONGEST_CARRIED)
 
 
 def fullness(nodes: int, inputs: int, scalar_bytes: int) -> float:
