@@ -21,6 +21,7 @@ from xarrgpu._functions import fallback
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.elementwise import astype, conjugate
 from xarrgpu._functions.fallback import NO_LIBRARY
+from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.manipulation import flip, imag, moveaxis, real, section
 from xarrgpu._functions.repeating import roll
 from xarrgpu._kernels.geometry import Shape
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 
 # The most axes that cuFFT transforms at once.
 _MAX_RANK = 3
+# From so many real samples, in signals so long, half of their transform is mirrored, not computed.
+_MIRRORED_SAMPLES = 1 << 18
+_MIRRORED_LENGTH = 16
 
 
 class Step(NamedTuple):
@@ -73,6 +77,10 @@ def _passes(steps: Sequence[Step]) -> Iterator[list[Step]]:
 def _one_pass(
     caller: str, array: ndarray, steps: list[Step], source: DType, target: DType, inverse: bool
 ) -> ndarray:
+    is_large = array.size >= _MIRRORED_SAMPLES and max(steps).length >= _MIRRORED_LENGTH
+    if is_large and source == target and array.dtype.kind != "c":
+        terms = _by_symmetry(caller, array, sorted(steps), target)
+        return conjugate(terms) if inverse else terms
     ends_real = target.kind == "f"
     # Complex axes may come in any order, and ascending they most often need no transposing.
     steps = sorted(steps) if source == target else [*sorted(steps[:-1]), steps[-1]]
@@ -91,6 +99,19 @@ def _one_pass(
             _make_hermitian(signals, lengths)
         result = _run(caller, transform, signals, shape)
     return result if axes == last else moveaxis(result, last, axes)
+
+
+def _by_symmetry(caller: str, array: ndarray, steps: list[Step], dtype: DType) -> ndarray:
+    """Return every term of the forward transform of real samples."""
+    half = _one_pass(caller, array, steps, real_part(dtype), dtype, inverse=False)
+    *others, (axis, length) = steps
+    rest = flip(section(half, axis, 1, (length + 1) // 2), axis)
+    return concatenate((half, _mirrored(rest, tuple([step.axis for step in others]))), axis)
+
+
+def _mirrored(terms: ndarray, axes: Shape) -> ndarray:
+    """Return the conjugates of the terms whose frequencies along `axes` are the opposite."""
+    return conjugate(roll(flip(terms, axes), 1, axes) if axes else terms)
 
 
 def _resized(array: ndarray, steps: Sequence[Step], dtype: DType, private: bool = True) -> ndarray:
@@ -120,8 +141,7 @@ def _make_hermitian(terms: ndarray, lengths: Shape) -> None:
     edges = terms[..., : 1 if is_odd else None : half]
     others = tuple(range(-len(lengths), -1))
     if others:
-        mirrored = conjugate(roll(flip(edges, others), 1, others))
-        edges[...] = edges * 0.5 + mirrored * 0.5
+        edges[...] = edges * 0.5 + _mirrored(edges, others) * 0.5
     else:
         imag(edges)[...] = 0
 

@@ -14,6 +14,7 @@ from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions.creation import zeros_like
 from xarrgpu._functions.elementwise import astype, clip, isnan, where
 from xarrgpu._functions.joining import concatenate
@@ -61,18 +62,25 @@ def interp(
     if period is not None:
         points, knots, heights = _wrapped(points, knots, heights, period)
         left, right, given_knots = None, None, knots
-    layout = layout_for(points.shape)
     if knots.size == 0:
         raise ValueError("array of sample points is empty")
-    ends = [
-        heights[k] if end is None else _end(end, heights) for k, end in ((0, left), (-1, right))
-    ]
+    left, right = (None if end is None else _end(end, heights) for end in (left, right))
+    if knots.size > _FEW_KNOTS:
+        knots = _in_order(knots, as_piece(given_knots))
+    return _interpolated(points, knots, heights, left, right)
+
+
+@memoised
+def _interpolated(
+    points: ndarray, knots: ndarray, heights: ndarray, left: ndarray | None, right: ndarray | None
+) -> ndarray:
+    runtime, dtype, layout = points._runtime, heights.dtype, layout_for(points.shape)
+    ends = [heights[k] if end is None else end for k, end in ((0, left), (-1, right))]
     if knots.size <= _FEW_KNOTS:
         segment = _by_scanning(points, knots)
     else:
-        knots = _in_order(knots, as_piece(given_knots))
         segment = searchsorted(knots, points, "right") - 1
-    if dtype == real:
+    if dtype.kind != "c":
         return copy_as(_on_segments(points, segment, knots, (heights, *ends), points), layout)
     result = allocate(runtime, dtype, dense(points.shape))
     result.real = _on_segments(points, segment, knots, [z.real for z in (heights, *ends)], points)
