@@ -14,6 +14,7 @@ from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical
 from xarrgpu._engine.layout import Layout, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import layout_of, overwrite
 from xarrgpu._engine.writing import assign
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
@@ -87,6 +88,7 @@ def place(whole: ndarray, layout: Layout, offset: int, piece: Piece) -> None:
         overwrite(target, piece)
 
 
+@memoised
 def assemble(nested: Sequence[Any], dtype: DTypeLike | None = None) -> ndarray:
     """Make one array of nested sequences that hold arrays, on the device of those arrays."""
     placed: list[tuple[int, Piece]] = []

@@ -77,6 +77,7 @@ class Ufunc:
         elif self.nout == 1:
             self._as_operator = operators.unary(operations[0])
         self._outer, self._method = memoised(self._outer_of), memoised(self._method_of)
+        self._with_options = memoised(self._call)
         BY_NUMPY_UFUNC[model] = self
 
     # `divmod`, `frexp` and `modf` return a tuple, which the annotation omits for the others' sake.
@@ -113,7 +114,7 @@ class Ufunc:
                 else:
                     write_result(out, self._as_operator(*inputs), self.__name__)
             return out  # type: ignore[no-any-return]
-        return self._call(list(operands[: self.nin]), outs, **options)  # type: ignore[no-any-return]
+        return self._with_options(list(operands[: self.nin]), outs, **options)  # type: ignore[no-any-return]
 
     def _outputs(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
         """Check a call's arguments, and take from them an output or None for each result."""
