@@ -7,6 +7,7 @@ import pytest
 import variants
 
 from xarrgpu._backends import BACKENDS
+from xarrgpu._engine import costs
 from xarrgpu._functions import fallback
 
 # These test values alone, so they also run on a device that launches each instruction at once.
@@ -28,6 +29,12 @@ def pytest_addoption(parser):
         "--huge",
         action="store_true",
         help="run the tests of arrays with over 2**32 elements, in one process: they need 40 GiB",
+    )
+    parser.addoption(
+        "--known",
+        action="store_true",
+        help="let the host compute with small arrays in every test, as it does for users; "
+        "those that count the launches of such arrays then fail",
     )
     parser.addoption(
         "--fuzz-operations",
@@ -54,6 +61,7 @@ def pytest_configure(config):
         "markers", "composed: tests no kernel text of its own, so it runs on the CPU and real GPUs"
     )
     config.addinivalue_line("markers", "costly: compiles much, so it runs where there is a GPU")
+    config.addinivalue_line("markers", "known: lets the host compute with small arrays")
     config.addinivalue_line("markers", "thorough: runs only with --thorough")
     config.addinivalue_line("markers", "huge: needs much memory, so it runs only with --huge")
     config.addinivalue_line(
@@ -135,6 +143,15 @@ def pytest_terminal_summary(terminalreporter, config):
 def _forget_fallbacks():
     """A fallback is announced once, and every test must see its own."""
     fallback._announced.clear()
+
+
+@pytest.fixture(autouse=True)
+def _keep_small_arrays_on_devices(request):
+    """Most tests use small arrays to exercise kernels, which the host would otherwise spare."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not (request.config.getoption("--known") or request.node.get_closest_marker("known")):
+            patch.setattr(costs, "KNOWN_BYTES", 0)
+        yield
 
 
 @pytest.fixture(autouse=True)

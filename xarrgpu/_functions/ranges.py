@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, canonical
 from xarrgpu._engine.expressions import counting
 from xarrgpu._engine.intervals import interval_of, note_range
+from xarrgpu._engine.known import is_known
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import evaluate_one
 from xarrgpu._engine.tensor import Tensor
@@ -90,6 +91,8 @@ def _as_numbers(bounds: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
 
 
 def _stored(values: ndarray) -> ndarray:
+    if is_known(values):
+        return values
     interval = interval_of(values)
     evaluate_one(values)
     note_range(values, *interval)
@@ -231,5 +234,6 @@ def _as_type(bound: Any, dtype: DType) -> Any:
 
 def _finished(values: ndarray, dtype: DTypeLike | None, axis: int) -> ndarray:
     result = values if dtype is None else astype(values, dtype, copy=False)
-    evaluate_one(result)
+    if not is_known(result):
+        evaluate_one(result)
     return moveaxis(result, 0, axis) if axis else result

@@ -1,0 +1,241 @@
+"""Runs an entry on the host, with NumPy, if its operands are small and known and it is exact."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from xarrgpu._backends.base import Launch
+from xarrgpu._dtypes import UINT8, DType
+from xarrgpu._engine import costs
+from xarrgpu._engine.buffer import Buffer
+from xarrgpu._engine.instructions import ANY, Code, Instruction, Role, instruction
+from xarrgpu._engine.known import (
+    DEPTH,
+    FORMULA,
+    Reads,
+    is_default,
+    is_only_known,
+    is_small,
+    may_know,
+)
+from xarrgpu._engine.layout import SCALAR, Layout
+from xarrgpu._engine.planning import geometry_of
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.exact import ExactGenerators, Inexact, is_exact
+from xarrgpu._kernels.host_threads import QUIET
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._threads.interrupts import Uninterrupted
+
+# Puts an entry on a tape.
+Recorder: TypeAlias = Callable[
+    [Runtime, Code, Sequence[Buffer], Sequence[Buffer], Sequence[Any]], None
+]
+
+_GENERATORS = cast(Any, ExactGenerators())
+
+
+class _Place:
+    __slots__ = ("memory", "offset")
+
+    def __init__(self, memory: Any, offset: int) -> None:
+        self.memory, self.offset = memory, offset
+
+
+class _Step(NamedTuple):
+    launch: Launch | None
+    # Each with the place of its offset among the parameters. Buffers go by their numbers.
+    inputs: list[tuple[int, int]]
+    outputs: list[tuple[int, int]]
+    # The new buffers, each with its size and type, and the others that it writes to.
+    made: list[tuple[int, int, DType]]
+    updated: list[int]
+    scalars: slice
+    # Whether it finds the ends of its places, which must then be arrays of bytes.
+    has_tables: bool
+
+
+class _Formula(NamedTuple):
+    """The last write to a buffer, which has no inputs, and is all of it if it has so many bytes."""
+
+    code: Instruction
+    parameters: slice
+    nbytes: int
+
+
+class _Plan(NamedTuple):
+    steps: list[_Step]
+    scalar_results: frozenset[int]
+    formulas: dict[int, _Formula]
+
+
+def evaluate(
+    runtime: Runtime,
+    code: Code,
+    operands: Sequence[Buffer],
+    fresh: Sequence[Buffer],
+    parameters: Sequence[Any],
+    record: Recorder,
+) -> bool:
+    """Tell whether it did. The entry is recorded too if the device must follow the host."""
+    scope = runtime.scope.get()
+    # Without operands, the first layout is a result's.
+    if scope.trace or not may_know(runtime, 0 if operands else parameters[0].size):
+        return False
+    places = _planned_by(code, runtime.reads_directly)
+    plan = None if places is None else _plan(code, *[parameters[n] for n in places])
+    if plan is None:
+        return False
+    with runtime.lock:
+        given = [buffer.value for buffer in operands]
+        depth = _depth(operands, given)
+        if depth is None:
+            return False
+        values = given + [None] * len(fresh)
+        try:
+            QUIET.copy().run(_run, plan, values, operands, parameters)
+        except Inexact:
+            return False
+        written = [(n, operands[n]) for n in code.overwritten]
+        is_alone = is_default(runtime, scope)
+        for number, buffer in written:
+            # A signal's handler or a finaliser may have written to it.
+            if buffer.value is not given[number]:
+                return False
+            is_alone &= is_only_known(buffer)
+        if not is_alone:
+            record(runtime, code, operands, fresh, parameters)
+        for number, buffer in enumerate(fresh, len(operands)):
+            _keep(buffer, number, plan, values, parameters, depth)
+        if len(written) == 1:
+            _keep(written[0][1], written[0][0], plan, values, parameters, depth)
+        elif written:
+            with Uninterrupted():
+                for number, buffer in written:
+                    _keep(buffer, number, plan, values, parameters, depth)
+    return True
+
+
+def _depth(operands: Sequence[Buffer], values: list[Any]) -> int | None:
+    """Return that of their results, or None if the host should not compute with them."""
+    mark = deepest = Reads.mark
+    for buffer, value in zip(operands, values, strict=True):
+        if value is None or value.base is not None or not is_small(value.nbytes):
+            return None
+        if buffer.facts:
+            deepest = max(deepest, buffer.facts.get(DEPTH, 0))
+    return deepest + 1 if deepest - mark < costs.LONGEST_HOST_CHAIN else None
+
+
+def _keep(
+    buffer: Buffer,
+    number: int,
+    plan: _Plan,
+    values: list[Any],
+    parameters: Sequence[Any],
+    depth: int,
+) -> None:
+    value, formula = values[number], plan.formulas.get(number)
+    facts: dict[Any, Any] = {DEPTH: depth}
+    if number in plan.scalar_results or isinstance(buffer.value, np.generic):
+        value = value[0]
+    elif formula is not None and formula.nbytes == value.nbytes:
+        facts[FORMULA] = formula.code, parameters[formula.parameters]
+    buffer.value, buffer.facts = value, facts
+
+
+def _run(
+    plan: _Plan,
+    values: list[Any],
+    operands: Sequence[Buffer],
+    parameters: Sequence[Any],
+) -> None:
+    """A step writes to new copies, so they never overlap its inputs, and a failure leaves none."""
+    for launch, inputs, outputs, made, updated, scalars, has_tables in plan.steps:
+        places = [_Place(values[number], parameters[offset]) for number, offset in inputs]
+        for number, size, dtype in made:
+            values[number] = np.zeros(size, dtype)
+        for number in updated:
+            _renew(values, number, operands)
+        if launch is not None:
+            places += [_Place(values[number], parameters[offset]) for number, offset in outputs]
+            for place in places if has_tables else ():
+                place.memory = np.frombuffer(place.memory, UINT8)
+            launch(None, cast(Any, places), b"".join(parameters[scalars]))
+
+
+def _renew(values: list[Any], number: int, operands: Sequence[Buffer]) -> None:
+    """Several operands may be one buffer."""
+    values[number] = copy = np.array(values[number], ndmin=1)
+    if number < len(operands):
+        for other, buffer in enumerate(operands):
+            if buffer is operands[number]:
+                values[other] = copy
+
+
+@lru_cache(4096)
+def _planned_by(code: Code, device_is_numpy: bool) -> list[int] | None:
+    """Return the places of its layouts and generators, or None if the host never runs it."""
+    places, start = list[int](), 0
+    for own, numbers in code.body():
+        if own.role not in (Role.MAP, Role.GENERATE, Role.DECLARE):
+            return None
+        if own.program is not None and not is_exact(own.program, device_is_numpy):
+            return None
+        end = start + 2 * len(numbers)
+        places += [*range(start, end, 2), *range(end + own.scalars, start + own.width)]
+        start += own.width
+    return places
+
+
+@lru_cache(4096)
+def _plan(code: Code, *given: Any) -> _Plan | None:
+    steps, scalar_results, formulas = list[_Step](), set[int](), dict[int, _Formula]()
+    rest, start = iter(given), 0
+    for own, numbers in code.body():
+        layouts: list[Layout] = [next(rest) for _ in numbers]
+        end = start + 2 * len(numbers)
+        added = [next(rest) for _ in range(end + own.scalars, start + own.width)]
+        made, updated = [], []
+        for number, layout, dtype, is_new in zip(
+            numbers[own.reads :], layouts[own.reads :], own.dtypes, own.defines, strict=True
+        ):
+            nbytes = layout.size * dtype.itemsize
+            if not is_small(nbytes if is_new else 0):
+                return None
+            if is_new:
+                made.append((number, layout.size, dtype))
+                scalar_results.update([number] * (layout is SCALAR))
+            else:
+                updated.append(number)
+            formulas.pop(number, None)
+            if len(numbers) == 1 and not added and layout.is_dense and layout.size:
+                whole = instruction(own.role, own.program or 0, own.dtypes, (True,), ANY, 0)
+                formulas[number] = _Formula(whole, slice(start, start + own.width), nbytes)
+        try:
+            launch = _launch(own, layouts, added)
+        except Inexact:
+            return None
+        places = [*zip(numbers, range(start + 1, end, 2), strict=True)]
+        has_tables = bool(added) or (
+            own.program is not None and ops.TABLE in own.program.input_uses
+        )
+        sides, scalars = (places[: own.reads], places[own.reads :]), slice(end, end + own.scalars)
+        steps.append(_Step(launch, *sides, made, updated, scalars, has_tables))
+        start += own.width
+    return _Plan(steps, frozenset(scalar_results), formulas)
+
+
+def _launch(own: Instruction, layouts: list[Layout], added: list[Any]) -> Launch | None:
+    space = added[0] if added else layouts[own.reads]
+    if own.program is None or not space.size:
+        return None
+    # Small operands may be broadcast to any size, and then reduced.
+    if not is_small(space.size):
+        raise Inexact
+    if added:
+        return added[1].plan(_GENERATORS, own.program, layouts[: own.reads]).launch  # type: ignore[no-any-return]
+    return _GENERATORS.map(own.program, geometry_of(space, space.axes, layouts)).launch  # type: ignore[no-any-return]
