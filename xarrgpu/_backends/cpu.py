@@ -49,7 +49,8 @@ class CpuDriver(base.Driver):
             float64=True,
         )
         self._staggers = itertools.cycle(range(0, 4096, 5 * _ALIGNMENT))
-        self.traits = base.Traits("host", always_compile=_settings.cpu_kernels() == "numba")
+        always_compile = _settings.cpu_kernels() == "numba"
+        self.traits = base.Traits("host", argument_bytes=1 << 16, always_compile=always_compile)
 
     def open(self) -> CpuQueue:
         return CpuQueue()

@@ -5,7 +5,7 @@ Nothing here changes a result. What may be fused at all is for `schedule` to say
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xarrgpu._runtime import pool as pools
@@ -14,7 +14,11 @@ from xarrgpu._runtime import pool as pools
 SHORTEST_TAPE = 64
 # From here any statement's end will do, and then any place at all.
 LONG_TAPE = 128
-LONGEST_TAPE = 1024
+LONGEST_TAPE = 1200
+# One that only goes on with a single long formula is not cut before this.
+LONG_FORMULA = 1024
+# A shorter tape is cut where a loop of assignments ends, if it holds nothing else and this many.
+SHORTEST_LOOP = 12
 # Ahead of a write, more deferred readers than this are stored apart: scheduling is quadratic.
 MOST_READERS = 32
 # After each so many deferred values, those that keep dead inputs alive are stored. So are the
@@ -35,12 +39,12 @@ KNOWN_BYTES = 960
 # A longer chain of the host's results, with no read between, is a loop that a tape runs faster.
 LONGEST_HOST_CHAIN = 256
 
-# Kernels. These bounds fit OpenCL's smallest argument space.
+# Kernels. These bounds are for registers and compilers, and `Target` adds the device's own.
 MAX_INPUTS = 16
 MAX_SCALAR_BYTES = 304
 MAX_NODES = 128
 MAX_OUTPUTS = 16
-# Up to this many axes, the strides of MAX_INPUTS inputs fit the arguments of every device.
+# Each input has room for the strides of this many axes.
 SAFE_RANK = 4
 _LEAST_ARGUMENT_BYTES = 1024
 # Of the integers by which a reduction finds its lines.
@@ -77,7 +81,7 @@ NEGLIGIBLE_BYTES = 1 << 23
 _LONG = 16
 _SHORT = 6
 # A value that a loop extends between its flushes is stored from this many nodes.
-LONGEST_CARRIED = 128
+_LONGEST_CARRIED = 128
 # Above one, since a cached block may be a quarter larger than the array in it.
 _HOARDING_RATIO = 1.3
 _SMALL_BYTES = 4096
@@ -131,27 +135,9 @@ class Target(NamedTuple):
         )
 
 
-class Growth(NamedTuple):
-    """A value that the program holds where its tape is cut."""
-
-    fullness: float
-    # That of the fullest deferred value in it.
-    fullness_before: float
-    # The nodes of each deferred value that it has replaced.
-    sources: Sequence[int]
-    # Its share of the tape's instructions.
-    share: float
-
-
-def ends_formula(value: Growth) -> bool:
-    """Tell whether it is stored, or is a long formula that may go on in the next tape.
-
-    A loop's other variables would make each of its tapes a new one. With several sources, each
-    holds a copy of the others' work, which would double at every cut.
-    """
-    if value.sources and (value.share < 0.75 or sum([n >= _LONG for n in value.sources]) > 1):
-        return True
-    return 2 * value.fullness - value.fullness_before > 1
+def may_go_on(nodes: int, inputs: int, recomputed: int) -> bool:
+    """Tell whether a deferred value looks like the start of a formula that one kernel can hold."""
+    return 2 * nodes >= SHORTEST_TAPE and 5 * inputs <= MAX_INPUTS and not recomputed
 
 
 def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
@@ -159,8 +145,8 @@ def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
 
     It `is_carried` if it extends a deferred value that is gone, and `is_cut` if the tape was full.
     """
-    is_long = nodes >= LONGEST_CARRIED
-    return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * LONGEST_CARRIED)
+    is_long = nodes >= _LONGEST_CARRIED
+    return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * _LONGEST_CARRIED)
 
 
 def fullness(nodes: int, inputs: int, scalar_bytes: int) -> float:
@@ -198,6 +184,17 @@ def runs_before_listing(launches: int, is_captured: bool) -> int:
 def is_worth_mirroring(nbytes: int, reads: int) -> bool:
     """Tell whether the reads of single elements have taken as long as a read of them all would."""
     return nbytes <= min((reads - 1) * _BYTES_PER_READ, _LARGEST_MIRROR)
+
+
+def is_few_to_select(elements: int, is_host: bool) -> bool:
+    """Tell whether computing every position of a mask costs less than waiting for its count."""
+    return elements <= (1 << 14 if is_host else 1 << 20)
+
+
+def is_worth_selecting(share: float, cost: int, is_host: bool) -> bool:
+    """Weigh computing all positions against gathering and scattering the `share` that is chosen."""
+    streamed, gathered, work = 2, 16, cost if is_host else cost / 16
+    return streamed + work <= share * (gathered + work)
 
 
 def hoards(kept_bytes: float, own_bytes: int) -> bool:

@@ -7,7 +7,7 @@ then any of the generator's own.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -56,7 +56,26 @@ def loops_for(program: Program) -> dict[int, Loop] | None:
             if (loop := loop_of(program, number)) is None:
                 return None
             loops[number] = loop
-    return None if loops and (len(program.nodes) + 1) * _BUFFER_PITCH > BUFFER_BYTES else loops
+    buffers = len(_buffered(program, loops, lambda arg, number: False)) if loops else 0
+    return None if (buffers + 1) * _BUFFER_PITCH > BUFFER_BYTES else loops
+
+
+def _buffered(
+    program: Program, loops: Collection[int], stays: Callable[[int, int], bool]
+) -> set[int]:
+    """Return the nodes that pass to a loop of NumPy's, from one, or from stage to stage."""
+    numbers = range(len(program.nodes))
+    (stages, last), kept = stages_of(program, numbers, loops), {*loops}
+    uses = [(output, last) for output in program.outputs]
+    for number in numbers:
+        for arg in operands_of(program, number):
+            if number not in loops:
+                uses.append((arg, stages[number]))
+            elif not stays(arg, number):
+                kept.add(arg)
+    return kept | {
+        n for n, stage in uses if stages[n] < stage and program.nodes[n].operation not in LEAVES
+    }
 
 
 def render(nest: Nest) -> str:
@@ -134,15 +153,7 @@ class _Writer(_Kernel):
         self._loops = loops_for(nest.program) or {}
         numbers = range(len(self._nodes))
         self._stages, self._last = stages_of(nest.program, numbers, self._loops)
-        kept = {*self._loops}
-        for number in numbers:
-            for arg in operands_of(nest.program, number):
-                if number in self._loops:
-                    kept.update([] if self._stays(arg, number) else [arg])
-                elif self._stages[arg] < self._stages[number] and not self._is_leaf(arg):
-                    kept.add(arg)
-        outputs = nest.program.outputs
-        kept.update(n for n in outputs if self._stages[n] < self._last and not self._is_leaf(n))
+        kept = _buffered(nest.program, self._loops, self._stays)
         self._buffers = {n: _BUFFER_PITCH * k for k, n in enumerate(sorted(kept), 1)}
 
     def _is_leaf(self, number: int) -> bool:
@@ -243,7 +254,7 @@ class _Writer(_Kernel):
             with self.loop(start, stop, self.lanes) as index:
                 values: dict[int, str] = {}
                 for n in sorted(used):
-                    if n in own or self._is_leaf(n):
+                    if self._is_leaf(n) or (self._stages[n] == stage and n not in self._loops):
                         values[n] = self._value(n, values, index)
                     else:
                         values[n] = self.load(self._buffer(n, index), self._nodes[n].dtype)
