@@ -95,13 +95,13 @@ class Fusion:
         inputs = len(views_of(values)) + sum([each.inputs for each in operands])
         own = sum(map(own_nodes, values)), len(views_of(values))
         scalar_bytes = sum([value.program.scalar_bytes for value in values])
-        fullness = costs.fullness(own[0] + own[1], own[1], scalar_bytes)
+        fullness = self._target.fullness(own[0] + own[1], own[1], scalar_bytes)
         fullness += sum([each.fullness for each in operands])
-        while fullness > 1 or not self._has_room(inputs, layout):
+        while fullness > 1 or not self._has_room(fullness, inputs, layout):
             footprint = Footprint(values, oracle)
-            fullness, inputs = footprint.fullness, len(footprint.inputs)
+            fullness, inputs = footprint.fullness(self._target), len(footprint.inputs)
             lazy = [each for each in operands if not each.is_stored]
-            if not lazy or (fullness <= 1 and self._has_room(inputs, layout)):
+            if not lazy or (fullness <= 1 and self._has_room(fullness, inputs, layout)):
                 break
             self._grouping.store(
                 max(lazy, key=lambda each: len(reached([each]))), "the kernel is full"
@@ -112,11 +112,8 @@ class Fusion:
             value.cost = min(value.program.cost + cost, costs.COSTLY)
             value.may_count = may_count or counts_positions([value])
 
-    def _has_room(self, inputs: int, layout: int) -> bool:
-        """Leave room for an output, a reduction's scratch, and scalars that are added later."""
-        if inputs <= 2 or (rank := self._oracle.rank(layout)) <= costs.SAFE_RANK:
-            return True
-        return self._target.fits_arguments(inputs + 2, rank, costs.MAX_SCALAR_BYTES)
+    def _has_room(self, fullness: float, inputs: int, layout: int) -> bool:
+        return self._target.has_room(fullness, inputs, lambda: self._oracle.rank(layout))
 
     def _misfit(self, operand: Value, statement: Statement, capacity: Capacity) -> str | None:
         oracle, layout = self._oracle, statement.values[0].layout
@@ -204,7 +201,8 @@ class Fusion:
         is_carried = any(
             v.is_resumed and not v.is_stored and self._progress.is_gone(v) for v in values
         )
-        return "a loop carries it on" if is_carried and self._state.cause is Cause.LENGTH else None
+        nodes, is_cut = sum(map(own_nodes, values)), self._state.cause is Cause.LENGTH
+        return "a loop carries it on" if costs.ends_growth(nodes, is_carried, is_cut) else None
 
     def _deferred(self, value: Value) -> Step:
         assert value.target is not None

@@ -194,12 +194,9 @@ class Grouping:
         ):
             return False
         footprint = Footprint(members, oracle)
-        places, rank = len(footprint.inputs) + len(members), oracle.rank(first.layout)
-        if (
-            len(footprint.inputs) > costs.MAX_INPUTS
-            or footprint.nodes > 3 * costs.MAX_NODES
-            or not self._target.fits_arguments(places, rank, footprint.scalar_bytes)
-            or (home and any(each in waiting for each in self._progress.readers([home], members)))
+        sizes = footprint.nodes, len(footprint.inputs), len(members), footprint.scalar_bytes
+        if not self._target.holds(*sizes, oracle.rank(first.layout)) or (
+            home and any(each in waiting for each in self._progress.readers([home], members))
         ):
             return False
         group[value] = home
@@ -256,7 +253,7 @@ class Grouping:
         )
         self._progress.add(step, -1)
         for member, output in zip(members, outputs, strict=True):
-            _redefine(member, output)
+            _redefine(member, output, self._target)
             if output is member.target:
                 self._progress.written[self._oracle.storage(output)] = member.position
                 member.must_store, member.is_held = None, False
@@ -264,7 +261,7 @@ class Grouping:
                     value for value in self._progress.lazy if value is not member
                 ]
         for heir, member in heirs.items():
-            _redefine(heir, outputs[members.index(member)])
+            _redefine(heir, outputs[members.index(member)], self._target)
 
 
 def _required(values: Sequence[Value]) -> tuple[Value, str] | None:
@@ -275,7 +272,7 @@ def _homes(group: _Group) -> list[View]:
     return [home for home in group.values() if home is not None]
 
 
-def _redefine(value: Value, memory: View) -> None:
+def _redefine(value: Value, memory: View, target: costs.Target) -> None:
     value.program, value.operands, value.scalars = copying(value.dtype), [memory], []
-    value.is_stored, value.inputs, value.fullness = True, 1, costs.fullness(1, 1, 0)
+    value.is_stored, value.inputs, value.fullness = True, 1, target.fullness(1, 1, 0)
     value.cost, value.may_count = value.program.cost, False

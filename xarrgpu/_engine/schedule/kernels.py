@@ -68,9 +68,8 @@ class Footprint:
         self.inputs.append(view)
         return len(self.inputs) - 1
 
-    @property
-    def fullness(self) -> float:
-        return costs.fullness(self.nodes, len(self.inputs), self.scalar_bytes)
+    def fullness(self, target: costs.Target) -> float:
+        return target.fullness(self.nodes, len(self.inputs), self.scalar_bytes)
 
     def program(self) -> tuple[Program, list[int]]:
         """Return the program, which takes `inputs`, and the places of its scalars."""
