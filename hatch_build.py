@@ -25,7 +25,8 @@ from mypyc.build import mypycify
 from setuptools import setup
 
 options = ["--follow-imports=skip", "--ignore-missing-imports", "--config-file="]
-modules = mypycify([*options, *sys.argv[1:]], "2", "0", group_name="xarrgpu._engine._compiled")
+group = "xarrgpu._engine._compiled"
+modules = mypycify([*options, *sys.argv[1:]], opt_level="1", debug_level="0", group_name=group)
 setup(name="xarrgpu", packages=[], ext_modules=modules, script_args=["-q", "build_ext", "-i"])
 """
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from mypy_extensions import mypyc_attr
+
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role
 from xarrgpu._engine.layout import Layout
@@ -143,12 +145,10 @@ class Binding:
         "wired",
     )
 
-    def __init__(
-        self, wired: Wired, plans: list[Planned], derived: list[Any], other: Binding | None
-    ) -> None:
+    def __init__(self, wired: Wired, plans: list[Planned], derived: list[Any]) -> None:
         self.wired, self.plans, self.derived = wired, plans, derived
         # The next for the same layouts, which differs in its guards on offsets.
-        self.other = other
+        self.other: Binding | None = None
         # The last offsets that passed those guards, for which `derived` holds.
         self.offsets: object = None
         self.largest = max([size for plan in plans for _, size in plan.outputs], default=0)
@@ -160,6 +160,7 @@ class Binding:
         self.last_run = 0
 
 
+@mypyc_attr(native_class=False)
 class PlanFailure(Exception):
     def __init__(self, wired: Wired, number: int) -> None:
         self.wired, self.number = wired, number
@@ -217,14 +218,12 @@ def planned(runtime: Runtime, wired: Wired, parameters: Sequence[Any]) -> list[P
     return plans
 
 
-def remember(
-    runtime: Runtime, key: object, wired: Wired, plans: list[Planned], derived: list[Any]
-) -> Binding:
-    """Needs the device's lock."""
+def remember(runtime: Runtime, key: tuple[Any, ...], binding: Binding) -> Binding:
+    """Needs the device's lock. The last part of the key has an item for each buffer."""
     if runtime.bound_steps > MAX_BOUND_STEPS or runtime.trie.has_restarted:
         runtime.bindings, runtime.bound_steps, runtime.trie.has_restarted = {}, 0, False
-    runtime.bound_steps += len(plans) + len(key) // 8 + 1  # type: ignore[arg-type]
-    binding = runtime.bindings[key] = Binding(wired, plans, derived, runtime.bindings.get(key))
+    runtime.bound_steps += len(binding.plans) + len(key[-1]) // 8 + 1
+    binding.other, runtime.bindings[key] = runtime.bindings.get(key), binding
     last = binding
     for _ in range(_MAX_VARIANTS):
         last = last.other or last

@@ -7,8 +7,10 @@ failure, it is whatever did not run.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, final
 from weakref import ref
+
+from mypy_extensions import mypyc_attr
 
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.instructions import Code
@@ -18,6 +20,8 @@ from xarrgpu._runtime.scope import Scope
 _LONG_LIST = 16
 
 
+@final
+@mypyc_attr(weakrefs=True)
 class Deferred:
     """The buffers that it writes keep it alive, and it keeps its inputs alive."""
 

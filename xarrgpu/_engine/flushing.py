@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from itertools import repeat
 from operator import lt
 from sys import getrefcount
-from typing import Any
+from typing import Any, Final, final
 from weakref import ref
 
 from xarrgpu._backends.fates import lost
@@ -25,10 +25,10 @@ from xarrgpu._engine.entering import (
     resume,
 )
 from xarrgpu._engine.hoards import UNHELD
-from xarrgpu._engine.planning import Planned
 from xarrgpu._engine.region import Allocation, Verdict
 from xarrgpu._engine.schedule.graph import Cause, State
 from xarrgpu._engine.tape import Tape, tape_of
+from xarrgpu._engine.trie import Node
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._runtime import pool as pools
 from xarrgpu._runtime.pool import Pool
@@ -37,12 +37,27 @@ from xarrgpu._runtime.scope import Scope
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._threads.interrupts import Uninterrupted, suppress, synchronous
 
-_EACH_UNHELD = repeat(UNHELD)
+_EACH_UNHELD: Final = repeat(UNHELD)
 NEED = Cause.NEED
 # So many deferred values go on one tape.
 _AT_ONCE = 128
 
 _is_relieving: ContextVar[bool] = ContextVar("xarrgpu_relieving", default=False)
+
+
+@final
+class _Miss:
+    """What a flush found, when it has work to do outside the lock before it tries again."""
+
+    __slots__ = ("binding", "is_due", "is_ready", "key", "listing", "made", "parameters")
+
+    def __init__(self, key: tuple[Any, ...], listing: Listing, parameters: list[Any]) -> None:
+        self.key, self.listing, self.parameters = key, listing, parameters
+        self.binding: Binding | None = None
+        # Whether that binding's replay is due, and whether `_get_ready` has been called.
+        self.is_due = self.is_ready = False
+        # The binding that was made for the key.
+        self.made: Binding | None = None
 
 
 def flush(
@@ -55,103 +70,121 @@ def flush(
 
     The other values that live are deferred. Compiling and waiting for transfers take no lock.
     """
-    runtime, scope, made = tape.runtime, tape.scope, None
-    is_ready = is_due = False
+    runtime, scope = tape.runtime, tape.scope
+    miss: _Miss | None = None
+    is_short = False
     while True:
-        with runtime.lock:
-            node = tape.node
-            if node is None:
-                if tape.is_open:
-                    raise RuntimeError(
-                        "A signal's handler or a finaliser used an array whose kernel was just "
-                        "starting. Have it set a flag, and use the array in the main program."
-                    )
-                return
-            parameters, listing = tape.parameters, node.listing or _list(node)
-            slots: tuple[int, ...] | None = None if demanded is None else ()
-            for buffer in demanded or ():
-                if buffer.tape is tape:
-                    slots += (buffer.slot,)  # type: ignore[operator]
-                del buffer
-            is_rare = tape.has_shared or tape.is_frugal or runtime.checks.in_doubt or lost
-            rare = _rare_state(tape) if is_rare else ()
-            sizes = listing.sizes(parameters)
-            live = map(lt, _EACH_UNHELD, map(getrefcount, tape.buffers))
-            key = (node, cause, slots, rare, sizes, *live)
-            if tape.node is not node:
-                continue
-            binding = runtime.bindings.get(key)
-            if made is not None and made[0] == key:
-                binding = cache.remember(runtime, *made)
-            if binding is not None and binding.wired.needs_offsets:
-                binding = cache.matching(binding, listing, parameters)
-            if binding is not None and binding.countdown is not None and not is_ready:
-                is_due = executor.count_run(binding, scope.stream)
-            if binding is not None and (
-                is_ready
-                or not (
-                    is_due or runtime.crossings or (runtime.deferred and _is_short(binding, scope))
-                )
-            ):
-                if runtime.closed_because is not None:
-                    runtime.check_open()
-                # Finalisers could not use the tape's arrays meanwhile, so they wait.
-                collects = gc.isenabled()
-                try:
-                    if collects:
-                        gc.disable()
-                    if not executor.run(tape, node, binding, is_all_or_nothing):
-                        continue
-                except OutOfMemoryError:
-                    if tape.is_open or tape.is_frugal or tape.remainder is None:
-                        raise
-                    binding = None
-                finally:
-                    if collects:
-                        gc.enable()
-                break
-            parameters, made = parameters[:], None
-        if binding is None:
-            made = _bind(tape, key, listing, parameters, is_all_or_nothing)
+        try:
+            with runtime.lock:
+                miss = _run_if_bound(tape, cause, demanded, is_all_or_nothing, miss)
+        except OutOfMemoryError:
+            if tape.is_open or tape.is_frugal or tape.remainder is None:
+                raise
+            is_short, miss = True, None
+        if miss is None:
+            break
+        if miss.binding is None:
+            miss.made = _bind(tape, miss, is_all_or_nothing)
         else:
-            is_ready = True
-            if is_due:
-                executor.prepare_replay(binding, scope)
-            _get_ready(tape, binding)
-    if binding is None:
+            miss.is_ready = True
+            if miss.is_due:
+                executor.prepare_replay(miss.binding, scope)
+            _get_ready(tape, miss.binding)
+    if is_short:
         # It may have stored more than it had to.
         flush(_resume(runtime, scope, waiting(tape.remainder)), cause, demanded)
     if len(runtime.deferred) > runtime.swept + costs.DEFERRED_PER_SWEEP:
         _relieve(runtime, hoards.sweep)
 
 
-def _bind(
+def _run_if_bound(
     tape: Tape,
-    key: tuple[Any, ...],
-    listing: Listing,
-    parameters: list[Any],
+    cause: Cause,
+    demanded: Sequence[Buffer] | None,
     is_all_or_nothing: bool,
-) -> tuple[object, Wired, list[Planned], list[Any]]:
-    """Schedule, plan and compile. Only then can the key be looked at again, under the lock."""
-    runtime, (_, cause, slots, rare, _, *live) = tape.runtime, key
-    runtime.check_open()
-    state = State(cause, slots, tuple(live), *rare)
-    wired = cache.scheduled(runtime, listing, state, parameters)
-    whole = wired.extended(parameters)
+    last: _Miss | None,
+) -> _Miss | None:
+    runtime, is_ready = tape.runtime, last is not None and last.is_ready
+    while (node := tape.node) is not None:
+        parameters, scope = tape.parameters, tape.scope
+        listing: Listing = node.listing or _list(node)
+        slots = None if demanded is None else _slots(tape, demanded)
+        is_rare = tape.has_shared or tape.is_frugal or bool(runtime.checks.in_doubt or lost)
+        rare = _rare_state(tape) if is_rare else ()
+        live = tuple(map(lt, _EACH_UNHELD, map(getrefcount, tape.buffers)))
+        key: tuple[Any, ...] = node, cause, slots, rare, listing.sizes(parameters), live
+        if tape.node is not node:
+            continue
+        bindings: dict[object, Binding] = runtime.bindings
+        binding = bindings.get(key)
+        if last is not None and last.made is not None and last.key == key:
+            binding, last.made = cache.remember(runtime, key, last.made), None
+        if binding is not None and binding.wired.needs_offsets:
+            binding = cache.matching(binding, listing, parameters)
+        is_due = False
+        if binding is not None and binding.countdown is not None and not is_ready:
+            is_due = executor.count_run(binding, scope.stream)
+        if binding is None or not (is_ready or _can_start(runtime, scope, binding, is_due)):
+            miss = _Miss(key, listing, parameters[:])
+            miss.binding, miss.is_due, miss.is_ready = binding, is_due, is_ready
+            if tape.node is node:
+                return miss
+        elif _run(tape, node, binding, is_all_or_nothing):
+            return None
+    if tape.is_open:
+        raise RuntimeError(
+            "A signal's handler or a finaliser used an array whose kernel was just "
+            "starting. Have it set a flag, and use the array in the main program."
+        )
+    return None
+
+
+def _slots(tape: Tape, buffers: Sequence[Buffer]) -> tuple[int, ...]:
+    return tuple([buffer.slot for buffer in buffers if buffer.tape is tape])
+
+
+def _can_start(runtime: Runtime, scope: Scope, binding: Binding, is_due: bool) -> bool:
+    """Not if it takes much memory, while deferred values keep some that they could free."""
+    if is_due or runtime.crossings:
+        return False
+    is_large = binding.largest >= pools.LARGE or scope.pool._limit is not None
+    return not (is_large and runtime.deferred and hoards.latest_hoarders(runtime))
+
+
+def _run(tape: Tape, node: Node, binding: Binding, is_all_or_nothing: bool) -> bool:
+    if tape.runtime.closed_because is not None:
+        tape.runtime.check_open()
+    # Finalisers could not use the tape's arrays meanwhile, so they wait.
+    collects = gc.isenabled()
     try:
-        return key, wired, cache.planned(runtime, wired, whole), whole[len(parameters) :]
-    except PlanFailure as failure:
-        error, number = failure.__cause__, failure.number
-    assert error is not None
-    try:
-        if not is_all_or_nothing:
-            _give_up(tape, key, wired, number, error)
-        raise error
+        if collects:
+            gc.disable()
+        return executor.run(tape, node, binding, is_all_or_nothing)
     finally:
-        del error
+        if collects:
+            gc.enable()
 
 
-def _list(node: Any) -> Listing:
+def _bind(tape: Tape, miss: _Miss, is_all_or_nothing: bool) -> Binding:
+    """Schedule, plan and compile. Only then can the key be looked at again, under the lock."""
+    runtime, (_, cause, slots, rare, _, live) = tape.runtime, miss.key
+    runtime.check_open()
+    wired = cache.scheduled(
+        runtime, miss.listing, State(cause, slots, live, *rare), miss.parameters
+    )
+    whole = wired.extended(miss.parameters)
+    try:
+        return Binding(wired, cache.planned(runtime, wired, whole), whole[len(miss.parameters) :])
+    except PlanFailure as failure:
+        errors, number = [failure.__cause__], failure.number
+    assert errors[0] is not None
+    if not is_all_or_nothing:
+        _give_up(tape, miss.key, wired, number, errors[0])
+    # A variable would make a cycle with the traceback.
+    raise errors.pop()  # type: ignore[misc]
+
+
+def _list(node: Node) -> Listing:
     listing = node.listing = Listing(node)
     return listing
 
@@ -170,12 +203,6 @@ def _rare_state(tape: Tape) -> tuple[Any, ...]:
             ):
                 doubted.append(slot)
     return tuple(shared), tuple(doubted), tape.is_frugal
-
-
-def _is_short(binding: Binding, scope: Scope) -> bool:
-    """Tell whether it takes much memory, while deferred values keep some that they could free."""
-    is_large = binding.largest >= pools.LARGE or scope.pool._limit is not None
-    return is_large and bool(hoards.latest_hoarders(scope.stream._runtime))
 
 
 def _get_ready(tape: Tape, binding: Binding) -> None:
@@ -202,7 +229,7 @@ def _give_up(
 ) -> None:
     """Defer the work of a tape that cannot be compiled, so that other work can go on."""
     with tape.runtime.lock, Uninterrupted():
-        if len(key) - 5 == tape.count and tape.node is key[0]:
+        if len(key[5]) == tape.count and tape.node is key[0]:
             tape.node = None
             executor.abandon(tape, wired, 0, number, error)
 

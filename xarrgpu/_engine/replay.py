@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from operator import add
 from typing import Any, NamedTuple
@@ -58,6 +59,8 @@ class _Listed:
         self._operands, self._reads = _sides(steps)
         self._offsets = picker([place.offset for step in steps for place in step.places])
         self._given: object = None
+        self._calls: list[tuple[int, Launch, Picker, Picker]] = []
+        self._places: list[tuple[int, int]] = []
         # The first step that the latest run has not launched, if that failed.
         self.reached = steps[0].number
 
@@ -72,17 +75,24 @@ class _Listed:
         self._places, self._given = [*numbers], self._offsets(parameters)
 
     def run(self, stream: Stream, memory: list[Allocation], parameters: list[Any]) -> None:
-        def launch_each(queue: Queue, *_: object) -> None:
-            for number, launch, pick, scalars in self._calls:
-                self.reached = number
-                launch(queue, pick(places), b"".join(scalars(parameters)))
-
         self.reached = self._steps[0].number
         if self._offsets(parameters) != self._given:
             self._bind(parameters)
         places = [Shifted(memory[base], shift) for base, shift in self._places]
-        stream._submit(labelled(launch_each, _LABEL), self._operands(memory), self._reads, b"")
+        launch = labelled(partial(self._launch_each, places, parameters), _LABEL)
+        stream._submit(launch, self._operands(memory), self._reads, b"")
         stream._runtime.launches += len(self._steps) - 1
+
+    def _launch_each(
+        self, places: list[Shifted], parameters: list[Any], queue: Queue, *_: object
+    ) -> None:
+        for number, launch, pick, scalars in self._calls:
+            self.reached = number
+            launch(queue, pick(places), b"".join(scalars(parameters)))
+
+
+def _launch_batch(batch: Batch, queue: Queue, *_: object) -> None:
+    batch.launch(queue)
 
 
 class _Batched:
@@ -96,7 +106,7 @@ class _Batched:
         self._scalars = picker([place for step, _ in each for place in step.wiring.step.scalars])
         self._operands, self._reads = _sides(steps)
         self._batch, self._given = batch, object()
-        self._launch = labelled(lambda queue, *_: batch.launch(queue), _LABEL)
+        self._launch = labelled(partial(_launch_batch, batch), _LABEL)
 
     def run(self, stream: Stream, memory: list[Allocation], parameters: list[Any]) -> None:
         starts = [allocation.address for allocation in memory]
