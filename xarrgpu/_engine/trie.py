@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, final
 
 from xarrgpu._engine import costs
-from xarrgpu._engine.instructions import Code, Use
+from xarrgpu._engine.instructions import Code, Instruction, Use
 
 if TYPE_CHECKING:
     from xarrgpu._engine.buffer import Buffer
 
 # Of nodes, and of instructions in the schedules that hang on them.
 MAX_WEIGHT = 1 << 16
+
+_NOT_YET, _NEVER = -1, -2
 
 
 @final
@@ -25,6 +27,7 @@ class Node:
         "ends_statement",
         "first",
         "first_new",
+        "formula",
         "has_statement",
         "key",
         "length",
@@ -50,6 +53,8 @@ class Node:
         self.first: Code | None = parent.first if parent else None
         self.has_statement: bool = bool(parent and parent.has_statement)
         self.ends_statement: bool = bool(parent and parent.ends_statement)
+        # The slot of the one long formula that the tape has resumed, if it has no other effects.
+        self.formula: int = _formula_after(parent.formula, key) if parent else _NOT_YET
         if parent and not key[0].is_resumed:
             self.first = self.first or key[0]
             self.ends_statement = key[0].ends_statement
@@ -88,18 +93,36 @@ class Node:
 
         This depends on the sequence alone, so a program's second run meets no new schedule.
         """
-        if self.length < costs.SHORTEST_TAPE:
+        if self.formula >= 0 and self.length + code.length <= costs.LONG_FORMULA:
             return False
+        if self.length < costs.SHORTEST_TAPE:
+            # Where an inner loop ends, or each turn of the outer one would be cut elsewhere.
+            is_over = self.ends_statement and code is not self.first
+            return is_over and self.length >= costs.SHORTEST_LOOP and self._turns() >= 4
         if self.length + code.length > costs.LONGEST_TAPE:
             return True
         if self.has_statement:
             return self.ends_statement and (code is self.first or self.length >= costs.LONG_TAPE)
-        return code is self.first and self._is_periodic()
+        return code is self.first and self._turns() > 1
 
-    def _is_periodic(self) -> bool:
+    def _turns(self) -> int:
+        """Return how often the shortest period of the whole sequence occurs in it."""
         codes = [key[0] for key in self._keys() if not key[0].is_resumed]
-        periods = [n for n in range(1, len(codes) // 2 + 1) if not len(codes) % n]
-        return any(codes[n:] == codes[:-n] for n in periods)
+        for period in range(1, len(codes) // 2 + 1):
+            if not len(codes) % period and codes[period:] == codes[:-period]:
+                return len(codes) // period
+        return 1
+
+
+def _formula_after(slot: int, key: tuple[Any, ...]) -> int:
+    code: Code = key[0]
+    if code.has_effect:
+        return slot if {key[1 + number] for number in code.overwritten} == {slot} else _NEVER
+    if not (code.is_resumed and isinstance(code, Instruction) and code.program):
+        return slot
+    if not costs.may_go_on(len(code.program.nodes), code.reads, code.recomputed):
+        return slot
+    return key[-1] if slot == _NOT_YET else _NEVER
 
 
 @final
