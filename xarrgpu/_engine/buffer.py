@@ -35,7 +35,7 @@ class Buffer:
     def __init__(self, allocation: Allocation | None = None) -> None:
         # Its number on `tape`, while that is open. No buffer is on two tapes at once.
         self.tape, self.slot = NO_TAPE, 0
-        # Of a scalar result that the host knows. That gets memory only if a kernel must load it.
+        # Its values, if the host knows them: see `known`. A write drops them.
         self.value: Any = None
         # The last tape that wrote to it.
         self.written_on: Tape | None = None

@@ -1,6 +1,7 @@
-"""Single elements on a device whose memory is the host's. They need no kernel.
+"""Single elements of the buffers that the host knows, which need no kernel and no wait.
 
-An element of an idle array is read at once, as a *known* scalar, and NumPy computes with those.
+Such an element is a known scalar, and NumPy computes with those. The host gets to know a large
+buffer once the program keeps reading its elements: as the memory itself, or else by a download.
 """
 
 from __future__ import annotations
@@ -8,24 +9,29 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import numpy as np
 
 from xarrgpu._backends.fates import lost
-from xarrgpu._dtypes import HostArray
-from xarrgpu._engine import costs
+from xarrgpu._dtypes import UINT8, HostArray
+from xarrgpu._engine import costs, flushing
 from xarrgpu._engine.buffer import Buffer
-from xarrgpu._engine.flushing import make_way
-from xarrgpu._engine.form import Form, stored_form
+from xarrgpu._engine.form import Form, scalar_form, stored_form
+from xarrgpu._engine.known import DEPTH, as_argument, is_default, is_only_known, is_small
 from xarrgpu._engine.layout import SCALAR, Layout
+from xarrgpu._engine.recording import put_on_tape
 from xarrgpu._engine.tensor import Tensor, array_on
+from xarrgpu._engine.views import ELEMENT
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.exact import is_exact
 from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.numpy_source import on_values
 from xarrgpu._kernels.operations import Operation
+from xarrgpu._runtime import transfer
 from xarrgpu._runtime.observing import observers
-from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.stressing import stressors
 
 if TYPE_CHECKING:
@@ -37,6 +43,8 @@ OPERATORS: dict[Operation, Callable[[Any, Any], Any]] = {
     ops.SUBTRACT: operator.sub,
     ops.MULTIPLY: operator.mul,
     ops.DIVIDE: operator.truediv,
+    ops.FLOOR_DIVIDE: operator.floordiv,
+    ops.REMAINDER: operator.mod,
     ops.EQUAL: operator.eq,
     ops.NOT_EQUAL: operator.ne,
     ops.LESS: operator.lt,
@@ -50,88 +58,211 @@ OPERATORS: dict[Operation, Callable[[Any, Any], Any]] = {
     ops.RIGHT_SHIFT: operator.rshift,
 }
 
+# Among the facts: the reads of elements that have each been a download.
+_READS = "reads"
+# The type of a download that no array has read yet.
+_UNTYPED = np.dtype("V1")
 
-def known_scalar(runtime: Runtime, value: Any) -> ndarray:
-    buffer, dtype = Buffer(), value.dtype
+
+def known_scalar(form: Form, value: Any) -> ndarray:
+    buffer = Buffer()
     buffer.value = value
-    return array_on(buffer, runtime.stored_forms.get(dtype) or stored_form(runtime, dtype), SCALAR)
+    return array_on(buffer, form, SCALAR)
 
 
-def known_result(form: Form, value: Any) -> ndarray:
-    """Apply a form of one operand, with the very NumPy calls that a small kernel would make."""
+def known_pair(on_host: Callable[[Any, Any], Any], form: Form, a: Any, b: Any) -> ndarray | None:
+    """Apply one of `OPERATORS`, unless the device would round otherwise, or lacks the type."""
+    value = QUIET.copy().run(on_host, a, b)
+    forms = form.steps.get(known_pair) or form.steps.setdefault(known_pair, {})
+    result: Form | None = forms.get(type(value))
+    if result is None:
+        dtype, runtime = np.dtype(value.dtype.str), form.runtime
+        if dtype.kind == "c" or runtime.working(dtype) != dtype:
+            return None
+        result = forms[type(value)] = stored_form(runtime, dtype)
+    return known_scalar(result, value)
+
+
+def known_result(form: Form, value: Any) -> ndarray | None:
+    """Apply a form of one operand, if the NumPy calls of a small kernel have the device's bits."""
     function = form.steps.get(known_result)
     if function is None:
-        function = form.steps[known_result] = on_values(form.program, (Access.REPEATED,))
-    return known_scalar(
-        form.runtime, QUIET.copy().run(function, b"", 0, (), np.array(value))[0][()]
-    )
-
-
-def items_of(array: Tensor) -> HostArray | None:
-    """Return all the elements of its type in an array's buffer, if the host can read them now.
-
-    That stays so until a write is recorded, which drops the buffer's facts.
-    """
-    buffer, form = array._buffer, array._form
-    runtime, memory = form.runtime, buffer.allocation
-    if memory is None or (buffer.written_on is buffer.tape and buffer.tape.is_open):
+        is_alike = is_exact(form.program, form.runtime.reads_directly)
+        function = is_alike and on_values(form.program, (Access.REPEATED,))
+        form.steps[known_result] = function
+    if function is False:
         return None
-    if form.dtype.kind == "c" or observers or stressors or lost or runtime.closed_because:
+    return known_scalar(form.stored, QUIET.copy().run(function, b"", 0, (), np.array(value))[0][()])
+
+
+def read_item(buffer: Buffer, form: Form, offset: int) -> ndarray | None:
+    """Return an element as a known scalar, if the host has it or can have it without a wait."""
+    items, runtime = buffer.value, form.runtime
+    if (items is None and not runtime.reads_directly) or runtime.scope.get().trace:
+        return None
+    if items is None or items.dtype is not form.dtype:
+        items = _items_of(buffer, form)
+        if items is None and runtime.reads_directly and _ends_in_elements(buffer, form):
+            flushing.make_way(runtime, buffer)
+            items = _items_of(buffer, form)
+        if items is None:
+            return None
+    return known_scalar(form, items[offset // form.itemsize])
+
+
+def _items_of(buffer: Buffer, form: Form) -> HostArray | None:
+    """Return all the elements of a type in a buffer, if the host can read them now."""
+    runtime, dtype = form.runtime, form.dtype
+    if buffer.value is None and (buffer.allocation is None or _is_being_written(buffer)):
         return None
     with runtime.lock:
-        if buffer.deferred or (buffer.written_on is buffer.tape and buffer.tape.is_open):
+        value, memory = buffer.value, buffer.allocation
+        if value is not None and value.base is None:
+            items: HostArray = np.ndarray(value.nbytes // form.itemsize, dtype, value)
+            if value.dtype is _UNTYPED:
+                items = buffer.value = items.copy()
+            return items
+        if memory is None or not runtime.reads_directly or _is_being_written(buffer):
+            return None
+        if observers or stressors or lost or runtime.closed_because or runtime.crossings:
             return None
         block = memory.block
-        if block.doubts or runtime.crossings or not _has_passed(block.written):
+        if block.doubts or not _has_passed(block.written):
             return None
         end = memory.offset + block.size // form.itemsize * form.itemsize
-        items: HostArray = memory.memory[memory.offset : end].view(form.dtype)
-        if buffer.facts is None:
-            buffer.facts = {}
-        buffer.facts[form] = items
-    return items
+        direct: HostArray = memory.memory[memory.offset : end].view(dtype)
+        buffer.value = direct
+    return direct
 
 
-def items_after_waiting(array: Tensor) -> HostArray | None:
-    """The same, after flushing a tape that ends in a run of work on single elements.
+def _is_being_written(buffer: Buffer) -> bool:
+    return buffer.deferred is not None or (buffer.written_on is buffer.tape and buffer.tape.is_open)
+
+
+def _ends_in_elements(buffer: Buffer, form: Form) -> bool:
+    """Tell whether its tape ends in a run of work on single elements, and so had best be flushed.
 
     Otherwise a loop over elements would record each write behind the last, for good.
     """
-    buffer, runtime = array._buffer, array._form.runtime
-    tape, scope = buffer.tape, runtime.scope.get()
-    if (node := tape.node if tape is scope.tape and tape.is_open else None) is None:
-        return None
+    tape = buffer.tape
+    node = tape.node
+    if node is None or tape is not form.runtime.scope.get().tape or tape.is_watched:
+        return False
     # Between two statements, no result is still waiting for its operands.
-    if scope.trace or tape.is_watched or not (node.length and node.key[0].has_effect):
-        return None
+    if observers or stressors or not (node.length and node.key[0].has_effect):
+        return False
     for parameter in tape.parameters[: -costs.ELEMENT_PARAMETERS : -1]:
         if type(parameter) is Layout and parameter.size > 1:
-            return None
-    if array._form.dtype.kind == "c" or observers or stressors:
-        return None
-    make_way(runtime, buffer)
-    return items_of(array)
+            return False
+    return True
 
 
 def _has_passed(mark: Any) -> bool:
     return mark is None or mark.is_done()
 
 
-def write_item(buffer: Buffer, form: Form, offset: int, value: Any) -> bool:
-    """Store a number at once, unless other work still needs the buffer. Tell whether it did."""
+def write_item(buffer: Buffer, form: Form, offset: int, number: Any) -> bool:
+    """Store a number in a known buffer, which stays known. Tell whether it did."""
     runtime = form.runtime
     with runtime.lock:
-        facts = buffer.facts
-        if buffer.tape.is_open or buffer.readers is not None or not facts or form not in facts:
+        items = buffer.value
+        if items is None or runtime.scope.get().trace or runtime.closed_because is not None:
             return False
-        if runtime.scope.get().trace:
+        if items.base is None:
+            return _write_to_copy(buffer, form, offset, number)
+        if buffer.tape.is_open or buffer.readers is not None or items.dtype is not form.dtype:
             return False
         if runtime.concurrent or runtime.crossings:
-            if runtime.crossings or not all(map(_has_passed, buffer.allocation.block.marks())):  # type: ignore[union-attr]
+            if runtime.crossings or not _is_unused(buffer):
                 return False
         elif not runtime.default_scope.stream._queue.runs_at_once(0):  # type: ignore[attr-defined]
             return False
-        # In another table, as after any write: somebody may be watching this one.
-        buffer.facts = {form: (items := facts[form])}
-        QUIET.copy().run(items.__setitem__, offset // form.itemsize, value)
+        buffer.facts = None
+        QUIET.copy().run(items.__setitem__, offset // form.itemsize, number)
     return True
+
+
+def _is_unused(buffer: Buffer) -> bool:
+    return buffer.allocation is not None and all(map(_has_passed, buffer.allocation.block.marks()))
+
+
+def _write_to_copy(buffer: Buffer, form: Form, offset: int, number: Any) -> bool:
+    runtime, element = form.runtime, np.empty(1, form.dtype)
+    QUIET.copy().run(element.__setitem__, 0, number)
+    value, facts = buffer.value, buffer.facts
+    if value is None:
+        return False
+    copy = value.copy() if is_small(value.nbytes) else value
+    target = np.ndarray(1, form.dtype, copy, offset)
+    # A large copy is a download, so the device has those very bytes.
+    if copy is value and target.tobytes() == element.tobytes():
+        return True
+    if not (is_only_known(buffer) and is_default(runtime, runtime.scope.get())):
+        filling = scalar_form(runtime, form.dtype).writing
+        put_on_tape(runtime, filling, [buffer], [], (ELEMENT, offset, as_argument(element)))
+    elif buffer.value is not value:
+        # A signal's handler or a finaliser has written to it.
+        return False
+    target[...] = element
+    buffer.value, buffer.facts = copy, {DEPTH: facts[DEPTH]} if facts and DEPTH in facts else None
+    return True
+
+
+def note_read(stream: Stream, buffer: Buffer, count: int = 1) -> None:
+    """Count a download of a few elements, and fetch them all once those have cost as much."""
+    runtime = stream._runtime
+    if not runtime.has_mirrors or observers or stressors or runtime.checks.in_doubt:
+        return
+    with runtime.lock:
+        allocation, facts = buffer.allocation, buffer.facts or {}
+        if allocation is None or allocation.block.shared or buffer.value is not None:
+            return
+        buffer.facts, nbytes = facts, allocation.block.size
+        reads = facts[_READS] = facts.get(_READS, 0) + count
+    if allocation.layout.shape and costs.is_worth_mirroring(nbytes, reads):
+        copy, region = np.empty(nbytes, _UNTYPED), flushing.store(runtime, buffer)
+        assert region is not None
+        transfer.download(stream, region, copy.view(UINT8), UINT8)
+        keep_copy(stream, buffer, facts, copy)
+
+
+def keep_copy(stream: Stream, buffer: Buffer, facts: dict[Any, Any], copy: Any) -> None:
+    """Know what has been downloaded, unless a write has replaced the facts that it had before."""
+    with stream._runtime.lock:
+        allocation = buffer.allocation
+        if buffer.facts is facts and not (allocation is not None and allocation.block.shared):
+            buffer.value = copy
+
+
+def read_by_elements(buffer: Buffer) -> list[ref[Buffer]]:
+    """Return the arrays behind a pending scalar, if its tape has no work but on single elements."""
+    tape = buffer.tape
+    parameters, buffers = tape.parameters, tape.buffers
+    if not tape.is_open or len(parameters) > costs.ELEMENT_PARAMETERS:
+        return []
+    for each in parameters:
+        if type(each) is Layout and each.shape:
+            return []
+    return [ref(each) for each in buffers if each.allocation and each.allocation.layout.size > 1]
+
+
+def original_of(scalar: Tensor) -> tuple[Buffer, int] | None:
+    """Return where the element is of which a pending scalar is a mere copy. Needs the lock."""
+    deferred = scalar._buffer.deferred
+    if deferred is None or getattr(deferred.code, "program", None) != scalar._form.program:
+        return None
+    original, (layout, offset, own) = deferred.inputs[0], deferred.parameters[:3]
+    if original.allocation is None or original.deferred is not None or layout.shape:
+        return None
+    return None if scalar._offset or own is not scalar._layout else (original, offset)
+
+
+def value_of_original(scalar: Tensor) -> Any:
+    """Return the value of an element that was taken before its array became known, or None."""
+    if scalar._buffer.deferred is None or not scalar._form.runtime.has_mirrors:
+        return None
+    with scalar._form.runtime.lock:
+        found = original_of(scalar)
+        if found is None or found[0].value is None or scalar._form.runtime.scope.get().trace:
+            return None
+        return np.ndarray((), scalar._form.dtype, found[0].value, found[1])[()]

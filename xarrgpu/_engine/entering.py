@@ -12,9 +12,8 @@ from typing import Any
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.deferred import Deferred, waiting
-from xarrgpu._engine.form import scalar_form
-from xarrgpu._engine.instructions import Code, Macro, mapping
-from xarrgpu._engine.layout import SCALAR
+from xarrgpu._engine.instructions import Code, Macro
+from xarrgpu._engine.known import deferred_for
 from xarrgpu._engine.tape import Tape, tape_of
 from xarrgpu._engine.trie import Node, Trie
 from xarrgpu._runtime.runtime import Runtime
@@ -178,8 +177,7 @@ def definition(scope: Scope, buffer: Buffer) -> Deferred:
             "it. Return it from the step, and use what a replay returns. Inside the step, reach "
             "another thread through xarrgpu.spawn."
         )
-    code = mapping(scalar_form(runtime, value.dtype).program, True, 0)
-    return Deferred(code, [], (buffer,), (SCALAR, 0, value.tobytes().ljust(8, b"\0")), scope)
+    return deferred_for(scope, buffer)
 
 
 def forget_failure(runtime: Runtime) -> None:

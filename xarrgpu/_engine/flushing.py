@@ -327,13 +327,15 @@ def make_way(runtime: Runtime, buffer: Buffer) -> None:
     Call it once without the lock, since it may compile, and again under the lock that covers the
     write, for what another thread has recorded meanwhile.
     """
+    if buffer.allocation is None and buffer.value is not None:
+        store(runtime, buffer)
     while buffer.tape.is_open or buffer.deferred is not None or buffer.readers is not None:
         store(runtime, buffer)
         with runtime.lock:
             if not (readers := waiting(buffer.readers)):
                 buffer.readers = None
         _store_deferred(runtime, readers)
-    buffer.facts = None
+    buffer.facts = buffer.value = None
     if buffer.allocation is not None:
         buffer.allocation.block.is_updated = True
 

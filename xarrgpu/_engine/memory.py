@@ -7,7 +7,7 @@ from sys import getrefcount
 from typing import TYPE_CHECKING
 
 from xarrgpu._dtypes import DType
-from xarrgpu._engine import flushing
+from xarrgpu._engine import flushing, known
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.deferred import waiting
 from xarrgpu._engine.form import stored_form
@@ -83,6 +83,7 @@ def materialize(array: Tensor) -> Region:
     if allocation is None or buffer.tape.is_open or buffer.deferred is not None:
         allocation = flushing.store(runtime, buffer)
         assert allocation is not None
+    known.forget_small(buffer)
     if array._layout is allocation.layout and not array._offset:
         return allocation
     return View(allocation, array._layout, array._offset)
@@ -129,7 +130,9 @@ def forget_uses(array: Tensor) -> None:
 
 def truncate(array: Tensor, layout: Layout) -> None:
     """Shorten a new, stored array that nobody else has."""
-    array._layout = materialize(array).allocation.layout = layout
+    if not known.is_only_known(array._buffer):
+        materialize(array).allocation.layout = layout
+    array._layout = layout
 
 
 def is_pending(array: Tensor) -> bool:
@@ -180,6 +183,8 @@ def _origin(array: Tensor) -> Scope | None:
     with array._form.runtime.lock:
         if buffer.tape.is_open:
             return buffer.tape.owner(buffer.slot) if buffer.written_on is buffer.tape else None
+        if known.is_only_known(buffer) and array._layout is not SCALAR:
+            return array._form.runtime.default_scope
         return buffer.deferred.scope if buffer.deferred else None
 
 

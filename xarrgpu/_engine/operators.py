@@ -11,13 +11,12 @@ import numpy as np
 
 from xarrgpu._dtypes import DType
 from xarrgpu._engine.definitions import Definition, definition_of
-from xarrgpu._engine.elements import OPERATORS, known_result, known_scalar
+from xarrgpu._engine.elements import OPERATORS, known_pair, known_result
 from xarrgpu._engine.form import Form, form_of
 from xarrgpu._engine.layout import SCALAR, Layout, broadcasts_to, result_layout
 from xarrgpu._engine.recording import record, record_map
 from xarrgpu._engine.tensor import Tensor, settled
 from xarrgpu._engine.tracing import Trace, Untraceable
-from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._threads.interrupts import suppress, synchronous
 
@@ -79,6 +78,14 @@ def _learnt(result: Any, operation: Operation, *operands: Tensor) -> Form | None
     return form_of(result._runtime, found.program)
 
 
+def _rehearse(result: Any, method: Callable[..., Any], *operands: Any) -> Any:
+    """A result that the host has computed shows no instruction, so learn that from a trace."""
+    if isinstance(result, Tensor) and settled(result)._buffer.value is not None:
+        with suppress(Exception, Untraceable):
+            Trace().run(result._form.runtime, partial(method, *operands))
+    return result
+
+
 def unary(operation: Operation, general: Callable[[Any], ndarray]) -> Unary:
     def method(self: Tensor) -> ndarray:
         if type(self) is not Tensor._public:
@@ -88,13 +95,11 @@ def unary(operation: Operation, general: Callable[[Any], ndarray]) -> Unary:
             result = general(self)
             if (form := _learnt(result, operation, self)) and not form.program.scalar_dtypes:
                 self._form.steps[operation] = form
-            return result
+            return _rehearse(result, method, self)  # type: ignore[no-any-return]
         layout = self._layout
-        if layout is SCALAR and (value := self._buffer.value) is not None:
-            # A GPU's functions may round otherwise than NumPy's.
-            kinds = "biuf" if form.runtime.reads_directly else "biu"
-            if form.dtype.kind in kinds:
-                return known_result(form, value)
+        value = self._buffer.value if layout is SCALAR else None
+        if value is not None and (found := known_result(form, value)) is not None:
+            return found
         known = layout if layout.is_result else layout.result
         return record_map(form, known, self._buffer, None, (layout, self._offset, known, 0))
 
@@ -136,8 +141,9 @@ def _binary(
                 kind, array = type(other), None
         if layout is SCALAR and (value := self._buffer.value) is not None:
             if on_host is not None and kind in scalar_keys and kind is not complex:
-                pair = (other, value) if reflected else (value, other)
-                return known_scalar(own.runtime, QUIET.copy().run(on_host, *pair))
+                a, b = (other, value) if reflected else (value, other)
+                if (found := known_pair(on_host, own, a, b)) is not None:
+                    return found
             if array is not None and mirrored is not None and array._form.runtime is own.runtime:
                 return mirrored(other, value)
         known = layout if layout.is_result else layout.result
@@ -145,7 +151,8 @@ def _binary(
             key = alike if array._form is own else (alike, array._form)
             form: Form | None = own.steps.get(key)
             if form is None:
-                return _learn_array(general(self, other), operation, key, self, array)
+                result = _learn_array(general(self, other), operation, key, self, array)
+                return _rehearse(result, method, self, other)  # type: ignore[no-any-return]
             its = array._layout
             if its is not layout:
                 known = _joint_result(layout, its)
@@ -154,7 +161,9 @@ def _binary(
         step: _ScalarStep | None = own.steps.get(key := scalar_keys.get(kind))
         if step is None:
             result = general(self, other)
-            return result if key is None else _learn_scalar(result, operation, key, self)
+            if key is None:
+                return result
+            return _rehearse(_learn_scalar(result, operation, key, self), method, self, other)  # type: ignore[no-any-return]
         try:
             scalar = step.pack(other)
         except synchronous(UNPACKABLE):

@@ -192,6 +192,6 @@ def _load(
     for slot, buffer in enumerate(tape.buffers):
         buffer.slot, buffer.tape = slot, tape
     for buffer in (*written, *fresh):
-        buffer.facts, buffer.written_on = None, tape
+        buffer.facts, buffer.value, buffer.written_on = None, None, tape
     if tape.runtime.careful:
         tape.has_shared = any(b.allocation and b.allocation.block.shared for b in operands)

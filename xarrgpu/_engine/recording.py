@@ -17,6 +17,7 @@ from xarrgpu._engine.entering import (
     append,
     open_tape,
 )
+from xarrgpu._engine.evaluation import evaluate
 from xarrgpu._engine.flushing import flush, flush_quietly, make_way
 from xarrgpu._engine.form import Form
 from xarrgpu._engine.instructions import Code
@@ -38,6 +39,23 @@ def record(
     parameters: Sequence[Any],
 ) -> None:
     """Record any entry. If this raises, other than by an interrupt, it has not been recorded."""
+    for buffer in operands:
+        if buffer.value is None:
+            break
+    else:
+        if evaluate(runtime, code, operands, fresh, parameters, put_on_tape):
+            return
+    put_on_tape(runtime, code, operands, fresh, parameters)
+
+
+def put_on_tape(
+    runtime: Runtime,
+    code: Code,
+    operands: Sequence[Buffer],
+    fresh: Sequence[Buffer],
+    parameters: Sequence[Any],
+) -> None:
+    """The same, even if the host could run it."""
     with runtime.lock:
         tape = _own_tape(runtime)
         node = tape.repeat(code, operands, fresh, parameters)
@@ -98,6 +116,10 @@ def record_map(
     result._offset, result._layout, result._base = 0, layout, None
     result._form, result._is_writable = form.stored, True
     tape, other = first.tape, first if second is None else second
+    if first.value is not None and other.value is not None:
+        operands = [first] if second is None else [first, second]
+        record(form.runtime, form.defining, operands, [buffer], parameters)
+        return result  # type: ignore[return-value]
     if tape.node is None or other.tape is not tape or tape.current_scope().tape is not tape:
         with form.runtime.lock:
             tape = _own_tape(form.runtime)
@@ -121,7 +143,7 @@ def record_map(
         tape.buffers.append(buffer)
     else:
         operands = [first] if second is None else [first, second]
-        record(form.runtime, form.defining, operands, [buffer], parameters)
+        put_on_tape(form.runtime, form.defining, operands, [buffer], parameters)
     return result  # type: ignore[return-value]
 
 

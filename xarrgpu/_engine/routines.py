@@ -77,7 +77,7 @@ def submit_now(
                 is_idle = False
             else:
                 if left <= 0:
-                    buffer.facts, allocation.block.is_updated = None, True
+                    buffer.facts, buffer.value, allocation.block.is_updated = None, None, True
                 offset = array._offset
                 places.append(View(allocation, SCALAR, offset) if offset else allocation)
             left -= 1

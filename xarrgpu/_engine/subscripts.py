@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 from xarrgpu._engine import costs
-from xarrgpu._engine.elements import items_after_waiting, items_of, known_scalar, write_item
+from xarrgpu._engine.elements import read_item, value_of_original, write_item
 from xarrgpu._engine.form import scalar_form
 from xarrgpu._engine.layout import SCALAR, broadcasts_to
-from xarrgpu._engine.mirrors import MIRROR, mirrored_items, mirrored_value, write_through
 from xarrgpu._engine.operators import packed
 from xarrgpu._engine.recording import note_work, record, record_map
 from xarrgpu._engine.slicing import plainly_indexed
@@ -39,15 +38,8 @@ def getter(general: Callable[[Any, Any], ndarray]) -> Callable[[ndarray, Any], n
             view._form, view._is_writable = form, array._is_writable
             view._base = array if base is None else base  # type: ignore[assignment]
             return view  # type: ignore[return-value]
-        facts, items = buffer.facts, None
-        if facts and form in facts:
-            items = facts[form]
-        elif not form.runtime.reads_directly:
-            items = mirrored_items(facts, form) if facts else None
-        elif (items := items_of(array)) is None:
-            items = items_after_waiting(array)
-        if items is not None and not form.runtime.scope.get().trace:
-            return known_scalar(form.runtime, items[offset // form.itemsize])
+        if (item := read_item(buffer, form, offset)) is not None:
+            return item
         return record_map(form, SCALAR, buffer, None, (ELEMENT, offset, SCALAR, 0))
 
     return get_item
@@ -63,15 +55,21 @@ def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, 
             return general(array, key, value)
         form, buffer, kind = array._form, array._buffer, type(value)
         runtime, offset = form.runtime, array._offset + shift * form.itemsize
-        facts = buffer.facts if layout is ELEMENT else None
+        is_known = layout is ELEMENT and buffer.value is not None
         if kind is public:
             source: Tensor = value
+            its = source._layout
+            number = source._buffer.value if its is SCALAR else None
+            if is_known and number is None and its is SCALAR:
+                number = value_of_original(source)
             if source._form is not form:
-                return general(array, key, value)
-            its, number = source._layout, source._buffer.value
-            if facts and number is None and its is SCALAR and MIRROR in facts:
-                number = mirrored_value(value)
-            if its is not SCALAR or number is None:
+                # A signed integer array checks what it is given, and reports that later.
+                if number is None or source._form.runtime is not runtime or form.dtype.kind == "i":
+                    return general(array, key, value)
+                if not (is_known and write_item(buffer, form, offset, number)):
+                    general(array, key, number)
+                return None
+            if number is None:
                 # `x[i] += 1` ends by assigning the view to itself.
                 if its is layout and source._buffer is buffer and source._offset == offset:
                     return None
@@ -83,12 +81,10 @@ def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, 
             value = number
         elif kind is not float and kind is not int and kind is not form.dtype.type:
             return general(array, key, value)
-        if facts and runtime.reads_directly and write_item(buffer, form, offset, value):
+        if is_known and write_item(buffer, form, offset, value):
             return None
         if (scalar := packed(form.dtype, value)) is None:
             return general(array, key, value)
-        if facts and MIRROR in facts:
-            return write_through(buffer, form, offset, scalar)
         filling = scalar_form(runtime, form.dtype).writing
         record(runtime, filling, (buffer,), (), (layout, offset, scalar))
         return note_work(runtime, layout.size) if layout.size >= _COUNTED else None

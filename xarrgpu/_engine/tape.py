@@ -124,7 +124,7 @@ class Tape:
             buffer = operands[number]
             if buffer.readers is not None:
                 return None
-            buffer.facts, buffer.written_on = None, self
+            buffer.facts, buffer.value, buffer.written_on = None, None, self
         for buffer in fresh:
             buffer.slot, buffer.tape, buffer.written_on = slot, self, self
             slot += 1

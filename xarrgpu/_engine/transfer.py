@@ -14,19 +14,24 @@ from xarrgpu._backends.base import POISON
 from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._backends.fates import Fate
 from xarrgpu._dtypes import UINT8, DType, HostArray
-from xarrgpu._engine import flushing, mirrors
+from xarrgpu._engine import costs, elements, flushing, known
+from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.definitions import is_expression
-from xarrgpu._engine.expressions import copy_as
-from xarrgpu._engine.facts import watch
+from xarrgpu._engine.expressions import copy_as, defer
+from xarrgpu._engine.facts import facts_of, watch
+from xarrgpu._engine.form import scalar_form, stored_form
 from xarrgpu._engine.intervals import note_upload
+from xarrgpu._engine.known import Reads
 from xarrgpu._engine.layout import SCALAR, Layout, copied, dense, strided
 from xarrgpu._engine.memory import allocate_now, is_pending, make_way, materialize
+from xarrgpu._engine.recording import put_on_tape
 from xarrgpu._engine.region import Region, View
 from xarrgpu._engine.schedule.graph import Cause
-from xarrgpu._engine.tensor import Tensor, check_writable
+from xarrgpu._engine.tensor import Tensor, array_on, check_writable
 from xarrgpu._engine.writing import assign
 from xarrgpu._errors import OutOfMemoryError
-from xarrgpu._runtime import capturing, strictness, transfer, waiting
+from xarrgpu._kernels.host_threads import QUIET
+from xarrgpu._runtime import capturing, host_memory, strictness, transfer, waiting
 from xarrgpu._runtime.block import Block
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
@@ -52,11 +57,27 @@ def upload(
     layout = copied(layout_of(host) or dense(host.shape), order)
     if (trace := runtime.scope.get().trace) and layout.size:
         return copy_as(trace.constant(partial(upload, runtime, host, dtype, order)), layout)
+    if not trace and known.may_know(runtime, layout.size * dtype.itemsize):
+        return _known_array(runtime, host, dtype, layout)
     array = allocate_now(runtime, dtype, layout)
     overwrite(array, host, blocking)
     if blocking and not runtime.host_visible:
         note_upload(array, host)
     return array
+
+
+def _known_array(runtime: Runtime, host: HostArray, dtype: DType, layout: Layout) -> ndarray:
+    host_memory.wait_for_rivals(host, False)
+    copy, host = np.empty(layout.size, dtype), host.transpose(layout.axes)
+    QUIET.copy().run(np.copyto, copy.reshape(host.shape), host, "unsafe")
+    if layout.size == 1:
+        return defer((scalar_form(runtime, dtype), (), (known.as_argument(copy),)), layout)
+    buffer = Buffer()
+    buffer.value = copy
+    if not known.is_default(runtime, runtime.scope.get()):
+        code, (_, *parameters) = known.defining(runtime, buffer)
+        put_on_tape(runtime, code, [], [buffer], (layout, *parameters))
+    return array_on(buffer, stored_form(runtime, dtype), layout)
 
 
 def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
@@ -66,7 +87,7 @@ def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
     scope = runtime.scope.get()
     if layout.size == 0:
         runtime.check_open()
-    elif not layout.is_dense or scope.trace or is_expression(array):
+    elif not layout.is_dense or scope.trace or is_expression(array) or _stays_known(array):
         assign(array, upload(runtime, host, dtype, blocking=blocking))
     else:
         region = materialize(array)
@@ -82,49 +103,82 @@ def overwrite(array: ndarray, host: HostArray, blocking: bool = True) -> None:
             scope.stream._queue.synchronize()
 
 
+def _stays_known(array: Tensor) -> bool:
+    return known.values_of(array) is not None and known.may_know(array._runtime, 0)
+
+
 def download(array: Tensor, out: HostArray | None = None) -> HostArray:
     """Return the values on the host: in `out`, of the same shape, or in a new array."""
     capturing.refuse_host_read()
-    runtime, dtype = array._runtime, array.dtype
-    scope = runtime.scope.get()
+    runtime, dtype, layout = array._runtime, array.dtype, array._layout
+    scope, buffer = runtime.scope.get(), array._buffer
     if scope.trace:
         scope.trace.refuse_memory()
     if (guard := strictness.guard()) is not None:
         guard.check_download(array)
-    if out is None and not array._layout.shape:
-        out = host = np.empty((), dtype)
-        value = array._buffer.value
-        if value is None and runtime.has_mirrors and array._buffer.deferred is not None:
-            value = mirrors.mirrored_value(array)
-        if value is not None:
-            runtime.check_open()
-            out[()] = value
-            return out
-        if is_pending(array):
-            sources = mirrors.read_by_elements(array._buffer) if runtime.has_mirrors else ()
-            if _download_original(array, scope.stream, host):
-                return out
-            for source in sources:
-                if (buffer := source()) is not None:
-                    # Its writes would reset the count before a second read.
-                    mirrors.note_read(scope.stream, buffer, 2)
-    else:
-        if out is None and array._layout.size > 1 and array._layout.is_dense:
-            # The device can work while the host allocates.
-            materialize(array)
-        out, layout = _destination(array, out)
-        if layout.size == 0:
-            return out
-        array, host = _arranged(array, layout), out.transpose(layout.axes)
-    transfer.download(scope.stream, materialize(array), host, dtype)
+    Reads.mark += costs.LONGEST_HOST_CHAIN
+    if (values := _known_values(array, out)) is not None:
+        return values
+    is_small = known.may_know(runtime, layout.size * dtype.itemsize)
+    facts = facts_of(array) if is_small else None
+    if out is None and not layout.shape:
+        out = np.empty((), dtype)
+        _download_scalar(array, scope.stream, out)
+        if facts is not None and layout is SCALAR:
+            elements.keep_copy(scope.stream, buffer, facts, out[()])
+        return out
+    if out is None and layout.size > 1 and layout.is_dense:
+        # The device can work while the host allocates.
+        materialize(array)
+    out, travelling = _destination(array, out)
+    if layout.size == 0:
+        return out
+    host, region = out.transpose(travelling.axes), materialize(_arranged(array, travelling))
+    transfer.download(scope.stream, region, host, dtype)
     runtime.loans.settle()
+    if facts is not None and runtime.has_mirrors and layout.shape:
+        if region is buffer.allocation and host.dtype == dtype:
+            elements.keep_copy(scope.stream, buffer, facts, host.flatten())
+        else:
+            elements.note_read(scope.stream, buffer)
+    return out
+
+
+def _known_values(array: Tensor, out: HostArray | None) -> HostArray | None:
+    """Do what `download` does, if the host knows the values."""
+    runtime, values = array._runtime, known.values_of(array)
+    if values is None and not array._layout.shape:
+        values = elements.value_of_original(array)
+    if values is None:
+        return None
+    runtime.check_open()
+    if out is None:
+        return np.array(values)
+    host_memory.wait_for_rivals(out, True)
+    QUIET.copy().run(out.__setitem__, ..., values)
     return out
 
 
 def read_scalar(array: Tensor) -> Any:
     """Return the one element of a 0-d array, as NumPy's scalar."""
     value = array._buffer.value
-    return download(array)[()] if value is None or strictness.guard() else value
+    if value is None or array._layout is not SCALAR or strictness.guard():
+        return download(array)[()]
+    Reads.mark += costs.LONGEST_HOST_CHAIN
+    return value
+
+
+def _download_scalar(array: Tensor, stream: Stream, host: HostArray) -> None:
+    if is_pending(array):
+        sources = elements.read_by_elements(array._buffer) if stream._runtime.has_mirrors else ()
+        if _download_original(array, stream, host):
+            return
+        for source in sources:
+            if (buffer := source()) is not None:
+                # Its writes would reset the count before a second read.
+                elements.note_read(stream, buffer, 2)
+    transfer.download(stream, materialize(array), host, array.dtype)
+    stream._runtime.loans.settle()
 
 
 def _download_original(array: Tensor, stream: Stream, host: HostArray) -> bool:
@@ -133,13 +187,13 @@ def _download_original(array: Tensor, stream: Stream, host: HostArray) -> bool:
     if flushing.store(stream._runtime, buffer, Cause.READ) is not None:
         return False
     with stream._runtime.lock:
-        deferred, found = buffer.deferred, mirrors.original_of(array)
+        deferred, found = buffer.deferred, elements.original_of(array)
         if found is None:
             return False
         original, offset = found
         region = View(original.allocation, SCALAR, offset)  # type: ignore[arg-type]
     transfer.download(stream, region, host, array.dtype)
-    mirrors.note_read(stream, original)
+    elements.note_read(stream, original)
     return buffer.deferred is deferred
 
 
@@ -187,7 +241,7 @@ class Download:
         self._fate: Fate | None = None
         self.host, layout = _destination(array, out)
         self.ends: list[Waitable] = []
-        if layout.size == 0:
+        if layout.size == 0 or (not stressors and _known_values(array, self.host) is not None):
             return
         host = self.host.transpose(layout.axes)
         if stressors and out is None:
@@ -235,6 +289,8 @@ def moved(array: Tensor, runtime: Runtime) -> ndarray:
     capturing.refuse("copy an array to another device", "a replay runs on one device.")
     here, layout = array._runtime, copied(array._layout, "K")
     here.check_open()
+    if layout is not SCALAR and (values := known.values_of(array)) is not None:
+        return upload(runtime, values, array.dtype)
     result = allocate_now(runtime, array.dtype, layout)
     if layout.size == 0:
         return result

@@ -82,8 +82,8 @@ class Runtime:
         self.reads_directly = self.host_visible and not (
             self.is_eager or driver.traits.always_compile
         )
-        # Whether it keeps copies for that instead. NumPy's scalars would bring in float64.
-        self.has_mirrors = not (self.host_visible or self.is_eager) and driver.limits.float64
+        # Whether it keeps copies for that instead.
+        self.has_mirrors = not (self.host_visible or self.is_eager)
         # The live allocations that other libraries can reach, and the largest at each address.
         self.shared: WeakSet[Any] = WeakSet()
         self.shared_at: WeakValueDictionary[int, Any] = WeakValueDictionary()
