@@ -15,6 +15,7 @@ from xarrgpu._functions.matrix_product import _SHORTEST_SPAN
 from xarrgpu._kernels import (
     c_binding,
     c_generators,
+    c_reductions,
     host_compiled,
     host_compiling,
     host_frames,
@@ -299,7 +300,7 @@ _FOLDS = {
 }
 
 
-@case("lines.h reduce_lines.c", "reduce lanes", **_FOLDS)
+@case("lines.h team.h reduce_lines.c", "reduce lanes", **_FOLDS)
 def reduce_rows(s, function=totals, dtype="float32", ulps=None):
     shapes = [long_rows] if s.is_brief else [one_line, long_rows, many_rows]
     sweep_lines(s, "reduce_lines.c", function, vectors(dtype), shapes, ulps=ulps)
@@ -316,20 +317,40 @@ def reduce_columns(s, function=totals, dtype="float32", ulps=None):
     "reduce_short.c",
     "short_reduce",
     pairs=[2, totals, "uint8"],
-    longest=[c_generators._SHORT_ROW],
+    longest=[c_reductions.SHORT_ROW],
     argmax=[5, place_of_maximum],
     unrolled=[host_compiled._UNROLLED_LINE],
 )
 def reduce_short_rows(s, length=3, function=totals, dtype="float32"):
     rows = -(-s.special_size // length)
     edges = [rows]
-    if s.style == "groups" and length <= c_generators._SHORT_ROW:
+    if s.style == "groups" and length <= c_reductions.SHORT_ROW:
         k = s.constants("reduce_short.c", function, numbers((rows, length), dtype))
         group = k.RUNS * k.ROWS * k.GROUP_SIZE
         whole = (rows // group + 1) * group
         edges += [whole, whole + k.ROWS, whole + k.ROWS * k.GROUP_SIZE]
     for n in s.sizes(HOST_EDGES if s.style == "host" else edges, length):
         s.check(function, numbers((n, length), dtype))
+
+
+def less_extremes(xp, a):
+    """Two waves of folds, and results both for positions and for lines."""
+    shifted = a - a.max(1, keepdims=True)
+    total = shifted.sum(1, dtype=a.dtype, keepdims=True)
+    return shifted - total, total
+
+
+@case("chain.h chain_phase.h reduce_chain.c", columns=[(5,)], bytes=[(), "uint8"])
+def reduce_chain(s, inner=(), dtype="float32"):
+    if s.style == "host":
+        s.check(less_extremes, numbers((3, 20, *inner), dtype))
+        return
+    k = s.constants("reduce_chain.c", less_extremes, numbers((3, 20, *inner), dtype))
+    for n in s.sizes([2 * LINE_PACKS * k.WIDTH], 3)[1:]:
+        s.check(less_extremes, numbers((3, n, *inner), dtype))
+    # Rows that stay in registers: short ones, and those that a team shares.
+    for n in [c_reductions.SHORT_ROW] * (not s.is_brief) + [17 * k.WIDTH]:
+        s.check(less_extremes, numbers((s.special_size // n + 1, n, *inner), dtype))
 
 
 def running_totals(xp, a):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import cache
 
-from xarrgpu._backends.base import in_turn
 from xarrgpu._dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_binding import (
@@ -18,25 +17,23 @@ from xarrgpu._kernels.c_binding import (
     vector_width,
 )
 from xarrgpu._kernels.c_halves import with_halves_as_bits
-from xarrgpu._kernels.c_scans import CScans
+from xarrgpu._kernels.c_reductions import CReductions
 from xarrgpu._kernels.c_types import (
     from_storage,
     storage_type,
     to_storage,
     value_type,
 )
-from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.plan import Lines, Plan
+from xarrgpu._kernels.plan import Plan
 from xarrgpu._kernels.procedure import LOOP_COST
 from xarrgpu._kernels.program import Program
-from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, Tiling, ceil_divide
+from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, ceil_divide
 
 # Below this many positions, a kernel that suits the shape gains too little to be worth compiling.
 SPECIAL_SIZE = 1 << 14
 _LONG_ROW = 64
-_SHORT_ROW = 16
 _SQUARE_SIDES = (64, 32, 16)
 # More would leave too few groups on a compute unit.
 _LOCAL_BYTES = 32 << 10
@@ -44,7 +41,7 @@ _SQUARE_BYTES = 34 << 10
 _TALLY_GROUPS_PER_UNIT = 6
 
 
-class CGenerators(CScans):
+class CGenerators(CReductions):
     def map(self, program: Program, geometry: Geometry) -> Plan:
         program = with_halves_as_bits(program)
         if (
@@ -144,53 +141,6 @@ class CGenerators(CScans):
         return Plan(
             self._bind(files, signature, geometry, groups, integers, ops.ADD, dtype, macros)
         )
-
-    def _reduce_short(self, program: Program, geometry: Geometry, fold: Fold, length: int) -> Plan:
-        dtype = program.output_dtypes[0]
-        width = min(vector_width(program.input_dtypes or (dtype,)), MAX_SCAN_WIDTH)
-        while (
-            width > 1
-            and packs_that_fit(program, width, packs := length // math.gcd(length, width)) < packs
-        ):
-            width //= 2
-        rows = width // math.gcd(length, width)
-        runs = max(packs_that_fit(program, width, LINE_PACKS) * width // (rows * length), 1)
-        groups = ceil_divide(geometry.size, runs * rows * length * self._group_size)
-        signature = signature_of(program, geometry, width, tuple(f"kept{k}" for k in fold.kept), ())
-        macros = (("LENGTH", length), ("ROWS", rows), ("RUNS", runs))
-        return Plan(
-            self._bind(("reduce_short.c",), signature, geometry, groups, (), fold, dtype, macros)
-        )
-
-    def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
-        if self._is_special(geometry) and lines.inner == 1 and lines.length <= _SHORT_ROW:
-            return self._reduce_short(program, geometry, fold, lines.length)
-        dtype = program.output_dtypes[0]
-        # The order of a floating-point sum must not depend on what was fused into it.
-        width = vector_width((dtype,) if dtype.kind in "fc" else program.input_dtypes or (dtype,))
-        if lines.inner > 1 or fold.operator is None:
-            width = min(width, vector_width((dtype,)), MAX_SCAN_WIDTH)
-        buffers = (*(f"kept{k}" for k in fold.kept), "scratch")
-        signature = signature_of(
-            program, geometry, width, buffers, (*Tiling._fields, "source", "target")
-        )
-        files = ("lines.h", "reduce_lines.c")
-        macros = (
-            ("COLUMNS", int(lines.inner > 1)),
-            ("PACKS", packs_that_fit(program, width, LINE_PACKS)),
-        )
-        launches, source, target = [], -1, 0
-        while True:
-            tiling = self._tile(lines, width, is_scan=False)
-            integers = (*tiling, source, target)
-            launches.append(
-                self._bind(files, signature, geometry, tiling.groups, integers, fold, dtype, macros)
-            )
-            if tiling.parts == 1:
-                item_bytes = len(fold.dtypes) * max(field.itemsize for field in fold.dtypes)
-                return Plan(in_turn(launches), target * item_bytes, not target)
-            lines = lines._replace(length=tiling.parts)
-            source, target = target, target + math.prod(lines)
 
 
 def _turned_inputs(program: Program, geometry: Geometry) -> tuple[int, tuple[int, ...]]:

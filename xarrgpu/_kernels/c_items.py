@@ -1,8 +1,8 @@
 """Renders the items that a C kernel reduces or scans, and what it does with them.
 
-Each way defines `Item` and `combine`. A fold adds `start`, `lift` and `keep`. A scan adds `START`,
-`ITEM` of a position's results, and `finish` or else `keep`; with our own operators `NEUTRAL` too,
-and with a user's, `Partial`.
+Each way defines `Item` and `combine`. A fold adds `start`, `lift` and `KEEP`, which takes a line's
+number and its first position. A scan adds `START`, `ITEM` of a position's results, and `finish` or
+else `keep`; with our own operators `NEUTRAL` too, and with a user's, `Partial`.
 """
 
 from __future__ import annotations
@@ -75,7 +75,8 @@ def render_fold(fold: Fold, renderer: Renderer) -> list[str]:
         finishing = renderer.statements(fold.finish, fields)
         finishing.append(f"item.field0 = v{fold.finish.outputs[0]};")
     if fold.kept:
-        return [*parts, _keep(fold.dtypes, fold.kept, finishing)]
+        keep = "#define KEEP(place, position, item) keep(c, place, item)"
+        return [*parts, _keep(fold.dtypes, fold.kept, finishing), keep]
     return [
         *parts,
         function("Item neutral_item()", ["return start();"]),

@@ -47,6 +47,12 @@ class Fold:
     def dtypes(self) -> tuple[DType, ...]:
         return self.combine.output_dtypes
 
+    @property
+    def ordered_bytes(self) -> int:
+        """The size of the values, if the order in which they are folded shows. Otherwise 0."""
+        dtype = self.lift.input_dtypes[0]
+        return dtype.itemsize if dtype.kind in "fc" and not self.counts_places else 0
+
     def merged(self, fields: Sequence[HostArray]) -> Sequence[HostArray]:
         """Combine items pairwise along their first axis."""
         while (count := len(fields[0])) > 1:

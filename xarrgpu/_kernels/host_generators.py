@@ -18,8 +18,10 @@ from xarrgpu._backends.batches import batchable
 from xarrgpu._dtypes import FLOAT16, DType
 from xarrgpu._kernels import host_compiled, host_lanes, host_nests, host_ufuncs, llvm_expressions
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.chain_steps import in_steps
+from xarrgpu._kernels.chains import Chain, Frame
 from xarrgpu._kernels.folds import Fold
-from xarrgpu._kernels.geometry import Geometry, dense_strides
+from xarrgpu._kernels.geometry import Geometry, Strides, dense_strides
 from xarrgpu._kernels.host_blocks import Temporary, Work
 from xarrgpu._kernels.host_boxes import in_boxes
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS
@@ -131,6 +133,9 @@ class HostGenerators:
         nest = host_nests.nest_of(program, geometry, "map")
         records = partial(host_nests.reduce_records, fold=fold, lines=lines)
         return _plan(program, geometry, *self._quick(nest, geometry, slow, records))
+
+    def chain(self, chain: Chain, frame: Frame, lines: Lines, strides: Sequence[Strides]) -> Plan:
+        return in_steps(self, chain, frame, lines, strides)
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         inputs = geometry.of_operands(range(len(program.input_dtypes)))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from xarrgpu._backends.base import Launch
+from xarrgpu._kernels.chains import Chain, Frame
 from xarrgpu._kernels.folds import Fold
-from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.geometry import Geometry, Strides
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
@@ -54,6 +56,9 @@ class Generators(Protocol):
 
         The geometry's operands are the inputs.
         """
+
+    def chain(self, chain: Chain, frame: Frame, lines: Lines, strides: Sequence[Strides]) -> Plan:
+        """Fold each line as `reduce` does. The strides are of the inputs, then of the outputs."""
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         """Store the running totals of each line. The geometry's operands are as for `map`."""

@@ -131,6 +131,19 @@ class Builder:
             numbers.append(self.add(operation, dtype, *args))
         return numbers[program.outputs[0]]
 
+    def copy(self, program: Program, leaf: Callable[[Node], int | None]) -> list[int]:
+        """Add a program, and return its results. `leaf` may give a node in place of each leaf."""
+        numbers: list[int] = []
+        for node in program.nodes:
+            operation, dtype, args = node
+            if operation not in LEAVES:
+                args = tuple([numbers[arg] for arg in args])
+            elif (given := leaf(node)) is not None:
+                numbers.append(given)
+                continue
+            numbers.append(self.add(operation, dtype, *args))
+        return [numbers[output] for output in program.outputs]
+
     def include(self, program: Program, inputs: Sequence[int], scalars: Sequence[int]) -> int:
         """The same, given the slot of each input."""
         kinds = zip(program.input_uses, program.input_dtypes, inputs, strict=True)

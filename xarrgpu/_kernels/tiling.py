@@ -13,6 +13,7 @@ _LONGEST_SPAN = 64
 # With fewer, the totals of the parts would be a large share of the traffic.
 _SHORTEST_SPAN = 16
 _MANY_STEPS = 64
+_HELD_PACKS = 8
 _THREADS_ACROSS = 32
 _REDUCING_GROUPS_PER_UNIT = 16
 _SCANNING_GROUPS_PER_UNIT = 4
@@ -54,6 +55,7 @@ def tile(lines: Lines, width: int, group_size: int, compute_units: int, is_scan:
     columns = ceil_divide(inner, width)
     across = min(columns - 1, _THREADS_ACROSS - 1, group_size - 1).bit_length()
     fewest = _SHORTEST_SPAN if inner > 1 else LINE_PACKS
+    threads = steps // fewest
     if (
         not is_scan
         and inner == 1
@@ -61,8 +63,10 @@ def tile(lines: Lines, width: int, group_size: int, compute_units: int, is_scan:
         and outer >= compute_units * group_size // 4
     ):
         # With rows enough for every unit, a smaller team spends less of its time in combining.
-        fewest = _SHORTEST_SPAN
-    along = min(max(steps // fewest, 1), group_size >> across).bit_length() - 1
+        # But it is large enough for a chain to keep a row in registers, if any team is.
+        is_held = steps <= _HELD_PACKS * group_size
+        threads = 2 * ceil_divide(steps, _HELD_PACKS) - 1 if is_held else steps // _SHORTEST_SPAN
+    along = min(max(threads, 1), group_size >> across).bit_length() - 1
     blocks, each = ceil_divide(columns, 1 << across), ceil_divide(steps, 1 << along)
 
     per_unit = _SCANNING_GROUPS_PER_UNIT if is_scan else _REDUCING_GROUPS_PER_UNIT

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Use
+from xarrgpu._engine.schedule.chaining import chained
 from xarrgpu._engine.schedule.dependences import connect
 from xarrgpu._engine.schedule.derived import Derivation
 from xarrgpu._engine.schedule.fusion import Fusion
@@ -43,9 +44,8 @@ def schedule(
     kept = {slot for slot, is_live in enumerate(state.live) if is_live}
     kept.update(slot for slot, _ in state.shared)
     kept.update(view.slot for step in fused.deferred for view in step.inputs)
-    plan_lifetimes(fused.steps, kept, oracle)
-    slots = close_gaps([*fused.steps, *fused.deferred], given)
+    steps = chained(fused.steps, kept, state, oracle, target)
+    plan_lifetimes(steps, kept, oracle)
+    slots = close_gaps([*steps, *fused.deferred], given)
     guards = oracle.guards(moves=False), oracle.guards(moves=True)
-    return Schedule(
-        fused.steps, fused.deferred, slots - given, slots, *guards, [*oracle.derivations]
-    )
+    return Schedule(steps, fused.deferred, slots - given, slots, *guards, [*oracle.derivations])

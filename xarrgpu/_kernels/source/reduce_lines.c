@@ -31,7 +31,7 @@ INLINE void fold_items(const Context *c, Share s, Item *lanes) {
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
 #if GROUP_SIZE > 1
-    SHARED Item passed[LINES][GROUP_SIZE];
+    SHARED Item passed[LINES * GROUP_SIZE];
 #endif
     EACH_TEAM {
         const Share s = share_of(c, team);
@@ -40,18 +40,13 @@ KERNEL run(PARAMETERS) {
         if (c->arguments.source < 0) fold_elements(c, s, lanes);
         else fold_items(c, s, lanes);
         if (!COLUMNS) EACH_LANE if (lane) lanes[0] = combine(lanes[0], lanes[lane]);
-
 #if GROUP_SIZE > 1
-        /* Each thread passes its items on once, so one barrier a round is enough. */
-        for (int left = DEPTH / 2; left > 0; left /= 2) {
-            if (s.rank >= left && s.rank < 2 * left) EACH_LINE passed[line][THREAD] = lanes[line];
-            BARRIER();
-            if (s.rank < left) EACH_LINE lanes[line] = combine(lanes[line], passed[line][THREAD + (left << ACROSS)]);
-        }
+        fold_team(c, s, lanes, passed);
 #endif
         if (s.rank == 0) EACH_LINE if (line < s.lines) {
             const index_t place = PART_TOTAL(s, s.part, line);
-            if (c->arguments.parts == 1) keep(c, place, lanes[line]);
+            if (c->arguments.parts == 1)
+                KEEP(place, s.outer * (index_t)c->arguments.whole_length * s.pitch + s.column + line, lanes[line]);
             else ((GLOBAL Item *)c->scratch)[c->arguments.target + place] = lanes[line];
         }
     }

@@ -17,6 +17,6 @@ KERNEL run(PARAMETERS) {
     EACH_RUN EACH_PACK EACH_LANE {
         const int row = (k * WIDTH + lane) / LENGTH, place = (k * WIDTH + lane) % LENGTH;
         item = combine(place ? item : start(), lift(evaluate(c, &in[r][k], lane), place));
-        if (place == LENGTH - 1 && lane < in[r][k].count) keep(c, FIRST_ROW + row, item);
+        if (place == LENGTH - 1 && lane < in[r][k].count) KEEP(FIRST_ROW + row, (FIRST_ROW + row) * LENGTH, item);
     }
 }

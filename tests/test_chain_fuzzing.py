@@ -1,0 +1,125 @@
+"""Random reductions with their consumers: against NumPy, and against storing each result at once.
+
+The CPU backend is made to merge chains too, since it needs no compiling.
+"""
+
+import random as choices
+
+import numpy as np
+import pytest
+import variants
+from support import assert_same
+
+import xarrgpu as xg
+from xarrgpu._engine.schedule import chaining, links
+
+_SIDE = 6
+
+
+class Writer:
+    """Writes a program over a few arrays, whose equal extents let views be mistaken for others."""
+
+    def __init__(self, seed):
+        self.random = choices.Random(seed)
+        self.side = self.random.choice([1, 2, 3, _SIDE, _SIDE, _SIDE])
+        n = self.side
+        self.arrays = {"a": (n, n), "b": (n, n), "c": (n, n, n), "v": (n,), "w": (n,)}
+        self.shapes, self.lines = {**self.arrays}, []
+        for _ in range(self.random.randint(3, 9)):
+            self.random.choice([self.reduce, self.reduce, self.compute, self.update])()
+
+    def view(self, names=None):
+        recent = [*self.shapes][-3:]
+        name = self.random.choice(names or self.random.choice([recent, recent, [*self.shapes]]))
+        rank, last = len(self.shapes[name]), self.side - 1
+        forms = ["", "", "", "", "[..., None]", "[None]"] if rank < 3 else ["", "", ""]
+        if rank and self.shapes[name][0] == self.side:
+            forms += [".T", "[::-1]", "[i]", f"[{last}]", "[:1]"]
+        text = name + self.random.choice(forms)
+        return text, eval(text, {name: np.empty(self.shapes[name]), "i": 0}).shape
+
+    def expression(self, names=None):
+        (one, shape), (other, its) = self.view(names), self.view()
+        text = self.random.choice(["{} + {}", "{} - {}", "xp.maximum({}, {})", "{} * 0.5 - {}"])
+        return f"({text.format(one, other)})", np.broadcast_shapes(shape, its)
+
+    def define(self, text, shape):
+        name = f"t{len(self.lines)}"
+        self.shapes[name] = shape
+        self.lines.append(f"{name} = then(xp.asarray({text}))")
+
+    def reduce(self):
+        text, shape = self.random.choice([self.view, self.expression])()
+        axes = [None, *range(len(shape)), *[-1] * 3 * bool(shape), *[(0, 2)] * (len(shape) == 3)]
+        axis, keepdims = self.random.choice(axes), self.random.random() < 0.6
+        names = ["sum", "sum", "mean", "max", "min", "var"] + ["argmax"] * (axis != (0, 2))
+        call = f"xp.{self.random.choice(names)}({text}, axis={axis}, keepdims={keepdims})"
+        text = f"{call}.astype('float32')" if "argmax" in call else call
+        self.define(text, np.empty(shape).sum(axis, keepdims=keepdims).shape)
+
+    def compute(self):
+        self.define(*self.expression())
+
+    def update(self):
+        for _ in range(9):
+            (target, shape), (text, its) = self.view(), self.view()
+            if len(its) <= len(shape) and np.broadcast_shapes(shape, its) == shape:
+                sign = self.random.choice(["=", "-=", "+="])
+                self.lines.append(f"{target}[...] {sign} 0.5 * {text}" if shape else "pass")
+                if not shape and "[" in target:
+                    self.lines.append(f"{target} {sign} {text}")
+                return
+
+    def source(self):
+        kept = [n for n in self.shapes if n in self.arrays or self.random.random() < 0.3]
+        head = f"def step(xp, then, i, {', '.join(self.arrays)}):"
+        end = f"return {', '.join([*kept, [*self.shapes][-1]])}"
+        return "\n    ".join([head, *self.lines, end])
+
+
+def outcomes(xp, then, step, writer, seed):
+    rng, found = np.random.default_rng(seed), []
+    # Moving `i` meets the guards on offsets.
+    for i in (0, writer.side - 1, writer.side // 2):
+        arrays = [xp.array(rng.standard_normal(s).astype("f")) for s in writer.arrays.values()]
+        results = step(xp, then, i, *arrays)
+        if xp is xg:
+            xg.evaluate(*results)
+        found += map(xg.asnumpy, results)
+    return found
+
+
+def stored(array):
+    xg.evaluate(array)
+    return array
+
+
+def check_program(seed):
+    writer, namespace = Writer(seed), {}
+    exec(source := writer.source(), namespace)
+    got, apart, expected = (
+        outcomes(xp, then, namespace["step"], writer, seed)
+        for xp, then in [(xg, lambda x: x), (xg, stored), (np, lambda x: x)]
+    )
+    for one, alone, right in zip(got, apart, expected, strict=True):
+        assert_same(one, alone, source)
+        if "argmax" not in source:
+            scale = 1 + abs(right).max()
+            np.testing.assert_allclose(one, right, 0, 1e-3 * scale, err_msg=source, strict=True)
+
+
+@pytest.mark.only("cpu")
+def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
+    merged, step = [], links.Links.step
+    monkeypatch.setattr(chaining, "_pays", lambda target: True)
+    monkeypatch.setattr(links.Links, "step", lambda *given: merged.append(0) or step(*given))
+    for seed in range(2000 if variants.optimise else 100):
+        check_program(seed)
+    assert len(merged) > 40
+
+
+@pytest.mark.costly
+@pytest.mark.only("opencl-gpu-shaped", "cuda")
+def test_the_kernels_of_random_chains(device):
+    for seed in range(20):
+        check_program(seed)

@@ -1,0 +1,127 @@
+"""Reductions share a kernel with their siblings and consumers, and keep their bits."""
+
+import numpy as np
+import pytest
+from support import assert_close, assert_same, has, launches, random
+
+import xarrgpu as xg
+
+on_gpu_shapes = pytest.mark.only("opencl-gpu-shaped", "cuda")
+on_every_device_with_c = pytest.mark.only("opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
+
+
+def stored(array):
+    xg.evaluate(array)
+    return array
+
+
+def unchanged(array):
+    return array
+
+
+def check_chain(device, function, *hosts, kernels=1):
+    """`function(xp, then, *arrays)` passes each reduction through `then`, which may store it."""
+
+    def run(xp, then):
+        arrays = [xp.array(host) for host in hosts]
+        if xp is xg:
+            xg.evaluate(*arrays)
+        before, results = launches(device), function(xp, then, *arrays)
+        results = results if isinstance(results, tuple) else (results,)
+        if xp is xg:
+            xg.evaluate(*results)
+        return launches(device) - before, (*results, *arrays)
+
+    (count, together), (_, apart) = run(xg, unchanged), run(xg, stored)
+    for got, alone, expected in zip(together, apart, run(np, unchanged)[1], strict=True):
+        assert_same(got, alone.get())
+        assert_close(got, expected)
+    assert count == kernels
+
+
+def softmax(xp, then, x, axis=-1):
+    e = xp.exp(x - then(x.max(axis, keepdims=True)))
+    return e / then(e.sum(axis, keepdims=True))
+
+
+def norm_and_softmax(xp, then, x, gain):
+    mean, variance = then(x.mean(-1, keepdims=True)), then(x.var(-1, keepdims=True))
+    return softmax(xp, then, gain * (x - mean) / xp.sqrt(variance + 1e-5))
+
+
+def standardised_in_place(xp, then, x):
+    x -= then(x.mean(0))
+    scale = then(abs(x).max(0))
+    x /= scale
+    return scale
+
+
+def unit_vectors(xp, then, v):
+    return v / xp.sqrt(then((v * v).sum(1)))[:, None]
+
+
+def statistics(xp, then, x, axis=None):
+    least, most, total = then(x.min(axis)), then(x.max(axis)), then(x.sum(axis))
+    return most - least, then(x.argmin(axis)), then((x * x).sum(axis)) - total
+
+
+@on_every_device_with_c
+def test_softmax_is_one_kernel(device):
+    check_chain(device, softmax, random((7, 45)))
+
+
+@on_gpu_shapes
+def test_rows_in_registers(device):
+    check_chain(device, norm_and_softmax, random((131, 132)), random(132))
+
+
+@on_gpu_shapes
+def test_columns_that_are_updated_in_place(device):
+    check_chain(device, standardised_in_place, random((37, 10)))
+
+
+@on_gpu_shapes
+def test_unit_vectors(device):
+    check_chain(device, unit_vectors, random((5500, 3)))
+
+
+@on_gpu_shapes
+def test_siblings_share_a_pass(device):
+    check_chain(device, statistics, random(70_001))
+
+
+@on_gpu_shapes
+def test_a_loop_over_slices_takes_a_launch_a_turn_and_compiles_no_more(device):
+    def solve(xp, then, matrix, x):
+        for i in range(2, len(x)):
+            x[i] = (x[i] - then(matrix[i, :i] @ x[:i])) / matrix[i, i]
+        return ()
+
+    check_chain(device, solve, random((6, 6)) + 9 * np.eye(6, dtype="f"), random(6), kernels=4)
+    compiled = len(device._runtime.kernels)
+    check_chain(device, solve, random((30, 30)) + 9 * np.eye(30, dtype="f"), random(30), kernels=28)
+    assert len(device._runtime.kernels) == compiled
+
+
+@pytest.mark.only("opencl")
+def test_lines_that_no_team_takes_whole_are_folded_in_steps(device):
+    check_chain(device, softmax, random((3, 4001)))
+
+
+SHAPES = [(1, 9), (3, 1), (9, 16), (2100, 8), (2000, 10), (1100, 16), (1000, 17), (70, 448)]
+SHAPES += [(9000, 448), (9000, 1027), (5, 4096), (130, 16384), (8, 5000), (64, 1028), (500, 12)]
+
+
+@pytest.mark.costly
+@on_every_device_with_c
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_every_form_keeps_the_bits(device, shape, dtype):
+    if not has(device, dtype):
+        pytest.skip("the device has no float64")
+    x = random(shape, dtype)
+    check_chain(device, norm_and_softmax, x, random(shape[1], dtype))
+    for axis in (0, 1):
+        check_chain(device, lambda xp, then, x, axis=axis: statistics(xp, then, x, axis), x)
+    if len(x) <= 64:
+        check_chain(device, lambda xp, then, x: softmax(xp, then, x, 0), x)

@@ -1,0 +1,97 @@
+"""The pass after fusion: a reduction takes in its siblings and its consumers, as a *chain*.
+
+A step joins an earlier one if it can move up to it, and if it has a position for each of that
+reduction's lines, or for each of its positions. `links` says what one kernel can do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from xarrgpu._engine import costs
+from xarrgpu._engine.instructions import Role
+from xarrgpu._engine.schedule.graph import State, Step, View
+from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.links import Links, can_link
+
+
+class _Launch:
+    """A step, or several that have been linked."""
+
+    __slots__ = ("doubts", "links", "read", "step", "written")
+
+    def __init__(self, step: Step, doubts: frozenset[int], oracle: Oracle) -> None:
+        self.step, self.doubts = step, doubts
+        self.links: Links | None = None
+        self.read = {*map(oracle.storage, step.inputs)}
+        self.written = {*map(oracle.storage, step.outputs)}
+
+    def precedes(self, later: _Launch) -> bool:
+        """Tell whether their order matters."""
+        return not (
+            self.written.isdisjoint(later.read)
+            and self.written.isdisjoint(later.written)
+            and self.read.isdisjoint(later.written)
+        )
+
+
+def chained(
+    steps: list[Step], kept: Collection[int], state: State, oracle: Oracle, target: costs.Target
+) -> list[Step]:
+    """`kept` are the slots that outlive the steps."""
+    if not _pays(target) or all(step.instruction.role is not Role.GENERATE for step in steps):
+        return steps
+    launches: list[_Launch] = []
+    for step, doubts in zip(steps, _doubts(steps, state, oracle), strict=True):
+        launch = _Launch(step, doubts, oracle)
+        if not (can_link(step) and _join(launches, launch, oracle, target)):
+            launches.append(launch)
+    needed, result = {*kept}, []
+    for launch in reversed(launches):
+        result.append(step := launch.links.step(needed) if launch.links else launch.step)
+        needed.update(view.slot for view in (*step.inputs, *step.outputs))
+    return result[::-1]
+
+
+def _pays(target: costs.Target) -> bool:
+    """The CPU backend would run a chain as separate kernels all the same."""
+    return not target.is_host
+
+
+def _doubts(steps: Sequence[Step], state: State, oracle: Oracle) -> list[frozenset[int]]:
+    """Return the failures that can spoil each step. A launch passes all its own on."""
+    by_storage, found = {slot: frozenset([slot]) for slot in state.doubted}, []
+
+    def of(views: Sequence[View]) -> frozenset[int]:
+        return frozenset().union(*[by_storage.get(oracle.storage(view), ()) for view in views])
+
+    for step in steps:
+        doubts = of([*step.inputs, *step.outputs]) if by_storage else frozenset()
+        if step.instruction.role is Role.CHECK:
+            doubts |= {step.outputs[0].slot}
+        if doubts:
+            by_storage.update(dict.fromkeys(map(oracle.storage, step.outputs), doubts))
+        found.append(doubts)
+    return found
+
+
+def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs.Target) -> bool:
+    """Add a step to one of the last launches, with the declarations that it passes."""
+    declarations: list[int] = []
+    for place in range(len(launches) - 1, -1, -1)[: costs.CHAIN_WINDOW]:
+        earlier = launches[place]
+        if earlier.step.instruction.role is Role.DECLARE:
+            declarations += [place] * earlier.precedes(later)
+            continue
+        is_related = not later.read.isdisjoint(earlier.written | earlier.read)
+        if is_related and earlier.doubts == later.doubts and can_link(earlier.step):
+            links = earlier.links or Links.starting(earlier.step, later.step, oracle, target)
+            if links is not None and links.add(later.step):
+                earlier.links = links
+                earlier.read |= later.read
+                earlier.written |= later.written
+                launches[place:place] = [launches.pop(each) for each in declarations]
+                return True
+        if earlier.precedes(later):
+            break
+    return False

@@ -1,0 +1,268 @@
+"""The steps of one chain: which may follow, and the one step that does all their work.
+
+A team of threads takes a line through every step. Nothing goes through memory, so a step may read
+what an earlier one has written only where each position reads what it, or its line, wrote. Results
+for positions are stored after the last fold, and results for lines after that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import lru_cache, partial
+from operator import eq
+from typing import NamedTuple
+
+from xarrgpu._engine import costs
+from xarrgpu._engine.instructions import Role, instruction
+from xarrgpu._engine.schedule import frames
+from xarrgpu._engine.schedule.chain_generators import generating, operands_of
+from xarrgpu._engine.schedule.frames import Outline, Seat, Seated
+from xarrgpu._engine.schedule.graph import Step, View
+from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.chains import Chain
+from xarrgpu._kernels.folds import Fold
+from xarrgpu._kernels.procedure import Call
+from xarrgpu._kernels.program import INPUTS, Builder, Node, Program
+
+# Of the arguments by which a kernel finds its lines.
+_INTEGER_BYTES = 112
+_REASON = "no later step lies along its lines"
+
+
+class _Access(NamedTuple):
+    view: View
+    seat: Seat
+    # The numbers of its link, and of the output that a write is.
+    link: int
+    output: int = -1
+    defines: bool = False
+
+    @property
+    def seated(self) -> Seated:
+        return Seated(self.seat.axes, self.view.is_packed)
+
+
+class _Link(NamedTuple):
+    step: Step
+    fold: Fold | None
+    # For each input: an earlier write, or a number among the chain's reads.
+    sources: list[_Access | int]
+
+
+def can_link(step: Step) -> bool:
+    own = step.instruction
+    return own.program is not None and _is_plain(own.program, own.role is Role.MAP)
+
+
+@lru_cache(4096)
+def _is_plain(program: Program, is_map: bool) -> bool:
+    """A map counts its positions in its own order, and a procedure may have effects."""
+    operations = [node.operation for node in program.nodes]
+    return not any(isinstance(each, Call) or (is_map and each is ops.INDEX) for each in operations)
+
+
+class Links:
+    def __init__(self, reduction: Step, outline: Outline, oracle: Oracle, target: costs.Target):
+        """The reduction gives the frame."""
+        self._oracle, self._target, self._outline = oracle, target, outline
+        self._space, self._generator = reduction.added
+        self._links: list[_Link] = []
+        self._reads: list[_Access] = []
+        # The last to each place. They do not overlap.
+        self._writes: list[_Access] = []
+
+    @classmethod
+    def starting(
+        cls, first: Step, second: Step, oracle: Oracle, target: costs.Target
+    ) -> Links | None:
+        """Return a chain of the first step, if either is a reduction."""
+        reduction = second if first.instruction.role is Role.MAP else first
+        if reduction.instruction.role is not Role.GENERATE:
+            return None
+        outline = oracle._ask(frames.outline_of, reduction.added[1])
+        links = outline and cls(reduction, outline, oracle, target)
+        return links if links and links.add(first) else None
+
+    def add(self, step: Step) -> bool:
+        """Add a later step, if that is right and gains something. Otherwise change nothing."""
+        if (found := self._seats(step)) is None:
+            return False
+        (fold, seat, stored_seat), number = found, len(self._links)
+        reads, sources = self._reads[:], []
+        for view in step.inputs:
+            if (source := self._source(_Access(view, seat, number), reads)) is None:
+                return False
+            sources.append(source)
+        is_dependent = any(type(source) is _Access for source in sources)
+        if self._links and not (is_dependent or self._is_sibling(step, fold, sources)):
+            return False
+        # Each position would compute again what fusion has stored for its line.
+        if not self._links and fold is None and seat.per_line:
+            return False
+        needs_team = not stored_seat.per_line or (fold is not None and is_dependent)
+        if needs_team and not self._outline.suits_one_team:
+            return False
+        writes, defines = self._writes, step.instruction.defines
+        for k, view in enumerate(step.outputs):
+            later = self._with_write(writes, _Access(view, stored_seat, number, k, defines[k]))
+            if later is None:
+                return False
+            writes = later
+        links = [*self._links, _Link(step, fold, sources)]
+        if not self._fits(links, len(reads), len(writes)):
+            return False
+        self._links, self._reads, self._writes = links, reads, writes
+        return True
+
+    def _seats(self, step: Step) -> tuple[Fold | None, Seat, Seat] | None:
+        """Return a step's fold if it has one, and the seats of its inputs and of its outputs."""
+        ask, fold = self._oracle._ask, None
+        if step.instruction.role is Role.GENERATE:
+            generator = step.added[1]
+            if generator != self._generator and not ask(
+                frames.have_one_frame, self._generator, generator
+            ):
+                return None
+            fold = ask(frames.outline_of, generator).fold
+        seat = ask(frames.seat_of, self._generator, step.outputs[0].layout)
+        return seat and (fold, seat if fold is None else self._outline.seat, seat)
+
+    def _source(self, read: _Access, reads: list[_Access]) -> _Access | int | None:
+        """Return where an input's values are, or None if they cannot be had."""
+        for write in self._writes:
+            if self._are_same(read, write):
+                return write
+            if not self._are_apart(read.view, write.view):
+                return None
+        for number, known in enumerate(reads):
+            if self._are_same(read, known):
+                return number
+        reads.append(read)
+        return len(reads) - 1
+
+    def _is_sibling(self, step: Step, fold: Fold | None, sources: list[_Access | int]) -> bool:
+        """Tell whether a reduction repeats the chain's loads or its work.
+
+        An assignment ends a loop's turn, and several turns in one would be so many more kernels.
+        """
+        if fold is None or not all(write.defines for write in self._writes):
+            return False
+        shared = [self._reads[n] for n in sources if type(n) is int and n < len(self._reads)]
+        positions = {position for link in self._links for position in link.step.positions}
+        return not positions.isdisjoint(step.positions) or any(
+            not self._oracle.is_smaller(read.view.layout, self._space) for read in shared
+        )
+
+    def _with_write(self, writes: list[_Access], write: _Access) -> list[_Access] | None:
+        # A single line's results are stored once everything has been read.
+        is_last = write.seat.per_line and self._outline.is_single
+        for read in () if is_last else self._reads:
+            if not (self._are_same(read, write) or self._are_apart(read.view, write.view)):
+                return None
+        others = []
+        for earlier in writes:
+            if self._are_same(earlier, write):
+                # A new buffer takes the layout of the step that defines it.
+                write = earlier._replace(link=write.link, output=write.output)
+            elif earlier.link == write.link or self._are_apart(earlier.view, write.view):
+                others.append(earlier)
+            else:
+                return None
+        return [*others, write]
+
+    def _are_same(self, one: _Access, other: _Access) -> bool:
+        """Tell whether two accesses take the same element at each position."""
+        view, its, ask = one.view, other.view, self._oracle._ask
+        if view.slot != its.slot or view.dtype != its.dtype or view.use is not its.use:
+            return False
+        return bool(
+            ask(frames.agreement(one.seated, other.seated), view.layout, its.layout)
+            and (view.offset == its.offset or ask(eq, view.offset, its.offset, moves=True))
+        )
+
+    def _are_apart(self, view: View, written: View) -> bool:
+        if self._oracle.storage(view) != self._oracle.storage(written):
+            return True
+        if view.slot != written.slot or view.use is not ops.LOAD or written.is_packed:
+            return False
+        assert view.dtype is not None
+        assert written.dtype is not None
+        question = frames.distance(view.dtype.itemsize, written.dtype.itemsize)
+        places = view.layout, view.offset, written.layout, written.offset
+        return bool(self._oracle._ask(question, *places, moves=True))
+
+    def _fits(self, links: list[_Link], reads: int, writes: int) -> bool:
+        folds = [link.fold for link in links if link.fold]
+        programs = [program for link in links if (program := link.step.instruction.program)]
+        # The size of the values decides how a sum's terms are shared out among threads.
+        if len({fold.ordered_bytes for fold in folds} - {0}) > 1 or len(folds) > costs.MAX_FOLDS:
+            return False
+        if sum(dtype.itemsize for fold in folds for dtype in fold.dtypes) > costs.MAX_ITEM_BYTES:
+            return False
+        nodes = sum([len(program.nodes) for program in programs])
+        sizes = {
+            place: max(dtype.itemsize, 8)
+            for link, program in zip(links, programs, strict=True)
+            for place, dtype in zip(link.step.scalars, program.scalar_dtypes, strict=True)
+        }
+        # Should no kernel hold it all, the totals are operands too.
+        places = reads + sum([len(fold.kept) for fold in folds])
+        nbytes, rank = sum(sizes.values()) + _INTEGER_BYTES, len(self._outline.seat.axes)
+        return self._target.holds(nodes, places, writes, nbytes, rank)
+
+    def step(self, needed: Collection[int]) -> Step:
+        """Return the one step, which stores only to the slots that are `needed` afterwards."""
+        oracle = self._oracle
+        writes = [write for write in self._writes if not write.defines or write.view.slot in needed]
+        writes = writes or self._writes[-1:]
+        chain, scalars = self._chain(writes)
+        make = generating(chain, tuple([write.seated for write in writes]))
+        generator = oracle.derive(make, self._generator, *[write.view.layout for write in writes])
+        dtypes, defines = chain.program.output_dtypes, tuple([write.defines for write in writes])
+        return Step(
+            instruction(Role.GENERATE, operands_of(chain), dtypes[: len(writes)], defines),
+            [*map(self._in_frame, self._reads)],
+            [write.view for write in writes],
+            scalars,
+            [self._space, generator],
+            sorted({position for link in self._links for position in link.step.positions}),
+            _REASON,
+        )
+
+    def _in_frame(self, read: _Access) -> View:
+        if read.seat.is_broadcast:
+            return read.view
+        layout = self._oracle.derive(frames.embedding(read.seated), read.view.layout)
+        return read.view._replace(layout=layout, is_packed=False)
+
+    def _chain(self, writes: list[_Access]) -> tuple[Chain, list[int]]:
+        """Return it with the places of its scalars."""
+        builder, scalars, slots = Builder(), dict[int, int](), len(self._reads)
+        results: list[list[int]] = []
+        folded: list[int] = []
+
+        def leaf(link: _Link, node: Node) -> int | None:
+            operation, dtype, args = node
+            if operation is ops.SCALAR:
+                slot = scalars.setdefault(link.step.scalars[args[0]], len(scalars))
+                return builder.add(operation, dtype, slot)
+            if operation not in INPUTS:
+                return None
+            source = link.sources[args[0]]
+            if isinstance(source, _Access):
+                return results[source.link][source.output]
+            return builder.add(operation, dtype, source)
+
+        for link in self._links:
+            own = link.step.instruction
+            assert own.program is not None
+            nodes = builder.copy(own.program, partial(leaf, link))
+            if link.fold is not None:
+                folded += nodes
+                nodes = [builder.add(ops.LOAD, each, k) for k, each in enumerate(own.dtypes, slots)]
+                slots += len(nodes)
+            results.append(nodes)
+        program = builder.finish(*[results[write.link][write.output] for write in writes], *folded)
+        folds = tuple([link.fold for link in self._links if link.fold])
+        return Chain(program, folds, tuple([write.seat.per_line for write in writes])), [*scalars]

@@ -1,0 +1,203 @@
+"""Reductions for devices that run C, alone and in chains. Both fold a line in the same order."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from xarrgpu._backends.base import KernelTooLargeError, in_turn
+from xarrgpu._dtypes import DType
+from xarrgpu._kernels.c_binding import (
+    MAX_SCAN_WIDTH,
+    Macros,
+    packs_that_fit,
+    signature_of,
+    vector_width,
+)
+from xarrgpu._kernels.c_items import item_bytes
+from xarrgpu._kernels.c_operands import VECTOR_BYTES
+from xarrgpu._kernels.c_scans import CScans
+from xarrgpu._kernels.chain_text import OnePass, Phases, item_dtypes
+from xarrgpu._kernels.chains import Chain, Frame
+from xarrgpu._kernels.folds import Fold
+from xarrgpu._kernels.geometry import Geometry, Strides, dense_strides
+from xarrgpu._kernels.plan import Lines, Plan
+from xarrgpu._kernels.program import Program, identity
+from xarrgpu._kernels.tiling import LINE_PACKS, Tiling, ceil_divide
+
+SHORT_ROW = 16
+# What a thread may hold and compute of its resident lines.
+_RESIDENT_BYTES = 384
+_RESIDENT_COST = 4096
+_RESIDENT_PACKS = 16
+
+
+class _Items(NamedTuple):
+    """What a kernel folds, in one pass."""
+
+    text: Fold | OnePass
+    folds: tuple[Fold, ...]
+    # The outputs that are not among the geometry's operands.
+    buffers: tuple[str, ...]
+
+
+class CReductions(CScans, ABC):
+    @abstractmethod
+    def _is_special(self, geometry: Geometry) -> bool:
+        """Tell whether a kernel that suits the shape is worth compiling."""
+
+    def _is_short(self, geometry: Geometry, lines: Lines) -> bool:
+        return self._is_special(geometry) and lines.inner == 1 and lines.length <= SHORT_ROW
+
+    def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
+        items = _Items(fold, (fold,), tuple([f"kept{k}" for k in fold.kept]))
+        return self._in_one_pass(program, geometry, items, lines)
+
+    def chain(
+        self, chain: Chain, frame: Frame, lines: Lines, strides: Sequence[Strides]
+    ) -> Plan | None:
+        """Return None if it takes several kernels to keep the order of each fold."""
+        geometry = frame.geometry(strides)
+        try:
+            if chain.is_one_pass:
+                return self._siblings(chain, geometry, lines)
+            uniform = [not any(own[a] for a in frame.reduced) for own in strides[: chain.inputs]]
+            return self._in_phases(_phases(chain, tuple(uniform)), geometry, lines)
+        except KernelTooLargeError:
+            if any(self._accepts(fold, lines) for fold in chain.folds):
+                return None
+            raise
+
+    def _accepts(self, fold: Fold, lines: Lines) -> bool:
+        """Tell whether a fold alone would have groups of this size, which decides its order."""
+        dtypes = fold.lift.input_dtypes[:-1]
+        geometry = Geometry(lines, [dense_strides(lines)] * len(dtypes), range(len(lines)))
+        try:
+            self.reduce(identity(*dtypes), geometry, fold, lines)
+        except KernelTooLargeError:
+            return False
+        return True
+
+    def _siblings(self, chain: Chain, geometry: Geometry, lines: Lines) -> Plan | None:
+        program = _first_wave(chain)
+        if not self._is_short(geometry, lines):
+            width = _width(program, chain.folds, lines)
+            if self._passed_bytes(chain, lines, width) > self._local_bytes:
+                return None
+        return self._in_one_pass(program, geometry, _Items(OnePass(chain), chain.folds, ()), lines)
+
+    def _passed_bytes(self, chain: Chain, lines: Lines, width: int) -> int:
+        widest = max(item_bytes(item_dtypes(chain, wave)) for wave in chain.waves)
+        return widest * self._group_size * (width if lines.inner > 1 else 1)
+
+    def _in_one_pass(
+        self, program: Program, geometry: Geometry, items: _Items, lines: Lines
+    ) -> Plan:
+        if self._is_short(geometry, lines):
+            return self._short_rows(program, geometry, items, lines.length)
+        width = _width(program, items.folds, lines)
+        names = (*Tiling._fields, "source", "target", "whole_length")
+        signature = signature_of(program, geometry, width, (*items.buffers, "scratch"), names)
+        files = ("lines.h", "team.h", "reduce_lines.c")
+        macros = (
+            ("COLUMNS", int(lines.inner > 1)),
+            ("PACKS", packs_that_fit(program, width, LINE_PACKS)),
+        )
+        launches, source, target, left = [], -1, 0, lines
+        while True:
+            tiling = self._tile(left, width, is_scan=False)
+            integers = (*tiling, source, target, lines.length)
+            launches.append(
+                self._bind(
+                    files, signature, geometry, tiling.groups, integers, items.text, macros=macros
+                )
+            )
+            if tiling.parts == 1:
+                return Plan(in_turn(launches), target and target * _stride(items.folds), not target)
+            left = left._replace(length=tiling.parts)
+            source, target = target, target + math.prod(left)
+
+    def _short_rows(self, program: Program, geometry: Geometry, items: _Items, length: int) -> Plan:
+        width = min(vector_width(program.input_dtypes or _taken(items.folds)), MAX_SCAN_WIDTH)
+        while (
+            width > 1
+            and packs_that_fit(program, width, packs := length // math.gcd(length, width)) < packs
+        ):
+            width //= 2
+        rows = width // math.gcd(length, width)
+        runs = max(packs_that_fit(program, width, LINE_PACKS) * width // (rows * length), 1)
+        groups = ceil_divide(geometry.size, runs * rows * length * self._group_size)
+        signature = signature_of(program, geometry, width, items.buffers, ())
+        macros = ("LENGTH", length), ("ROWS", rows), ("RUNS", runs)
+        files = ("reduce_short.c",)
+        return Plan(self._bind(files, signature, geometry, groups, (), items.text, macros=macros))
+
+    def _in_phases(self, phases: Phases, geometry: Geometry, lines: Lines) -> Plan | None:
+        chain, (outer, length, inner) = phases.chain, lines
+        program, is_short = _first_wave(chain), self._is_short(geometry, lines)
+        width = min(_width(program, chain.folds, lines), MAX_SCAN_WIDTH)
+        if is_short:
+            width = math.gcd(width, length)
+            tiling = Tiling(*lines, 0, 0, length // width, 1, 1, outer, self._group_size)
+        else:
+            tiling = self._tile(lines, width, is_scan=False)
+        passed = 0 if is_short else self._passed_bytes(chain, lines, width)
+        if tiling.parts > 1 or passed > self._local_bytes:
+            return None
+        packs = ceil_divide(length, (1 if inner > 1 else width) << tiling.along)
+        is_resident = (
+            self._is_special(geometry)
+            and packs <= _RESIDENT_PACKS
+            and packs * width * phases.held_bytes <= _RESIDENT_BYTES
+            and packs * width * phases.cost <= _RESIDENT_COST
+        )
+        if not is_resident:
+            packs = packs_that_fit(chain.program, width, LINE_PACKS)
+        macros: Macros = (
+            ("COLUMNS", int(inner > 1)),
+            ("IN_ORDER", int(is_short)),
+            ("PACKS", packs),
+            ("RESIDENT", int(is_resident)),
+            ("PASSED_WORDS", max(ceil_divide(passed, 8), 1)),
+            ("STORES_LINES", int(any(chain.per_line))),
+        )
+        signature = signature_of(program, geometry, width, (), Tiling._fields)
+        files = ("reduce_chain.c",)
+        return Plan(
+            self._bind(files, signature, geometry, tiling.groups, tiling, phases, macros=macros)
+        )
+
+
+def _taken(folds: Sequence[Fold]) -> list[DType]:
+    return [fold.lift.input_dtypes[0] for fold in folds]
+
+
+def _width(program: Program, folds: Sequence[Fold], lines: Lines) -> int:
+    """The order of a floating-point sum must not depend on what was fused with it."""
+    dtypes = _taken(folds)
+    if ordered := [fold.ordered_bytes for fold in folds if fold.ordered_bytes]:
+        return VECTOR_BYTES // ordered[0]
+    if lines.inner == 1 and all(fold.operator is not None for fold in folds):
+        return vector_width(program.input_dtypes or dtypes)
+    return min(vector_width([*program.input_dtypes, *dtypes]), MAX_SCAN_WIDTH)
+
+
+def _stride(folds: Sequence[Fold]) -> int:
+    """Return a bound on the size of an item."""
+    fields = [dtype.itemsize for fold in folds for dtype in fold.dtypes]
+    return len(fields) * max(fields)
+
+
+@lru_cache(1024)
+def _first_wave(chain: Chain) -> Program:
+    """Return a program with the chain's operands and results, which needs no totals."""
+    taken = [node for number in chain.waves[0] for node in chain.folded[number]]
+    return chain.pruned(chain.program.outputs, taken, chain.inputs)
+
+
+@lru_cache(1024)
+def _phases(chain: Chain, uniform_inputs: tuple[bool, ...]) -> Phases:
+    return Phases(chain, uniform_inputs)

@@ -1,0 +1,25 @@
+/* A chain goes over its lines in phases: one for each wave of folds, and one that stores. A thread
+   has the same places in each, and takes them PACKS packs at a time. If that is all of them, the
+   lines are RESIDENT and their values stay in registers. Otherwise each phase computes them again. */
+#define PLACE_OF_PACK(place) ((place) + k * DEPTH * STEP)
+
+#if RESIDENT
+#define EACH_RUN(place) const index_t place = s.rank * STEP;
+#else
+#define EACH_RUN(place) ROLLED for (index_t place = s.rank * STEP; place < s.end; place += PACKS * DEPTH * STEP)
+#endif
+
+INLINE bool has_whole_packs(const Context *c, Share s) {
+    return s.aligned && (COLUMNS || (index_t)c->arguments.length % WIDTH == 0);
+}
+
+/* A pack past the end repeats the first, so that no branch comes between the loads. */
+INLINE void load_run(const Context *c, Share s, index_t place, Inputs *in) {
+#define LOADED_POSITION POSITION(s, PLACE_OF_PACK(place) < s.end ? PLACE_OF_PACK(place) : place)
+    if (has_whole_packs(c, s) && place < s.end) {
+        EACH_PACK load(c, LOADED_POSITION, true, &in[k]);
+        EACH_PACK in[k].count = PLACE_OF_PACK(place) < s.end ? WIDTH : 0;
+    } else {
+        EACH_PACK load_lanes(c, LOADED_POSITION, false, lanes_in(s, PLACE_OF_PACK(place)), &in[k]);
+    }
+}
