@@ -9,7 +9,6 @@ from xarrgpu._dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_binding import (
     MAX_SCAN_WIDTH,
-    THREAD_COST,
     Macros,
     chunks_of,
     packs_that_fit,
@@ -25,15 +24,12 @@ from xarrgpu._kernels.c_types import (
     value_type,
 )
 from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.map_shapes import SPECIAL_SIZE, chunk_shape, group_shape
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Plan
-from xarrgpu._kernels.procedure import LOOP_COST
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS, ceil_divide
 
-# Below this many positions, a kernel that suits the shape gains too little to be worth compiling.
-SPECIAL_SIZE = 1 << 14
-_LONG_ROW = 64
 _SQUARE_SIDES = (64, 32, 16)
 # More would leave too few groups on a compute unit.
 _LOCAL_BYTES = 32 << 10
@@ -50,24 +46,18 @@ class CGenerators(CReductions):
             and (plan := self._map_by_squares(program, geometry))
         ):
             return plan
-        width = vector_width(program.input_dtypes + program.output_dtypes)
-        has_short_rows = geometry.strided and (
-            geometry.shape[-1] < _LONG_ROW or not self._is_special(geometry)
-        )
-        if program.cost >= LOOP_COST:
-            # The threads of a warp loop for about as long as each other if they are neighbours.
-            width = 1
-        elif has_short_rows or program.cost * width > THREAD_COST // 8:
-            width = min(width, MAX_SCAN_WIDTH)
-        packs = ceil_divide(geometry.size, width)
-        groups, span = (
-            chunks_of(packs)
-            if self._style == "chunks"
-            else (ceil_divide(packs, self._group_size), 1)
-        )
+        is_chunked = self._style == "chunks"
+        width, packs = (chunk_shape if is_chunked else group_shape)(program, geometry)
+        count = ceil_divide(geometry.size, width * packs)
         signature = signature_of(program, geometry, width, (), ("span",))
-        files = ("chunk.h", "map_chunks.c") if self._style == "chunks" else ("map_groups.c",)
-        return Plan(self._bind(files, signature, geometry, groups, (span,)))
+        if is_chunked:
+            groups, span = chunks_of(count)
+            return Plan(
+                self._bind(("chunk.h", "map_chunks.c"), signature, geometry, groups, (span,))
+            )
+        files, macros = ("map_groups.c" if width > 1 else "map_elements.c",), (("PACKS", packs),)
+        groups = ceil_divide(count, self._group_size)
+        return Plan(self._bind(files, signature, geometry, groups, (1,), macros=macros))
 
     def _is_special(self, geometry: Geometry) -> bool:
         return self._style == "groups" and geometry.size >= SPECIAL_SIZE
