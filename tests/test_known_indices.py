@@ -159,7 +159,7 @@ def test_a_periodic_stencil_is_one_kernel(device):
 def test_both_extremes_take_one_pass(device):
     host = random((5, 6))
     x = xg.asarray(host)
-    assert work_of(lambda: xg.ptp(x, 1)) == ["extremes", "subtract"]
+    assert work_of(lambda: xg.ptp(x, 1)) == ["extremes"] + ["subtract"] * (device.backend == "cpu")
     assert_same(xg.ptp(x, 1), np.ptp(host, 1))
 
 
