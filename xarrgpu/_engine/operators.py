@@ -207,18 +207,21 @@ def in_place(operation: Operation, plain: Binary, general: Binary) -> Binary:
     alike, scalar_keys = _keys(operation, False)
 
     def method(self: ndarray, other: Any) -> ndarray:
-        array, kind = settled(self), type(other)
-        own, is_array = array._form, kind is Tensor._public
-        if array._layout is SCALAR and (is_array or kind in scalar_keys):
+        public, kind = Tensor._public, type(other)
+        array: Tensor = self if type(self) is public else settled(self)
+        own, layout = array._form, array._layout
+        source: Tensor | None = other if kind is public else None
+        if layout is SCALAR and (source is not None or kind in scalar_keys):
             return plain(self, other)
-        if is_array and settled(other)._layout is SCALAR:
-            other = _number(other, own)
-            is_array = (kind := type(other)) is Tensor._public
-        key = scalar_keys.get(kind)
-        if is_array:
-            its = settled(other)._form
-            key = alike if its is own else (alike, its)
-        if key is not None and array._is_writable and array._layout.size:
+        if source is not None and source._layout is SCALAR:
+            other = _number(source, own)
+            if other is not source:
+                kind, source = type(other), None
+        if source is None:
+            key = scalar_keys.get(kind)
+        else:
+            key = alike if source._form is own else (alike, source._form)
+        if key is not None and array._is_writable and layout.size:
             step = own.steps.get(key)
             if step is None and (in_place, key) not in own.steps:
                 # Else the first turn of a loop would record another sequence than the later ones.
@@ -227,7 +230,9 @@ def in_place(operation: Operation, plain: Binary, general: Binary) -> Binary:
                     Trace().run(own.runtime, partial(plain, self, other))
                 step = own.steps.get(key)
             if step is not None and (
-                _update(array, step, other) if is_array else _update_by_scalar(array, step, other)
+                _update_by_scalar(array, step, other)
+                if source is None
+                else _update(array, step, source)
             ):
                 return self
         return general(self, other)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
@@ -37,27 +37,20 @@ def record(
     operands: Sequence[Buffer],
     fresh: Sequence[Buffer],
     parameters: Sequence[Any],
+    may_evaluate: bool = True,
 ) -> None:
     """Record any entry. If this raises, other than by an interrupt, it has not been recorded."""
-    for buffer in operands:
-        if buffer.value is None:
-            break
-    else:
-        if evaluate(runtime, code, operands, fresh, parameters, put_on_tape):
-            return
-    put_on_tape(runtime, code, operands, fresh, parameters)
-
-
-def put_on_tape(
-    runtime: Runtime,
-    code: Code,
-    operands: Sequence[Buffer],
-    fresh: Sequence[Buffer],
-    parameters: Sequence[Any],
-) -> None:
-    """The same, even if the host could run it."""
+    if may_evaluate:
+        for buffer in operands:
+            if buffer.value is None:
+                break
+        else:
+            if evaluate(runtime, code, operands, fresh, parameters, put_on_tape):
+                return
     with runtime.lock:
-        tape = _own_tape(runtime)
+        tape: Tape | None = runtime.scope.get().tape
+        if tape is None or tape.node is None:
+            tape = _next_tape(runtime)
         node = tape.repeat(code, operands, fresh, parameters)
     if node is None:
         _record_anew(runtime, code, operands, fresh, parameters)
@@ -65,12 +58,13 @@ def put_on_tape(
         attend(tape, node)
 
 
-def _own_tape(runtime: Runtime) -> Tape:
+# For an entry that must not run on the host.
+put_on_tape: Final = partial(record, may_evaluate=False)
+
+
+def _next_tape(runtime: Runtime) -> Tape:
     scope = runtime.scope.get()
-    tape: Tape | None = scope.tape
-    if tape is None or tape.node is None:
-        return NO_TAPE if scope.trace else open_tape(runtime, scope)
-    return tape
+    return NO_TAPE if scope.trace else open_tape(runtime, scope)
 
 
 def _record_anew(
@@ -122,7 +116,8 @@ def record_map(
         return result  # type: ignore[return-value]
     if tape.node is None or other.tape is not tape or tape.current_scope().tape is not tape:
         with form.runtime.lock:
-            tape = _own_tape(form.runtime)
+            own: Tape | None = form.runtime.scope.get().tape
+            tape = _next_tape(form.runtime) if own is None or own.node is None else own
             if (first.tape is tape or tape.admit(first)) and other.tape is not tape:
                 tape.admit(other)
     last = tape.node
@@ -143,7 +138,7 @@ def record_map(
         tape.buffers.append(buffer)
     else:
         operands = [first] if second is None else [first, second]
-        put_on_tape(form.runtime, form.defining, operands, [buffer], parameters)
+        record(form.runtime, form.defining, operands, [buffer], parameters, False)
     return result  # type: ignore[return-value]
 
 
