@@ -40,10 +40,10 @@ KNOWN_BYTES = 960
 LONGEST_HOST_CHAIN = 256
 
 # Kernels. These bounds are for registers and compilers, and `Target` adds the device's own.
-MAX_INPUTS = 16
-MAX_SCALAR_BYTES = 304
-MAX_NODES = 128
-MAX_OUTPUTS = 16
+MAX_INPUTS = 40
+MAX_SCALAR_BYTES = 20 << 10
+MAX_NODES = 2560
+MAX_OUTPUTS = 32
 # Each input has room for the strides of this many axes.
 SAFE_RANK = 4
 _LEAST_ARGUMENT_BYTES = 1024
@@ -86,6 +86,8 @@ _LONGEST_CARRIED = 128
 _HOARDING_RATIO = 1.3
 _SMALL_BYTES = 4096
 MOST_RECOMPUTED = 3
+# Of the values in a kernel, the last so many that are wanted are weighed for storing.
+MOST_CANDIDATES = 24
 # A download of this many bytes costs about as much as one of a single element.
 _BYTES_PER_READ = 1 << 16
 _LARGEST_MIRROR = 1 << 24
@@ -147,11 +149,6 @@ def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
     """
     is_long = nodes >= _LONGEST_CARRIED
     return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * _LONGEST_CARRIED)
-
-
-def fullness(nodes: int, inputs: int, scalar_bytes: int) -> float:
-    """Return an expression's largest share of any bound on a kernel."""
-    return max(nodes / MAX_NODES, inputs / MAX_INPUTS, scalar_bytes / MAX_SCALAR_BYTES)
 
 
 def size_class(elements: int) -> int:
