@@ -80,8 +80,15 @@ def values_of(array: Tensor) -> HostArray | None:
     return np.ndarray(layout.shape, form.dtype, value, array._offset, strides)
 
 
+def bounds_of(values: HostArray) -> tuple[int, int]:
+    """Return the least and the greatest of a few integers."""
+    numbers = values.ravel().tolist()
+    return min(numbers), max(numbers)
+
+
 def is_known(array: Tensor) -> bool:
-    return array._buffer.value is not None
+    """Tell whether it has its values on the host alone, and so nothing to launch."""
+    return is_only_known(array._buffer)
 
 
 def as_argument(value: Any) -> bytes:

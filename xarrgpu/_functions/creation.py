@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike
 from xarrgpu._backends.base import POISON
 from xarrgpu._dtypes import DType, HostArray, canonical
 from xarrgpu._engine.expressions import copy_as
+from xarrgpu._engine.known import may_know
 from xarrgpu._engine.layout import SCALAR, Layout, check_order, copied, dense, strided
-from xarrgpu._engine.memory import allocate_now
+from xarrgpu._engine.memory import allocate, allocate_now
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import upload
 from xarrgpu._engine.writing import assign
@@ -42,6 +43,7 @@ from xarrgpu._functions.scalar_stores import unchecked
 from xarrgpu._functions.shapes import is_fortran, with_rank
 from xarrgpu._kernels.geometry import dense_strides
 from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stressing import stressors
 from xarrgpu._threads.interrupts import synchronous
 
@@ -164,7 +166,13 @@ def empty(
 ) -> ndarray:
     runtime = Device(device)._runtime
     layout = dense(new_shape(shape), check_order(order, "CF", "C"))
-    return allocate_now(runtime, named_dtype(runtime, dtype), layout)
+    return _unwritten(runtime, named_dtype(runtime, dtype), layout)
+
+
+def _unwritten(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
+    """A small array takes no memory while the host knows all that is written to it."""
+    is_small = may_know(runtime, layout.size * dtype.itemsize)
+    return (allocate if is_small else allocate_now)(runtime, dtype, layout)
 
 
 def empty_pinned(
@@ -244,10 +252,10 @@ def empty_like(
     wanted = common_dtype(model, runtime=runtime) if dtype is None else named_dtype(runtime, dtype)
     layout = piece_layout(model)
     if shape is None:
-        return allocate_now(runtime, wanted, copied(layout, order))
+        return _unwritten(runtime, wanted, copied(layout, order))
     extents = new_shape(shape)
     axes = _axes_like(layout, len(extents), check_order(order, "CFAK", "K"))
-    return allocate_now(runtime, wanted, strided(extents, dense_strides(extents, axes)))
+    return _unwritten(runtime, wanted, strided(extents, dense_strides(extents, axes)))
 
 
 def _axes_like(model: Layout, ndim: int, order: str) -> Sequence[int]:

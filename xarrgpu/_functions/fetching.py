@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import HostArray
+from xarrgpu._engine.known import is_known
 from xarrgpu._engine.memory import evaluate_all, evaluate_one
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download
@@ -43,9 +44,12 @@ def evaluate(*arrays: ndarray) -> None:
     Neighbours that have the same shape and an input in common share a kernel.
     """
     if len(arrays) == 1 and isinstance(arrays[0], Tensor):
-        evaluate_one(arrays[0])
+        if not is_known(arrays[0]):
+            evaluate_one(arrays[0])
         return
-    for each in arrays:
+    # A function of numbers alone gives NumPy's scalar.
+    given = [each for each in arrays if not isinstance(each, np.generic)]
+    for each in given:
         if not isinstance(own(each), Tensor):
             raise TypeError(f"evaluate takes xarrgpu arrays, not {type(each).__name__}")
-    evaluate_all(map(own, arrays))
+    evaluate_all(map(own, given))

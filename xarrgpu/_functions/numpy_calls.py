@@ -26,6 +26,12 @@ from xarrgpu._functions.byte_order import (
     with_foreign_dtype,
 )
 from xarrgpu._functions.fallback import call_on_host, public_name
+from xarrgpu._functions.host_numbers import (
+    SCALAR_FUNCTIONS,
+    are_numbers,
+    of_numbers,
+    with_known_shift,
+)
 from xarrgpu._functions.host_views import OF_EACH, OF_ONE, numpy_view
 from xarrgpu._functions.operands import ByteOrderError, holds_arrays, own, runtime_of
 from xarrgpu._functions.pandas_objects import (
@@ -35,7 +41,7 @@ from xarrgpu._functions.pandas_objects import (
     labels_the_result,
 )
 from xarrgpu._functions.xarray_objects import KEEPING_LABELS, is_xarray_object
-from xarrgpu._threads.interrupts import synchronous
+from xarrgpu._threads.interrupts import suppress, synchronous
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,7 +68,8 @@ def accept_numpy_calls(namespace: ModuleType) -> None:
         if isinstance(ours, FunctionType) and ours.__module__.startswith("xarrgpu"):
             function = _accepting(ours, namespace.__name__, name)
             is_pure = ours.__module__.removeprefix("xarrgpu._functions.") in _PURE_MODULES
-            setattr(namespace, name, memoised(function) if is_pure else function)
+            function = memoised(function) if is_pure else function
+            setattr(namespace, name, with_known_shift(function) if name == "roll" else function)
 
 
 def _accepting(ours: Function, module: str, name: str) -> Function:
@@ -73,9 +80,14 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
     may_be_special = theirs in OF_ONE or theirs in OF_EACH or theirs in KEEPING_BYTE_ORDER
     # The first argument is the only operand that matters, but in these few.
     has_others, plain = theirs in OF_EACH or theirs in _OPERAND_IS_SECOND, Tensor._public
+    gives_scalars = module == "xarrgpu" and name in SCALAR_FUNCTIONS
 
     @functools.wraps(ours)
     def function(*args: Any, **options: Any) -> Any:
+        if gives_scalars and are_numbers(args, options):
+            # Ours takes a few calls that NumPy's refuses.
+            with suppress(TypeError):
+                return of_numbers(theirs, args, options)
         if is_ufunc_in_numpy and labels_the_result(name, args):
             return call_for_pandas(theirs, args, options)
         if delegates and args and not isinstance(args[0], Tensor):

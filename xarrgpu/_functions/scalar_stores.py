@@ -15,6 +15,7 @@ from xarrgpu._dtypes import COMPLEX64, FLOAT64, INT64, UINT64, DType, real_part
 from xarrgpu._engine.checking import checked_later
 from xarrgpu._engine.expressions import one_call
 from xarrgpu._engine.intervals import interval_of
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.memory import evaluate_one
 from xarrgpu._engine.tensor import Tensor
@@ -31,7 +32,10 @@ def may_not_fit(value: ArrayLike, dtype: DType) -> TypeGuard[ndarray]:
     """Tell whether `value` is a scalar on a device that storing as `dtype` has to check."""
     if dtype.kind != "i" or not _is_device_scalar(value) or np.can_cast(value.dtype, dtype):
         return False
-    (low, high), limits = interval_of(value), np.iinfo(dtype)
+    limits = np.iinfo(dtype)
+    if (known := values_of(value)) is not None:
+        return not limits.min - 1 < known.real.item() < limits.max + 1
+    low, high = interval_of(value)
     return low < limits.min or high > limits.max
 
 

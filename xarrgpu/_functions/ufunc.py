@@ -27,6 +27,7 @@ from xarrgpu._functions.foreign_operands import (
     ufunc_rule,
     wraps_arrays,
 )
+from xarrgpu._functions.host_numbers import are_numbers, of_numbers
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,
     ArrayLike,
@@ -53,7 +54,7 @@ class Ufunc:
     """An elementwise function with the type rules of NumPy's ufunc of the same name.
 
     A call takes `out`, `where`, `dtype`, `casting`, `order` and `subok`. `out` may be a NumPy
-    array, to which the result is then copied.
+    array, to which the result is then copied. Numbers alone give NumPy's scalar.
     """
 
     signature = None
@@ -94,6 +95,8 @@ class Ufunc:
             result = self._reflected(*operands[::-1])
             if result is not NotImplemented:
                 return result
+        if len(operands) == self.nin and are_numbers(operands, options):
+            return of_numbers(self._model, operands, options)  # type: ignore[no-any-return]
         if any(map(wraps_arrays, operands)):
             # It sees to its labels or its units, and calls back with the arrays.
             return self._model(*operands, **options)  # type: ignore[no-any-return]
