@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from xarrgpu._dtypes import HostArray
+from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.deferred import Deferred
@@ -78,6 +78,14 @@ def values_of(array: Tensor) -> HostArray | None:
         return None
     strides = [stride * form.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, form.dtype, value, array._offset, strides)
+
+
+def all_values(buffer: Buffer, dtype: DType) -> HostArray | None:
+    """The same for a whole buffer of that type, outside a trace."""
+    value = buffer.value
+    if value is None or value.base is not None or value.dtype != dtype or not value.size:
+        return None
+    return np.asarray(value) if is_small(value.nbytes) else None
 
 
 def bounds_of(values: HostArray) -> tuple[int, int]:
