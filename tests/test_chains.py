@@ -91,6 +91,14 @@ def test_siblings_share_a_pass(device):
 
 
 @on_gpu_shapes
+def test_reductions_of_other_data_meet_in_their_consumer(device):
+    def ratio(xp, then, a, b):
+        return then(a.sum(0)) / then(b.max(0))
+
+    check_chain(device, ratio, random((37, 10)), random((37, 10), seed=1))
+
+
+@on_gpu_shapes
 def test_a_loop_over_slices_takes_a_launch_a_turn_and_compiles_no_more(device):
     def solve(xp, then, matrix, x):
         for i in range(2, len(x)):

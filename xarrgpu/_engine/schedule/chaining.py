@@ -14,6 +14,8 @@ from xarrgpu._engine.schedule.graph import State, Step, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.links import Links, can_link
 
+_MOST_GATHERED = 2
+
 
 class _Launch:
     """A step, or several that have been linked."""
@@ -25,6 +27,15 @@ class _Launch:
         self.links: Links | None = None
         self.read = {*map(oracle.storage, step.inputs)}
         self.written = {*map(oracle.storage, step.outputs)}
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.links.steps if self.links else [self.step]
+
+    def take(self, other: _Launch, links: Links) -> None:
+        self.links = links
+        self.read |= other.read
+        self.written |= other.written
 
     def precedes(self, later: _Launch) -> bool:
         """Tell whether their order matters."""
@@ -85,13 +96,33 @@ def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs
             continue
         is_related = not later.read.isdisjoint(earlier.written | earlier.read)
         if is_related and earlier.doubts == later.doubts and can_link(earlier.step):
-            links = earlier.links or Links.starting(earlier.step, later.step, oracle, target)
+            links = earlier.links or Links.of([earlier.step], later.step, oracle, target)
             if links is not None and links.add(later.step):
-                earlier.links = links
-                earlier.read |= later.read
-                earlier.written |= later.written
+                earlier.take(later, links)
                 launches[place:place] = [launches.pop(each) for each in declarations]
+                _gather(launches, place + len(declarations), later.read, oracle, target)
                 return True
         if earlier.precedes(later):
             break
     return False
+
+
+def _gather(
+    launches: list[_Launch], place: int, read: set[int], oracle: Oracle, target: costs.Target
+) -> None:
+    """Move into a chain the other reductions whose totals its last step has `read`."""
+    chain, window = launches[place], range(place - 1, -1, -1)[: costs.CHAIN_WINDOW]
+    sources = [each for each in window if not launches[each].written.isdisjoint(read)]
+    # So many are a loop's running total, whose every count would be another kernel.
+    for source in sources if len(sources) <= _MOST_GATHERED else ():
+        earlier, between = launches[source], launches[source + 1 : place]
+        if (
+            earlier.doubts == chain.doubts
+            and can_link(earlier.step)
+            and earlier.step.instruction.role is Role.GENERATE
+            and all(all(step.instruction.defines) for step in earlier.steps)
+            and not any(map(earlier.precedes, between))
+            and (links := Links.of(earlier.steps + chain.steps, earlier.step, oracle, target))
+        ):
+            chain.take(launches.pop(source), links)
+            place -= 1

@@ -7,7 +7,7 @@ for positions are stored after the last fold, and results for lines after that.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
 from operator import eq
 from typing import NamedTuple
@@ -73,19 +73,23 @@ class Links:
         self._writes: list[_Access] = []
 
     @classmethod
-    def starting(
-        cls, first: Step, second: Step, oracle: Oracle, target: costs.Target
+    def of(
+        cls, steps: Sequence[Step], later: Step, oracle: Oracle, target: costs.Target
     ) -> Links | None:
-        """Return a chain of the first step, if either is a reduction."""
-        reduction = second if first.instruction.role is Role.MAP else first
+        """Return a chain of some steps, if the first or a `later` one is a reduction."""
+        reduction = later if steps[0].instruction.role is Role.MAP else steps[0]
         if reduction.instruction.role is not Role.GENERATE:
             return None
         outline = oracle._ask(frames.outline_of, reduction.added[1])
         links = outline and cls(reduction, outline, oracle, target)
-        return links if links and links.add(first) else None
+        return links if links and all(links.add(step, must_gain=False) for step in steps) else None
 
-    def add(self, step: Step) -> bool:
-        """Add a later step, if that is right and gains something. Otherwise change nothing."""
+    @property
+    def steps(self) -> list[Step]:
+        return [link.step for link in self._links]
+
+    def add(self, step: Step, must_gain: bool = True) -> bool:
+        """Add a later step, if that is right. Otherwise change nothing."""
         if (found := self._seats(step)) is None:
             return False
         (fold, seat, stored_seat), number = found, len(self._links)
@@ -95,10 +99,10 @@ class Links:
                 return False
             sources.append(source)
         is_dependent = any(type(source) is _Access for source in sources)
-        if self._links and not (is_dependent or self._is_sibling(step, fold, sources)):
+        if must_gain and not (is_dependent or self._is_sibling(step, fold, sources)):
             return False
         # Each position would compute again what fusion has stored for its line.
-        if not self._links and fold is None and seat.per_line:
+        if fold is None and seat.per_line and not is_dependent:
             return False
         needs_team = not stored_seat.per_line or (fold is not None and is_dependent)
         if needs_team and not self._outline.suits_one_team:
