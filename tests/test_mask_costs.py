@@ -16,9 +16,9 @@ pytestmark = pytest.mark.main_devices
 
 
 @pytest.fixture
-def gpu(device):
-    if device._runtime.host_visible or device._runtime.is_eager:
-        pytest.skip("a wait costs nothing here")
+def deferring(device):
+    if device._runtime.is_eager:
+        pytest.skip("nothing is put off here")
     return device
 
 
@@ -41,23 +41,23 @@ def updates(xp, a, b):
     return a, b
 
 
-def test_an_update_under_a_mask_does_not_wait(gpu):
+def test_an_update_under_a_mask_does_not_wait(deferring):
     hosts = random((30, 3)), random((30, 3), seed=1)
     a, b = map(xg.asarray, hosts)
     assert downloads(lambda: updates(xg, a, b)) == 0
     check(updates, *hosts)
 
 
-def test_a_loop_of_masked_updates_shares_kernels(gpu):
+def test_a_loop_of_masked_updates_shares_kernels(deferring):
     x = xg.asarray(np.arange(50))
-    before = launches(gpu)
+    before = launches(deferring)
     for step in range(4):
         x[x > step] -= 1
     xg.evaluate(x)
-    assert launches(gpu) == before + 1
+    assert launches(deferring) == before + 1
 
 
-def test_a_mask_is_counted_once_while_all_is_pending(gpu):
+def test_a_mask_is_counted_once_while_all_is_pending(deferring):
     def chosen(xp, a):
         mask = a > 0
         return (a * 2)[mask], a[mask], xp.stack([a, a], axis=1)[mask]
@@ -140,7 +140,7 @@ def test_errors_depend_on_the_chosen_elements_alone(device):
     assert x.tolist() == [-1, 2, 3]
 
 
-def test_few_arrays_stay_uncounted_and_none_after_a_wait(gpu):
+def test_few_arrays_stay_uncounted_and_none_after_a_wait(deferring):
     x = xg.arange(100)
     kept = [x[x < n] for n in range(MOST_UNCOUNTED + 5)]
     assert sum(map(is_uncounted, kept)) == MOST_UNCOUNTED
@@ -149,7 +149,7 @@ def test_few_arrays_stay_uncounted_and_none_after_a_wait(gpu):
     assert [each.size for each in kept] == [*range(len(kept))]
 
 
-def test_an_array_is_counted_where_it_was_chosen(gpu):
+def test_an_array_is_counted_where_it_was_chosen(deferring):
     x = xg.arange(6)
     chosen, other = x[x > 2], x[x > 3]
     with xg.Pool() as pool:
@@ -185,7 +185,9 @@ def checks(function):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
-def test_a_small_upload_takes_no_check_until_it_is_written(gpu, dtype):
+def test_a_small_upload_takes_no_check_until_it_is_written(device, dtype):
+    if device._runtime.host_visible:
+        pytest.skip("a check costs little here")
     x, index = xg.arange(10), xg.asarray(np.array([[1, 9], [0, 4]], dtype))
     assert checks(lambda: [x[row] for row in index] + [x[index[index > 2]]]) == 0
     with pytest.raises(IndexError, match="index 9"):
@@ -231,7 +233,7 @@ def test_histograms_of_one_array_find_its_extremes_once(device):
         assert_same(ours, theirs)
 
 
-def test_a_new_mask_of_as_many_rows_needs_no_new_binding(gpu):
+def test_a_new_mask_of_as_many_rows_needs_no_new_binding(deferring):
     host, flags = random((20, 3)), np.arange(20) % 3 == 0
     x = xg.asarray(host)
 
@@ -240,7 +242,7 @@ def test_a_new_mask_of_as_many_rows_needs_no_new_binding(gpu):
         x[mask] = x[mask][::-1] + x[mask]
         xg.evaluate(x)
         host[np.roll(flags, shift)] += host[np.roll(flags, shift)][::-1]
-        return len(gpu._runtime.bindings)
+        return len(deferring._runtime.bindings)
 
     counts = [step(shift) for shift in range(6)]
     assert counts[2] == counts[-1]

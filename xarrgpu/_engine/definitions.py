@@ -62,43 +62,79 @@ def sources_of(array: Tensor) -> set[Access]:
     return found
 
 
+def cost_of(array: Tensor) -> int:
+    """Return the cost of computing an element from those that are in memory."""
+    cost, ahead = 0, [definition_of(array)]
+    while ahead:
+        if isinstance(each := ahead.pop(), Definition):
+            cost += each.program.cost
+            ahead += each.inputs
+    return cost
+
+
 def are_equal(array: Tensor, other: Tensor) -> bool:
-    """Tell whether two new arrays were recorded lately by the same steps, with no write since."""
-    with array._form.runtime.lock:
-        tape = array._buffer.tape
-        if other._buffer.tape is not tape or tape.node is None:
+    """Tell whether two new arrays were recorded lately by the same steps, from the same values."""
+    runtime = array._form.runtime
+    with runtime.lock:
+        trace = runtime.scope.get().trace
+        tape = trace or array._buffer.tape
+        node, first, second = tape.node, tape.slot_of(array._buffer), tape.slot_of(other._buffer)
+        if node is None or first is None or second is None:
             return False
-        made = _latest_maps(tape)
-        return _are_same(made, array._buffer.slot, other._buffer.slot, set())
+        history = _History(node, tape.parameters)
+        if not history.are_same(first, second) or tape.node is not node:
+            return False
+        written, read = history.written, history.read
+        if trace:
+            # The arrays that a replay is given may overlap.
+            written, read = (
+                {slot if trace.has_made(trace.buffers[slot]) else -1 for slot in side}
+                for side in (written, read)
+            )
+        return written.isdisjoint(read)
 
 
-# By slot: the code and the parameters that define it, its place among their results, and operands.
-_Made = dict[int, tuple[tuple[Any, ...], list[int]]]
+class _History:
+    """A tape's latest maps, as far back as they are asked for."""
 
+    def __init__(self, node: Any, parameters: list[Any]) -> None:
+        self._node, self._parameters, self._end = node, parameters, len(parameters)
+        self._left = 2 * _REACH
+        # By slot: the key of the entry that defines it, and where that one's parameters start.
+        self._made: dict[int, tuple[tuple[Any, ...], int]] = {}
+        self._proven: set[tuple[int, int]] = set()
+        # The slots that those entries write to, and those that a proof relies on.
+        self.written: set[int] = set()
+        self.read: set[int] = set()
 
-def _latest_maps(tape: Any) -> _Made:
-    made: _Made = {}
-    node, end = tape.node, len(tape.parameters)
-    for _ in range(_REACH):
-        if node.parent is None or node.key[0].overwritten:
-            break
-        (code, *slots, first), node = node.key, node.parent
-        end -= code.width
-        for k in range(0 if code.has_effect else code.defined):
-            made[first + k] = (code, tape.parameters[end : end + code.width], k), slots
-    return made
-
-
-def _are_same(made: _Made, first: int, second: int, proven: set[tuple[int, int]]) -> bool:
-    if first == second or (first, second) in proven:
+    def are_same(self, first: int, second: int) -> bool:
+        self.read.update((first, second))
+        if first == second or (first, second) in self._proven:
+            return True
+        self._go_back_to(min(first, second))
+        if first not in self._made or second not in self._made:
+            return False
+        (key, start), (its_key, its_start) = self._made[first], self._made[second]
+        code, parameters = key[0], self._parameters
+        if code is not its_key[0] or first - key[-1] != second - its_key[-1]:
+            return False
+        if parameters[start : start + code.width] != parameters[its_start : its_start + code.width]:
+            return False
+        if not all(map(self.are_same, key[1:-1], its_key[1:-1])):
+            return False
+        self._proven.add((first, second))
         return True
-    if first not in made or second not in made or made[first][0] != made[second][0]:
-        return False
-    for one, other in zip(made[first][1], made[second][1], strict=True):
-        if not _are_same(made, one, other, proven):
-            return False
-    proven.add((first, second))
-    return True
+
+    def _go_back_to(self, slot: int) -> None:
+        while slot not in self._made and self._left and self._node.parent is not None:
+            key, self._node = self._node.key, self._node.parent
+            code = key[0]
+            self._end -= code.width
+            self._left -= 1
+            for number in code.overwritten:
+                self.written.add(key[1 + number])
+            for k in range(0 if code.has_effect else code.defined):
+                self._made[key[-1] + k] = key, self._end
 
 
 # An instruction, the slots of its inputs and outputs, and where its parameters start.

@@ -1,32 +1,29 @@
 """What a mask chooses, before the host has waited to learn how many elements that is.
 
-Such an array holds a value for every position of the mask, chosen or not. Operators and ufuncs work
-on those, and assigning them under the same mask is a select, so `x[mask] = f(x[mask])` never waits.
-Any other use counts the mask, and turns the object into a plain `ndarray`.
+Such an array holds a value for every position of the mask, chosen or not. Elementwise functions
+work on those, and assigning them under the same mask is a select, so `x[mask] = f(x[mask])` never
+waits. Any other use counts the mask, which turns all that it chose into plain arrays.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from functools import lru_cache
-from itertools import repeat
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from weakref import ref
 
-import numpy as np
-
-from xarrgpu._engine import flushing
+from xarrgpu._engine import costs, flushing
+from xarrgpu._engine.capturing import StepTrace
+from xarrgpu._engine.covers import Cover, covered, select, select_if_dense, snapshot
 from xarrgpu._engine.definitions import are_equal
 from xarrgpu._engine.facts import facts_about, facts_of
 from xarrgpu._engine.intervals import pass_range
-from xarrgpu._engine.layout import Layout, dense, strided
+from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import is_shared
-from xarrgpu._engine.recording import record_map
-from xarrgpu._engine.take_put import FEW, PLACES, Route, few_chosen, few_places, picked_by
-from xarrgpu._engine.tensor import Tensor, array_on, blank
-from xarrgpu._engine.writing import assign_where
+from xarrgpu._engine.take_put import PLACES
+from xarrgpu._engine.tensor import Tensor, as_term, blank
 from xarrgpu._runtime import strictness
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
@@ -35,51 +32,107 @@ from xarrgpu._runtime.stream import Stream
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# Each may keep a whole array, so the oldest are counted beyond this.
+# Each array may keep a whole one. So the oldest masks are counted beyond the first bound, and any
+# mask whose arrays are beyond the second.
 MOST_UNCOUNTED = 16
+MOST_CHOSEN = 32
+# Of large arrays that are kept only for the few elements that a mask may choose.
+_MOST_HOARDED = 2
+# Of the functions that lead from a mask to an array.
+_MOST_STEPS = 64
 
-_FLAT = Route((), (), 0, 1, 0)
-_NUMBERS = frozenset([bool, int, float, complex, *[np.dtype(c).type for c in "?bBhHiIlLqQefdFD"]])
-_KNOWN_UNCOUNTED = frozenset(["dtype", "itemsize", "_form", "_runtime", "_is_writable"])
-
-_REPLACED = ("_buffer", "_layout", "_offset", "__class__", "_base")
+_FIELDS = ("_buffer", "_layout", "_offset", "__class__", "_base")
 
 _set = object.__setattr__
 # The slot of a view's base holds the state meanwhile.
-_state_of: Callable[[Any], _State | None] = vars(Tensor)["_base"].__get__
+state_of: Callable[[Any], State] = vars(Tensor)["_base"].__get__
+
+# Takes an array, its mask, the facts about that, how many axes follow the mask's, and whether
+# nothing else will use the mask. Returns what is chosen.
+Reader: TypeAlias = Callable[["ndarray", "ndarray", dict[Any, Any], int, bool], "ndarray"]
 
 
-class _Choice:
+class Choice:
     """The values that a mask had, which all that it chose from have in common."""
 
-    __slots__ = ("__weakref__", "context", "flags", "mask", "notes", "scope")
+    __slots__ = ("__weakref__", "context", "flags", "mask", "members", "notes", "read", "scope")
 
-    def __init__(self, mask: Tensor, notes: dict[Any, Any]) -> None:
-        self.flags, self.mask, self.notes = _snapshot(mask), ref(mask), notes
+    def __init__(self, mask: Tensor, notes: dict[Any, Any], read: Reader) -> None:
+        self.flags = snapshot(mask, dense(mask._layout.shape))
+        self.mask, self.notes, self.read = ref(mask), notes, read
+        self.members: list[ref[Any]] = []
         # It is counted on the stream, and in the pool, that chose by it.
         self.context, self.scope = copy_context(), mask._form.runtime.scope.get()
 
-    def is_like(self, other: _Choice) -> bool:
-        return self is other or are_equal(self.flags, other.flags)
+    def arrays(self) -> list[Any]:
+        return [each for member in self.members if type(each := member()) is Uncounted.kind]
 
 
-class _State(NamedTuple):
-    choice: _Choice
-    values: ndarray
-    # The array that they are a copy of, the route into it, and its facts until it is written to.
-    origin: tuple[ndarray, Route, object] | None = None
+class _Picked:
+    """A selection that is taken from a value for each position."""
+
+    __slots__ = ("facts", "original", "owner", "trail", "values")
+    depth = 0
+
+    def __init__(self, values: ndarray, trail: int) -> None:
+        self.values, self.trail = values, trail
+        # What they are a copy of. Reading that spares storing them, while it has these facts.
+        self.original: ndarray | None = None
+        self.facts: object = None
+        self.owner: Callable[[], object] = bool
+
+    @property
+    def is_intact(self) -> bool:
+        return self.original is not None and self.original._buffer.facts is self.facts
+
+
+class _Computed:
+    """A selection that is a function of others, which then runs on the chosen elements alone."""
+
+    __slots__ = ("depth", "function", "operands")
+
+    def __init__(self, function: Callable[..., ndarray], operands: Sequence[Any]) -> None:
+        self.function, self.operands = function, operands
+        self.depth: int = 1 + max([each.depth for each in operands if type(each) in _SOURCES])
+
+
+_SOURCES = (_Picked, _Computed)
+
+
+class State:
+    __slots__ = ("base", "choice", "is_aliased", "source", "trail", "values")
+
+    def __init__(self, choice: Choice, values: ndarray, trail: int) -> None:
+        # The mask's axes are among those of the values, with so many after them.
+        self.choice, self.values, self.trail = choice, values, trail
+        # How the chosen elements are found. Without one, they are picked from the values.
+        self.source: _Picked | _Computed | None = None
+        # Of a view: the array that will own the memory. Both are then aliased.
+        self.base: ndarray | None = None
+        self.is_aliased = False
+
+    def traced(self) -> _Picked | _Computed:
+        source = self.source = self.source or _Picked(self.values, self.trail)
+        return source
+
+    def derive(self, function: Callable[..., ndarray], operands: Sequence[Any]) -> bool:
+        """Say that it is a function of states and of constants, unless that leads too far back."""
+        sources = [each.traced() if type(each) is State else each for each in operands]
+        source = self.source = _Computed(function, sources)
+        return source.depth <= _MOST_STEPS
 
 
 class Uncounted(Tensor):
     __slots__ = ()
 
-    # The subclass of `ndarray` that has this behaviour.
+    # The subclass of `ndarray` that has this behaviour, and its attributes that need no count.
     kind: ClassVar[type[ndarray]]
+    known: ClassVar[frozenset[str]]
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__class__":
             return Tensor._public
-        if name not in _KNOWN_UNCOUNTED:
+        if name not in Uncounted.known:
             count(self)
         return object.__getattribute__(self, name)
 
@@ -88,116 +141,205 @@ class Uncounted(Tensor):
         _set(self, name, value)
 
 
-def _snapshot(array: Tensor) -> ndarray:
-    own, layout = array._layout, dense(array._layout.shape)
-    return record_map(array._form, layout, array._buffer, None, (own, array._offset, layout, 0))
-
-
-def _choice_of(mask: Tensor, notes: dict[Any, Any]) -> _Choice:
-    known = notes.get(_Choice)
-    choice: _Choice | None = known and known()
-    if choice is None or choice.scope is not mask._form.runtime.scope.get():
-        notes[_Choice] = ref(choice := _Choice(mask, notes))
-    return choice
-
-
-@lru_cache(4096)
-def _spread(mask: Layout, step: int) -> Layout:
-    return strided(mask.shape, tuple([step * stride for stride in dense(mask.shape).strides]))
-
-
-def under(array: Tensor, mask: Tensor, route: Route) -> ndarray:
-    """Return the elements that a mask covers, for a route that keeps no axis whole."""
-    form = array._form
-    offset = array._offset + (array._layout.low + route.start) * form.itemsize
-    return array_on(array._buffer, form, _spread(mask._layout, route.step), offset)
-
-
-def choose(array: Tensor, mask: Tensor, route: Route) -> ndarray | None:
-    """Return None if the mask has been counted, or had better be now."""
-    runtime = array._form.runtime
-    scope = runtime.scope.get()
-    if route.shape or mask._layout.size > FEW or runtime.host_visible or runtime.is_eager:
-        return None
-    if scope.trace or scope.pool._limit is not None or strictness.guard() is not None:
-        return None
-    if is_shared(array) or is_shared(mask) or PLACES in (notes := facts_about(mask)):
-        return None
-    whole = array_on(array._buffer, array._form, array._layout, array._offset)
-    origin = whole, route, facts_of(array)
-    choice, values = _choice_of(mask, notes), _snapshot(under(array, mask, route))
-    pass_range(array, values)
-    return _made(_State(choice, values, origin))
-
-
-def _made(state: _State) -> ndarray:
-    array: ndarray = blank(Tensor._public)
-    form = state.values._form
-    array._form, array._is_writable, array._base = form, True, state  # type: ignore[assignment]
-    array.__class__ = Uncounted.kind
-    runtime = form.runtime
-    with runtime.lock:
-        runtime.uncounted.append(ref(array))
-        is_full = len(runtime.uncounted) > MOST_UNCOUNTED
-    if is_full:
-        for oldest in _still_uncounted(runtime)[:-MOST_UNCOUNTED]:
-            count(oldest)
-    return array
-
-
-def _still_uncounted(runtime: Runtime) -> list[ndarray]:
-    with runtime.lock:
-        found = [*filter(is_uncounted, [reference() for reference in runtime.uncounted])]
-        runtime.uncounted = [*map(ref, found)]
-    return found
-
-
 def is_uncounted(value: object) -> bool:
     return type(value) is Uncounted.kind
 
 
-def count(array: Tensor) -> None:
+def is_few(values: Tensor) -> bool:
+    return costs.is_few_to_select(values._layout.size, values._form.runtime.host_visible)
+
+
+def is_large(state: State) -> bool:
+    """Tell whether it may be better to work on the chosen alone. A captured step cannot."""
+    return not (is_few(state.values) or state.choice.scope.trace)
+
+
+def choose(array: Tensor, mask: Tensor, cover: Cover, read: Reader) -> ndarray | None:
+    """Return None if the mask has been counted, or had better be now."""
+    runtime = array._form.runtime
+    scope = runtime.scope.get()
+    if runtime.is_eager or scope.pool._limit is not None or strictness.guard() is not None:
+        return None
+    if scope.trace and type(scope.trace) is not StepTrace:
+        return None
+    if runtime.careful and (is_shared(array) or is_shared(mask)):
+        return None
+    original = covered(array, cover)
+    if not (scope.trace or is_few(original)):
+        if cover.route is None:
+            return None
+        _release_hoards(runtime)
+    if PLACES in (notes := facts_about(mask)):
+        return None
+    choice = _known_choice(notes, scope) or _new_choice(mask, notes, read)
+    facts = array._buffer.facts or facts_of(array)
+    state = State(choice, values := snapshot(original, cover.dense), cover.trail)
+    if facts:
+        pass_range(array, values)
+    source = state.source = _Picked(values, cover.trail)
+    if cover.route is not None and not scope.trace:
+        base = array._base
+        source.original, source.facts = original, facts
+        source.owner = ref(array if base is None else base)
+    return made(state)
+
+
+def _known_choice(notes: dict[Any, Any], scope: object) -> Choice | None:
+    known = notes.get(Choice)
+    choice: Choice | None = known and known()
+    return choice if choice is not None and choice.scope is scope else None
+
+
+def _new_choice(mask: Tensor, notes: dict[Any, Any], read: Reader) -> Choice:
+    runtime = mask._form.runtime
+    notes[Choice] = reference = ref(choice := Choice(mask, notes, read))
+    # What a captured step leaves behind has no values to count.
+    if not choice.scope.trace:
+        runtime.uncounted.append(reference)
+        if len(runtime.uncounted) > MOST_UNCOUNTED:
+            for oldest in _choices(runtime)[:-MOST_UNCOUNTED]:
+                _count_once(runtime, oldest)
+    return choice
+
+
+def _choices(runtime: Runtime) -> list[Choice]:
+    """Return those that are alive, oldest first. Others add to the list without the lock."""
+    with runtime.lock:
+        listed = runtime.uncounted[:]
+        found = [*filter(None, [reference() for reference in listed])]
+        runtime.uncounted[: len(listed)] = map(ref, found)
+    return found
+
+
+def made(state: State) -> ndarray:
+    array: ndarray = blank(Tensor._public)
+    array._form, array._is_writable, array._base = state.values._form, True, state  # type: ignore[assignment]
+    array.__class__ = Uncounted.kind
+    choice = state.choice
+    choice.members.append(ref(array))
+    is_full = len(choice.members) > 2 * MOST_CHOSEN and not choice.scope.trace
+    if is_full and _prune(choice) > MOST_CHOSEN:
+        _count(choice)
+    return array
+
+
+def _prune(choice: Choice) -> int:
+    with choice.flags._form.runtime.lock:
+        listed = choice.members[:]
+        left = [*filter(is_uncounted, [member() for member in listed])]
+        choice.members[: len(listed)] = map(ref, left)
+    return len(left)
+
+
+def replace_state(array: Tensor, old: State, new: State) -> bool:
+    """Return False if it has been counted, changed or viewed meanwhile."""
+    with new.values._form.runtime.lock:
+        is_current = state_of(array) is old and not old.is_aliased
+        if is_current:
+            _set(array, "_base", new)
+    return is_current
+
+
+def view_made(array: ndarray, old: State, new: State) -> ndarray | None:
+    """Return a view that is counted with its array, unless that has been counted meanwhile."""
+    with new.values._form.runtime.lock:
+        if state_of(array) is not old:
+            return None
+        old.is_aliased = new.is_aliased = True
+        new.base = array if old.base is None else old.base
+        return made(new)
+
+
+def count(array: object) -> None:
     """Make an uncounted array a plain one. This waits, unless its mask has been counted."""
-    while is_uncounted(array) and (state := _state_of(array)) is not None:
-        found = state.choice.context.copy().run(_picked, state)
-        values = found._buffer, found._layout, 0, Tensor._public, None
-        with found._form.runtime.lock:
-            if _state_of(array) is state:
-                # One built-in call, so neither a signal nor a thread finds it half changed.
-                deque(map(_set, repeat(array), _REPLACED, values), 0)
+    while type(array) is Uncounted.kind and type(state := state_of(array)) is State:
+        _count(state.choice)
 
 
-def _picked(state: _State) -> ndarray:
-    choice, values, origin = state
-    notes = choice.notes
-    if (places := notes.get(PLACES)) is None:
-        if _is_last_use(choice):
-            return few_chosen(values, choice.flags)
-        places = notes[PLACES] = few_places(choice.flags)
-    # Reading the original spares storing the copy.
-    if origin is not None and (whole := origin[0])._buffer.facts is origin[2]:
-        found = picked_by(whole, origin[1], places)
-        if whole._buffer.facts is origin[2]:
-            return found
-    return picked_by(values, _FLAT, places)
+def _count(choice: Choice) -> None:
+    arrays = choice.arrays()
+    states = [*map(state_of, arrays)]
+    if {*map(type, states)} != {State}:
+        return
+    # In a captured step this is refused, at the line that needs the count.
+    found = choice.context.copy().run(_selections, choice, states)
+    changes = [
+        (array, name, value)
+        for array, state, own in zip(arrays, states, found, strict=True)
+        for name, value in zip(
+            _FIELDS,
+            (own._buffer, own._layout, own._offset, Tensor._public, state.base),
+            strict=True,
+        )
+    ]
+    with choice.flags._form.runtime.lock:
+        if [*map(id, map(state_of, choice.arrays()))] == [*map(id, states)]:
+            # One built-in call, so neither a signal nor a thread finds them half changed.
+            deque(starmap(_set, changes), 0)
 
 
-def _is_last_use(choice: _Choice) -> bool:
-    """Tell whether the mask is gone and has chosen nothing else, as in `x[x > 0]`."""
-    if choice.mask() is not None:
-        return False
-    states = map(_state_of, _still_uncounted(choice.flags._runtime))
-    return sum([state is not None and state.choice is choice for state in states]) <= 1
+def _selections(choice: Choice, states: Sequence[State]) -> list[ndarray]:
+    sources = [state.traced() for state in states]
+    is_last_use = choice.mask() is None and len(_picked_among(sources)) == 1
+    found: dict[object, ndarray] = {}
+    return [_selection(choice, source, is_last_use, found) for source in sources]
+
+
+def _selection(choice: Choice, source: Any, is_last_use: bool, found: dict[Any, ndarray]) -> Any:
+    if type(source) not in _SOURCES:
+        return source
+    if source not in found:
+        if type(source) is _Computed:
+            operands = [_selection(choice, each, is_last_use, found) for each in source.operands]
+            found[source] = source.function(*operands)
+        else:
+            rest = choice.flags, choice.notes, source.trail, is_last_use
+            if source.is_intact:
+                found[source] = choice.read(source.original, *rest)
+            # Another thread may have written to it meanwhile.
+            if not source.is_intact:
+                found[source] = choice.read(source.values, *rest)
+    return found[source]
+
+
+def _picked_among(sources: Sequence[object]) -> list[_Picked]:
+    seen, ahead = set(), [*sources]
+    while ahead:
+        if type(source := ahead.pop()) in _SOURCES and source not in seen:
+            seen.add(source)
+            ahead += source.operands if type(source) is _Computed else ()
+    return [source for source in seen if type(source) is _Picked]
+
+
+def _release_hoards(runtime: Runtime) -> None:
+    """Count the masks that keep large arrays which the program has dropped or overwritten."""
+    hoarded = 0
+    for choice in _choices(runtime)[::-1]:
+        states = [state for state in map(state_of, choice.arrays()) if type(state) is State]
+        own = sum(
+            not (is_few(each.values) or (each.is_intact and each.owner() is not None))
+            for each in _picked_among([state.source for state in states])
+        )
+        if hoarded + own > _MOST_HOARDED:
+            _count_once(runtime, choice)
+        else:
+            hoarded += own
+
+
+def _count_once(runtime: Runtime, choice: Choice) -> None:
+    """If this raises, only a use tries it again."""
+    with runtime.lock:
+        if (reference := ref(choice)) in runtime.uncounted:
+            runtime.uncounted.remove(reference)
+    for array in choice.arrays():
+        count(array)
 
 
 def count_all(runtime: Runtime, owner: Stream | Pool | None = None) -> None:
     """Count the arrays that were chosen on a stream or in a pool. None stands for all."""
-    for array in _still_uncounted(runtime) if runtime.uncounted else ():
-        state = _state_of(array)
-        if state and owner in (None, state.choice.scope.stream, state.choice.scope.pool):
-            # If this raises, only a use tries it again.
-            runtime.uncounted = [each for each in runtime.uncounted if each() is not array]
-            count(array)
+    for choice in _choices(runtime) if runtime.uncounted else ():
+        if owner in (None, choice.scope.stream, choice.scope.pool):
+            _count_once(runtime, choice)
 
 
 def launch_pending(runtime: Runtime, owner: Stream | Pool | None) -> None:
@@ -207,91 +349,38 @@ def launch_pending(runtime: Runtime, owner: Stream | Pool | None) -> None:
         flushing.launch_pending(runtime, owner)
 
 
-def put_uncounted(array: Tensor, mask: Tensor, route: Route, values: Tensor) -> bool:
-    """Assign without counting, if `mask` is the one that chose `values`."""
-    state = _state_of(values) if is_uncounted(values) else None
-    runtime = array._form.runtime
-    if state is None or route.shape or not route.step or values._runtime is not runtime:
-        return False
-    if values.dtype.kind == "c" != array.dtype.kind or runtime.scope.get().trace:
-        return False
-    if not state.choice.is_like(_choice_of(mask, facts_about(mask))):
-        return False
-    assign_where(under(array, mask, route), state.choice.flags, state.values)
-    return True
-
-
-def _beside(state: _State, other: Any) -> Any:
-    """Return the operand that stands for `other` at every position of the mask, if any does."""
-    kind = type(other)
-    if kind is Uncounted.kind:
-        its = _state_of(other)
-        return its.values if its and state.choice.is_like(its.choice) else None
-    return other if kind in _NUMBERS or (kind is Tensor._public and not other.shape) else None
-
-
-def _operands(array: Tensor, name: str, others: tuple[Any, ...]) -> tuple[_State, list[Any]] | None:
-    state = _state_of(array) if is_uncounted(array) else None
-    if state is None or array._form.runtime.scope.get() is not state.choice.scope:
+def fitting_state(values: Tensor, array: Tensor, mask: Tensor, cover: Cover) -> State | None:
+    """Return that of uncounted values which can be assigned under `mask`, since it chose them."""
+    state, runtime = state_of(values), array._form.runtime
+    if type(state) is not State or state.trail != cover.trail or not cover.can_select:
         return None
-    operands = [_beside(state, other) for other in others]
-    if any(each is None for each in operands):
+    choice, whole, scope = state.choice, state.values, runtime.scope.get()
+    if whole._form.runtime is not runtime or scope.trace is not choice.scope.trace:
         return None
-    # A negative exponent of an integer is an error only where it is chosen.
-    may_refuse = "pow" in name and array.dtype.kind not in "fc"
-    if may_refuse and (name == "__rpow__" or type(others[0]) is not int or others[0] < 0):
+    if not cover.takes(whole._layout) or whole.dtype.kind == "c" != array.dtype.kind:
         return None
-    return state, operands
+    if _known_choice(facts_about(mask), choice.scope) is choice:
+        return state
+    return state if are_equal(choice.flags, snapshot(mask, dense(mask._layout.shape))) else None
 
 
-def mapped(function: Callable[..., ndarray], name: str, array: Tensor, *others: Any) -> Any:
-    """Return the uncounted result of an elementwise function, or else count and return None."""
-    if found := _operands(array, name, others):
-        return _made(_State(found[0].choice, function(found[0].values, *found[1])))
-    _count_each(array, *others)
-    return None
+def put_uncounted(array: Tensor, cover: Cover, state: State) -> bool:
+    """Assign the values of a fitting state, unless its mask had better be counted."""
+    choice = state.choice
+    if not is_large(state):
+        select(array, cover, choice.flags, as_term(state.values))
+        return True
+    return select_if_dense(array, cover, choice.flags, state.values, choice.notes)
 
 
-def _operator(name: str, mirror: str | None) -> Callable[..., Any]:
-    def method(self: Tensor, *others: Any) -> Any:
-        plain = getattr(Tensor._public, name)
-        if (result := mapped(plain, name, self, *others)) is not None:
-            return result
-        # Python asks a subclass first, even on the right.
-        if mirror and type(others[0]) is Tensor._public:
-            return getattr(Tensor._public, mirror)(others[0], self)
-        return plain(self, *others)
+def mapped(function: Any, name: str, *operands: Any) -> Any:
+    from xarrgpu._functions.uncounted_calls import mapped_or_counted
 
-    return method
+    return mapped_or_counted(function, operands, name == "power")
 
 
-def _update(name: str) -> Callable[[Tensor, Any], Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        plain = getattr(Tensor._public, name)
-        while found := _operands(self, name, (other,)):
-            state, operands = found
-            updated = _State(state.choice, plain(_snapshot(state.values), *operands))
-            with self._form.runtime.lock:
-                if _state_of(self) is state:
-                    _set(self, "_base", updated)
-                    return self
-        _count_each(self, other)
-        return plain(self, other)
+def subclass_of(public: Any) -> Any:
+    from xarrgpu._array.uncounted_array import derive_from
 
-    return method
-
-
-def _count_each(*operands: Any) -> None:
-    for each in operands:
-        count(each)
-
-
-def subclass_of(public: type[ndarray]) -> Any:
-    members: dict[str, Any] = {"__slots__": (), "__module__": public.__module__}
-    for word in ("neg", "pos", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"):
-        members[f"__{word}__"] = _operator(f"__{word}__", None)
-    for word in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
-        members[f"__{word}__"] = _operator(f"__{word}__", None)
-        members[f"__r{word}__"] = _operator(f"__r{word}__", f"__{word}__")
-        members[f"__i{word}__"] = _update(f"__i{word}__")
-    return type(public.__name__, (Uncounted, public), members)
+    derive_from(public)
+    return Uncounted.kind

@@ -15,14 +15,14 @@ from xarrgpu._engine.layout import SCALAR, broadcasts_to, copied, dense
 from xarrgpu._engine.subscripts import getter, setter
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import upload
-from xarrgpu._engine.uncounted import count, is_uncounted
+from xarrgpu._engine.uncounted import Uncounted, count
 from xarrgpu._engine.views import indexed
 from xarrgpu._engine.writing import assign, assign_where, check_writable
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
 from xarrgpu._functions.compaction import masked
 from xarrgpu._functions.gathering import read_indexed
 from xarrgpu._functions.manipulation import reshape, view
-from xarrgpu._functions.masks import is_mask_of, read_masked, write_masked, write_uncounted
+from xarrgpu._functions.masks import read_masked, write_masked
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -44,8 +44,9 @@ if TYPE_CHECKING:
 
 def _items_of(key: Any) -> tuple[Any, ...]:
     items = key if isinstance(key, tuple) else (key,)
-    for item in filter(is_uncounted, items):
-        count(item)
+    for item in items:
+        if type(item) is Uncounted.kind:
+            count(item)
     return items
 
 
@@ -85,10 +86,9 @@ def _set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
         _assign_view(array, value)
         return
     given = _items_of(key)
-    if is_uncounted(value) and write_uncounted(array, given, value):
+    if write_masked(array, given, value):
         return
-    if _assign_masked(array, given, value):
-        return
+    count(value)
     items, has_arrays = parsed(given)
     if has_arrays:
         with one_call(array._runtime):
@@ -106,32 +106,6 @@ def _set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
 
 
 get_item, set_item = getter(_get_item), setter(_set_item)
-
-
-def _is_alike(array: ndarray, value: ArrayLike) -> bool:
-    """Tell whether `value` is an array of the same type on the same device."""
-    return type(value) is type(array) and value._form is array._form
-
-
-def _assign_masked(array: ndarray, items: Sequence[Any], value: ArrayLike) -> bool:
-    """Assign under one device mask, with no conversion. Return False for any other assignment."""
-    if type(value) not in (int, float):
-        return _is_alike(array, value) and write_masked(array, items, value)
-    if not (items and is_mask_of(array, mask := items[0])):
-        return False
-    # The mask must cover all the axes that the other items leave.
-    rest = (slice(None),) * len(mask._layout.shape) + tuple(items[1:])
-    is_plain = len(items) == 1 or all(type(item) is int for item in items[1:])
-    if (
-        not is_plain
-        or len(rest) != len(array._layout.shape)
-        or array.shape[: mask.ndim] != mask.shape
-    ):
-        return False
-    target = array if len(items) == 1 else _basic_view(array, rest)
-    with one_call(array._runtime):
-        assign_where(target, mask, converted_scalar(array._runtime, value, array.dtype))
-    return True
 
 
 def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:

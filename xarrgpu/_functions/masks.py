@@ -1,4 +1,4 @@
-"""Indexes by a mask on the device. It is counted once, and its places serve until it changes."""
+"""Indexes by a mask on the device. It is counted at most once, and only if the count is needed."""
 
 from __future__ import annotations
 
@@ -7,126 +7,173 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from xarrgpu._dtypes import BOOL, MAX_RANK
-from xarrgpu._engine.definitions import is_expression, sources_of
+from xarrgpu._engine.covers import Cover, covered, route_of, select
+from xarrgpu._engine.definitions import cost_of, is_expression, sources_of
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate, is_pending
-from xarrgpu._engine.take_put import FEW, PLACES, Route, Way, pick, picked_shape, put_back
-from xarrgpu._engine.uncounted import choose, count, put_uncounted
+from xarrgpu._engine.take_put import (
+    FEW,
+    PLACES,
+    Route,
+    Way,
+    few_chosen,
+    pick,
+    picked_shape,
+    put_back,
+)
+from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.uncounted import (
+    Uncounted,
+    choose,
+    count,
+    fitting_state,
+    is_few,
+    put_uncounted,
+)
 from xarrgpu._engine.views import outline_of
 from xarrgpu._errors import OutOfMemoryError
-from xarrgpu._functions.compaction import narrow_places
+from xarrgpu._functions.compaction import masked, narrow_places
+from xarrgpu._functions.operands import converted_scalar
 from xarrgpu._functions.subscripts import Subscript
-from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_MAX_ROUTES = 1024
+_MAX_COVERS = 4096
+_UNSEEN: Any = object()
 
-_routes: dict[object, Route | None] = {}
-
-
-def is_mask_of(array: ndarray, item: Any) -> bool:
-    """Tell whether `item` is a boolean array on the device of `array`."""
-    if type(item) is not type(array):
-        return False
-    return item.dtype is BOOL and item._runtime is array._runtime
+_covers: dict[object, Cover | None] = {}
 
 
-def _routed(array: ndarray, items: Sequence[Any]) -> tuple[Route, ndarray] | None:
-    """Return the route and the mask of a subscript that has one mask, and else only plain items."""
+def _covering(array: ndarray, items: Sequence[Any]) -> tuple[Cover, ndarray] | None:
+    """Return the cover and the mask of a subscript that has one mask, and else only plain items."""
     for place, mask in enumerate(items):  # noqa: B007 - both are used after the loop
-        if type(mask) is type(array):
+        if type(mask) is Tensor._public:
             break
     else:
         return None
-    if not is_mask_of(array, mask):
+    form = mask._form
+    if form.dtype is not BOOL or form.runtime is not array._form.runtime:
         return None
     key: tuple[Any, ...] | None = (array._layout, mask._layout)
     if len(items) > 1:
         key = outline_of(array._layout, (*items[:place], mask._layout, *items[place + 1 :]))
         if key is None:
             return None
-    try:
-        route = _routes[key]
-    except synchronous(KeyError):
-        if len(_routes) >= _MAX_ROUTES:
-            _routes.clear()
-        route = _routes[key] = Subscript(array, items).route()
-    return None if route is None else (route, mask)
+    cover = _covers.get(key, _UNSEEN)
+    if cover is _UNSEEN:
+        if len(_covers) >= _MAX_COVERS:
+            _covers.clear()
+        cover = _covers[key] = _cover_of(array, items)
+    return None if cover is None else (cover, mask)
 
 
-def _way_of(mask: ndarray, route: Route) -> Way | None:
-    """Return None if the mask chooses nothing. The first time, this waits to count it."""
-    notes = facts_about(mask)
+def _cover_of(array: ndarray, items: Sequence[Any]) -> Cover | None:
+    # A loop that drops elements meets a new size at each step.
+    if len(items) == 1 and (layout := array._layout).size and (own := items[0]._layout.shape):
+        rank = len(own)
+        if layout.shape[:rank] == own:
+            return Cover(layout, 0, rank, len(layout.shape) - rank)
+    return Subscript(array, items).cover()
+
+
+def _places_of(mask: ndarray, notes: dict[Any, Any]) -> ndarray:
+    """The first time, this waits to count them."""
+    places: ndarray | None = notes.get(PLACES)
+    if places is None:
+        # Finding the places may take two passes, and a mask is mostly used again. Read through
+        # another view, it is stored by the flush that counts it.
+        is_stored = mask._layout.size > FEW and mask.ndim < MAX_RANK and cost_of(mask)
+        places = notes[PLACES] = narrow_places(mask[None] if is_stored else mask)
+    return places
+
+
+def _way_of(mask: ndarray, notes: dict[Any, Any], route: Route) -> Way | None:
+    """Return None if the mask chooses nothing."""
     way: Way | None = notes.get(route)
-    if way is None:
-        places = notes.get(PLACES)
-        if places is None:
-            # Finding the places may take two passes, and a mask is mostly used again. Read through
-            # another view, it is stored by the flush that counts it.
-            is_large = mask._layout.size > FEW and mask.ndim < MAX_RANK
-            places = notes[PLACES] = narrow_places(mask[None] if is_large else mask)
-        if places._layout.size:
-            way = notes[route] = Way(route, places)
+    if way is None and (places := _places_of(mask, notes))._layout.size:
+        way = notes[route] = Way(route, places)
     return way
 
 
 def read_masked(array: ndarray, items: Sequence[Any]) -> ndarray | None:
     """Return what one mask chooses, or None if the subscript is of another kind."""
-    found = _routed(array, items)
+    found = _covering(array, items)
     if found is None:
         return None
-    route, mask = found
-    if (chosen := choose(array, mask, route)) is not None:
+    cover, mask = found
+    if (chosen := choose(array, mask, cover, _read)) is not None:
         return chosen
-    # Compaction takes no memory for places.
-    has_budget = array._runtime.scope.get().pool._limit is not None
-    if len(items) == 1 and (has_budget or _is_better_compacted(array, mask)):
+    if cover.route is None:
         return None
+    return _read(covered(array, cover), mask, facts_about(mask), cover.trail, False)
+
+
+def _read(
+    array: ndarray, mask: ndarray, notes: dict[Any, Any], trail: int, is_last_use: bool
+) -> ndarray:
+    """Return what a mask chooses along the axes before the last `trail`."""
+    rank, layout = len(mask._layout.shape), array._layout
+    route = route_of(layout, rank, trail)
+    if route is None:
+        return _read(copy_as(array, dense(layout.shape)), mask, notes, trail, is_last_use)
+    if PLACES not in notes and not route.at:
+        # Compaction takes no memory for places.
+        has_budget = array._runtime.scope.get().pool._limit is not None
+        if has_budget or (not is_few(mask) and _is_better_compacted(array, mask)):
+            return masked(array, mask)
+        if is_last_use and not trail and is_few(mask):
+            return few_chosen(array, mask)
     try:
-        way = _way_of(mask, route)
+        way = _way_of(mask, notes, route)
     except OutOfMemoryError:
-        return None
-    if way is None:
+        if route.at:
+            raise
+    else:
+        if way is not None:
+            return pick(array, way)
         return allocate(array._runtime, array.dtype, dense(picked_shape(route, 0)))
-    return pick(array, way)
+    return masked(array, mask)
 
 
 def _is_better_compacted(array: ndarray, mask: ndarray) -> bool:
     """Tell whether one pass does it all, as in `x[x > 0]`, or at least spares storing `array`."""
-    if mask._layout.size <= FEW and not mask._runtime.host_visible:
-        return False
-    if not (is_pending(array) or is_pending(mask)) or PLACES in facts_about(mask):
+    if not (is_pending(array) or is_pending(mask)):
         return False
     if is_expression(array):
         return True
-    if mask._layout.shape != array._layout.shape:
-        return False
-    return sources_of(mask) <= sources_of(array)
+    return mask._layout.shape == array._layout.shape and sources_of(mask) <= sources_of(array)
 
 
-def write_uncounted(array: ndarray, items: Sequence[Any], values: ndarray) -> bool:
-    """Assign what the same mask chose, without waiting. Otherwise count it, and return False."""
-    found = _routed(array, items)
-    if found is not None and put_uncounted(array, found[1], found[0], values):
-        return True
-    count(values)
-    return False
-
-
-def write_masked(array: ndarray, items: Sequence[Any], values: ndarray) -> bool:
-    """Give each element that one mask chooses its own value. Return False for other assignments."""
-    found, shape = _routed(array, items), values._layout.shape
+def write_masked(array: ndarray, items: Sequence[Any], value: Any) -> bool:
+    """Assign a number or an array under one mask. Return False for any other assignment."""
+    found, kind = _covering(array, items), type(value)
     if found is None:
         return False
-    route, mask = found
+    (cover, mask), form = found, array._form
+    if kind is int or kind is float:
+        if cover.can_select:
+            select(array, cover, mask, converted_scalar(form.runtime, value, form.dtype))
+        return cover.can_select
+    if kind is Uncounted.kind:
+        if (state := fitting_state(value, array, mask, cover)) is not None:
+            if put_uncounted(array, cover, state):
+                return True
+            # The masks are equal, so reading and writing can take one way.
+            notes = facts_about(mask)
+            _places_of(mask, notes)
+            state.choice.notes = notes
+        count(value)
+    if type(value) is not Tensor._public or value._form is not form or cover.route is None:
+        return False
+    route, shape = cover.route, value._layout.shape
     # The same values for every place need no count.
     if len(shape) != len(route.shape) + 1 or math.prod(shape[: route.at + 1]) == 1:
         return False
-    way = _way_of(mask, route)
+    way = _way_of(mask, facts_about(mask), route)
     if way is None or way.layout.shape != shape:
         return way is None and shape == picked_shape(route, 0)
-    put_back(array, way, values)
+    put_back(covered(array, cover), way, value)
     return True

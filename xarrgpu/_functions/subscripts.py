@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT64, HostArray
+from xarrgpu._engine.covers import Cover
 from xarrgpu._engine.layout import Layout, broadcast_shape
-from xarrgpu._engine.take_put import Route
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.views import indexed, reshaped, transposed
 from xarrgpu._functions.compaction import coordinates, flat_places
@@ -116,15 +116,15 @@ class Subscript:
             return array
         return view(array, layout, self._offset * array.itemsize)
 
-    def route(self) -> Route | None:
-        """Return where the flat places of a lone mask lead, if strides let its axes be one."""
-        mask, axis, _ = self.choosers[0]
-        layout = self._merged() if self.is_one_mask and mask.ndim and self._layout.size else None
-        if layout is None:
+    def cover(self) -> Cover | None:
+        """Return the elements that a lone mask with axes covers, if there are any."""
+        (mask, axis, _), layout = self.choosers[0], self._layout
+        if not (self.is_one_mask and mask.ndim and layout.size):
             return None
-        others = transposed(layout, [k for k in range(len(layout.shape)) if k != axis])
-        start = self._offset - self._array._layout.low
-        return Route(others.shape, others.strides, self._at, layout.strides[axis], start)
+        own = range(axis, axis + mask.ndim)
+        others = [k for k in range(len(layout.shape)) if k not in own]
+        order = (*others[: self._at], *own, *others[self._at :])
+        return Cover(transposed(layout, order), self._offset, mask.ndim, len(others) - self._at)
 
     def selection(self, name: str) -> Selection:
         """Check the indices. This waits for the device to count each mask."""
