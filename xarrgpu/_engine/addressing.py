@@ -14,12 +14,14 @@ from xarrgpu._engine.buffer import Access
 from xarrgpu._engine.expressions import Operand, combine, copy_as, defer
 from xarrgpu._engine.folding import generate, in_c_order, updating
 from xarrgpu._engine.form import Term, integer_term, leaf_form, scalar_form
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import Layout, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.planning import Generator
 from xarrgpu._engine.recording import note_work
 from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.transfer import upload
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.budgets import Budget, within_budget
 from xarrgpu._kernels.operations import Operation
@@ -144,6 +146,10 @@ def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
     `candidates` is one flag for all, or has the shape of `keys`.
     """
     runtime, layout, size = keys._runtime, dense(keys.shape), keys.size
+    if (known := values_of(keys)) is not None and (flags := values_of(candidates)) is not None:
+        found = np.empty(keys.shape, BOOL)
+        _choose_on_host(first)(known, flags, found)
+        return upload(runtime, found, BOOL) if not found.all() else candidates
     keys, candidates = (_in_c_order(each) for each in (keys, candidates))
     chosen = allocate(runtime, BOOL, layout)
     if runtime.host_visible:

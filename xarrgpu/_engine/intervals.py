@@ -12,6 +12,7 @@ from xarrgpu._dtypes import UINT64, DType, HostArray
 from xarrgpu._engine.buffer import Access, Buffer
 from xarrgpu._engine.definitions import Definition, definition_of
 from xarrgpu._engine.facts import facts_of
+from xarrgpu._engine.known import all_values, bounds_of, values_of
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -72,6 +73,8 @@ def worth_bounding(part: Tensor) -> tuple[ndarray, Callable[[int, int], None]] |
 
 def interval_of(array: Tensor) -> Interval:
     dtype, trace = array.dtype, array._runtime.scope.get().trace
+    if dtype.kind in "iu" and (values := values_of(array)) is not None:
+        return bounds_of(values)
     if known := _noted(array._buffer, dtype, trace):
         return known
     if trace or array._buffer.allocation is not None:
@@ -88,6 +91,8 @@ def interval_of(array: Tensor) -> Interval:
 
 def _noted(buffer: Buffer, dtype: DType, trace: Any) -> Interval | None:
     # A replay may find other values in an array that it did not make.
+    if not trace and dtype.kind in "iu" and (values := all_values(buffer, dtype)) is not None:
+        return bounds_of(values)
     facts = buffer.facts if trace is None or trace.has_made(buffer) else None
     known = facts.get(note_range) if facts else None
     return known[1] if known is not None and known[0] is dtype else None
