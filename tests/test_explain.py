@@ -25,6 +25,7 @@ def quoted(paragraph):
     return re.findall(r"test_explain\.py:\d+  (.*)", paragraph)
 
 
+@pytest.mark.only("cpu")
 def test_a_kernel_has_its_lines_and_its_reason(x):
     with xg.explain(quiet=True) as explanation:
         y = x * 2
