@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import tiering
 from support import assert_same, check, launches, random
 
 import xarrgpu as xg
 from xarrgpu._backends.cuda_targets import argument_bytes
-from xarrgpu._kernels import map_shapes
+from xarrgpu._kernels import host_nests, map_shapes
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_expressions import Renderer
 from xarrgpu._kernels.c_strides import packed_strides
@@ -209,3 +210,16 @@ def test_an_inner_loop_is_cut_alike_in_each_turn_of_the_outer(device):
     before = device._runtime.schedules_made
     check(updates, random((40, 8)), random((50, 8)))
     assert device._runtime.schedules_made - before <= 4
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("size", [5, 301, 3000])
+def test_a_long_nest_that_calls_numpy_has_its_bits(device, size):
+    def formula(xp, x):
+        return xp.exp(horner(xp, xp.sin(x), 100) / 100) + horner(xp, x, 20)
+
+    with tiering.on("llvm"):
+        before = host_nests._kernel.cache_info()
+        check(formula, np.linspace(-1, 1, size))
+        after = host_nests._kernel.cache_info()
+    assert after.hits + after.misses > before.hits + before.misses

@@ -13,6 +13,7 @@ from xarrgpu._backends import disk_cache
 from xarrgpu._backends.base import Place
 from xarrgpu._kernels.host_blocks import Work
 from xarrgpu._kernels.host_compiling import DEVICELESS
+from xarrgpu._kernels.llvm_source import loops_for
 from xarrgpu._kernels.program import Program
 from xarrgpu._threads.interrupts import suppress
 
@@ -21,10 +22,16 @@ LEVERAGE = 4.0
 # From this many positions, numba compiles a program at first sight, unless that is a habit.
 LARGE_SIZE = 1 << 20
 _MOST_CREDIT = 16.0
+# numba takes seconds over more nodes, and a nest computes such a program as fast.
+_NUMBA_NODES = 160
 
 
 def numpy_seconds(program: Program, size: int) -> float:
     return 3e-6 + 1e-6 * len(program.nodes) + 5e-10 * size * (program.cost + 1)
+
+
+def is_left_to_nests(program: Program) -> bool:
+    return len(program.nodes) > _NUMBA_NODES and loops_for(program) is not None
 
 
 class Compiler:

@@ -23,6 +23,8 @@ from xarrgpu._kernels.program import LEAVES, Program
 # Beside a launch's own places, an operand may lie in the thread's room or at a fixed address.
 ROOM, NOWHERE = -1, -2
 _VECTOR_BYTES = 32
+# From this cost, each step would wait for the last unless two vectors go side by side.
+_LONG_CHAIN = 32
 # Vectors that are put together or taken apart pay only with this much arithmetic for each.
 _COST_OF_A_MOVE, _LANES_APART = 2, 4
 # The start of a thread's room. What a generator leaves out is stored at its very start.
@@ -277,9 +279,10 @@ class _Writer(_Kernel):
         if is_last:
             stored = steps[len(self._program.input_dtypes) :]
             apart += len(stored) - stored.count(1) if stored else len(self._program.outputs)
-        if not apart:
-            return lanes
         arithmetic = sum(node.operation.cost for node in nodes if node.operation is not ops.GATHER)
+        if not apart:
+            # Of many short rows, more would be left to the loop over single positions.
+            return 2 * lanes if arithmetic >= _LONG_CHAIN and self._nest.rank == 1 else lanes
         return min(lanes, _LANES_APART) if arithmetic > _COST_OF_A_MOVE * apart else 1
 
     def _value(self, number: int, values: dict[int, str], index: str) -> str:
