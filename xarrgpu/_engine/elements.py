@@ -87,7 +87,7 @@ def known_result(form: Form, value: Any) -> ndarray | None:
     """Apply a form of one operand, if the NumPy calls of a small kernel have the device's bits."""
     function = form.steps.get(known_result)
     if function is None:
-        is_alike = is_exact(form.program, form.runtime.reads_directly)
+        is_alike = form.runtime.reads_directly or is_exact(form.program)
         function = is_alike and on_values(form.program, (Access.REPEATED,))
         form.steps[known_result] = function
     if function is False:

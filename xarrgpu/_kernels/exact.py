@@ -33,13 +33,12 @@ class Inexact(Exception):
     """A device might give other bits."""
 
 
-def is_exact(program: Program, device_is_numpy: bool) -> bool:
-    """`device_is_numpy` if the device's kernels have the bits of NumPy's for all functions."""
+def is_exact(program: Program) -> bool:
     nodes = program.nodes
     for operation, dtype, args in nodes:
         if operation not in _TABLE:
             return False
-        if operation in LEAVES or device_is_numpy:
+        if operation in LEAVES:
             continue
         if any(nodes[arg].dtype.kind == "c" for arg in args):
             if operation not in _EXACT_ON_COMPLEX:
