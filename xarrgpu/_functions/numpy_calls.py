@@ -40,6 +40,7 @@ from xarrgpu._functions.pandas_objects import (
     is_pandas_object,
     labels_the_result,
 )
+from xarrgpu._functions.uncounted_calls import sparing_the_count
 from xarrgpu._functions.xarray_objects import KEEPING_LABELS, is_xarray_object
 from xarrgpu._threads.interrupts import suppress, synchronous
 
@@ -68,7 +69,7 @@ def accept_numpy_calls(namespace: ModuleType) -> None:
         if isinstance(ours, FunctionType) and ours.__module__.startswith("xarrgpu"):
             function = _accepting(ours, namespace.__name__, name)
             is_pure = ours.__module__.removeprefix("xarrgpu._functions.") in _PURE_MODULES
-            function = memoised(function) if is_pure else function
+            function = sparing_the_count(memoised(function) if is_pure else function, name)
             setattr(namespace, name, with_known_shift(function) if name == "roll" else function)
 
 

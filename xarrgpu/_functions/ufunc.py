@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._engine import uncounted
 from xarrgpu._engine.expressions import copy_as, one_call
 from xarrgpu._engine.layout import SCALAR, Layout, check_order, dense, result_layout
 from xarrgpu._engine.operators import QUICK_SCALARS
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
+from xarrgpu._engine.uncounted import Uncounted
 from xarrgpu._engine.writing import check_writable, in_one_step
 from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import operators
@@ -38,6 +38,7 @@ from xarrgpu._functions.operands import (
 )
 from xarrgpu._functions.outputs import as_mask, sole_output, write_outputs
 from xarrgpu._functions.pandas_objects import belongs_to_pandas, call_for_pandas, is_pandas_object
+from xarrgpu._functions.uncounted_calls import mapped_or_counted
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._threads.interrupts import synchronous
@@ -84,10 +85,9 @@ class Ufunc:
     # `divmod`, `frexp` and `modf` return a tuple, which the annotation omits for the others' sake.
     def __call__(self, *operands: ArrayLike, **options: Any) -> ndarray:
         is_plain = not options and len(operands) == self.nin
-        if is_plain and isinstance(first := operands[0], Tensor):
-            if type(first) is uncounted.Uncounted.kind and self.nout == 1:
-                result = uncounted.mapped(self, self.__name__, *operands)
-                return self(*operands) if result is None else result
+        if is_plain and Uncounted.kind in (type(operands[0]), type(operands[-1])):
+            return mapped_or_counted(self, operands, self._operations[0] is ops.POWER)
+        if is_plain and isinstance(operands[0], Tensor):
             result = self._as_operator(*operands)
             if result is not NotImplemented:
                 return result
