@@ -30,11 +30,11 @@ from xarrgpu._functions.operands import (
     own,
     runtime_of,
 )
+from xarrgpu._functions.powers import small_power
 from xarrgpu._functions.precision import exact_operands
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.program import Builder, Formula, formula
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -50,23 +50,6 @@ EXACT_POWERS = {
     "f": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.HALF_POWER},
     "c": {**_WHOLE_POWERS, -1: ops.RECIPROCAL, 0.5: ops.SQRT},
 }
-
-
-def _product(exponent: int) -> Formula:
-    """Return a small power by squares and products, whose few roundings keep within its bound."""
-
-    def power(builder: Builder, base: int) -> int:
-        result, dtype = base, builder.nodes[base].dtype
-        for bit in f"{exponent:b}"[1:]:
-            result = builder.add(ops.SQUARE, dtype, result)
-            if bit == "1":
-                result = builder.add(ops.MULTIPLY, dtype, result, base)
-        return result
-
-    return formula(power)
-
-
-_PRODUCTS: dict[Any, Operation] = {exponent: _product(exponent) for exponent in range(3, 9)}
 
 
 def output_array(out: ArrayLike, role: str = "out") -> ndarray:
@@ -276,13 +259,8 @@ def _power(runtime: Runtime, operands: list[Normalised], dtype: DType) -> ndarra
         return elementwise(runtime, ops.SQRT, [base], [dtype], dtype)
     if type(exponent) in (int, float) and exponent in EXACT_POWERS[dtype.kind]:
         return elementwise(runtime, EXACT_POWERS[dtype.kind][exponent], [base], [dtype], dtype)
-    if (
-        type(exponent) in (int, float)
-        and exponent in _PRODUCTS
-        and dtype.kind != "c"
-        and dtype != FLOAT16
-    ):
-        return elementwise(runtime, _PRODUCTS[exponent], [base], [dtype], dtype)
+    if operation := small_power(exponent, dtype):
+        return elementwise(runtime, operation, [base], [dtype], dtype)
     return elementwise(runtime, ops.POWER, operands, (dtype, dtype), dtype)
 
 
