@@ -34,8 +34,11 @@
 #define STORE_REPEATED(pack, pointer) *(pointer) = (pack).lane[0]
 
 /* Where one side is negligible the other is the answer, and CUDA's hypot could overflow. */
-#define HYPOT(a, b) \
+#define EXTREME_HYPOT(a, b) \
     (fabs(b) <= fabs(a) * 0x1p-28f ? fabs(a) : fabs(a) <= fabs(b) * 0x1p-28f ? fabs(b) : hypot(a, b))
+/* Scaling takes half of hypot's time, and moderate squares need none. */
+#define IS_MODERATE(square) ((square) > 0x1p-100f && (square) < 0x1p100f)
+#define HYPOT(a, b) (IS_MODERATE((a) * (a) + (b) * (b)) ? sqrt((a) * (a) + (b) * (b)) : EXTREME_HYPOT(a, b))
 
 INLINE float round_to_half(float value) { return widen_half(narrow_to_half(value)); }
 
