@@ -58,7 +58,10 @@ class Writer:
         self.define(text, np.empty(shape).sum(axis, keepdims=keepdims).shape)
 
     def compute(self):
-        self.define(*self.expression())
+        text, shape = self.expression()
+        if self.random.random() < 0.2:
+            text += f" + xp.arange({np.prod(shape, dtype=int)}, dtype='f').reshape({shape})"
+        self.define(text, shape)
 
     def update(self):
         for _ in range(9):

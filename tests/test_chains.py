@@ -99,6 +99,15 @@ def test_reductions_of_other_data_meet_in_their_consumer(device):
 
 
 @on_gpu_shapes
+def test_a_large_update_shares_a_pass_with_its_sum(device):
+    def residual(xp, then, r, step):
+        r -= 0.5 * step
+        return then(xp.sum(then(r) * r))
+
+    check_chain(device, residual, random(2**21 + 3), random(2**21 + 3, seed=1))
+
+
+@on_gpu_shapes
 def test_a_loop_over_slices_takes_a_launch_a_turn_and_compiles_no_more(device):
     def solve(xp, then, matrix, x):
         for i in range(2, len(x)):

@@ -62,7 +62,8 @@ class CReductions(CScans, ABC):
         """Return None if it takes several kernels to keep the order of each fold."""
         geometry = frame.geometry(strides)
         try:
-            if chain.is_one_pass:
+            # A thread's values for a short row are stored best from registers.
+            if chain.is_one_pass and (all(chain.per_line) or not self._is_short(geometry, lines)):
                 return self._siblings(chain, geometry, lines)
             uniform = [not any(own[a] for a in frame.reduced) for own in strides[: chain.inputs]]
             return self._in_phases(_phases(chain, tuple(uniform)), geometry, lines)
@@ -195,6 +196,8 @@ def _stride(folds: Sequence[Fold]) -> int:
 def _first_wave(chain: Chain) -> Program:
     """Return a program with the chain's operands and results, which needs no totals."""
     taken = [node for number in chain.waves[0] for node in chain.folded[number]]
+    if chain.is_one_pass:
+        taken += [chain.program.outputs[k] for k in chain.stored(per_line=False)]
     return chain.pruned(chain.program.outputs, taken, chain.inputs)
 
 

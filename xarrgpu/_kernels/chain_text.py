@@ -33,17 +33,24 @@ def item_dtypes(chain: Chain, wave: Iterable[int]) -> list[DType]:
 
 @dataclass(frozen=True)
 class OnePass(Definitions):
-    """The folds share an item, and `KEEP` computes what is stored."""
+    """The folds share an item, and `KEEP` computes what is stored for a line."""
 
     chain: Chain
 
     def render(self, signature: Signature, renderer: Renderer) -> list[str]:
         chain, text = self.chain, _Text(self.chain, signature, renderer)
         results = {node: f"results.value{n}" for n, node in enumerate(chain.program.outputs)}
+        stored = chain.stored(per_line=False)
         keep = ["Line line;", "settle(item, &line);", "store_line(c, position, &line);"]
         return [
             text.fields("Line", text.totals),
             *text.items(chain.waves[0], "Results results", results.__getitem__),
+            function(
+                "void put_values(Outputs *out, int lane, Results results)",
+                text.puts(stored, results.__getitem__),
+            ),
+            text.storer("store_values", stored),
+            f"#define STORES_VALUES {int(bool(stored))}",
             text.store_line(),
             function("void keep_line(const Context *c, index_t position, Item item)", keep),
             "#define KEEP(place, position, item) keep_line(c, position, item)",

@@ -94,7 +94,9 @@ class Chain:
     @cached_property
     def is_one_pass(self) -> bool:
         """Whether no position needs a total, so that a line may be folded in parts."""
-        return len(self.waves) == 1 and all(self.per_line)
+        stored = self.needed([self.program.outputs[k] for k in self.stored(per_line=False)])
+        nodes = [self.program.nodes[n] for n in stored]
+        return len(self.waves) == 1 and not any(map(self.is_total, nodes))
 
     def needed(self, results: Iterable[int]) -> list[int]:
         """Return the nodes that compute these, in order."""

@@ -96,7 +96,7 @@ def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs
             continue
         is_related = not later.read.isdisjoint(earlier.written | earlier.read)
         if is_related and earlier.doubts == later.doubts and can_link(earlier.step):
-            links = earlier.links or Links.of([earlier.step], later.step, oracle, target)
+            links = earlier.links or Links.of([earlier.step], oracle, target, later.step)
             if links is not None and links.add(later.step):
                 earlier.take(later, links)
                 launches[place:place] = [launches.pop(each) for each in declarations]
@@ -110,7 +110,7 @@ def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs
 def _gather(
     launches: list[_Launch], place: int, read: set[int], oracle: Oracle, target: costs.Target
 ) -> None:
-    """Move into a chain the other reductions whose totals its last step has `read`."""
+    """Move into a chain the other launches whose new arrays its last step has `read`."""
     chain, window = launches[place], range(place - 1, -1, -1)[: costs.CHAIN_WINDOW]
     sources = [each for each in window if not launches[each].written.isdisjoint(read)]
     # So many are a loop's running total, whose every count would be another kernel.
@@ -119,10 +119,9 @@ def _gather(
         if (
             earlier.doubts == chain.doubts
             and can_link(earlier.step)
-            and earlier.step.instruction.role is Role.GENERATE
             and all(all(step.instruction.defines) for step in earlier.steps)
             and not any(map(earlier.precedes, between))
-            and (links := Links.of(earlier.steps + chain.steps, earlier.step, oracle, target))
+            and (links := Links.of(earlier.steps + chain.steps, oracle, target))
         ):
             chain.take(launches.pop(source), links)
             place -= 1

@@ -60,6 +60,10 @@ def outline_of(generator: object) -> Outline | None:
     return Outline(fold, lines.is_single, costs.suits_one_team(*lines), Seat(False, axes, True))
 
 
+def is_dense(layout: Layout) -> bool:
+    return layout.is_dense
+
+
 def have_one_frame(generator: Generator, other: Generator) -> bool:
     own, its = generator.reduced, other.reduced
     return own is not None and its is not None and own.frame == its.frame

@@ -23,10 +23,13 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.chains import Chain
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.procedure import Call
-from xarrgpu._kernels.program import INPUTS, Builder, Node, Program
+from xarrgpu._kernels.program import INPUTS, Builder, Node, Program, slot_bytes
 
 # Of the arguments by which a kernel finds its lines.
 _INTEGER_BYTES = 112
+# From here a reduction of long lines has threads enough to do a map's work as fast as a map.
+_MANY_ELEMENTS = 1 << 21
+_MOST_COST = 512
 _REASON = "no later step lies along its lines"
 
 
@@ -48,18 +51,33 @@ class _Link(NamedTuple):
     fold: Fold | None
     # For each input: an earlier write, or a number among the chain's reads.
     sources: list[_Access | int]
+    per_line: bool
+    # Whether it needs a total.
+    is_late: bool
+
+    @property
+    def has_totals(self) -> bool:
+        return self.is_late or self.fold is not None
+
+    @property
+    def program(self) -> Program:
+        assert self.step.instruction.program is not None
+        return self.step.instruction.program
 
 
 def can_link(step: Step) -> bool:
-    own = step.instruction
-    return own.program is not None and _is_plain(own.program, own.role is Role.MAP)
+    """A procedure may have effects."""
+    program = step.instruction.program
+    return program is not None and not _calls(program)
 
 
 @lru_cache(4096)
-def _is_plain(program: Program, is_map: bool) -> bool:
-    """A map counts its positions in its own order, and a procedure may have effects."""
-    operations = [node.operation for node in program.nodes]
-    return not any(isinstance(each, Call) or (is_map and each is ops.INDEX) for each in operations)
+def _calls(program: Program) -> bool:
+    return any(isinstance(node.operation, Call) for node in program.nodes)
+
+
+def _counts_positions(program: Program) -> bool:
+    return any(node.operation is ops.INDEX for node in program.nodes)
 
 
 class Links:
@@ -74,11 +92,11 @@ class Links:
 
     @classmethod
     def of(
-        cls, steps: Sequence[Step], later: Step, oracle: Oracle, target: costs.Target
+        cls, steps: Sequence[Step], oracle: Oracle, target: costs.Target, *later: Step
     ) -> Links | None:
-        """Return a chain of some steps, if the first or a `later` one is a reduction."""
-        reduction = later if steps[0].instruction.role is Role.MAP else steps[0]
-        if reduction.instruction.role is not Role.GENERATE:
+        """Return a chain of some steps, if one of them or of the `later` ones is a reduction."""
+        reduction = next((s for s in (*steps, *later) if s.instruction.role is not Role.MAP), None)
+        if reduction is None:
             return None
         outline = oracle._ask(frames.outline_of, reduction.added[1])
         links = outline and cls(reduction, outline, oracle, target)
@@ -104,8 +122,8 @@ class Links:
         # Each position would compute again what fusion has stored for its line.
         if fold is None and seat.per_line and not is_dependent:
             return False
-        needs_team = not stored_seat.per_line or (fold is not None and is_dependent)
-        if needs_team and not self._outline.suits_one_team:
+        is_late = any(type(s) is _Access and self._links[s.link].has_totals for s in sources)
+        if not self._can_take(step, seat, is_late):
             return False
         writes, defines = self._writes, step.instruction.defines
         for k, view in enumerate(step.outputs):
@@ -113,7 +131,7 @@ class Links:
             if later is None:
                 return False
             writes = later
-        links = [*self._links, _Link(step, fold, sources)]
+        links = [*self._links, _Link(step, fold, sources, seat.per_line, is_late)]
         if not self._fits(links, len(reads), len(writes)):
             return False
         self._links, self._reads, self._writes = links, reads, writes
@@ -131,6 +149,20 @@ class Links:
             fold = ask(frames.outline_of, generator).fold
         seat = ask(frames.seat_of, self._generator, step.outputs[0].layout)
         return seat and (fold, seat if fold is None else self._outline.seat, seat)
+
+    def _can_take(self, step: Step, seat: Seat, is_late: bool) -> bool:
+        """Long lines are folded in parts, so no position can have a total."""
+        oracle, is_map = self._oracle, step.instruction.role is Role.MAP
+        if seat.per_line:
+            assert step.instruction.program is not None
+            return not _counts_positions(step.instruction.program)
+        if self._outline.suits_one_team:
+            return True
+        if is_late or not is_map:
+            return not is_late
+        return oracle.elements(self._space) >= _MANY_ELEMENTS and all(
+            oracle._ask(frames.is_dense, view.layout) for view in (*step.inputs, *step.outputs)
+        )
 
     def _source(self, read: _Access, reads: list[_Access]) -> _Access | int | None:
         """Return where an input's values are, or None if they cannot be had."""
@@ -198,17 +230,21 @@ class Links:
 
     def _fits(self, links: list[_Link], reads: int, writes: int) -> bool:
         folds = [link.fold for link in links if link.fold]
-        programs = [program for link in links if (program := link.step.instruction.program)]
         # The size of the values decides how a sum's terms are shared out among threads.
         if len({fold.ordered_bytes for fold in folds} - {0}) > 1 or len(folds) > costs.MAX_FOLDS:
             return False
         if sum(dtype.itemsize for fold in folds for dtype in fold.dtypes) > costs.MAX_ITEM_BYTES:
             return False
-        nodes = sum([len(program.nodes) for program in programs])
+        # A position may be computed again in each phase, and one thread computes a line's results.
+        has_phases = any(link.is_late and not link.per_line for link in links)
+        costly = [link for link in links if has_phases or link.fold is None]
+        if sum([link.program.cost for link in costly]) > _MOST_COST:
+            return False
+        nodes = sum([len(link.program.nodes) for link in links])
         sizes = {
-            place: max(dtype.itemsize, 8)
-            for link, program in zip(links, programs, strict=True)
-            for place, dtype in zip(link.step.scalars, program.scalar_dtypes, strict=True)
+            place: slot_bytes(dtype)
+            for link in links
+            for place, dtype in zip(link.step.scalars, link.program.scalar_dtypes, strict=True)
         }
         # Should no kernel hold it all, the totals are operands too.
         places = reads + sum([len(fold.kept) for fold in folds])
@@ -259,12 +295,11 @@ class Links:
             return builder.add(operation, dtype, source)
 
         for link in self._links:
-            own = link.step.instruction
-            assert own.program is not None
-            nodes = builder.copy(own.program, partial(leaf, link))
+            nodes = builder.copy(link.program, partial(leaf, link))
             if link.fold is not None:
                 folded += nodes
-                nodes = [builder.add(ops.LOAD, each, k) for k, each in enumerate(own.dtypes, slots)]
+                totals = enumerate(link.step.instruction.dtypes, slots)
+                nodes = [builder.add(ops.LOAD, dtype, slot) for slot, dtype in totals]
                 slots += len(nodes)
             results.append(nodes)
         program = builder.finish(*[results[write.link][write.output] for write in writes], *folded)

@@ -1,24 +1,35 @@
 /* Fold each part of each line. While a line has several parts, their items go to scratch memory
    at `target`, and a further launch takes them from `source` as shorter lines. The order of
    combination depends on the shape alone, so every run gives the same bits. */
+INLINE void fold_pack(const Context *c, index_t place, bool whole, const Inputs *in, Item *lanes) {
+    Outputs out;
+    EACH_LANE if (whole || lane < in->count) {
+        const Results results = evaluate(c, in, lane);
+        lanes[lane] = combine(lanes[lane], lift(results, (i64)place + (COLUMNS ? 0 : lane)));
+#if STORES_VALUES
+        put_values(&out, lane, results);
+#endif
+    }
+#if STORES_VALUES
+    store_values(c, in->position, whole, in->count, &out);
+#endif
+}
+
 INLINE void fold_elements(const Context *c, Share s, Item *lanes) {
     const index_t stride = DEPTH * STEP;
     index_t place = s.first + s.rank * STEP;
-#define PLACE_OF_LANE(place) ((i64)(place) + (COLUMNS ? 0 : lane))
     /* All of these loads are in flight together. */
     if (s.aligned) for (; place + (PACKS - 1) * stride + STEP <= s.end; place += PACKS * stride) {
         Inputs in[PACKS];
         EACH_PACK load(c, POSITION(s, place + k * stride), true, &in[k]);
-        EACH_PACK EACH_LANE
-            lanes[lane] = combine(lanes[lane], lift(evaluate(c, &in[k], lane), PLACE_OF_LANE(place + k * stride)));
+        EACH_PACK fold_pack(c, place + k * stride, true, &in[k], lanes);
     }
     ROLLED for (; place < s.end; place += stride) {
         const int count = lanes_in(s, place);
         Inputs in;
         if (s.aligned && count == WIDTH) load(c, POSITION(s, place), true, &in);
         else load_lanes(c, POSITION(s, place), false, count, &in);
-        EACH_LANE if (lane < count)
-            lanes[lane] = combine(lanes[lane], lift(evaluate(c, &in, lane), PLACE_OF_LANE(place)));
+        fold_pack(c, place, false, &in, lanes);
     }
 }
 
