@@ -29,7 +29,15 @@ from xarrgpu._kernels.host_custom_scans import custom_scan_work
 from xarrgpu._kernels.host_frames import Host, effort, threads_for
 from xarrgpu._kernels.host_scripts import Record, Script, work_of
 from xarrgpu._kernels.host_threads import QUIET
-from xarrgpu._kernels.host_tiers import CREDIT, LARGE_SIZE, LLVM, NUMBA, numpy_seconds, tiered
+from xarrgpu._kernels.host_tiers import (
+    CREDIT,
+    LARGE_SIZE,
+    LLVM,
+    NUMBA,
+    is_left_to_nests,
+    numpy_seconds,
+    tiered,
+)
 from xarrgpu._kernels.llvm_source import Nest, loops_for
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.numba_stages import can_stage
@@ -166,6 +174,8 @@ class HostGenerators:
         return self._always_compile or geometry.size >= COMPILE_SIZE
 
     def _compiles(self, program: Program, geometry: Geometry) -> bool:
+        if is_left_to_nests(program) and not self._always_compile:
+            return False
         return self._is_large(geometry) and can_stage(program, self._always_compile)
 
     def _quick(
