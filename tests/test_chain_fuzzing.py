@@ -8,6 +8,7 @@ import random as choices
 import numpy as np
 import pytest
 import variants
+from chains import stored, unchanged
 from support import assert_same
 
 import xarrgpu as xg
@@ -21,7 +22,7 @@ class Writer:
 
     def __init__(self, seed):
         self.random = choices.Random(seed)
-        self.side = self.random.choice([1, 2, 3, _SIDE, _SIDE, _SIDE])
+        self.side = self.random.choice([1, 2, 3, 4, _SIDE, _SIDE, _SIDE])
         n = self.side
         self.arrays = {"a": (n, n), "b": (n, n), "c": (n, n, n), "v": (n,), "w": (n,)}
         self.shapes, self.lines = {**self.arrays}, []
@@ -92,17 +93,12 @@ def outcomes(xp, then, step, writer, seed):
     return found
 
 
-def stored(array):
-    xg.evaluate(array)
-    return array
-
-
 def check_program(seed):
     writer, namespace = Writer(seed), {}
     exec(source := writer.source(), namespace)
     got, apart, expected = (
         outcomes(xp, then, namespace["step"], writer, seed)
-        for xp, then in [(xg, lambda x: x), (xg, stored), (np, lambda x: x)]
+        for xp, then in [(xg, unchanged), (xg, stored), (np, unchanged)]
     )
     for one, alone, right in zip(got, apart, expected, strict=True):
         assert_same(one, alone, source)

@@ -2,41 +2,11 @@
 
 import numpy as np
 import pytest
-from support import assert_close, assert_same, has, launches, random
-
-import xarrgpu as xg
+from chains import check_chain
+from support import has, random
 
 on_gpu_shapes = pytest.mark.only("opencl-gpu-shaped", "cuda")
 on_every_device_with_c = pytest.mark.only("opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
-
-
-def stored(array):
-    xg.evaluate(array)
-    return array
-
-
-def unchanged(array):
-    return array
-
-
-def check_chain(device, function, *hosts, kernels=1):
-    """`function(xp, then, *arrays)` passes each reduction through `then`, which may store it."""
-
-    def run(xp, then):
-        arrays = [xp.array(host) for host in hosts]
-        if xp is xg:
-            xg.evaluate(*arrays)
-        before, results = launches(device), function(xp, then, *arrays)
-        results = results if isinstance(results, tuple) else (results,)
-        if xp is xg:
-            xg.evaluate(*results)
-        return launches(device) - before, (*results, *arrays)
-
-    (count, together), (_, apart) = run(xg, unchanged), run(xg, stored)
-    for got, alone, expected in zip(together, apart, run(np, unchanged)[1], strict=True):
-        assert_same(got, alone.get())
-        assert_close(got, expected)
-    assert count == kernels
 
 
 def softmax(xp, then, x, axis=-1):

@@ -139,11 +139,11 @@ class CReductions(CScans, ABC):
     def _in_phases(self, phases: Phases, geometry: Geometry, lines: Lines) -> Plan | None:
         chain, (outer, length, inner) = phases.chain, lines
         program, is_short = _first_wave(chain), self._is_short(geometry, lines)
-        width = min(_width(program, chain.folds, lines), MAX_SCAN_WIDTH)
         if is_short:
-            width = math.gcd(width, length)
+            width = math.gcd(vector_width(_taken(chain.folds)), MAX_SCAN_WIDTH, length)
             tiling = Tiling(*lines, 0, 0, length // width, 1, 1, outer, self._group_size)
         else:
+            width = min(_width(program, chain.folds, lines), MAX_SCAN_WIDTH)
             tiling = self._tile(lines, width, is_scan=False)
         passed = 0 if is_short else self._passed_bytes(chain, lines, width)
         if tiling.parts > 1 or passed > self._local_bytes:
@@ -179,6 +179,8 @@ def _taken(folds: Sequence[Fold]) -> list[DType]:
 def _width(program: Program, folds: Sequence[Fold], lines: Lines) -> int:
     """The order of a floating-point sum must not depend on what was fused with it."""
     dtypes = _taken(folds)
+    if lines.is_tiny and lines.inner == 1:
+        return 1
     if ordered := [fold.ordered_bytes for fold in folds if fold.ordered_bytes]:
         return VECTOR_BYTES // ordered[0]
     if lines.inner == 1 and all(fold.operator is not None for fold in folds):

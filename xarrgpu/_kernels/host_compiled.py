@@ -100,7 +100,8 @@ def lane_rows(lines: Lines) -> int:
 def is_short(fold: Fold, lines: Lines) -> bool:
     """Tell whether each line is folded from its first element to its last, without lanes."""
     longest = _SHORT_LINE if len(fold.dtypes) > 2 else _UNROLLED_LINE
-    return lines.inner == 1 and lines.length <= longest and lines.outer >= _MANY_LINES
+    is_worth_it = lines.length <= longest and lines.outer >= _MANY_LINES
+    return lines.inner == 1 and (is_worth_it or lines.is_tiny)
 
 
 def _folding(

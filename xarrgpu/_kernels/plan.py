@@ -13,6 +13,8 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.scan_steps import ScanSteps
 
+_LONGEST_TINY = 4
+
 
 class Plan(NamedTuple):
     """A launch, ready for its places: the inputs, the outputs, then any scratch memory."""
@@ -33,6 +35,11 @@ class Lines(NamedTuple):
     @property
     def is_single(self) -> bool:
         return self.outer == self.inner == 1
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether each is folded from its first element to its last, as a map could do too."""
+        return self.length <= _LONGEST_TINY and not self.is_single
 
 
 class Generators(Protocol):
