@@ -98,6 +98,8 @@ class Target(NamedTuple):
 
     is_host: bool
     argument_bytes: int
+    # Whether a schedule may rely on scalars that are equal now.
+    shares_scalars: bool = False
 
     def fits_arguments(self, places: int, rank: int, scalar_bytes: int) -> bool:
         """Tell whether a map's arguments fit, even if all its operands are strided."""
