@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
+from sys import getrefcount
 from typing import Any
 
 from mypy_extensions import mypyc_attr
 
 from xarrgpu._engine import costs
+from xarrgpu._engine.buffer import Buffer
+from xarrgpu._engine.hoards import UNHELD
 from xarrgpu._engine.instructions import Role
-from xarrgpu._engine.layout import Layout
+from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.planning import Planned, compile_side_by_side, plan_step, remember_plan
 from xarrgpu._engine.schedule import Schedule, schedule
 from xarrgpu._engine.schedule.derived import extended
-from xarrgpu._engine.schedule.graph import ZERO, Cause, State, Step, statements_of
+from xarrgpu._engine.schedule.graph import ZERO, Cause, State, Statement, Step, statements_of
 from xarrgpu._engine.schedule.guards import Picker, hold, picker
 from xarrgpu._engine.trie import Node
 from xarrgpu._kernels import operations as ops
+from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._threads.interrupts import synchronous
 
@@ -26,12 +31,14 @@ from xarrgpu._threads.interrupts import synchronous
 MAX_BOUND_STEPS = 1 << 15
 # Of schedules for one tape and state, which differ in their guards.
 _MAX_VARIANTS = 32
+# From so many, a schedule relies on as little as it can.
+_MANY_VARIANTS = 8
 
 
 class Listing:
     """What is known about the tapes that end at one node."""
 
-    __slots__ = ("offsets", "schedules", "sizes", "uses")
+    __slots__ = ("offsets", "rewritten", "schedules", "sizes", "uses")
 
     def __init__(self, node: Node) -> None:
         self.uses = node.uses()
@@ -43,6 +50,35 @@ class Listing:
         self.sizes: itemgetter[Any] = itemgetter(ZERO, ZERO, *sizes)
         self.offsets = itemgetter(ZERO, ZERO, *[view.offset for view in views])
         self.schedules: dict[State, list[Wired]] = {}
+        # A flush adds a parameter for each of these slots: see `whole_layouts`.
+        self.rewritten = _rewritten(statements)
+
+
+def _rewritten(statements: Sequence[Statement]) -> list[tuple[int, int]]:
+    """Return each older buffer that a map writes and that has other uses, with its item size."""
+    uses = Counter([view.slot for each in statements for view in (*each.inputs, *each.targets)])
+    itemsizes: dict[int, int] = {}
+    for each in statements:
+        own = each.instruction
+        for view, dtype, is_new in zip(each.targets, own.dtypes, own.defines, strict=True):
+            if is_new:
+                uses[view.slot] = 0
+            elif own.role is Role.MAP and uses[view.slot] > 1:
+                itemsizes[view.slot] = dtype.itemsize
+    return [*itemsizes.items()]
+
+
+def whole_layouts(listing: Listing, buffers: list[Buffer], pool: Pool) -> list[Layout]:
+    """Return the layout of all of each rewritten buffer, or SCALAR if its address must stay."""
+    layouts = []
+    for slot, itemsize in listing.rewritten:
+        held = [buffers[slot].allocation]
+        is_private = next(map(getrefcount, held)) == UNHELD + 1
+        memory = held[0]
+        is_own = memory is not None and memory.pool is pool and memory.itemsize == itemsize
+        may_move = memory is not None and is_private and is_own and not memory.block.shared
+        layouts.append(memory.layout if memory is not None and may_move else SCALAR)
+    return layouts
 
 
 @dataclass(slots=True)
@@ -50,8 +86,8 @@ class Wiring:
     """How a step takes its buffers and parameters from a tape."""
 
     step: Step
-    # Each new buffer's slot, its number among the outputs, and the slot of any donor.
-    takes: tuple[tuple[int, int, int | None], ...]
+    # Each new buffer's slot, its number among the outputs, its item size, and any donor's slot.
+    takes: list[tuple[int, int, int, int | None]]
     # The slot and the place of the offset, for each input and then each output.
     operands: tuple[tuple[int, int], ...]
     reads: int
@@ -67,10 +103,19 @@ class Wiring:
 class Wired:
     """A schedule, in the form that the executor reads fastest."""
 
-    __slots__ = ("deferred", "is_pinned", "is_repeatable", "needs_offsets", "schedule", "wirings")
+    __slots__ = (
+        "deferred",
+        "is_pinned",
+        "is_repeatable",
+        "moved",
+        "needs_offsets",
+        "schedule",
+        "wirings",
+    )
 
     def __init__(self, found: Schedule, state: State) -> None:
         self.schedule, self.is_pinned = found, state.cause is Cause.REPLAY
+        self.moved: list[tuple[int, int]] = found.moved
         self.needs_offsets = bool(found.offset_guards) or any(d.moves for d in found.derivations)
         roles = [step.instruction.role for step in found.steps]
         declared = {s.outputs[0].slot for s in found.steps if s.instruction.role is Role.DECLARE}
@@ -107,7 +152,11 @@ def _wiring(step: Step, declared: set[int]) -> Wiring:
     planned_on += [v for k, v in outputs if own.defines[k] or own.role is not Role.GENERATE]
     return Wiring(
         step,
-        tuple([(v.slot, k, step.donors.get(v.slot)) for k, v in outputs if own.defines[k]]),
+        [
+            (v.slot, k, own.dtypes[k].itemsize, step.donors.get(v.slot))
+            for k, v in outputs
+            if own.defines[k]
+        ],
         tuple([(view.slot, view.offset) for view in views]),
         own.reads,
         picker(step.scalars),
@@ -191,7 +240,10 @@ def scheduled(runtime: Runtime, listing: Listing, state: State, parameters: list
         if hold(found.layout_guards, whole) and hold(found.offset_guards, whole):
             return wired
     target = costs.Target(runtime.host_visible, runtime.driver.traits.argument_bytes)
-    wired = Wired(schedule(listing.uses, parameters, state, target), state)
+    first = len(parameters) - len(listing.rewritten)
+    wholes = {slot: first + k for k, (slot, _) in enumerate(listing.rewritten)}
+    is_cautious = len(variants) >= _MANY_VARIANTS
+    wired = Wired(schedule(listing.uses, parameters, state, target, wholes, is_cautious), state)
     compile_side_by_side(runtime, wired.schedule.steps, wired.extended(parameters))
     with runtime.lock:
         runtime.schedules_made += 1

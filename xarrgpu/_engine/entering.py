@@ -69,6 +69,8 @@ def append(
     """Record any entry, unless this raises, or returns None since another call came between."""
     try:
         _prepare(tape, code, operands)
+    except (InTheWay, Crowded):
+        raise
     except synchronous(Exception):
         if tape.is_open:
             raise
@@ -77,8 +79,10 @@ def append(
 
 
 def _prepare(tape: Tape, code: Code, operands: Sequence[Buffer]) -> None:
-    assert tape.node is not None
-    if tape.node.is_cut_before(code):
+    last = tape.node
+    assert last is not None
+    if last.is_cut_before(code):
+        last.cut_before = code
         raise InTheWay(tape, is_full=True)
     slots = [enter(tape, buffer) for buffer in operands]
     for number in code.overwritten:

@@ -32,14 +32,16 @@ from xarrgpu._threads.interrupts import Uninterrupted, suppress, synchronous
 _MAX_REPLAYS = 8
 
 
-def run(tape: Tape, node: Node, binding: Binding, is_all_or_nothing: bool) -> bool:
+def run(
+    tape: Tape, node: Node, binding: Binding, given: list[Any], is_all_or_nothing: bool
+) -> bool:
     """Launch the steps and close the tape. What a failure leaves undone is deferred.
 
     If `is_all_or_nothing`, a failure before the first launch leaves the tape as it was instead.
     Return False, having done nothing, if a signal's handler has moved the tape on from `node`.
     """
     wired = binding.wired
-    parameters = tape.parameters + binding.derived if binding.derived else tape.parameters
+    parameters = given + binding.derived if binding.derived else given
     if tape.lines is not None and tape.node is node:
         tell(wired.schedule, tape, parameters)
     if not wired.is_repeatable:
@@ -80,7 +82,7 @@ def _run_repeatable(
             _name_culprit(tape, wiring.step, parameters, error)
         else:
             with Uninterrupted():
-                abandon(tape, wired, 0, number, error)
+                abandon(tape, wired, parameters, 0, number, error)
         raise
     if wired.deferred:
         _defer_values(tape, wired, parameters)
@@ -93,6 +95,8 @@ def _run_once(
     wired, plans, buffers = binding.wired, binding.plans, tape.buffers
     stream, count, done = tape.scope.stream, len(buffers), 0
     buffers += [Buffer() for _ in range(wired.schedule.temporaries)]
+    if wired.moved:
+        _hand_over(buffers, wired)
     try:
         if is_all_or_nothing:
             for wiring, plan in zip(wired.wirings, plans, strict=True):
@@ -106,11 +110,13 @@ def _run_once(
     except BaseException as error:
         if is_all_or_nothing and not done:
             _give_back(buffers, wired.wirings)
+            for slot, old in wired.moved:
+                buffers[slot].allocation = buffers[old].allocation
             _name_culprit(tape, wiring.step, parameters, error)
             del buffers[count:]
             tape.node = node
         else:
-            abandon(tape, wired, done, done, error)
+            abandon(tape, wired, parameters, done, done, error)
         raise
     finally:
         stream._end_run()
@@ -129,6 +135,8 @@ def _replay(tape: Tape, wired: Wired, replay: Replay, parameters: list[Any]) -> 
     stream, stage, memory = tape.scope.stream, None, None
     if replay.buffers > len(tape.buffers):
         tape.buffers += [Buffer() for _ in range(replay.buffers - len(tape.buffers))]
+    if wired.moved:
+        _hand_over(tape.buffers, wired)
     try:
         memory = replay.take(tape)
         stream._begin_run()
@@ -139,7 +147,7 @@ def _replay(tape: Tape, wired: Wired, replay: Replay, parameters: list[Any]) -> 
         if memory is not None:
             tape.buffers += [Buffer() for _ in range(wired.schedule.slots - len(tape.buffers))]
             replay.share_out(tape.buffers, memory[0])
-        abandon(tape, wired, done, done, error)
+        abandon(tape, wired, parameters, done, done, error)
         raise
     finally:
         stream._end_run()
@@ -178,7 +186,7 @@ def prepare_replay(binding: Binding, scope: Scope) -> None:
 def _take(tape: Tape, buffers: list[Buffer], wiring: Wiring, plan: Planned) -> None:
     """Give memory to the buffers that a step defines."""
     scope = tape.scope
-    for slot, number, donor in wiring.takes:
+    for slot, number, itemsize, donor in wiring.takes:
         buffer, (layout, size) = buffers[slot], plan.outputs[number]
         if buffer.allocation is None:
             pool = tape.owner(slot).pool if tape.owners else scope.pool
@@ -187,13 +195,22 @@ def _take(tape: Tape, buffers: list[Buffer], wiring: Wiring, plan: Planned) -> N
                 spare.block.is_updated = False
                 buffer.allocation = spare
             else:
-                buffer.allocation = Allocation(pool._take(size, scope.stream), pool, layout)
+                buffer.allocation = Allocation(
+                    pool._take(size, scope.stream), pool, layout, itemsize
+                )
         buffer.deferred = None
+
+
+def _hand_over(buffers: list[Buffer], wired: Wired) -> None:
+    """Give the memory of the buffers that move to their temporaries, unless those have it."""
+    for slot, old in wired.moved:
+        if buffers[old].allocation is None:
+            buffers[old].allocation, buffers[slot].allocation = buffers[slot].allocation, None
 
 
 def _give_back(buffers: list[Buffer], wirings: Sequence[Wiring]) -> None:
     for wiring in wirings:
-        for slot, _, _ in wiring.takes:
+        for slot, _, _, _ in wiring.takes:
             buffers[slot].allocation = None
 
 
@@ -266,7 +283,9 @@ def _packed(step: Step, picked: Sequence[Any]) -> list[Any]:
     return parameters
 
 
-def abandon(tape: Tape, wired: Wired, done: int, failed: int, error: BaseException) -> None:
+def abandon(
+    tape: Tape, wired: Wired, parameters: list[Any], done: int, failed: int, error: BaseException
+) -> None:
     """Close a tape of which only `done` steps have run, and defer the others.
 
     Steps that have no written buffer in common are deferred apart, so a failure that lasts holds
@@ -274,8 +293,9 @@ def abandon(tape: Tape, wired: Wired, done: int, failed: int, error: BaseExcepti
     """
     buffers, steps, culprit = tape.buffers, wired.schedule.steps, wired.schedule.steps[failed]
     buffers += [Buffer() for _ in range(wired.schedule.slots - len(buffers))]
+    if not done:
+        _hand_over(buffers, wired)
     _give_back(buffers, wired.wirings[done:])
-    parameters = wired.extended(tape.parameters)
     _name_culprit(tape, culprit, parameters, error)
     tape.remainder = []
     for group in _tied_together(steps[done:]):

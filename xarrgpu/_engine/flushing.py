@@ -106,13 +106,17 @@ def _run_if_bound(
 ) -> _Miss | None:
     runtime, is_ready = tape.runtime, last is not None and last.is_ready
     while (node := tape.node) is not None:
-        parameters, scope = tape.parameters, tape.scope
+        parameters, buffers, scope = tape.parameters, tape.buffers, tape.scope
         listing: Listing = node.listing or _list(node)
         slots = None if demanded is None else _slots(tape, demanded)
         is_rare = tape.has_shared or tape.is_frugal or bool(runtime.checks.in_doubt or lost)
         rare = _rare_state(tape) if is_rare else ()
-        live = tuple(map(lt, _EACH_UNHELD, map(getrefcount, tape.buffers)))
-        key: tuple[Any, ...] = node, cause, slots, rare, listing.sizes(parameters), live
+        live = tuple(map(lt, _EACH_UNHELD, map(getrefcount, buffers)))
+        sizes = listing.sizes(parameters)
+        if listing.rewritten:
+            wholes = cache.whole_layouts(listing, buffers, scope.pool)
+            parameters, sizes = parameters + wholes, (sizes, *wholes)
+        key: tuple[Any, ...] = node, cause, slots, rare, sizes, live
         if tape.node is not node:
             continue
         bindings: dict[object, Binding] = runtime.bindings
@@ -129,7 +133,7 @@ def _run_if_bound(
             miss.binding, miss.is_due, miss.is_ready = binding, is_due, is_ready
             if tape.node is node:
                 return miss
-        elif _run(tape, node, binding, is_all_or_nothing):
+        elif _run(tape, node, binding, parameters, is_all_or_nothing):
             return None
     if tape.is_open:
         raise RuntimeError(
@@ -151,7 +155,9 @@ def _can_start(runtime: Runtime, scope: Scope, binding: Binding, is_due: bool) -
     return not (is_large and runtime.deferred and hoards.latest_hoarders(runtime))
 
 
-def _run(tape: Tape, node: Node, binding: Binding, is_all_or_nothing: bool) -> bool:
+def _run(
+    tape: Tape, node: Node, binding: Binding, parameters: list[Any], is_all_or_nothing: bool
+) -> bool:
     if tape.runtime.closed_because is not None:
         tape.runtime.check_open()
     # Finalisers could not use the tape's arrays meanwhile, so they wait.
@@ -159,7 +165,7 @@ def _run(tape: Tape, node: Node, binding: Binding, is_all_or_nothing: bool) -> b
     try:
         if collects:
             gc.disable()
-        return executor.run(tape, node, binding, is_all_or_nothing)
+        return executor.run(tape, node, binding, parameters, is_all_or_nothing)
     finally:
         if collects:
             gc.enable()
@@ -179,7 +185,7 @@ def _bind(tape: Tape, miss: _Miss, is_all_or_nothing: bool) -> Binding:
         errors, number = [failure.__cause__], failure.number
     assert errors[0] is not None
     if not is_all_or_nothing:
-        _give_up(tape, miss.key, wired, number, errors[0])
+        _give_up(tape, miss.key, wired, whole, number, errors[0])
     # A variable would make a cycle with the traceback.
     raise errors.pop()  # type: ignore[misc]
 
@@ -225,13 +231,18 @@ def _memory_used(tape: Tape, wired: Wired) -> tuple[list[Allocation], list[Alloc
 
 
 def _give_up(
-    tape: Tape, key: tuple[Any, ...], wired: Wired, number: int, error: BaseException
+    tape: Tape,
+    key: tuple[Any, ...],
+    wired: Wired,
+    parameters: list[Any],
+    number: int,
+    error: BaseException,
 ) -> None:
     """Defer the work of a tape that cannot be compiled, so that other work can go on."""
     with tape.runtime.lock, Uninterrupted():
         if len(key[5]) == tape.count and tape.node is key[0]:
             tape.node = None
-            executor.abandon(tape, wired, 0, number, error)
+            executor.abandon(tape, wired, parameters, 0, number, error)
 
 
 def flush_quietly(tape: Tape, cause: Cause = NEED, demanded: Sequence[Buffer] | None = ()) -> None:

@@ -56,7 +56,7 @@ def allocate_now(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
         flushing.release_hoards(runtime)
         block = pool._take(size, scope.stream)
     form = runtime.stored_forms.get(dtype) or stored_form(runtime, dtype)
-    return array_on(Buffer(Allocation(block, pool, layout)), form, layout)
+    return array_on(Buffer(Allocation(block, pool, layout, dtype.itemsize)), form, layout)
 
 
 def placeholder(runtime: Runtime) -> Region:

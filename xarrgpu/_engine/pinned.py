@@ -71,7 +71,7 @@ class Pinned:
             node.listing = listing = Listing(node)
             # No layout ever changes, and the offsets into one operand all move together.
             firsts = {operand: 1 + place for place, operand in self._code.offsets}
-            listing.sizes = itemgetter(ZERO)
+            listing.sizes, listing.rewritten = itemgetter(ZERO), []
             listing.offsets = itemgetter(ZERO, ZERO, *firsts.values())
             if len(self._nodes) >= _MAX_NODES:
                 self._nodes = {}
@@ -93,7 +93,7 @@ class Pinned:
         held: dict[int, Allocation] = {}
         try:
             for wiring, plan in zip(wired.wirings, plans, strict=True):
-                for slot, number, donor in wiring.takes:
+                for slot, number, _, donor in wiring.takes:
                     spare = None if donor is None else held.get(donor)
                     held[slot] = spare or _take(scope, plan.outputs[number][1])
                 if plan.scratch_bytes > 0:

@@ -75,14 +75,19 @@ def _record_anew(
     parameters: Sequence[Any],
 ) -> None:
     """For an entry that has not followed this sequence before, or that has work in its way."""
-    if trace := runtime.scope.get().trace:
-        trace.append(code, operands, fresh, parameters)
+    scope = runtime.scope.get()
+    if scope.trace:
+        scope.trace.append(code, operands, fresh, parameters)
         return
+    tape = tape_of(scope)
+    if (last := tape.node) is not None and last.cut_before is code:
+        flush(tape, Cause.LENGTH)
     while True:
         try:
             with runtime.lock:
                 tape = open_tape(runtime, runtime.scope.get())
-                node = append(tape, code, operands, fresh, parameters)
+                node = tape.repeat(code, operands, fresh, parameters)
+                node = node or append(tape, code, operands, fresh, parameters)
             if node is not None:
                 break
             continue

@@ -42,15 +42,16 @@ class Region:
 class Allocation(Region):
     """Owns a block, and returns it to its pool when no buffer or transfer needs it any more."""
 
-    __slots__ = ("__del__", "__weakref__", "pool", "writable")
+    __slots__ = ("__del__", "__weakref__", "itemsize", "pool", "writable")
 
     # Built in, since Python would drop an interrupt that landed in a method.
     __del__: Callable[[], object]
 
-    def __init__(self, block: Block, pool: Pool | None, layout: Layout) -> None:
+    def __init__(self, block: Block, pool: Pool | None, layout: Layout, itemsize: int = 0) -> None:
+        """`itemsize` is that of the elements which `layout` counts, if they are known."""
         block.doubts, block.is_updated, block.fate = (), False, None
         self.block = block
-        self.pool = pool
+        self.pool, self.itemsize = pool, itemsize
         self.layout = layout
         self.memory = block.memory
         self.address = block.address
@@ -99,7 +100,7 @@ class Share(Allocation):
     def __init__(self, whole: Allocation, layout: Layout, shift: int) -> None:
         self.block, self.pool, self.layout, self.memory = whole.block, None, layout, whole.memory
         self.address, self.offset = whole.address + shift, whole.offset + shift
-        self.writable, self._whole = True, whole
+        self.writable, self._whole, self.itemsize = True, whole, 0
 
 
 class Verdict(Allocation):

@@ -131,13 +131,13 @@ class Replay:
         slots = {slot: None for wiring in wirings for slot, _ in wiring.operands}
         self._slots = [slot for slot in slots if slot not in self._temporaries]
         # How many buffers the tape needs. Those in the workspace need none.
-        self.buffers = max(self._slots, default=-1) + 1
+        self.buffers = max([*self._slots, *[old for _, old in binding.wired.moved]], default=-1) + 1
         bases = {slot: (base, 0) for base, slot in enumerate(self._slots, 1)}
         bases |= {slot: (0, start) for slot, (start, _) in self._temporaries.items()}
         self._takes = [
-            (slot, *plan.outputs[number])
+            (slot, *plan.outputs[number], itemsize)
             for wiring, plan in zip(wirings, plans, strict=True)
-            for slot, number, _ in wiring.takes
+            for slot, number, itemsize, _ in wiring.takes
             if slot not in self._temporaries
         ]
         updated = {wiring.operands[k][0] for wiring in wirings for k, _ in wiring.updates}
@@ -159,9 +159,9 @@ class Replay:
         """Return the workspace, and then the memory of each other buffer."""
         buffers, pool, stream = tape.buffers, tape.scope.pool, tape.scope.stream
         memory: list[Any] = [Allocation(pool._take(self._workspace_bytes, stream), pool, SCALAR)]
-        for slot, layout, size in self._takes:
+        for slot, layout, size, itemsize in self._takes:
             buffer = buffers[slot]
-            buffer.allocation = Allocation(pool._take(size, stream), pool, layout)
+            buffer.allocation = Allocation(pool._take(size, stream), pool, layout, itemsize)
             buffer.deferred = None
         memory += [buffers[slot].allocation for slot in self._slots]
         for base in self._updated:
@@ -192,7 +192,7 @@ def _lay_out(
         return start
 
     for number, (wiring, plan) in enumerate(zip(wirings, plans, strict=True)):
-        for slot, output, _ in wiring.takes:
+        for slot, output, _, _ in wiring.takes:
             if slot in dying:
                 layout, sizes[slot] = plan.outputs[output]
                 temporaries[slot] = take(sizes[slot]), layout

@@ -24,6 +24,7 @@ class Node:
     __slots__ = (
         "children",
         "code",
+        "cut_before",
         "ends_statement",
         "first",
         "first_new",
@@ -47,6 +48,8 @@ class Node:
         self.first_new: int = key[-1] if key else 0
         self.overwritten: tuple[int, ...] = key[0].overwritten if key else ()
         self.recent: Node | None = None
+        # The entry that last found the tape full here.
+        self.cut_before: Code | None = None
         # What a flush here has worked out.
         self.listing: Any = None
         self.length: int = parent.length + key[0].length if parent else 0

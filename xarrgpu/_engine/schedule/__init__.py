@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xarrgpu._engine import costs
@@ -29,10 +29,17 @@ class Schedule(NamedTuple):
     layout_guards: Guards
     offset_guards: Guards
     derivations: list[Derivation]
+    # Each buffer that gets new memory, with the temporary that takes over its old memory first.
+    moved: list[tuple[int, int]]
 
 
 def schedule(
-    uses: Iterable[Use], parameters: Sequence[Any], state: State, target: costs.Target
+    uses: Iterable[Use],
+    parameters: Sequence[Any],
+    state: State,
+    target: costs.Target,
+    wholes: Mapping[int, int] = {},
+    is_cautious: bool = False,
 ) -> Schedule:
     """The slots beyond those of `state` are temporaries, for which the tape has no buffers."""
     oracle, statements, given = Oracle(parameters, state), statements_of(uses), len(state.live)
@@ -48,4 +55,4 @@ def schedule(
     plan_lifetimes(steps, kept, oracle)
     slots = close_gaps([*steps, *fused.deferred], given)
     guards = oracle.guards(moves=False), oracle.guards(moves=True)
-    return Schedule(steps, fused.deferred, slots - given, slots, *guards, [*oracle.derivations])
+    return Schedule(steps, fused.deferred, slots - given, slots, *guards, [*oracle.derivations], [])
