@@ -18,6 +18,7 @@ from xarrgpu._array import (
     natives,
     reshaping,
     stored_form,
+    uncounted_array,
 )
 from xarrgpu._array.arithmetic import Arithmetic
 from xarrgpu._array.builtin_callers import is_read_by_bytearray, refuse_numpy_shuffle
@@ -25,7 +26,7 @@ from xarrgpu._array.flags import Flags, setflags
 from xarrgpu._array.flat import flatiter
 from xarrgpu._array.scalars import Convertible
 from xarrgpu._dtypes import UINT8, HostArray, real_part
-from xarrgpu._engine import memory, uncounted
+from xarrgpu._engine import memory
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
@@ -385,4 +386,4 @@ class ndarray(Arithmetic, Convertible):
 
 
 Tensor._public = ndarray
-uncounted.Uncounted.kind = uncounted.subclass_of(ndarray)
+uncounted_array.derive_from(ndarray)
