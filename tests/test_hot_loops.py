@@ -30,6 +30,14 @@ MIXES = {
     "batches": ((rigs.batches,), Habits()),
     "compiled": ((rigs.compiled,), Habits(lengths=(2, 5, 17, 40), eras=12)),
     "mirrors": ((rigs.uncompiled, rigs.mirrors), Habits(eras=4, turns=8, scopes=True)),
+    "known": (
+        (rigs.uncompiled, rigs.mirrors, rigs.known),
+        Habits(lengths=(2, 2, 3), eras=3, turns=4, scopes=True),
+    ),
+    "known-failures": (
+        (rigs.batches, rigs.failures, rigs.known),
+        SHORT._replace(lengths=(2, 2, 3), failures=FAILURES),
+    ),
     "large": ((rigs.uncompiled, rigs.all_is_large), SHORT),
     "tight": ((rigs.uncompiled, rigs.tight_bounds), SHORT),
     "scopes": ((rigs.batches,), Habits(eras=4, turns=12, scopes=True, shares=True)),
@@ -50,6 +58,7 @@ COMPILED_MIXES = (
     ((), Habits(lengths=(33, 64, 257, 700))),
     ((rigs.all_is_large,), Habits(lengths=(5, 64, 300))),
     ((), Habits(lengths=(4, 7, 300), scopes=True, shares=True)),
+    ((rigs.known,), Habits(lengths=(2, 3, 70), scopes=True, shares=True)),
     ((rigs.tight_bounds,), Habits(lengths=(3, 7, 130))),
     ((rigs.failures,), Habits(lengths=(3, 7, 130), failures=FAILURES)),
 )
@@ -115,6 +124,8 @@ def test_hot_loops_agree(eager, judge, mix, monkeypatch, pytestconfig):
         assert states[rigs.batches].launched
     if rigs.mirrors in states:
         assert states[rigs.mirrors].made
+    if rigs.known in states:
+        assert states[rigs.known].uploaded
     if rigs.failures in states:
         assert states[rigs.failures].blown == {*habits.failures}
 

@@ -7,6 +7,7 @@ from tiering import held_to
 
 import xarrgpu as xg
 from xarrgpu._backends.batches import Batch, Part, batchable
+from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._engine import cache, costs, trie
 from xarrgpu._engine.instructions import Role
 from xarrgpu._kernels import host_blocks, host_generators
@@ -15,6 +16,8 @@ from xarrgpu._runtime import pool
 from xarrgpu._runtime.observing import label_of
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.stream import Stream
+
+KNOWN_BYTES = costs.KNOWN_BYTES
 
 
 def _hold_to(patch, tier):
@@ -54,6 +57,23 @@ def mirrors(patch):
     patch.setattr(costs, "is_worth_mirroring", counting)
     patch.setattr(runtime, "reads_directly", False)
     patch.setattr(runtime, "has_mirrors", True)
+    return state
+
+
+def known(patch):
+    """The host computes with small arrays, as for users, but soon leaves a loop to the tape.
+
+    The result's `uploaded` counts the arrays that went from there to the device.
+    """
+    state, upload = SimpleNamespace(uploaded=0), CpuQueue.upload
+
+    def counting(queue, place, host):
+        state.uploaded += isinstance(host.base, bytes)
+        upload(queue, place, host)
+
+    patch.setattr(CpuQueue, "upload", counting)
+    patch.setattr(costs, "KNOWN_BYTES", KNOWN_BYTES)
+    patch.setattr(costs, "LONGEST_HOST_CHAIN", 40)
     return state
 
 

@@ -178,8 +178,15 @@ def write_item(buffer: Buffer, form: Form, offset: int, number: Any) -> bool:
         elif not runtime.default_scope.stream._queue.runs_at_once(0):  # type: ignore[attr-defined]
             return False
         buffer.facts = None
-        QUIET.copy().run(items.__setitem__, offset // form.itemsize, number)
+        _put(items, offset // form.itemsize, number)
     return True
+
+
+def _put(items: HostArray, index: int, number: Any) -> None:
+    if type(number) is items.dtype.type:
+        items[index] = number
+    else:
+        QUIET.copy().run(items.__setitem__, index, number)
 
 
 def _is_unused(buffer: Buffer) -> bool:
@@ -188,7 +195,7 @@ def _is_unused(buffer: Buffer) -> bool:
 
 def _write_to_copy(buffer: Buffer, form: Form, offset: int, number: Any) -> bool:
     runtime, element = form.runtime, np.empty(1, form.dtype)
-    QUIET.copy().run(element.__setitem__, 0, number)
+    _put(element, 0, number)
     value, facts = buffer.value, buffer.facts
     if value is None:
         return False

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias, cast
+from operator import is_
+from typing import Any, NamedTuple, TypeAlias, cast, final
 
 import numpy as np
 
@@ -16,11 +17,11 @@ from xarrgpu._engine.instructions import ANY, Code, Instruction, Role, instructi
 from xarrgpu._engine.known import (
     DEPTH,
     FORMULA,
-    Reads,
     is_default,
     is_only_known,
     is_small,
     may_know,
+    reads,
 )
 from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.planning import geometry_of
@@ -38,6 +39,7 @@ Recorder: TypeAlias = Callable[
 _GENERATORS = cast(Any, ExactGenerators())
 
 
+@final
 class _Place:
     __slots__ = ("memory", "offset")
 
@@ -66,10 +68,17 @@ class _Formula(NamedTuple):
     nbytes: int
 
 
-class _Plan(NamedTuple):
-    steps: list[_Step]
-    scalar_results: frozenset[int]
-    formulas: dict[int, _Formula]
+@final
+class _Plan:
+    __slots__ = ("formulas", "latest", "scalar_results", "steps")
+
+    def __init__(self) -> None:
+        self.steps: list[_Step] = []
+        self.scalar_results: set[int] = set()
+        self.formulas: dict[int, _Formula] = {}
+        # The parameters and the values of a run that wrote to no operand. Copies never change, so
+        # a loop that repeats it can have the same ones.
+        self.latest: tuple[tuple[Any, ...], list[Any]] | None = None
 
 
 def evaluate(
@@ -81,6 +90,9 @@ def evaluate(
     record: Recorder,
 ) -> bool:
     """Tell whether it did. The entry is recorded too if the device must follow the host."""
+    for buffer in operands:
+        if not _is_small_copy(buffer.value):
+            return False
     scope = runtime.scope.get()
     # Without operands, the first layout is a result's.
     if scope.trace or not may_know(runtime, 0 if operands else parameters[0].size):
@@ -89,45 +101,66 @@ def evaluate(
     plan = None if places is None else _plan(code, *[parameters[n] for n in places])
     if plan is None:
         return False
+    written: tuple[int, ...] = code.overwritten
     with runtime.lock:
         given = [buffer.value for buffer in operands]
         depth = _depth(operands, given)
-        if depth is None:
+        values = _values(plan, code, operands, given, tuple(parameters)) if depth else None
+        if values is None:
             return False
-        values = given + [None] * len(fresh)
-        try:
-            QUIET.copy().run(_run, plan, values, operands, parameters)
-        except Inexact:
-            return False
-        written = [(n, operands[n]) for n in code.overwritten]
         is_alone = is_default(runtime, scope)
-        for number, buffer in written:
+        for number in written:
             # A signal's handler or a finaliser may have written to it.
-            if buffer.value is not given[number]:
+            if operands[number].value is not given[number]:
                 return False
-            is_alone &= is_only_known(buffer)
+            is_alone &= is_only_known(operands[number])
         if not is_alone:
             record(runtime, code, operands, fresh, parameters)
-        for number, buffer in enumerate(fresh, len(operands)):
-            _keep(buffer, number, plan, values, parameters, depth)
+        for number, buffer in enumerate(fresh):
+            _keep(buffer, len(given) + number, plan, values, parameters, depth)
         if len(written) == 1:
-            _keep(written[0][1], written[0][0], plan, values, parameters, depth)
+            _keep(operands[written[0]], written[0], plan, values, parameters, depth)
         elif written:
             with Uninterrupted():
-                for number, buffer in written:
-                    _keep(buffer, number, plan, values, parameters, depth)
+                for number in written:
+                    _keep(operands[number], number, plan, values, parameters, depth)
     return True
 
 
-def _depth(operands: Sequence[Buffer], values: list[Any]) -> int | None:
-    """Return that of their results, or None if the host should not compute with them."""
-    mark = deepest = Reads.mark
+def _is_small_copy(value: Any) -> bool:
+    return value is not None and value.base is None and is_small(value.nbytes)
+
+
+def _values(
+    plan: _Plan,
+    code: Code,
+    operands: Sequence[Buffer],
+    given: list[Any],
+    parameters: tuple[Any, ...],
+) -> list[Any] | None:
+    """Return what each buffer holds afterwards, or None if a device might find other bits."""
+    latest = plan.latest
+    if latest is not None and latest[0] == parameters and all(map(is_, given, latest[1])):
+        return latest[1]
+    values: list[Any] = given + [None] * code.defined
+    try:
+        QUIET.copy().run(_run, plan, values, operands, parameters)
+    except Inexact:
+        return None
+    if not code.overwritten:
+        plan.latest = parameters, values
+    return values
+
+
+def _depth(operands: Sequence[Buffer], values: list[Any]) -> int:
+    """Return that of their results, or 0 if the host should not compute with them."""
+    mark = deepest = reads.mark
     for buffer, value in zip(operands, values, strict=True):
-        if value is None or value.base is not None or not is_small(value.nbytes):
-            return None
+        if not _is_small_copy(value):
+            return 0
         if buffer.facts:
             deepest = max(deepest, buffer.facts.get(DEPTH, 0))
-    return deepest + 1 if deepest - mark < costs.LONGEST_HOST_CHAIN else None
+    return deepest + 1 if deepest - mark < costs.LONGEST_HOST_CHAIN else 0
 
 
 def _keep(
@@ -193,8 +226,7 @@ def _planned_by(code: Code) -> list[int] | None:
 
 @lru_cache(4096)
 def _plan(code: Code, *given: Any) -> _Plan | None:
-    steps, scalar_results, formulas = list[_Step](), set[int](), dict[int, _Formula]()
-    rest, start = iter(given), 0
+    plan, rest, start = _Plan(), iter(given), 0
     for own, numbers in code.body():
         layouts: list[Layout] = [next(rest) for _ in numbers]
         end = start + 2 * len(numbers)
@@ -208,13 +240,13 @@ def _plan(code: Code, *given: Any) -> _Plan | None:
                 return None
             if is_new:
                 made.append((number, layout.size, dtype))
-                scalar_results.update([number] * (layout is SCALAR))
+                plan.scalar_results.update([number] * (layout is SCALAR))
             else:
                 updated.append(number)
-            formulas.pop(number, None)
+            plan.formulas.pop(number, None)
             if len(numbers) == 1 and not added and layout.is_dense and layout.size:
                 whole = instruction(own.role, own.program or 0, own.dtypes, (True,), ANY, 0)
-                formulas[number] = _Formula(whole, slice(start, start + own.width), nbytes)
+                plan.formulas[number] = _Formula(whole, slice(start, start + own.width), nbytes)
         try:
             launch = _launch(own, layouts, added)
         except Inexact:
@@ -224,9 +256,9 @@ def _plan(code: Code, *given: Any) -> _Plan | None:
             own.program is not None and ops.TABLE in own.program.input_uses
         )
         sides, scalars = (places[: own.reads], places[own.reads :]), slice(end, end + own.scalars)
-        steps.append(_Step(launch, *sides, made, updated, scalars, has_tables))
+        plan.steps.append(_Step(launch, *sides, made, updated, scalars, has_tables))
         start += own.width
-    return _Plan(steps, frozenset(scalar_results), formulas)
+    return plan
 
 
 def _launch(own: Instruction, layouts: list[Layout], added: list[Any]) -> Launch | None:

@@ -11,7 +11,7 @@ does not follow sets `value` to None, once the device has the old values.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final, final
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from xarrgpu._engine.form import scalar_form
 from xarrgpu._engine.instructions import ANY, Instruction, Role, instruction, mapping
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.planning import remember_plan
+from xarrgpu._engine.tape import Tape
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._kernels.uploads import PAYLOAD_BYTES, upload_launch
@@ -32,19 +33,30 @@ from xarrgpu._runtime.scope import Scope
 from xarrgpu._runtime.stressing import stressors
 
 # Among the facts: an instruction without inputs that gives the values, and its parameters.
-FORMULA = "formula"
-# The length of the chain of the host's results that led to them, counted from `Reads.mark`.
-DEPTH = "depth"
+FORMULA: Final = "formula"
+# The length of the chain of the host's results that led to them, counted from `reads.mark`.
+DEPTH: Final = "depth"
 
 
-class Reads:
-    """Each read by the host moves this mark past every depth."""
+@final
+class _Reads:
+    """Each read by the host moves a mark past every depth."""
 
-    mark = 0
+    __slots__ = ("mark",)
+
+    def __init__(self) -> None:
+        self.mark = 0
+
+    def note(self) -> None:
+        self.mark += costs.LONGEST_HOST_CHAIN
+
+
+reads: Final = _Reads()
 
 
 def is_small(nbytes: int) -> bool:
-    return nbytes <= costs.KNOWN_BYTES > 0
+    most: int = costs.KNOWN_BYTES
+    return nbytes <= most and most > 0
 
 
 def may_know(runtime: Runtime, nbytes: int) -> bool:
@@ -101,7 +113,7 @@ def is_known(array: Tensor) -> bool:
 
 def as_argument(value: Any) -> bytes:
     """Return NumPy's scalar, or an array of one element, as a kernel takes it."""
-    return bytes(value.tobytes()).ljust(slot_bytes(value.dtype), b"\0")
+    return value.tobytes().ljust(slot_bytes(value.dtype), b"\0")  # type: ignore[no-any-return]
 
 
 def defining(runtime: Runtime, buffer: Buffer) -> tuple[Instruction, Sequence[Any]]:
@@ -121,6 +133,34 @@ def defining(runtime: Runtime, buffer: Buffer) -> tuple[Instruction, Sequence[An
     )
     payload = value.tobytes().ljust(PAYLOAD_BYTES, b"\0")
     return instruction(Role.CALL, 0, dtypes, (True,), ANY, 0), (layout, 0, payload, launch)
+
+
+def repeat_definitions(tape: Tape, operands: Sequence[Buffer]) -> bool:
+    """Enter the operands as they were at this point before, if that was all that held an entry up.
+
+    A loop that makes a small operand at each step then costs no search. Needs the device's lock.
+    """
+    has_defined = False
+    for buffer in operands:
+        if buffer.tape is tape or tape.admit(buffer):
+            continue
+        value, last, first = buffer.value, tape.node, tape.count
+        if last is None or tape.is_watched or not is_only_known(buffer):
+            return False
+        if not (isinstance(value, np.generic) or is_default(tape.runtime, tape.scope)):
+            return False
+        code, parameters = defining(tape.runtime, buffer)
+        node = last.following(code, (), first)
+        if node is None or tape.node is not last or tape.count != first:
+            return False
+        if buffer.value is not value or buffer.tape.is_open:
+            return False
+        buffer.slot, tape.node, tape.count = first, node, first + 1
+        buffer.tape = buffer.written_on = tape
+        tape.parameters += parameters
+        tape.buffers.append(buffer)
+        has_defined = True
+    return has_defined
 
 
 def deferred_for(scope: Scope, buffer: Buffer) -> Deferred:

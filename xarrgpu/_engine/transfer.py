@@ -14,14 +14,13 @@ from xarrgpu._backends.base import POISON
 from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._backends.fates import Fate
 from xarrgpu._dtypes import UINT8, DType, HostArray
-from xarrgpu._engine import costs, elements, flushing, known
+from xarrgpu._engine import elements, flushing, known
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.definitions import is_expression
 from xarrgpu._engine.expressions import copy_as, defer
 from xarrgpu._engine.facts import facts_of, watch
 from xarrgpu._engine.form import scalar_form, stored_form
 from xarrgpu._engine.intervals import note_upload
-from xarrgpu._engine.known import Reads
 from xarrgpu._engine.layout import SCALAR, Layout, copied, dense, strided
 from xarrgpu._engine.memory import allocate_now, is_pending, make_way, materialize
 from xarrgpu._engine.recording import put_on_tape
@@ -116,7 +115,7 @@ def download(array: Tensor, out: HostArray | None = None) -> HostArray:
         scope.trace.refuse_memory()
     if (guard := strictness.guard()) is not None:
         guard.check_download(array)
-    Reads.mark += costs.LONGEST_HOST_CHAIN
+    known.reads.note()
     if (values := _known_values(array, out)) is not None:
         return values
     is_small = known.may_know(runtime, layout.size * dtype.itemsize)
@@ -164,7 +163,7 @@ def read_scalar(array: Tensor) -> Any:
     value = array._buffer.value
     if value is None or array._layout is not SCALAR or strictness.guard():
         return download(array)[()]
-    Reads.mark += costs.LONGEST_HOST_CHAIN
+    known.reads.note()
     return value
 
 
