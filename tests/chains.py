@@ -1,7 +1,7 @@
 """Compares a program whose reductions may be fused with one that stores each of them."""
 
 import numpy as np
-from support import assert_close, assert_same, launches
+from support import assert_close, assert_same
 
 import xarrgpu as xg
 
@@ -15,21 +15,30 @@ def unchanged(array):
     return array
 
 
-def check_chain(device, function, *hosts, kernels=1):
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def check_chain(function, *hosts, kernels=1):
     """`function(xp, then, *arrays)` passes each reduction through `then`, which may store it."""
 
     def run(xp, then):
         arrays = [xp.array(host) for host in hosts]
-        if xp is xg:
-            xg.evaluate(*arrays)
-        before, results = launches(device), function(xp, then, *arrays)
-        results = results if isinstance(results, tuple) else (results,)
-        if xp is xg:
-            xg.evaluate(*results)
-        return launches(device) - before, (*results, *arrays)
+        if xp is np:
+            return 0, (*as_tuple(function(xp, then, *arrays)), *arrays)
+        xg.evaluate(*arrays)
+        with xg.profile() as profile:
+            results = as_tuple(function(xp, then, *arrays))
+            xg.evaluate(*results, *arrays)
+        return sum(record.kind == "kernel" for record in profile.records), (*results, *arrays)
 
     (count, together), (_, apart) = run(xg, unchanged), run(xg, stored)
     for got, alone, expected in zip(together, apart, run(np, unchanged)[1], strict=True):
         assert_same(got, alone.get())
         assert_close(got, expected)
-    assert count == kernels
+    assert count == kernels, f"{count} kernels"
+
+
+def softmax(xp, then, x, axis=-1):
+    e = xp.exp(x - then(x.max(axis, keepdims=True)))
+    return e / then(e.sum(axis, keepdims=True))

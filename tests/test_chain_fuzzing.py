@@ -4,7 +4,9 @@ The CPU backend is made to merge chains too, since it needs no compiling.
 """
 
 import random as choices
+from contextlib import suppress
 
+import faults
 import numpy as np
 import pytest
 import variants
@@ -13,6 +15,7 @@ from support import assert_same
 
 import xarrgpu as xg
 from xarrgpu._engine.schedule import chaining, links
+from xarrgpu._kernels import c_generators
 
 _SIDE = 6
 
@@ -23,20 +26,23 @@ class Writer:
     def __init__(self, seed):
         self.random = choices.Random(seed)
         self.side = self.random.choice([1, 2, 3, 4, _SIDE, _SIDE, _SIDE])
-        n = self.side
-        self.arrays = {"a": (n, n), "b": (n, n), "c": (n, n, n), "v": (n,), "w": (n,)}
+        # Most reductions take one axis, or few would form chains.
+        n, self.axis = self.side, self.random.choice([-1, -1, 0, None])
+        self.arrays = {"c": (n, n, n), "v": (n,), "w": (n,), "b": (n, n), "a": (n, n)}
         self.shapes, self.lines = {**self.arrays}, []
         for _ in range(self.random.randint(3, 9)):
             self.random.choice([self.reduce, self.reduce, self.compute, self.update])()
 
     def view(self, names=None):
         recent = [*self.shapes][-3:]
-        name = self.random.choice(names or self.random.choice([recent, recent, [*self.shapes]]))
+        name = self.random.choice(
+            names or self.random.choice([recent, recent[-1:], "ab", [*self.shapes]])
+        )
         rank, last = len(self.shapes[name]), self.side - 1
-        forms = ["", "", "", "", "[..., None]", "[None]"] if rank < 3 else ["", "", ""]
+        forms = ["", "[..., None]", "[None]"] if rank < 3 else [""]
         if rank and self.shapes[name][0] == self.side:
             forms += [".T", "[::-1]", "[i]", f"[{last}]", "[:1]"]
-        text = name + self.random.choice(forms)
+        text = name + self.random.choice(forms) * (self.random.random() < 0.5)
         return text, eval(text, {name: np.empty(self.shapes[name]), "i": 0}).shape
 
     def expression(self, names=None):
@@ -51,8 +57,9 @@ class Writer:
 
     def reduce(self):
         text, shape = self.random.choice([self.view, self.expression])()
-        axes = [None, *range(len(shape)), *[-1] * 3 * bool(shape), *[(0, 2)] * (len(shape) == 3)]
-        axis, keepdims = self.random.choice(axes), self.random.random() < 0.6
+        axes = [None, *range(len(shape)), *[self.axis] * 9 * bool(shape)]
+        axes += [(0, 2)] * (len(shape) == 3)
+        axis, keepdims = self.random.choice(axes), self.random.random() < 0.8
         names = ["sum", "sum", "mean", "max", "min", "var"] + ["argmax"] * (axis != (0, 2))
         call = f"xp.{self.random.choice(names)}({text}, axis={axis}, keepdims={keepdims})"
         text = f"{call}.astype('float32')" if "argmax" in call else call
@@ -81,12 +88,16 @@ class Writer:
         return "\n    ".join([head, *self.lines, end])
 
 
-def outcomes(xp, then, step, writer, seed):
+def outcomes(xp, then, step, writer, seed, fails):
     rng, found = np.random.default_rng(seed), []
     # Moving `i` meets the guards on offsets.
     for i in (0, writer.side - 1, writer.side // 2):
         arrays = [xp.array(rng.standard_normal(s).astype("f")) for s in writer.arrays.values()]
         results = step(xp, then, i, *arrays)
+        if fails:
+            # The steps that are left go back on a tape, and are scheduled again.
+            with faults.launch(None, None, faults.Fuse(seed % 3)) as error, suppress(error):
+                xg.evaluate(*results)
         if xp is xg:
             xg.evaluate(*results)
         found += map(xg.asnumpy, results)
@@ -97,8 +108,12 @@ def check_program(seed):
     writer, namespace = Writer(seed), {}
     exec(source := writer.source(), namespace)
     got, apart, expected = (
-        outcomes(xp, then, namespace["step"], writer, seed)
-        for xp, then in [(xg, unchanged), (xg, stored), (np, unchanged)]
+        outcomes(xp, then, namespace["step"], writer, seed, fails)
+        for xp, then, fails in [
+            (xg, unchanged, seed % 2),
+            (xg, stored, False),
+            (np, unchanged, False),
+        ]
     )
     for one, alone, right in zip(got, apart, expected, strict=True):
         assert_same(one, alone, source)
@@ -119,6 +134,11 @@ def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
 
 @pytest.mark.costly
 @pytest.mark.only("opencl-gpu-shaped", "cuda")
-def test_the_kernels_of_random_chains(device):
-    for seed in range(20):
-        check_program(seed)
+@pytest.mark.parametrize("special_size", [1, c_generators.SPECIAL_SIZE])
+def test_the_kernels_of_random_chains(fresh_device, monkeypatch, special_size):
+    monkeypatch.setattr(c_generators, "SPECIAL_SIZE", special_size)
+    try:
+        for seed in range(30):
+            check_program(seed)
+    finally:
+        fresh_device._runtime.forget_plans()

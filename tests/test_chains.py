@@ -2,16 +2,11 @@
 
 import numpy as np
 import pytest
-from chains import check_chain
+from chains import check_chain, softmax
 from support import has, random
 
 on_gpu_shapes = pytest.mark.only("opencl-gpu-shaped", "cuda")
 on_every_device_with_c = pytest.mark.only("opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
-
-
-def softmax(xp, then, x, axis=-1):
-    e = xp.exp(x - then(x.max(axis, keepdims=True)))
-    return e / then(e.sum(axis, keepdims=True))
 
 
 def norm_and_softmax(xp, then, x, gain):
@@ -37,27 +32,27 @@ def statistics(xp, then, x, axis=None):
 
 @on_every_device_with_c
 def test_softmax_is_one_kernel(device):
-    check_chain(device, softmax, random((7, 45)))
+    check_chain(softmax, random((7, 45)))
 
 
 @on_gpu_shapes
 def test_rows_in_registers(device):
-    check_chain(device, norm_and_softmax, random((131, 132)), random(132))
+    check_chain(norm_and_softmax, random((131, 132)), random(132))
 
 
 @on_gpu_shapes
 def test_columns_that_are_updated_in_place(device):
-    check_chain(device, standardised_in_place, random((37, 10)))
+    check_chain(standardised_in_place, random((37, 10)))
 
 
 @on_gpu_shapes
 def test_unit_vectors(device):
-    check_chain(device, unit_vectors, random((5500, 3)))
+    check_chain(unit_vectors, random((5500, 3)))
 
 
 @on_gpu_shapes
 def test_siblings_share_a_pass(device):
-    check_chain(device, statistics, random(70_001))
+    check_chain(statistics, random(70_001))
 
 
 @on_gpu_shapes
@@ -65,7 +60,7 @@ def test_reductions_of_other_data_meet_in_their_consumer(device):
     def ratio(xp, then, a, b):
         return then(a.sum(0)) / then(b.max(0))
 
-    check_chain(device, ratio, random((37, 10)), random((37, 10), seed=1))
+    check_chain(ratio, random((37, 10)), random((37, 10), seed=1))
 
 
 @on_gpu_shapes
@@ -74,7 +69,7 @@ def test_a_large_update_shares_a_pass_with_its_sum(device):
         r -= 0.5 * step
         return then(xp.sum(then(r) * r))
 
-    check_chain(device, residual, random(2**21 + 3), random(2**21 + 3, seed=1))
+    check_chain(residual, random(2**21 + 3), random(2**21 + 3, seed=1))
 
 
 @on_gpu_shapes
@@ -84,15 +79,15 @@ def test_a_loop_over_slices_takes_a_launch_a_turn_and_compiles_no_more(device):
             x[i] = (x[i] - then(matrix[i, :i] @ x[:i])) / matrix[i, i]
         return ()
 
-    check_chain(device, solve, random((6, 6)) + 9 * np.eye(6, dtype="f"), random(6), kernels=4)
+    check_chain(solve, random((6, 6)) + 9 * np.eye(6, dtype="f"), random(6), kernels=4)
     compiled = len(device._runtime.kernels)
-    check_chain(device, solve, random((30, 30)) + 9 * np.eye(30, dtype="f"), random(30), kernels=28)
+    check_chain(solve, random((30, 30)) + 9 * np.eye(30, dtype="f"), random(30), kernels=28)
     assert len(device._runtime.kernels) == compiled
 
 
 @pytest.mark.only("opencl")
 def test_lines_that_no_team_takes_whole_are_folded_in_steps(device):
-    check_chain(device, softmax, random((3, 4001)))
+    check_chain(softmax, random((3, 4001)))
 
 
 SHAPES = [(1, 9), (3, 1), (9, 16), (2100, 8), (2000, 10), (1100, 16), (1000, 17), (70, 448)]
@@ -107,8 +102,8 @@ def test_every_form_keeps_the_bits(device, shape, dtype):
     if not has(device, dtype):
         pytest.skip("the device has no float64")
     x = random(shape, dtype)
-    check_chain(device, norm_and_softmax, x, random(shape[1], dtype))
+    check_chain(norm_and_softmax, x, random(shape[1], dtype))
     for axis in (0, 1):
-        check_chain(device, lambda xp, then, x, axis=axis: statistics(xp, then, x, axis), x)
+        check_chain(lambda xp, then, x, axis=axis: statistics(xp, then, x, axis), x)
     if len(x) <= 64:
-        check_chain(device, lambda xp, then, x: softmax(xp, then, x, 0), x)
+        check_chain(lambda xp, then, x: softmax(xp, then, x, 0), x)

@@ -11,6 +11,7 @@ import warnings
 
 import numpy as np
 import pytest
+from chains import check_chain, softmax
 from folding import START, affine, affine_maps, assert_all_same, on_device, scanned
 from support import assert_same, check, random
 
@@ -166,6 +167,16 @@ def test_a_sums_order_does_not_depend_on_whether_its_fused_kernel_fits(device, f
     with limited(device, most_threads, "compiler") as built:
         assert_same(fold(abs(x) - mean), expected)
     assert {64, 256} <= {threads for _, threads in built}
+
+
+@pytest.mark.costly
+@grouped
+@pytest.mark.parametrize(("refused", "sizes"), [("EACH_PHASE", [256]), ("fold_team", [256, 128])])
+def test_a_refused_chain_changes_no_order(device, refused, sizes):
+    """A chain takes smaller groups only where its reductions would, and else runs in steps."""
+    with limited(device, lambda source: 128 if refused in source else 256) as built:
+        check_chain(softmax, random((3, 4001)))
+    assert [threads for source, threads in built if "EACH_PHASE" in source] == sizes
 
 
 @grouped

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,9 +30,10 @@ from xarrgpu._kernels.tiling import LINE_PACKS, Tiling, ceil_divide
 
 SHORT_ROW = 16
 # What a thread may hold and compute of its resident lines.
-_RESIDENT_BYTES = 384
+_RESIDENT_BYTES = 320
 _RESIDENT_COST = 4096
 _RESIDENT_PACKS = 16
+_BRIEF_COST = 16
 
 
 class _Items(NamedTuple):
@@ -65,8 +66,10 @@ class CReductions(CScans, ABC):
             # A thread's values for a short row are stored best from registers.
             if chain.is_one_pass and (all(chain.per_line) or not self._is_short(geometry, lines)):
                 return self._siblings(chain, geometry, lines)
-            uniform = [not any(own[a] for a in frame.reduced) for own in strides[: chain.inputs]]
-            return self._in_phases(_phases(chain, tuple(uniform)), geometry, lines)
+            inputs, kept = strides[: chain.inputs], {*frame.order} - {*frame.reduced}
+            uniform, common = _repeated(inputs, frame.reduced), _repeated(inputs, kept)
+            phases = _phases(chain, uniform, () if lines.is_single else common)
+            return self._in_phases(phases, geometry, lines)
         except KernelTooLargeError:
             if any(self._accepts(fold, lines) for fold in chain.folds):
                 return None
@@ -156,7 +159,9 @@ class CReductions(CScans, ABC):
             and packs * width * phases.cost <= _RESIDENT_COST
         )
         if not is_resident:
-            packs = packs_that_fit(chain.program, width, LINE_PACKS)
+            # Each pack is a copy of the code, and on small data compiling is most of the cost.
+            is_brief = not self._is_special(geometry) and phases.cost > _BRIEF_COST
+            packs = packs_that_fit(chain.program, width, 1 if is_brief else LINE_PACKS)
         macros: Macros = (
             ("COLUMNS", int(inner > 1)),
             ("IN_ORDER", int(is_short)),
@@ -203,6 +208,10 @@ def _first_wave(chain: Chain) -> Program:
     return chain.pruned(chain.program.outputs, taken, chain.inputs)
 
 
-@lru_cache(1024)
-def _phases(chain: Chain, uniform_inputs: tuple[bool, ...]) -> Phases:
-    return Phases(chain, uniform_inputs)
+def _repeated(strides: Sequence[Strides], axes: Collection[int]) -> tuple[int, ...]:
+    """Return the operands that stay on one element along some axes."""
+    return tuple([k for k, own in enumerate(strides) if not any(own[axis] for axis in axes)])
+
+
+# Each remembers what it has worked out.
+_phases = lru_cache(1024)(Phases)

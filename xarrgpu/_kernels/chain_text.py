@@ -64,8 +64,9 @@ class Phases(Definitions):
     """
 
     chain: Chain
-    # For each input, whether it is uniform.
-    uniform_inputs: tuple[bool, ...]
+    # The inputs that are uniform, and those that all lines have in common.
+    uniform_inputs: tuple[int, ...]
+    common_inputs: tuple[int, ...]
 
     @cached_property
     def wanted(self) -> list[list[int]]:
@@ -92,7 +93,7 @@ class Phases(Definitions):
             operation, _, args = node
             if operation in INPUTS:
                 is_shared = operation is ops.TABLE or self.chain.is_total(node)
-                is_uniform = is_shared or self.uniform_inputs[args[0]]
+                is_uniform = is_shared or args[0] in self.uniform_inputs
             elif operation in LEAVES:
                 is_uniform = operation is not ops.INDEX
             else:
@@ -115,11 +116,18 @@ class Phases(Definitions):
         nodes, most, later = self.chain.program.nodes, 0, set[int]()
         for wanted, computed in zip(self.wanted[::-1], self.computed[::-1], strict=True):
             later |= {*wanted, *_arguments(self.chain.program, computed)}
-            passing = {n for n in computed if nodes[n].operation not in INPUTS}
+            is_loaded = self._streams(computed)
+            passing = {n for n in computed if not (is_loaded and nodes[n].operation in INPUTS)}
             held = later - self.uniform - passing
             most = max(most, sum(max(nodes[n].dtype.itemsize, 4) for n in held))
             later.difference_update(computed)
         return most
+
+    def _streams(self, computed: Iterable[int]) -> bool:
+        """Tell whether a phase is not one that only loads what is in the cache."""
+        nodes = [self.chain.program.nodes[n] for n in computed if n not in self.uniform]
+        loaded = {node.args[0] for node in nodes if node.operation is ops.LOAD}
+        return not (loaded and loaded.issubset(self.common_inputs))
 
     def holder(self, node: int) -> str:
         return f"{'line' if node in self.uniform else 'values'}->v{node}"
@@ -135,13 +143,12 @@ class Phases(Definitions):
             held.update(_arguments(chain.program, part).difference(part))
         stored = chain.stored(per_line=False)
         puts = text.puts(stored, self.holder)
-        uniform_inputs = [k for k, is_uniform in enumerate(self.uniform_inputs) if is_uniform]
         # Items are passed as the widest words, so that those of any wave are aligned.
         blocks = [
             text.fields("Line", held & self.uniform),
             text.fields("Values", held - self.uniform),
             "typedef struct { u64 word[PASSED_WORDS]; } Passed;",
-            text.loader("load_uniform", uniform_inputs),
+            text.loader("load_uniform", self.uniform_inputs),
             function(
                 "void put_values(Outputs *out, int lane, const Line *line, const Values *values)",
                 puts,
@@ -166,6 +173,7 @@ class Phases(Definitions):
         blocks = [
             *(f"#define {name} {name}{phase}" for name in _OF_PHASE),
             f"#define FOLDS {int(folds)}",
+            f"#define STREAMS (!RESIDENT || {int(self._streams(of_position))})",
             function(
                 f"void prepare({_LANE}, Line *line)", text.statements(of_line, self.holder, held)
             ),
@@ -176,7 +184,7 @@ class Phases(Definitions):
             blocks += text.items(self.chain.waves[phase], taken, self.holder)
             blocks.append(source_file("team.h"))
         blocks.append(source_file("chain_phase.h"))
-        return blocks + [f"#undef {name}" for name in (*_OF_PHASE, "FOLDS")]
+        return blocks + [f"#undef {name}" for name in (*_OF_PHASE, "FOLDS", "STREAMS")]
 
 
 def _arguments(program: Program, nodes: Iterable[int]) -> set[int]:

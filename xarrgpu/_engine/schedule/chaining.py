@@ -87,23 +87,24 @@ def _doubts(steps: Sequence[Step], state: State, oracle: Oracle) -> list[frozens
 
 
 def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs.Target) -> bool:
-    """Add a step to one of the last launches, with the declarations that it passes."""
-    declarations: list[int] = []
+    """Add a step to one of the last launches. What it needs of those between moves up with it."""
+    needed: list[int] = []
     for place in range(len(launches) - 1, -1, -1)[: costs.CHAIN_WINDOW]:
         earlier = launches[place]
-        if earlier.step.instruction.role is Role.DECLARE:
-            declarations += [place] * earlier.precedes(later)
-            continue
+        is_in_the_way = any(earlier.precedes(launches[each]) for each in needed)
         is_related = not later.read.isdisjoint(earlier.written | earlier.read)
-        if is_related and earlier.doubts == later.doubts and can_link(earlier.step):
+        if is_related and not is_in_the_way and earlier.doubts == later.doubts:
             links = earlier.links or Links.of([earlier.step], oracle, target, later.step)
             if links is not None and links.add(later.step):
                 earlier.take(later, links)
-                launches[place:place] = [launches.pop(each) for each in declarations]
-                _gather(launches, place + len(declarations), later.read, oracle, target)
+                launches[place:place] = [launches.pop(each) for each in needed][::-1]
+                _gather(launches, place + len(needed), later.read, oracle, target)
                 return True
-        if earlier.precedes(later):
-            break
+        if is_in_the_way or earlier.precedes(later):
+            # Checks and users' kernels have effects that no operand shows.
+            if earlier.step.instruction.is_kept:
+                break
+            needed.append(place)
     return False
 
 
@@ -118,7 +119,6 @@ def _gather(
         earlier, between = launches[source], launches[source + 1 : place]
         if (
             earlier.doubts == chain.doubts
-            and can_link(earlier.step)
             and all(all(step.instruction.defines) for step in earlier.steps)
             and not any(map(earlier.precedes, between))
             and (links := Links.of(earlier.steps + chain.steps, oracle, target))

@@ -96,7 +96,7 @@ class Links:
     ) -> Links | None:
         """Return a chain of some steps, if one of them or of the `later` ones is a reduction."""
         reduction = next((s for s in (*steps, *later) if s.instruction.role is not Role.MAP), None)
-        if reduction is None:
+        if reduction is None or not all(map(can_link, steps)):
             return None
         outline = oracle._ask(frames.outline_of, reduction.added[1])
         links = outline and cls(reduction, outline, oracle, target)

@@ -13,6 +13,11 @@ INLINE bool has_whole_packs(const Context *c, Share s) {
     return s.aligned && (COLUMNS || (index_t)c->arguments.length % WIDTH == 0);
 }
 
+INLINE void load_pack(const Context *c, Share s, index_t place, Inputs *in) {
+    if (has_whole_packs(c, s) && place < s.end) load(c, POSITION(s, place), true, in);
+    else load_lanes(c, POSITION(s, place < s.end ? place : 0), false, lanes_in(s, place), in);
+}
+
 /* A pack past the end repeats the first, so that no branch comes between the loads. */
 INLINE void load_run(const Context *c, Share s, index_t place, Inputs *in) {
 #define LOADED_POSITION POSITION(s, PLACE_OF_PACK(place) < s.end ? PLACE_OF_PACK(place) : place)

@@ -1,5 +1,6 @@
 /* One phase of a chain. It FOLDS in the very order of `reduce_lines.c`, or if IN_ORDER, in that of
-   `reduce_short.c`. */
+   `reduce_short.c`. If it STREAMS an input from memory, a run's loads are in flight together.
+   Otherwise they come from the cache, and would only take registers. */
 INLINE void phase(const Context *c, Share s, Line *lines, Values *held, SHARED_POINTER Passed *passed) {
     Inputs of_lines;
     load_uniform(c, s.base, false, s.lines, &of_lines);
@@ -10,8 +11,13 @@ INLINE void phase(const Context *c, Share s, Line *lines, Values *held, SHARED_P
 #endif
     EACH_RUN(place) {
         Inputs in[PACKS];
+#if STREAMS
         load_run(c, s, place, in);
+#endif
         EACH_PACK {
+#if !STREAMS
+            load_pack(c, s, PLACE_OF_PACK(place), &in[k]);
+#endif
             Outputs out;
             EACH_LANE {
                 const Line *line = &lines[LINE_OF(lane)];
