@@ -63,7 +63,7 @@ class Writer:
         names = ["sum", "sum", "mean", "max", "min", "var"] + ["argmax"] * (axis != (0, 2))
         call = f"xp.{self.random.choice(names)}({text}, axis={axis}, keepdims={keepdims})"
         text = f"{call}.astype('float32')" if "argmax" in call else call
-        self.define(text, np.empty(shape).sum(axis, keepdims=keepdims).shape)
+        self.define(text, np.zeros(shape).sum(axis, keepdims=keepdims).shape)
 
     def compute(self):
         text, shape = self.expression()
