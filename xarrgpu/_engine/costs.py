@@ -57,8 +57,13 @@ USER_OPERAND_COST = 512
 MAX_FOLDS = 8
 MAX_ITEM_BYTES = 80
 CHAIN_WINDOW = 8
-# A reduction along an axis of up to this length may become a map over that axis's slices.
-LONGEST_UNROLLED = 4
+# The work that a chain may take on, and the other launches that one consumer may bring into it.
+MAX_CHAIN_COST = 512
+MOST_GATHERED = 2
+# From here a reduction of long lines has threads enough to do a map's work as fast as a map.
+STREAMING_ELEMENTS = 1 << 21
+# So many later statements are searched for what becomes of a short reduction's results.
+FORESIGHT = 32
 
 # A scanning thread holds many positions at once; beyond these, it would run out of registers.
 SCAN_INPUT_BYTES = 16
