@@ -65,6 +65,15 @@ STREAMING_ELEMENTS = 1 << 21
 # So many later statements are searched for what becomes of a short reduction's results.
 FORESIGHT = 32
 
+# Masks and indices. Up to this size of a mask, a wait costs more than a pass over it.
+SMALL_MASK = 1 << 20
+# A result that would keep more than this many times its own size moves to a block of its own.
+MAX_SLACK = 4
+# Places, which last no longer than their mask, may keep this much in any case.
+SPARE_PLACES_BYTES = 1 << 16
+# The host finds the bounds of this many uploaded integers in a few microseconds.
+BOUNDED_ON_UPLOAD = 1 << 14
+
 # A scanning thread holds many positions at once; beyond these, it would run out of registers.
 SCAN_INPUT_BYTES = 16
 SCAN_COST = 48
@@ -185,6 +194,11 @@ def runs_before_listing(launches: int, is_captured: bool) -> int:
     return int(launches > 1) if is_captured else 4 * (launches > 2)
 
 
+def checks_before_bounding(elements: int) -> int:
+    """Return the checks of an array's parts that cost as much as bounding all of it."""
+    return 3 + (elements >> 20)
+
+
 def is_worth_mirroring(nbytes: int, reads: int) -> bool:
     """Tell whether the reads of single elements have taken as long as a read of them all would."""
     return nbytes <= min((reads - 1) * _BYTES_PER_READ, _LARGEST_MIRROR)
@@ -192,7 +206,7 @@ def is_worth_mirroring(nbytes: int, reads: int) -> bool:
 
 def is_few_to_select(elements: int, is_host: bool) -> bool:
     """Tell whether computing every position of a mask costs less than waiting for its count."""
-    return elements <= (1 << 14 if is_host else 1 << 20)
+    return elements <= (1 << 14 if is_host else SMALL_MASK)
 
 
 def is_worth_selecting(share: float, cost: int, is_host: bool) -> bool:
