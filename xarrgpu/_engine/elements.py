@@ -18,7 +18,7 @@ from xarrgpu._dtypes import UINT8, HostArray
 from xarrgpu._engine import costs, flushing
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.form import Form, scalar_form, stored_form
-from xarrgpu._engine.known import DEPTH, as_argument, is_default, is_only_known, is_small
+from xarrgpu._engine.known import DEPTH, as_argument, is_default, is_small, replace
 from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.recording import put_on_tape
 from xarrgpu._engine.tensor import Tensor, array_on
@@ -33,6 +33,7 @@ from xarrgpu._runtime import transfer
 from xarrgpu._runtime.observing import observers
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.stressing import stressors
+from xarrgpu._threads.interrupts import undisturbed
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -196,23 +197,30 @@ def _is_unused(buffer: Buffer) -> bool:
 def _write_to_copy(buffer: Buffer, form: Form, offset: int, number: Any) -> bool:
     runtime, element = form.runtime, np.empty(1, form.dtype)
     _put(element, 0, number)
-    value, facts = buffer.value, buffer.facts
-    if value is None:
+    old, facts = buffer.value, buffer.facts
+    if old is None:
         return False
-    copy = value.copy() if is_small(value.nbytes) else value
-    target = np.ndarray(1, form.dtype, copy, offset)
-    # A large copy is a download, so the device has those very bytes.
-    if copy is value and target.tobytes() == element.tobytes():
+    kept = {DEPTH: facts[DEPTH]} if facts and DEPTH in facts else None
+    new = old.copy() if is_small(old.nbytes) else old
+    target = np.ndarray(1, form.dtype, new, offset)
+    if new is not old:
+        target[...] = element
+        if is_default(runtime, runtime.scope.get()) and replace(buffer, old, new, kept):
+            return True
+    elif target.tobytes() == element.tobytes():
+        # A large copy is a download, so the device has those very bytes.
         return True
-    if not (is_only_known(buffer) and is_default(runtime, runtime.scope.get())):
+
+    def write_through() -> bool:
+        if buffer.value is not old:
+            return False
         filling = scalar_form(runtime, form.dtype).writing
         put_on_tape(runtime, filling, [buffer], [], (ELEMENT, offset, as_argument(element)))
-    elif buffer.value is not value:
-        # A signal's handler or a finaliser has written to it.
-        return False
-    target[...] = element
-    buffer.value, buffer.facts = copy, {DEPTH: facts[DEPTH]} if facts and DEPTH in facts else None
-    return True
+        target[...] = element
+        buffer.value, buffer.facts = new, kept
+        return True
+
+    return undisturbed(write_through)
 
 
 def note_read(stream: Stream, buffer: Buffer, count: int = 1) -> None:

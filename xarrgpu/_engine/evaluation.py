@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import is_
 from typing import Any, NamedTuple, TypeAlias, cast, final
 
@@ -22,6 +22,7 @@ from xarrgpu._engine.known import (
     is_small,
     may_know,
     reads,
+    replace,
 )
 from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.planning import geometry_of
@@ -29,7 +30,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.exact import ExactGenerators, Inexact, is_exact
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._runtime.runtime import Runtime
-from xarrgpu._threads.interrupts import Uninterrupted
+from xarrgpu._threads.interrupts import undisturbed
 
 # Puts an entry on a tape.
 Recorder: TypeAlias = Callable[
@@ -81,6 +82,45 @@ class _Plan:
         self.latest: tuple[tuple[Any, ...], list[Any]] | None = None
 
 
+@final
+class _Outcome:
+    """The values of an entry's buffers before it, and after it."""
+
+    __slots__ = ("depth", "given", "parameters", "plan", "values")
+
+    def __init__(
+        self,
+        plan: _Plan,
+        given: list[Any],
+        values: list[Any],
+        parameters: Sequence[Any],
+        depth: int,
+    ) -> None:
+        self.plan, self.given, self.values = plan, given, values
+        self.parameters, self.depth = parameters, depth
+
+    def of(self, number: int) -> tuple[Any, dict[Any, Any]]:
+        """Return a buffer's new value and facts."""
+        value, formula = self.values[number], self.plan.formulas.get(number)
+        facts: dict[Any, Any] = {DEPTH: self.depth}
+        was_scalar = number < len(self.given) and isinstance(self.given[number], np.generic)
+        if was_scalar or number in self.plan.scalar_results:
+            return value[0], facts
+        if formula is not None and formula.nbytes == value.nbytes:
+            facts[FORMULA] = formula.code, self.parameters[formula.parameters]
+        return value, facts
+
+    def fill(self, fresh: Sequence[Buffer]) -> None:
+        number = len(self.given)
+        for buffer in fresh:
+            buffer.value, buffer.facts = self.of(number)
+            number += 1
+
+    def replaces(self, buffer: Buffer, number: int) -> bool:
+        value, facts = self.of(number)
+        return replace(buffer, self.given[number], value, facts)
+
+
 def evaluate(
     runtime: Runtime,
     code: Code,
@@ -108,22 +148,32 @@ def evaluate(
         values = _values(plan, code, operands, given, tuple(parameters)) if depth else None
         if values is None:
             return False
-        is_alone = is_default(runtime, scope)
-        for number in written:
-            # A signal's handler or a finaliser may have written to it.
-            if operands[number].value is not given[number]:
-                return False
-            is_alone &= is_only_known(operands[number])
-        if not is_alone:
-            record(runtime, code, operands, fresh, parameters)
-        for number, buffer in enumerate(fresh):
-            _keep(buffer, len(given) + number, plan, values, parameters, depth)
-        if len(written) == 1:
-            _keep(operands[written[0]], written[0], plan, values, parameters, depth)
-        elif written:
-            with Uninterrupted():
-                for number in written:
-                    _keep(operands[number], number, plan, values, parameters, depth)
+        outcome = _Outcome(plan, given, values, parameters, depth)
+        is_alone = len(written) < 2 and is_default(runtime, scope)
+        if is_alone and (not written or outcome.replaces(operands[written[0]], written[0])):
+            outcome.fill(fresh)
+            return True
+        # Otherwise a call could come between the host's steps and the device's.
+        commit = partial(_commit, runtime, code, operands, fresh, outcome, record)
+        return undisturbed(commit)
+
+
+def _commit(
+    runtime: Runtime,
+    code: Code,
+    operands: Sequence[Buffer],
+    fresh: Sequence[Buffer],
+    outcome: _Outcome,
+    record: Recorder,
+) -> bool:
+    if not all(map(is_, [buffer.value for buffer in operands], outcome.given)):
+        return False
+    written = [operands[number] for number in code.overwritten]
+    if not (is_default(runtime, runtime.scope.get()) and all(map(is_only_known, written))):
+        record(runtime, code, operands, fresh, outcome.parameters)
+    for number in code.overwritten:
+        operands[number].value, operands[number].facts = outcome.of(number)
+    outcome.fill(fresh)
     return True
 
 
@@ -161,23 +211,6 @@ def _depth(operands: Sequence[Buffer], values: list[Any]) -> int:
         if buffer.facts:
             deepest = max(deepest, buffer.facts.get(DEPTH, 0))
     return deepest + 1 if deepest - mark < costs.LONGEST_HOST_CHAIN else 0
-
-
-def _keep(
-    buffer: Buffer,
-    number: int,
-    plan: _Plan,
-    values: list[Any],
-    parameters: Sequence[Any],
-    depth: int,
-) -> None:
-    value, formula = values[number], plan.formulas.get(number)
-    facts: dict[Any, Any] = {DEPTH: depth}
-    if number in plan.scalar_results or isinstance(buffer.value, np.generic):
-        value = value[0]
-    elif formula is not None and formula.nbytes == value.nbytes:
-        facts[FORMULA] = formula.code, parameters[formula.parameters]
-    buffer.value, buffer.facts = value, facts
 
 
 def _run(

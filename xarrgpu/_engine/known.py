@@ -70,6 +70,19 @@ def is_only_known(buffer: Buffer) -> bool:
     return has_none and not buffer.tape.is_open and buffer.value is not None
 
 
+def replace(buffer: Buffer, old: Any, new: Any, facts: dict[Any, Any] | None) -> bool:
+    """Write to a buffer that is only known and still holds `old`, or else return False.
+
+    No call lies between the tests and the stores, where a signal's handler could use the buffer.
+    """
+    if buffer.allocation is not None or buffer.deferred is not None or buffer.tape.is_open:
+        return False
+    if buffer.value is not old:
+        return False
+    buffer.value, buffer.facts = new, facts
+    return True
+
+
 def is_default(runtime: Runtime, scope: Scope) -> bool:
     """What is only known has the default stream and pool, so the others get all their work."""
     default = runtime.default_scope

@@ -8,6 +8,7 @@ is never cut in two, and neither is it parted from a built-in call that follows 
 from __future__ import annotations
 
 import ctypes
+import gc
 import inspect
 import os
 import sys
@@ -19,13 +20,15 @@ from _signal import (  # type: ignore[import-not-found]
     signal,
     valid_signals,
 )
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import compress
 from types import CodeType, FrameType
 from typing import Any, Self, TypeVar
 
 _Kinds = TypeVar("_Kinds", bound=type[BaseException] | tuple[type[BaseException], ...])
+
+_Result = TypeVar("_Result")
 
 _SIGNALS = sorted(valid_signals())
 # Setting a handler also undoes `siginterrupt`, and whatever C code had installed over Python's
@@ -108,6 +111,18 @@ class Uninterrupted:
             finally:
                 # A frame that held itself would keep its callers' arrays.
                 del arguments
+
+
+def undisturbed(call: Callable[[], _Result]) -> _Result:
+    """Make a call into which no signal's handler cuts, and no finaliser of a cycle."""
+    with Uninterrupted():
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            return call()
+        finally:
+            if collects:
+                gc.enable()
 
 
 def _release_in_child() -> None:
