@@ -21,6 +21,7 @@ from xarrgpu._engine.evaluation import evaluate
 from xarrgpu._engine.flushing import flush, flush_quietly, make_way
 from xarrgpu._engine.form import Form
 from xarrgpu._engine.instructions import Code
+from xarrgpu._engine.known import repeat_definitions
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.schedule.graph import Cause
 from xarrgpu._engine.tape import NO_TAPE, Tape, tape_of
@@ -52,6 +53,8 @@ def record(
         if tape is None or tape.node is None:
             tape = _next_tape(runtime)
         node = tape.repeat(code, operands, fresh, parameters)
+        if node is None and repeat_definitions(tape, operands):
+            node = tape.repeat(code, operands, fresh, parameters)
     if node is None:
         _record_anew(runtime, code, operands, fresh, parameters)
     elif tape.is_watched:
