@@ -37,6 +37,9 @@ class Loop:
     def intrude(self, way):
         self.intrusions += 1
         try:
+            if way == "write through" and self.intrusions == 1:
+                # The device then has it too.
+                xg.evaluate(self.count + xg.zeros((100, 4), int))
             if way == "own arrays":
                 assert (xg.arange(4) * 2).get()[1] == 2
             elif way == "read":
@@ -53,7 +56,13 @@ class Loop:
         assert_same(self.count, np.full(4, self.additions))
 
 
-WAYS = pytest.mark.parametrize("way", ["own arrays", "read", "write"])
+WAYS = pytest.mark.parametrize(
+    "way",
+    [
+        *("own arrays", "read", "write"),
+        *[pytest.param(way, marks=pytest.mark.known) for way in ("write known", "write through")],
+    ],
+)
 
 
 @WAYS

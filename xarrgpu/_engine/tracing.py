@@ -17,6 +17,7 @@ from xarrgpu._engine.tensor import Tensor, array_on
 from xarrgpu._engine.trie import Node
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.scope import Scope
+from xarrgpu._threads.interrupts import undisturbed
 
 MAX_RECIPES = 16384
 # Of calls that differ only in their numbers.
@@ -77,6 +78,13 @@ class Trace:
         raise Untraceable
 
     def run(self, runtime: Runtime, call: Callable[[], Any]) -> Any:
+        """What a signal's handler or a finaliser did meanwhile would be traced too, and lost."""
+        is_ours = type(self) is Trace
+        return (
+            undisturbed(lambda: self._run(runtime, call)) if is_ours else self._run(runtime, call)
+        )
+
+    def _run(self, runtime: Runtime, call: Callable[[], Any]) -> Any:
         outer = runtime.scope.get()
         scope = Scope(outer.stream, outer.pool, outer)
         scope.trace = self
