@@ -11,6 +11,7 @@ import pytest
 from support import ROOT, assert_same, is_pending, launches
 
 import xarrgpu as xg
+from xarrgpu._engine import IS_COMPILED
 
 pytestmark = pytest.mark.composed
 
@@ -152,7 +153,8 @@ def test_what_else_is_alive_costs_a_loop_nothing(fresh_device, bystander):
     beside = costs_of(fresh_device, oscillator())
     assert (beside.schedules, beside.kernels) == (0, 0)
     assert beside.launches <= alone.launches + 0.02
-    assert beside.calls <= 1.15 * alone.calls
+    # The compiled recorder's calls cannot be seen, so `.ci/oldest` counts them in the source.
+    assert IS_COMPILED or beside.calls <= 1.15 * alone.calls
     del alive
 
 

@@ -1,9 +1,14 @@
-"""Describes every backend and device, and the kernel cache."""
+"""Describes every backend and device, the engine's form, and the kernel cache."""
 
 from xarrgpu import _settings
 from xarrgpu._backends import BACKENDS, disk_cache
+from xarrgpu._engine import IS_COMPILED
 from xarrgpu._errors import BackendUnavailableError, format_bytes
 from xarrgpu._runtime.device import Device, backend_devices
+
+_UNCOMPILED = (
+    "Python. Install xarrgpu with a C compiler present, and small calls take half as long."
+)
 
 
 def report() -> str:
@@ -14,6 +19,7 @@ def report() -> str:
                 lines += _describe(device)
         except (BackendUnavailableError, ValueError) as error:
             lines += [f"{backend}: missing", f"  {error}", ""]
+    lines.append(f"engine: {'compiled' if IS_COMPILED else _UNCOMPILED}")
     lines.append(f"kernel cache: {_describe_cache()}")
     try:
         lines.append(f"default device: {Device()}")

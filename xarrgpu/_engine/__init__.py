@@ -3,6 +3,9 @@
 from xarrgpu._engine import facts, flushing, uncounted
 from xarrgpu._runtime.runtime import Runtime
 
+# The wheel has the hot modules as extensions, if it was built with a C compiler.
+IS_COMPILED = not flushing.__file__.endswith((".py", ".pyc"))
+
 Runtime.launch_pending = uncounted.launch_pending
 Runtime.flush_tapes = flushing.flush_tapes
 Runtime.forget_facts = facts.forget_facts
