@@ -205,14 +205,19 @@ def is_worth_mirroring(nbytes: int, reads: int) -> bool:
 
 
 def is_few_to_select(elements: int, is_host: bool) -> bool:
-    """Tell whether computing every position of a mask costs less than waiting for its count."""
-    return elements <= (1 << 14 if is_host else SMALL_MASK)
+    return elements <= most_to_select(is_host)
+
+
+def most_to_select(is_host: bool) -> int:
+    """Return up to how many positions of a mask cost less to compute than a wait for its count."""
+    return 1 << 14 if is_host else SMALL_MASK
 
 
 def is_worth_selecting(share: float, cost: int, is_host: bool) -> bool:
     """Weigh computing all positions against gathering and scattering the `share` that is chosen."""
-    streamed, gathered, work = 2, 16, cost if is_host else cost / 16
-    return streamed + work <= share * (gathered + work)
+    # The host takes about as long to find the places as to stream a cheap update.
+    excess = max(cost - 4, 0) + 0.5 if is_host else 2 + cost / 16
+    return excess <= share * (12 + cost if is_host else 16 + cost / 16)
 
 
 def hoards(kept_bytes: float, own_bytes: int) -> bool:
