@@ -9,6 +9,7 @@ from support import assert_same
 
 import xarrgpu as xg
 from xarrgpu._engine.memory import materialize
+from xarrgpu._functions import index_checks
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.block import Mark
 
@@ -75,14 +76,14 @@ def test_a_failure_stays_with_its_stream_and_thread(device):
 @pytest.mark.only("cpu")
 def test_an_index_that_changes_after_its_check_stays_inside(device, monkeypatch):
     x, index = xg.asarray(HOST), xg.asarray([1, 2])
-    check_later = transfer.check_later
+    check_later = index_checks.check_later
 
     def check_and_change(*arguments):
         check = check_later(*arguments)
         index.fill(1 << 40)
         return check
 
-    monkeypatch.setattr(transfer, "check_later", check_and_change)
+    monkeypatch.setattr(index_checks, "check_later", check_and_change)
     assert set(x[index].tolist()) <= set(HOST.tolist())
 
 
@@ -125,7 +126,7 @@ def test_a_wait_raises_it_though_the_driver_calls_the_check_unfinished(device, m
 
     def check_late(*arguments):
         check = check_later(*arguments)
-        check.mark = Mark(check.mark.stream, check.mark.number, Late(check.mark.signal))
+        check.mark = Mark(check.stream, 0, Late(check.mark))
         return check
 
     check_later = transfer.check_later

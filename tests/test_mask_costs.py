@@ -215,7 +215,8 @@ def test_slices_of_one_array_of_indices_stop_being_checked(device):
     def sums():
         return [int(x[index[k : k + 5]].sum()) for k in range(0, 200, 5)]
 
-    assert checks(sums) <= 4
+    # Three slices, and the two extremes of the whole.
+    assert checks(sums) == 5
     assert sums() == np.arange(10)[host].reshape(-1, 5).sum(1).tolist()
     with pytest.raises(IndexError, match="index -10"):
         x[:9][index[:5]].get()

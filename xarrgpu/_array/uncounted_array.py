@@ -9,7 +9,7 @@ import numpy as np
 
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.uncounted import Uncounted, count, replace_state
+from xarrgpu._engine.uncounted import Uncounted, count, count_each, replace_state
 from xarrgpu._engine.views import outline_of
 from xarrgpu._functions.uncounted_calls import (
     Function,
@@ -41,7 +41,7 @@ def _operator(word: str, plain: Function) -> Function:
     def method(*operands: Any) -> Any:
         if len(operands) < 3 and (result := mapped(function, operands, is_power)) is not None:
             return result
-        _count_each(operands)
+        count_each(operands)
         return plain(*operands)
 
     return method
@@ -53,7 +53,7 @@ def _reflected(word: str, plain: Function) -> Function:
     def method(self: ndarray, other: Any) -> Any:
         if (result := mapped(function, (other, self), is_power)) is not None:
             return result
-        _count_each((self, other))
+        count_each((self, other))
         # Python asks a subclass first, even on the right.
         return function(other, self) if type(other) is Tensor._public else plain(self, other)
 
@@ -78,7 +78,7 @@ def _update(word: str, plain: Function) -> Function:
             new = mapped_state(updated, (self, other), is_power)
             if new is not None and new.choice is old.choice and replace_state(self, old, new):
                 return self
-        _count_each((self, other))
+        count_each((self, other))
         return plain(self, other)
 
     return method
@@ -105,11 +105,6 @@ def _get_item(array: ndarray, key: Any) -> Any:
                 return view
     count(array)
     return array[key]
-
-
-def _count_each(operands: tuple[Any, ...]) -> None:
-    for each in operands:
-        count(each)
 
 
 def derive_from(public: type[ndarray]) -> None:

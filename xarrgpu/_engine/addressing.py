@@ -21,6 +21,7 @@ from xarrgpu._engine.planning import Generator
 from xarrgpu._engine.recording import note_work
 from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import upload
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.budgets import Budget, within_budget
@@ -145,11 +146,16 @@ def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
 
     `candidates` is one flag for all, or has the shape of `keys`.
     """
-    runtime, layout, size = keys._runtime, dense(keys.shape), keys.size
     if (known := values_of(keys)) is not None and (flags := values_of(candidates)) is not None:
         found = np.empty(keys.shape, BOOL)
         _choose_on_host(first)(known, flags, found)
-        return upload(runtime, found, BOOL) if not found.all() else candidates
+        return upload(keys._runtime, found, BOOL) if not found.all() else candidates
+    return _one_of_each(keys, candidates, first)
+
+
+@memoised
+def _one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
+    runtime, layout, size = keys._runtime, dense(keys.shape), keys.size
     keys, candidates = (_in_c_order(each) for each in (keys, candidates))
     chosen = allocate(runtime, BOOL, layout)
     if runtime.host_visible:

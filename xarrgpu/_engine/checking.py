@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import ref
 
 from xarrgpu._dtypes import UINT64
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.expressions import copy_as, defer
 from xarrgpu._engine.form import Term, leaf_form, scalar_form
 from xarrgpu._engine.instructions import ANY, Role, instruction
-from xarrgpu._engine.layout import dense
-from xarrgpu._engine.memory import materialize
-from xarrgpu._engine.recording import record
+from xarrgpu._engine.layout import SCALAR, dense
+from xarrgpu._engine.recording import put_on_tape, record
 from xarrgpu._engine.region import Verdict
+from xarrgpu._engine.tensor import array_on
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.checks import Check, Judge
@@ -24,24 +26,48 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 
+class Checker:
+    """Starts a recorded check. One that a trace holds is a new check in each replay."""
+
+    __slots__ = ("_check", "_judge")
+
+    def __init__(self, judge: Judge, check: Check | None) -> None:
+        self._judge, self._check = judge, check
+
+    def due(self, stream: Stream) -> Check:
+        return self._check or stream._runtime.checks.new_check(stream, self._judge)
+
+    def __call__(self, stream: Stream, word: Buffer) -> None:
+        assert word.allocation is not None
+        transfer.check_later(stream, word.allocation, self.due(stream))
+
+
 def check_later(word: ndarray, judge: Judge) -> Check | None:
-    """Have `judge` turn the bits of a new array of 8 bytes into an error or None.
+    """Record that `judge` is to turn the bits of a new array of 8 bytes into an error or None.
 
     The error is raised at the stream's next wait, and by reads of whatever comes of the array.
-    A trace records the check, and has none to return.
+    A trace has no check to return.
     """
-    runtime = word._runtime
-    scope = runtime.scope.get()
-    if not scope.trace:
-        return transfer.check_later(scope.stream, materialize(word), judge)
-    checking = instruction(Role.CHECK, 0, (word.dtype,), (False,), ANY, None, True)
-    record(runtime, checking, (word._buffer,), (), (word._layout, 0, partial(_start_check, judge)))
-    return None
+    form = word._form
+    scope = form.runtime.scope.get()
+    check = None if scope.trace else form.runtime.checks.new_check(scope.stream, judge)
+    checking = instruction(Role.CHECK, 0, (form.dtype,), (False,), ANY, None, True)
+    parameters = word._layout, 0, Checker(judge, check)
+    put_on_tape(form.runtime, checking, (word._buffer,), (), parameters)
+    return check
 
 
-def _start_check(judge: Judge, stream: Stream, word: Buffer) -> None:
-    assert word.allocation is not None
-    transfer.check_later(stream, word.allocation, judge)
+def weakly(word: ndarray) -> Callable[[], ndarray | None]:
+    """Return what gives a verdict again while it lasts. One that is not held needs no block."""
+    reference, form = ref(word._buffer), word._form
+
+    def again() -> ndarray | None:
+        with form.runtime.lock:
+            buffer = reference()
+            is_left = buffer is not None and (buffer.tape.node or buffer.allocation)
+            return array_on(buffer, form, SCALAR) if buffer and is_left else None
+
+    return again
 
 
 def checked_later(word: ndarray, judge: Judge) -> ndarray:

@@ -10,6 +10,7 @@ from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._engine import costs, folding
 from xarrgpu._engine.definitions import cost_of
 from xarrgpu._engine.form import Form, Term, combined_form
+from xarrgpu._engine.indexed import widened
 from xarrgpu._engine.layout import Layout, broadcasts_to, dense, repeats, strided
 from xarrgpu._engine.recording import record, record_map
 from xarrgpu._engine.take_put import Route
@@ -66,16 +67,6 @@ def snapshot(array: Tensor, layout: Layout) -> ndarray:
     return record_map(array._form, layout, array._buffer, None, parameters)
 
 
-@lru_cache(4096)
-def _widened(mask: Layout, trail: int) -> Layout:
-    return strided(mask.shape + (1,) * trail, mask.strides + (0,) * trail)
-
-
-def spread(mask: Tensor, trail: int) -> ndarray:
-    """Return the flags with an axis for each that follows their own."""
-    return array_on(mask._buffer, mask._form, _widened(mask._layout, trail), mask._offset)
-
-
 def select(array: Tensor, cover: Cover, mask: Tensor, value: Term) -> None:
     """Write a value that broadcasts to the cover wherever the mask is true, in one instruction."""
     form, buffer, (source, inputs, scalars) = array._form, array._buffer, value
@@ -84,7 +75,7 @@ def select(array: Tensor, cover: Cover, mask: Tensor, value: Term) -> None:
         forms, dtypes = (mask._form, source, form), (BOOL, form.dtype, form.dtype)
         selecting = combined_form(ops.WHERE, forms, None, dtypes, form.dtype)
         form.steps[select, source] = selecting
-    flags = _widened(mask._layout, cover.trail) if cover.trail else mask._layout
+    flags = widened(mask._layout, cover.trail) if cover.trail else mask._layout
     operands, parameters = [mask._buffer], list[Any]((flags, mask._offset))
     for own, layout, offset in inputs:
         operands.append(own)

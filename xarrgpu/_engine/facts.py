@@ -37,15 +37,18 @@ def facts_about(array: Tensor) -> dict[Any, Any]:
         return {}
     if len(runtime.pools) > 1 and scope.pool is not pool_of(array):
         return {}
-    own: dict[Any, Any] = facts_of(array).setdefault(
-        (array._form, array._layout, array._offset), {}
-    )
-    if len(own) > _MOST:
-        own.clear()
-    elif not own:
+    buffer, key = array._buffer, (array._form, array._layout, array._offset)
+    facts = buffer.facts
+    own: dict[Any, Any] | None = facts.get(key) if facts else None
+    if own is None:
+        own = facts_of(array).setdefault(key, {})
         if len(runtime.noted) >= _MOST_BUFFERS:
-            _forget(runtime, _MOST_BUFFERS // 2)
-        runtime.noted.append(ref(array._buffer))
+            # Most were masks and indices of earlier steps, which must not push out those that last.
+            runtime.noted = [each for each in dict.fromkeys(runtime.noted) if each() is not None]
+            _forget(runtime, max(len(runtime.noted) - _MOST_BUFFERS // 2, 0))
+        runtime.noted.append(ref(buffer))
+    elif len(own) > _MOST:
+        own.clear()
     return own
 
 

@@ -12,22 +12,29 @@ from xarrgpu._dtypes import UINT64, DType, HostArray
 from xarrgpu._engine.buffer import Access, Buffer
 from xarrgpu._engine.definitions import Definition, definition_of
 from xarrgpu._engine.facts import facts_of
+from xarrgpu._engine.form import stored_form
 from xarrgpu._engine.known import all_values, bounds_of, values_of
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tensor import Tensor, array_on
+from xarrgpu._engine.tracing import remember
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
+from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 # The least and the greatest value.
 Interval: TypeAlias = tuple[int, int]
+Source: TypeAlias = tuple[Buffer, DType]
+Note: TypeAlias = Callable[[int, int], None]
 
 # The host goes over this many elements in a few microseconds.
 _FEW = 1 << 14
-# An array is bounded as a whole after so many checks of its parts, and one more for each so many
-# of its elements.
+# An array is bounded as a whole after so many checks of indices that come from it,
+# and one more for each so many of its elements.
 _PATIENCE, _ELEMENTS_TO_A_CHECK = 3, 1 << 20
+# An interval as wide as this comes from a type, and not from sizes or numbers that may change.
+_HOPELESS = 1 << 31
 
 
 def note_range(array: Tensor, low: int, high: int) -> None:
@@ -48,41 +55,57 @@ def pass_range(source: Tensor, array: Tensor) -> None:
         note_range(array, *known)
 
 
-def worth_bounding(part: Tensor) -> tuple[ndarray, Callable[[int, int], None]] | None:
-    """Count a check of a view. Once a pass over its base would cost no more than those have,
-    return the base, and what takes its bounds whenever they arrive.
+def lies_within(index: Tensor, extent: int, unbounded: list[Source]) -> bool:
+    """Tell whether indices are known to be in range. `unbounded` is as for `interval_of`."""
+    buffer, runtime = index._buffer, index._form.runtime
+    # What made them is the same wherever the tape has the same sequence.
+    node = buffer.tape.node if buffer.allocation is None else None
+    key = node and (lies_within, node, buffer.slot)
+    if key in runtime.recipes and not buffer.facts:
+        return False
+    low, high = interval_of(index, unbounded)
+    if key and not unbounded and high - low >= _HOPELESS and not runtime.scope.get().trace:
+        remember(runtime, key, True)
+    return -extent <= low and high < extent
+
+
+def worth_bounding(runtime: Runtime, source: Source) -> tuple[ndarray, Note] | None:
+    """Count a check of indices that come from a stored array. Once a pass over that would cost no
+    more than those have, return it, and what takes its extremes whenever they arrive.
     """
-    base, buffer, dtype = part._base, part._buffer, part.dtype
+    buffer, dtype = source
     allocation = buffer.allocation
-    if base is None or allocation is None or allocation.block.shared or dtype is UINT64:
+    if allocation is None or allocation.block.shared or dtype is UINT64:
         return None
-    whole = base._form, base._buffer, base._layout, base._offset
-    if whole != (part._form, buffer, allocation.layout, 0) or part._runtime.scope.get().trace:
+    if allocation.itemsize != dtype.itemsize or runtime.scope.get().trace:
         return None
-    facts = facts_of(part)
+    whole = array_on(buffer, stored_form(runtime, dtype), allocation.layout)
+    facts = facts_of(whole)
     facts[worth_bounding] = checks = facts.get(worth_bounding, 0) + 1
-    if checks != _PATIENCE + base._layout.size // _ELEMENTS_TO_A_CHECK:
+    if checks != _PATIENCE + allocation.layout.size // _ELEMENTS_TO_A_CHECK:
         return None
 
     def note(low: int, high: int) -> None:
         # After a write meanwhile, this table is nobody's.
-        facts[note_range] = dtype, (max(low, _limits(dtype)[0]), high)
+        facts[note_range] = dtype, (low, high)
 
-    return base, note
+    return whole, note
 
 
-def interval_of(array: Tensor) -> Interval:
+def interval_of(array: Tensor, unbounded: list[Source] | None = None) -> Interval:
+    """Add to `unbounded` the stored arrays that it comes from, and that could be anything."""
     dtype, trace = array.dtype, array._runtime.scope.get().trace
     if dtype.kind in "iu" and (values := values_of(array)) is not None:
         return bounds_of(values)
     if known := _noted(array._buffer, dtype, trace):
         return known
+    unbounded = [] if unbounded is None else unbounded
     if trace or array._buffer.allocation is not None:
-        return _interval(definition_of(array), dtype, trace)
+        return _interval(definition_of(array), dtype, trace, unbounded)
     # They are taken first: after another thread's write, they are nobody's.
     facts = facts_of(array)
     source = definition_of(array, known=note_range)
-    found = _interval(source, dtype, trace)
+    found = _interval(source, dtype, trace, unbounded)
     # Only what fills its buffer has a definition.
     if isinstance(source, Definition) and found != _limits(dtype):
         facts[note_range] = dtype, found
@@ -98,9 +121,14 @@ def _noted(buffer: Buffer, dtype: DType, trace: Any) -> Interval | None:
     return known[1] if known is not None and known[0] is dtype else None
 
 
-def _interval(source: Definition | Access, dtype: DType, trace: Any) -> Interval:
+def _interval(
+    source: Definition | Access, dtype: DType, trace: Any, unbounded: list[Source]
+) -> Interval:
     if not isinstance(source, Definition):
-        return _noted(source[0], dtype, trace) or _limits(dtype)
+        known = _noted(source[0], dtype, trace)
+        if known is None and source[0].allocation is not None:
+            unbounded.append((source[0], dtype))
+        return known or _limits(dtype)
     program, layout, inputs, scalars = source
     found: list[Interval] = []
     for operation, dtype, args in program.nodes:
@@ -108,7 +136,7 @@ def _interval(source: Definition | Access, dtype: DType, trace: Any) -> Interval
         if dtype.kind not in "iu":
             pass
         elif operation is ops.LOAD:
-            own = _interval(inputs[args[0]], dtype, trace)
+            own = _interval(inputs[args[0]], dtype, trace, unbounded)
         elif operation is ops.SCALAR:
             number = int.from_bytes(
                 scalars[args[0]][: dtype.itemsize], "little", signed=limits[0] < 0

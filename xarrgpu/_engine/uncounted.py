@@ -256,6 +256,11 @@ def count(array: object) -> None:
         _count(state.choice)
 
 
+def count_each(operands: Sequence[object]) -> None:
+    for operand in operands:
+        count(operand)
+
+
 def _count(choice: Choice) -> None:
     arrays = choice.arrays()
     states = [*map(state_of, arrays)]
@@ -371,16 +376,3 @@ def put_uncounted(array: Tensor, cover: Cover, state: State) -> bool:
         select(array, cover, choice.flags, as_term(state.values))
         return True
     return select_if_dense(array, cover, choice.flags, state.values, choice.notes)
-
-
-def mapped(function: Any, name: str, *operands: Any) -> Any:
-    from xarrgpu._functions.uncounted_calls import mapped_or_counted
-
-    return mapped_or_counted(function, operands, name == "power")
-
-
-def subclass_of(public: Any) -> Any:
-    from xarrgpu._array.uncounted_array import derive_from
-
-    derive_from(public)
-    return Uncounted.kind

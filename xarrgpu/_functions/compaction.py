@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from xarrgpu._dtypes import BOOL, INT32, INT64
 from xarrgpu._engine import folding
 from xarrgpu._engine.expressions import copy_as, counting, one_call
+from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.intervals import note_range
 from xarrgpu._engine.layout import dense, result_layout
 from xarrgpu._engine.memory import allocate, evaluate_one, forget_uses, materialize, truncate
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
 __all__ = ["copy_if", "copy_if_into", "remove_if"]
 
 Predicate: TypeAlias = "ArrayLike | Callable[[ndarray], ArrayLike]"
+
+# Among the facts about the first of some indices that together choose no element twice: the facts
+# about the others, and None for the flags that an assignment would otherwise need.
+DISTINCT = "distinct"
 
 # The "room" is an output as large as the input. A result up to this share of it, or this size, is
 # copied out. A larger one is compacted again once the room is free, so the peak is under 1% more.
@@ -88,6 +93,13 @@ def flat_places(mask: ndarray) -> ndarray:
     """Return the places of the non-zero elements in C order. This waits, to count them."""
     places = narrow_places(mask)
     return copy_as(places, places._layout, INT64)
+
+
+def as_distinct(indices: list[ndarray]) -> tuple[ndarray, ...]:
+    """Note that new indices together choose no element twice."""
+    notes, *others = map(facts_about, indices)
+    notes[DISTINCT] = others, None
+    return tuple(indices)
 
 
 def narrow_places(mask: ndarray) -> ndarray:

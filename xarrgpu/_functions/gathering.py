@@ -1,102 +1,188 @@
-"""The commonest gather, by a device index for each leading axis, as one step of an expression."""
+"""Reads and assigns by arrays of integers, at about the cost of recording the instructions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
-from xarrgpu._dtypes import BOOL, INT64
-from xarrgpu._engine.addressing import gather_by, offsets_of
-from xarrgpu._engine.expressions import Operand
-from xarrgpu._engine.intervals import pass_range
-from xarrgpu._engine.layout import Layout, broadcast_shape, dense, strided
-from xarrgpu._engine.tracing import memoised
-from xarrgpu._functions.index_checks import checked, clamp
-from xarrgpu._functions.manipulation import view
-from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.program import Builder, Formula, formula
-from xarrgpu._threads.interrupts import synchronous
+import numpy as np
+
+from xarrgpu._dtypes import BOOL
+from xarrgpu._engine import costs
+from xarrgpu._engine.addressing import one_of_each
+from xarrgpu._engine.expressions import Operand, defer
+from xarrgpu._engine.facts import facts_about
+from xarrgpu._engine.indexed import Addressing, addressing, gather, keys_of, scatter
+from xarrgpu._engine.intervals import interval_of, pass_range
+from xarrgpu._engine.layout import broadcasts_to, dense
+from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.uncounted import State, Uncounted, is_large, made
+from xarrgpu._engine.views import outline_of
+from xarrgpu._functions.application import constant
+from xarrgpu._functions.compaction import DISTINCT
+from xarrgpu._functions.elementwise import where
+from xarrgpu._functions.index_checks import checked, in_range
+from xarrgpu._functions.operands import converted_scalar
+from xarrgpu._functions.subscripts import Subscript
+from xarrgpu._functions.uncounted_calls import like_states
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# More would crowd the expression's inputs.
-_MOST_INDICES = 4
+_MAX_PLANS = 4096
+_UNSEEN: Any = object()
+_ASSIGNMENT = "an indexed assignment"
+
+_plans: dict[object, Addressing | None] = {}
 
 
-def read_indexed(array: ndarray, items: Sequence[Any]) -> ndarray | None:
-    """Return the pending elements, or None if the subscript is of another kind or is wrong."""
-    runtime, own = array._runtime, array._layout
-    for item in items:
-        if type(item) is not type(array) or not item._layout.shape:
-            return None
-        if item.dtype.kind not in "iu" or item._runtime is not runtime:
-            return None
-    if _layouts(own, *[item._layout for item in items]) is None:
-        return None
-    verdicts = []
-    for axis, index in enumerate(items):
-        if (verdict := checked(index, own.shape[axis], axis, "indexing", is_read=True)) is not None:
+class Addressed:
+    """An array, and the indices in a subscript of it, which may be on the host."""
+
+    __slots__ = ("array", "indices", "plan", "shape")
+
+    def __init__(self, array: ndarray, plan: Addressing, indices: list[Any]) -> None:
+        self.array, self.plan, self.indices, self.shape = array, plan, indices, plan.layout.shape
+
+    def _checked(self, name: str, is_read: bool) -> list[ndarray | None]:
+        """Bring the indices to the device, and return the verdict on each that needs one."""
+        verdicts, plan = list[Any](), self.plan
+        for k, index in enumerate(self.indices):
+            if type(index) is np.ndarray:
+                runtime, verdict = self.array._form.runtime, None
+                self.indices[k] = in_range(runtime, index, plan.extents[k], plan.axes[k], name)[0]
+            else:
+                verdict = checked(index, plan.extents[k], plan.axes[k], name, is_read)
             verdicts.append(verdict)
-    gathered = _gathered(array, len(items), *items, *verdicts)
-    pass_range(array, gathered)
-    return gathered
+        return verdicts
+
+    def read(self, name: str) -> ndarray:
+        verdicts = self._checked(name, is_read=True)
+        gathered = gather(self.array, self.plan, self.indices, verdicts)
+        if gathered._form.dtype.kind in "iu":
+            pass_range(self.array, gathered)
+        return gathered
+
+    def as_it_is(self, value: Any) -> Operand | None:
+        """Return a number or an array that can be assigned with no conversion."""
+        kind, form = type(value), self.array._form
+        if kind is int or kind is float:
+            return converted_scalar(form.runtime, value, form.dtype)
+        is_alike = kind is Tensor._public and value._form is form
+        return value if is_alike and broadcasts_to(value._layout.shape, self.shape) else None
+
+    def write(self, values: Operand, flags: ndarray | None = None) -> None:
+        """Assign where any `flags` hold. Of equal indices, the last wins."""
+        verdicts = self._checked(_ASSIGNMENT, is_read=False)
+        differ = isinstance(values, Tensor) and len(values._layout.shape) > self.plan.trail
+        if differ and not self.array._form.runtime.host_visible:
+            flags = self._last_of_all() if flags is None else self._last_of(flags)
+        scatter(self.array, self.plan, self.indices, verdicts, flags, values)
+
+    def _last_of(self, candidates: ndarray) -> ndarray:
+        keys = defer(keys_of(self.array, self.plan, self.indices), self.plan.chosen)
+        return one_of_each(keys, candidates, first=False)
+
+    def _last_of_all(self) -> ndarray | None:
+        """Return None if the indices all differ. The flags serve until an index is written to."""
+        notes, *others = map(facts_about, self.indices)
+        # Elements that overlap, as those of a broadcast view do, have equal keys.
+        key = one_of_each, self.plan.scalars
+        for known in (notes.get(DISTINCT), notes.get(key)):
+            if known and len(known[0]) == len(others) and all(map(is_, known[0], others)):
+                return known[1]  # type: ignore[no-any-return]
+        flags = self._last_of(constant(self.array._runtime, True, BOOL))
+        notes[key] = others, flags
+        return flags
 
 
-@memoised
-def _gathered(array: ndarray, count: int, *given: ndarray) -> ndarray:
-    """`given` are so many indices, and then the verdicts on them."""
-    own, indices, verdicts = array._layout, given[:count], given[count:]
-    layouts = _layouts(own, *[index._layout for index in indices])
-    assert layouts is not None
-    result, rest = layouts
-    if rest is not None:
-        added = len(own.shape) - count
-        indices = tuple([view(index, _with_axes(index._layout, added)) for index in indices])
-    operands: list[Operand] = [*indices, *verdicts]
-    if rest is not None:
-        operands.append(offsets_of(array, rest))
-    operation = _gather(count, len(verdicts), rest is not None)
-    numbers = own.shape[:count] + own.strides[:count]
-    return gather_by(operation, array, operands, numbers, result)
-
-
-@lru_cache(4096)
-def _layouts(array: Layout, *indices: Layout) -> tuple[Layout, Layout | None] | None:
-    """Return the layout of the result, and of its offsets along any axes that have no index."""
-    count = len(indices)
-    if not 0 < count <= min(len(array.shape), _MOST_INDICES) or array.low or not array.size:
+def addressed_by(array: ndarray, items: Sequence[Any]) -> Addressed | None:
+    """Return None unless the subscript is right, and has integer arrays among plain items."""
+    indices, outline, runtime = [], [], array._form.runtime
+    for item in items:
+        kind = type(item)
+        if kind is Tensor._public or kind is np.ndarray:
+            if kind is not np.ndarray and item._form.runtime is not runtime:
+                return None
+            indices.append(item)
+            dtype = item.dtype if kind is np.ndarray else item._form.dtype
+            item = dense(item.shape) if kind is np.ndarray else item._layout
+            if dtype.kind not in "iu" or not item.shape:
+                return None
+        outline.append(item)
+    if not indices:
         return None
-    try:
-        chosen = broadcast_shape(*[index.shape for index in indices])
-    except synchronous(ValueError):
+    is_plain = len(indices) == len(items)
+    key = (array._layout, *outline) if is_plain else outline_of(array._layout, outline)
+    if key is None:
         return None
-    shape = chosen + array.shape[count:]
-    if 0 in shape:
+    plan = _plans.get(key, _UNSEEN)
+    if plan is _UNSEEN:
+        if len(_plans) >= _MAX_PLANS:
+            _plans.clear()
+        if is_plain and len(items) <= len(array._layout.shape):
+            # A loop that drops elements meets a new size at each step.
+            plan = addressing(array._layout, 0, outline, [(k, k) for k in range(len(items))], 0)
+        else:
+            plan = Subscript(array, items).addressing()
+        _plans[key] = plan
+    return None if plan is None else Addressed(array, plan, indices)
+
+
+def _by_uncounted(array: ndarray, items: Sequence[Any], *others: Any) -> tuple[Any, ...] | None:
+    """For indices that one mask chose, return what is addressed at every position of the mask.
+
+    With that come the states of the indices, and of `others`, which the same mask must have chosen.
+    """
+    given = [item for item in items if type(item) is Uncounted.kind]
+    states = like_states([*given, *others])
+    if states is None or any(map(is_large, states)):
         return None
-    rest = strided(shape, (0,) * len(chosen) + array.strides[count:])
-    return dense(shape), None if shape == chosen else rest
+    flags, own = states[0].choice.flags, iter(states)
+    if any(state.values.shape != flags.shape for state in states[: len(given)]):
+        return None
+    whole = [next(own).values if type(item) is Uncounted.kind else item for item in items]
+    addressed = addressed_by(array, whole)
+    if addressed is None or len(addressed.indices) > len(given):
+        return None
+    is_few = costs.is_few_to_select(addressed.plan.layout.size, flags._runtime.host_visible)
+    return (addressed, states) if is_few or states[0].choice.scope.trace else None
 
 
-def _with_axes(layout: Layout, count: int) -> Layout:
-    return strided(layout.shape + (1,) * count, layout.strides + (0,) * count)
+def _harmless(addressed: Addressed, flags: ndarray) -> Addressed:
+    """Keep the indices that are not chosen from being out of range."""
+    for k, (index, extent) in enumerate(
+        zip(addressed.indices, addressed.plan.extents, strict=True)
+    ):
+        low, high = interval_of(index)
+        if low < -extent or high >= extent:
+            addressed.indices[k] = where(flags, index, 0)
+    return addressed
 
 
-@cache
-def _gather(count: int, verdicts: int, has_rest: bool) -> Formula:
-    def take(builder: Builder, table: int, *operands: int) -> int:
-        extents, strides = operands[-2 * count : -count], operands[-count:]
-        terms = [operands[count + verdicts]] if has_rest else []
-        for index, extent, stride in zip(operands, extents, strides, strict=False):
-            place = builder.cast(clamp(builder, index, extent), INT64)
-            terms.append(builder.add(ops.MULTIPLY, INT64, place, stride))
-        offset = terms.pop()
-        for term in terms:
-            offset = builder.add(ops.ADD, INT64, offset, term)
-        # The offset is safe whatever a check finds. Reading the verdict makes the result raise it.
-        for verdict in operands[count : count + verdicts]:
-            offset = builder.add(ops.WHERE, INT64, builder.cast(verdict, BOOL), offset, offset)
-        return builder.add(ops.GATHER, builder.nodes[table].dtype, table, offset)
+def read_uncounted(array: ndarray, items: Sequence[Any]) -> ndarray | None:
+    """Return `array[index[mask]]` without counting the mask, or else None."""
+    if (found := _by_uncounted(array, items)) is None:
+        return None
+    addressed, (first, *_) = found
+    values = _harmless(addressed, first.choice.flags).read("indexing")
+    return made(State(first.choice, values, addressed.plan.trail))
 
-    return formula(take)
+
+def write_uncounted(array: ndarray, items: Sequence[Any], value: Any) -> bool:
+    """Assign to `array[index[mask]]` without counting the mask, or else return False."""
+    is_chosen = type(value) is Uncounted.kind
+    if (found := _by_uncounted(array, items, *[value] * is_chosen)) is None:
+        return False
+    addressed, states = found
+    source = addressed.as_it_is(states[-1].values if is_chosen else value)
+    if source is None:
+        return False
+    # Only a chosen value may have the mask's axes, and there.
+    rank = len(source._layout.shape) if isinstance(source, Tensor) else 0
+    if states[-1].trail != addressed.plan.trail if is_chosen else rank > addressed.plan.trail:
+        return False
+    flags = states[0].choice.flags
+    _harmless(addressed, flags).write(source, flags)
+    return True

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xarrgpu._dtypes import INT64, UINT64, HostArray
 from xarrgpu._engine import folding
-from xarrgpu._engine.checking import check_later
+from xarrgpu._engine.checking import check_later, weakly
 from xarrgpu._engine.expressions import combine
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.form import integer_term
-from xarrgpu._engine.intervals import interval_of, worth_bounding
+from xarrgpu._engine.indexed import clamp, sign_of
+from xarrgpu._engine.intervals import Note, Source, lies_within, worth_bounding
+from xarrgpu._engine.known import bounds_of, values_of
 from xarrgpu._engine.layout import result_layout
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import upload
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.folds import both_extremes
 from xarrgpu._kernels.program import Builder, formula
-from xarrgpu._runtime.checks import Check
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -64,31 +67,50 @@ def checked(
     """
     if extent == 0:
         raise _refusal(int(folding.reduce(ops.MAXIMUM, index, INT64)), extent, axis, name)
-    low, high = interval_of(index)
-    if -extent <= low and high < extent:
+    unbounded: list[Source] = []
+    if lies_within(index, extent, unbounded):
         return None
-    stream, notes = index._runtime.scope.get().stream, facts_about(index)
-    known: tuple[ndarray | None, Check | None] = notes.get((checked, extent), (None, None))
-    farthest, check = known
+    # The largest of uint64 count from the end.
+    if (values := values_of(index)) is not None and (ends := bounds_of(values))[1] < 2**63:
+        raise _refusal(ends[ends[0] >= -extent], extent, axis, name)
+    notes = facts_about(index)
+    again, check = notes.get((checked, extent), (None, None))
     if check is not None and check.has_passed:
         return None
     # An assignment needs a check of its own, to raise even after another has.
-    if is_read and check is not None and check.serves(stream):
+    is_served = is_read and check is not None and check.serves(index._runtime.scope.get().stream)
+    farthest: ndarray | None = again() if is_served else None
+    if farthest is not None:
         return farthest
-
-    def judge(farthest: int) -> IndexError | None:
-        if farthest < 2 * extent:
-            return None
-        error = _refusal(~(farthest >> 1) if farthest % 2 else farthest >> 1, extent, axis, name)
-        error.add_note("The index was on the device, so this is raised after that call.")
-        return error
-
-    if found := worth_bounding(index):
-        base, note = found
-        check_later(_farthest(base), lambda farthest: note(~(farthest >> 1), farthest >> 1))
+    for source in unbounded:
+        if found := worth_bounding(index._runtime, source):
+            _bound(*found)
     farthest = _farthest(index)
-    notes[checked, extent] = farthest, check_later(farthest, judge)
+    judge = partial(_judge, extent, axis, name)
+    notes[checked, extent] = weakly(farthest), check_later(farthest, judge)
     return farthest
+
+
+def _judge(extent: int, axis: int, name: str, farthest: int) -> IndexError | None:
+    if farthest < 2 * extent:
+        return None
+    error = _refusal(~(farthest >> 1) if farthest % 2 else farthest >> 1, extent, axis, name)
+    error.add_note("The index was on the device, so this is raised after that call.")
+    return error
+
+
+def _bound(array: ndarray, note: Note) -> None:
+    """Have the extremes of an array noted when they arrive. Nothing waits for them."""
+    found: dict[int, int] = {}
+
+    def take(side: int, bits: int) -> None:
+        found[side] = bits - (bits >> 63 << 64)
+        if len(found) == 2:
+            note(found[0], found[1])
+
+    extremes = folding.reduce_items(both_extremes(INT64), (array,), None, False)
+    for side, extreme in enumerate(extremes):
+        check_later(extreme, partial(take, side))
 
 
 @memoised
@@ -97,26 +119,11 @@ def _farthest(index: ndarray) -> ndarray:
     return folding.reduce(ops.MAXIMUM, distances, UINT64)
 
 
-def _sign_of(builder: Builder, index: int) -> int:
-    return builder.add(ops.RIGHT_SHIFT, INT64, index, builder.add(ops.CONSTANT, INT64, 63))
-
-
 @formula
 def _distance(builder: Builder, index: int) -> int:
     """Number the indices 0, -1, 1, -2, ..., so one maximum finds the farthest on either side."""
     doubled = builder.add(ops.ADD, INT64, index, index)
-    return builder.add(ops.BITWISE_XOR, INT64, doubled, _sign_of(builder, index))
-
-
-def clamp(builder: Builder, index: int, extent: int) -> int:
-    """Count a negative index from the end, and keep it below `extent`.
-
-    The index is read again for its use, and another thread may have changed it since its check.
-    """
-    turn = builder.add(ops.BITWISE_AND, INT64, _sign_of(builder, index), extent)
-    last = builder.add(ops.SUBTRACT, INT64, extent, builder.add(ops.CONSTANT, INT64, 1))
-    place = builder.add(ops.ADD, INT64, index, turn)
-    return builder.add(ops.MINIMUM, UINT64, builder.cast(place, UINT64), builder.cast(last, UINT64))
+    return builder.add(ops.BITWISE_XOR, INT64, doubled, sign_of(builder, index))
 
 
 _CLAMPED = formula(clamp)

@@ -15,12 +15,12 @@ from xarrgpu._engine.layout import SCALAR, broadcasts_to, copied, dense
 from xarrgpu._engine.subscripts import getter, setter
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import upload
-from xarrgpu._engine.uncounted import Uncounted, count
+from xarrgpu._engine.uncounted import Uncounted, count, count_each
 from xarrgpu._engine.views import indexed
 from xarrgpu._engine.writing import assign, assign_where, check_writable
 from xarrgpu._functions.application import warn_if_imaginary_is_lost
 from xarrgpu._functions.compaction import masked
-from xarrgpu._functions.gathering import read_indexed
+from xarrgpu._functions.gathering import addressed_by, read_uncounted, write_uncounted
 from xarrgpu._functions.manipulation import reshape, view
 from xarrgpu._functions.masks import read_masked, write_masked
 from xarrgpu._functions.operands import (
@@ -42,22 +42,20 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 
-def _items_of(key: Any) -> tuple[Any, ...]:
-    items = key if isinstance(key, tuple) else (key,)
-    for item in items:
-        if type(item) is Uncounted.kind:
-            count(item)
-    return items
-
-
 def _get_item(array: ndarray, key: Any) -> ndarray:
-    given = _items_of(key)
-    for read in (read_masked, read_indexed):
-        if (chosen := read(array, given)) is not None:
+    given = key if isinstance(key, tuple) else (key,)
+    if Uncounted.kind in map(type, given):
+        if (chosen := read_uncounted(array, given)) is not None:
             return chosen
+        count_each(given)
+    if (chosen := read_masked(array, given)) is not None:
+        return chosen
+    if (addressed := addressed_by(array, given)) is not None:
+        return addressed.read("indexing")
     items, has_arrays = parsed(given)
     if has_arrays:
-        return _chosen(Subscript(array, items))
+        addressed = addressed_by(array, items)
+        return _chosen(Subscript(array, items)) if addressed is None else addressed.read("indexing")
     result = _basic_view(array, items)
     if result.ndim == 0 and Ellipsis not in items:
         return copy_as(result, SCALAR)
@@ -85,14 +83,21 @@ def _set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
     if key is Ellipsis:
         _assign_view(array, value)
         return
-    given = _items_of(key)
+    given = key if isinstance(key, tuple) else (key,)
+    if Uncounted.kind in map(type, given):
+        if write_uncounted(array, given, value):
+            return
+        count_each(given)
     if write_masked(array, given, value):
         return
     count(value)
+    if _assign_indexed(array, given, value):
+        return
     items, has_arrays = parsed(given)
     if has_arrays:
-        with one_call(array._runtime):
-            _assign_chosen(Subscript(array, items), value, is_alone=len(items) == 1)
+        if not _assign_indexed(array, items, value):
+            with one_call(array._runtime):
+                _assign_chosen(Subscript(array, items), value, is_alone=len(items) == 1)
         return
     target = _basic_view(array, items)
     if (
@@ -111,6 +116,17 @@ get_item, set_item = getter(_get_item), setter(_set_item)
 def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:
     layout, offset = indexed(array._layout, items)
     return view(array, layout, offset * array.dtype.itemsize)
+
+
+def _assign_indexed(array: ndarray, items: Sequence[Any], value: ArrayLike) -> bool:
+    if (addressed := addressed_by(array, items)) is None:
+        return False
+    with one_call(array._form.runtime):
+        source = addressed.as_it_is(value)
+        if source is None:
+            source = _fitted(array, _converted(array, unchecked(value)), addressed.shape)
+        addressed.write(source)
+    return True
 
 
 def _assign_chosen(subscript: Subscript, value: ArrayLike, is_alone: bool) -> None:

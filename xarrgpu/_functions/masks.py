@@ -90,6 +90,11 @@ def _places_of(mask: ndarray, notes: dict[Any, Any]) -> ndarray:
     return places
 
 
+def known_count(mask: ndarray) -> int | None:
+    places = facts_about(mask).get(PLACES)
+    return None if places is None else int(places.size)
+
+
 def _way_of(mask: ndarray, notes: dict[Any, Any], route: Route) -> Way | None:
     """Return None if the mask chooses nothing."""
     way: Way | None = notes.get(route)

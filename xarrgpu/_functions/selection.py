@@ -21,14 +21,16 @@ from xarrgpu._functions.application import (
     positions,
     promoted,
 )
-from xarrgpu._functions.compaction import coordinates, flat_places
+from xarrgpu._functions.compaction import as_distinct, coordinates, flat_places
 from xarrgpu._functions.elementwise import astype, clip
+from xarrgpu._functions.gathering import addressed_by
 from xarrgpu._functions.index_checks import in_range
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.inspection import isscalar
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import Selection, look_up, look_up_along
 from xarrgpu._functions.manipulation import as_vector, in_shape, ravel, reshape, section
+from xarrgpu._functions.masks import known_count
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -72,11 +74,11 @@ def nonzero(x: ArrayLike, /) -> tuple[ndarray, ...]:
     array = as_array(x)
     if array.ndim == 0:
         raise ValueError("nonzero needs at least one axis: use atleast_1d first")
-    return tuple(coordinates(flat_places(array), array.shape))
+    return as_distinct(coordinates(flat_places(array), array.shape))
 
 
 def flatnonzero(a: ArrayLike) -> ndarray:
-    return flat_places(as_array(a))
+    return as_distinct([flat_places(as_array(a))])[0]
 
 
 def argwhere(a: ArrayLike) -> ndarray:
@@ -99,6 +101,9 @@ def take(
     if axis is None or array.ndim == 0:
         array = as_vector(array)
     along = normalize_axis_index(axis or 0, array.ndim)
+    items = (*[slice(None)] * along, indices)
+    if mode == "raise" and (addressed := addressed_by(array, items)) is not None:
+        return deliver_exactly(addressed.read("take"), out, "take")
     index, valid = _in_mode(array, indices, array.shape[along], along, mode, "take")
     return deliver_exactly(Selection(array, (along,), (index,), along, valid).read(), out, "take")
 
@@ -231,7 +236,12 @@ def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
 def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
     """Give the places where `mask` is true the values in turn, repeating them as needed."""
     array = output_array(arr, "the array to put into")
-    flags, flat = _mask_for(array, mask, "place"), _safe_values_for(array, vals)
+    flags = _mask_for(array, mask, "place")
+    if type(vals) is Tensor._public and vals._form is array._form and vals.ndim == 1:  # noqa: SIM102
+        if vals.size and vals.size == known_count(flags):
+            set_item(array, flags, vals)
+            return
+    flat = _safe_values_for(array, vals)
     if flat.size and array.size:
         _blend(array, flags, look_up(flat, (cumsum(flags) - 1) % flat.size))
     elif flags.any():
@@ -262,6 +272,8 @@ def compress(
 
 def extract(condition: ArrayLike, arr: ArrayLike) -> ndarray:
     flags, array = as_arrays(condition, arr)
+    if flags.ndim and flags.shape == array.shape:
+        return get_item(array, astype(flags, BOOL, copy=False))
     return compress(ravel(flags), array)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT64, HostArray
 from xarrgpu._engine.covers import Cover
-from xarrgpu._engine.layout import Layout, broadcast_shape
+from xarrgpu._engine.indexed import Addressing, addressing
+from xarrgpu._engine.layout import Layout, broadcast_shape, dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.views import indexed, reshaped, transposed
 from xarrgpu._functions.compaction import coordinates, flat_places
@@ -65,6 +66,12 @@ def parsed(items: Sequence[Any]) -> tuple[Sequence[Any], bool]:
 
 
 def _converted(item: Any) -> Any:
+    if (
+        type(item) is list
+        and {*map(type, item)} == {int}
+        and (host := np.array(item)).dtype is INT64
+    ):
+        return host
     if hasattr(item, "__index__") and not hasattr(item, "shape") and not isinstance(item, bool):
         return operator.index(item)
     index = index_array(item)
@@ -125,6 +132,14 @@ class Subscript:
         others = [k for k in range(len(layout.shape)) if k not in own]
         order = (*others[: self._at], *own, *others[self._at :])
         return Cover(transposed(layout, order), self._offset, mask.ndim, len(others) - self._at)
+
+    def addressing(self) -> Addressing | None:
+        """Return where arrays of integers lead, unless they are wrong or choose nothing."""
+        if any(chooser.is_mask for chooser in self.choosers) or not self._layout.size:
+            return None
+        layouts = [dense(chooser.array.shape) for chooser in self.choosers]
+        axes = [(chooser.axis, chooser.named_axis) for chooser in self.choosers]
+        return addressing(self._layout, self._offset, layouts, axes, self._at)
 
     def selection(self, name: str) -> Selection:
         """Check the indices. This waits for the device to count each mask."""

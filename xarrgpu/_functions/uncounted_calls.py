@@ -15,7 +15,15 @@ from xarrgpu._engine.covers import snapshot
 from xarrgpu._engine.definitions import are_equal
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.uncounted import State, Uncounted, count, is_large, made, state_of, view_made
+from xarrgpu._engine.uncounted import (
+    State,
+    Uncounted,
+    count_each,
+    is_large,
+    made,
+    state_of,
+    view_made,
+)
 from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
@@ -39,15 +47,13 @@ def current_state(array: object) -> State | None:
 
 
 def like_states(arrays: Sequence[Any]) -> list[State] | None:
-    """Return the states of arrays that one mask chose, along the same axis from the last."""
+    """Return the states of arrays that one mask chose."""
     states: list[Any] = [*map(current_state, arrays)]
     return states if all(each and _are_like(states[0], each) for each in states) else None
 
 
 def _are_like(state: State, other: State) -> bool:
-    choice = state.choice
-    is_equal = choice is other.choice or are_equal(choice.flags, other.choice.flags)
-    return is_equal and state.trail == other.trail
+    return state.choice is other.choice or are_equal(state.choice.flags, other.choice.flags)
 
 
 def _constant(operand: Any, state: State) -> Any:
@@ -70,7 +76,9 @@ def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) ->
     for place, operand in enumerate(operands):
         if type(operand) is Uncounted.kind:
             state = current_state(operand)
-            if state is None or not (first is None or _are_like(first, state)):
+            if state is None:
+                return None
+            if first is not None and not (first.trail == state.trail and _are_like(first, state)):
                 return None
             first, given[place], values[place] = first or state, state, state.values
     if first is None:
@@ -115,8 +123,7 @@ def mapped(function: Function, operands: Sequence[Any], is_power: bool = False) 
 def mapped_or_counted(function: Function, operands: Sequence[Any], is_power: bool) -> ndarray:
     if (result := mapped(function, operands, is_power)) is not None:
         return result
-    for operand in operands:
-        count(operand)
+    count_each(operands)
     return function(*operands)  # type: ignore[no-any-return]
 
 

@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from xarrgpu._runtime.runtime import Runtime
     from xarrgpu._runtime.stream import Stream
 
-_SLOTS = 256
-_SLOT_BYTES = 8
+VERDICT_BYTES = 8
+# Of the verdicts in one download.
+MOST_AT_ONCE = 64
+_PAGES = 64
 # Each failure that nobody has waited for keeps its stream. A dropped one still spoils its results.
 _MAX_UNHEARD = 64
 
-# Numbers the checks of all devices in the order of their start.
+# Numbers the checks of all devices in the order of their calls.
 next_serial = itertools.count().__next__
 
 # Turns a verdict into the error that it stands for, if any.
@@ -37,13 +39,22 @@ Judge: TypeAlias = Callable[[int], Exception | None]
 
 
 class Check:
-    def __init__(self, mark: Mark, slot: HostArray, judge: Judge, fate: Fate | None = None) -> None:
-        self.mark, self.slot, self.judge, self.fate = mark, slot, judge, fate
-        self.serial = next_serial()
-        # The thread that started it. None once it is disowned, when no wait raises it any more.
+    """It belongs to the call that recorded it, though any thread may flush that and so start it."""
+
+    # From its start: the end of the download, where that goes, and the fate of its source.
+    mark: Mark
+    slot: HostArray
+    fate: Fate | None = None
+    # The host's memory that it is the last to use.
+    page: HostArray | None = None
+
+    verdict: int | None = None
+    has_failed = was_raised = False
+
+    def __init__(self, stream: Stream, judge: Judge) -> None:
+        self.stream, self.judge, self.serial = stream, judge, next_serial()
+        # None once it is disowned, when no wait raises it any more.
         self.thread: threading.Thread | None = threading.current_thread()
-        self.verdict: int | None = None
-        self.has_failed = self.was_raised = False
 
     @property
     def has_passed(self) -> bool:
@@ -51,7 +62,7 @@ class Check:
 
     def serves(self, stream: Stream) -> bool:
         """Tell whether it is open, and would be raised to this thread's waits for `stream`."""
-        is_own = self.mark.stream is stream and self.thread is threading.current_thread()
+        is_own = self.stream is stream and self.thread is threading.current_thread()
         return self.verdict is None and is_own
 
     def spoils(self, block: Block) -> bool:
@@ -80,9 +91,10 @@ class Checks:
         self._open: dict[Stream, deque[Check]] = {}
         # The first failure of each stream and thread that has not been raised.
         self._failed: dict[tuple[Stream, threading.Thread], Check] = {}
-        self._slots: list[HostArray] = []
-        # The checks that have not passed, while any block refers to them.
+        self._pages: list[HostArray] = []
+        # Those that have not passed, while a tape or a block refers to them, and the failed ones.
         self._live: WeakSet[Check] = WeakSet()
+        self._spoiling: WeakSet[Check] = WeakSet()
         self._watched: WeakSet[Any] = WeakSet()
         self.in_doubt = False
 
@@ -99,26 +111,37 @@ class Checks:
                     source.fetch(stream, targets)
                     self._watched.discard(source)
 
-    def free_slot(self) -> HostArray:
-        self._settle()
-        if not self._slots:
-            buffer = self._runtime.driver.pinned_buffer(_SLOTS * _SLOT_BYTES)
-            self._slots.extend(buffer.reshape(_SLOTS, _SLOT_BYTES))
-        return self._slots.pop()
+    @property
+    def are_plain(self) -> bool:
+        """Tell whether every doubt is that of an open check, which no launch has yet to start."""
+        return not (self._watched or self._spoiling)
 
-    def add(self, check: Check, block: Block) -> None:
-        checks = self._open.setdefault(check.mark.stream, deque())
-        self._live.add(check)
-        self.in_doubt = True
-        block.doubts += (check,)
-        checks.append(check)
+    def new_check(self, stream: Stream, judge: Judge) -> Check:
+        self._live.add(check := Check(stream, judge))
+        return check
+
+    def free_page(self) -> HostArray:
+        """Return room on the host for `MOST_AT_ONCE` verdicts."""
+        self._settle()
+        if not self._pages:
+            buffer = self._runtime.driver.pinned_buffer(_PAGES * MOST_AT_ONCE * VERDICT_BYTES)
+            self._pages.extend(buffer.view(np.uint64).reshape(_PAGES, MOST_AT_ONCE))
+        return self._pages.pop()
+
+    def add(self, checks: Sequence[Check], mark: Mark, page: HostArray, fate: Fate | None) -> None:
+        """Open the checks whose verdicts one download brings."""
+        for number, check in enumerate(checks):
+            check.stream, check.mark, check.fate = mark.stream, mark, fate
+            check.slot = page[number : number + 1]
+        checks[-1].page, self.in_doubt = page, True
+        self._open.setdefault(mark.stream, deque()).extend(checks)
 
     def spoil(self, block: Block, error: Exception) -> None:
         """Make reading `block`, or what comes of it, raise an error that was found elsewhere."""
-        check = Check(Mark(block.stream, 0, None), np.empty(0), lambda _: copy.copy(error))
+        check = self.new_check(block.stream, lambda _: copy.copy(error))
         check.verdict, check.has_failed, check.was_raised = 0, True, True
         with self._runtime.lock:
-            self._live.add(check)
+            self._spoiling.add(check)
             self.in_doubt = True
             block.doubts, block.is_updated = (check,), False
 
@@ -143,17 +166,17 @@ class Checks:
     def report(self, stream: Stream | None) -> None:
         """Raise the first known failure of `stream`, or of any, in place of all of them."""
         if self.in_doubt:
-            self._raise_first(None, lambda check: stream in (None, check.mark.stream))
+            self._raise_first(None, lambda check: stream in (None, check.stream))
 
     def forget(self, stream: Stream) -> None:
         """Drop the failures of a finished stream that nobody waits for. Its results stay spoilt."""
         with self._runtime.lock:
             self._settle()
-            self._drop_failures(lambda check: check.mark.stream is stream)
+            self._drop_failures(lambda check: check.stream is stream)
 
     def disown(self, since: int) -> None:
-        """Let only their results raise the checks that this thread started after `since`."""
-        if self.in_doubt:
+        """Let only their results raise the checks that this thread recorded after `since`."""
+        if self._live:
             with self._runtime.lock:
                 self._disown(threading.current_thread(), since)
 
@@ -174,7 +197,7 @@ class Checks:
                 if check.verdict is None:
                     check.mark.synchronize()
             thread = threading.current_thread()
-            self._raise_first(block, lambda c: c.mark.stream is stream and c.thread is thread)
+            self._raise_first(block, lambda c: c.stream is stream and c.thread is thread)
 
     def _raise_first(self, block: Block | None, concerns: Callable[[Check], bool]) -> None:
         with self._runtime.lock:
@@ -190,21 +213,28 @@ class Checks:
 
     def _settle(self) -> None:
         for stream, checks in list(self._open.items()):
-            while checks and checks[0].mark.is_done():
+            passed = None
+            while checks and (checks[0].mark is passed or checks[0].mark.is_done()):
                 check = checks[0]
-                verdict = int(check.slot.view(np.uint64)[0])
+                verdict, passed = check.slot.item(), check.mark
                 # A verdict that was lost is noise, and all that it would spoil is lost with it.
                 is_lost = check.fate is not None and check.fate.cause is not None
                 check.has_failed = not is_lost and check.judge(verdict) is not None
-                if not check.has_failed:
+                if check.has_failed:
+                    self._note_failure(check)
+                else:
                     self._live.discard(check)
-                elif check.thread is not None:
-                    self._failed.setdefault((stream, check.thread), check)
-                    if len(self._failed) > _MAX_UNHEARD:
-                        del self._failed[list(self._failed)[1]]
                 # Up to here, an interrupt leaves the check open, to be settled again.
                 del checks[0]
-                check.fate, check.verdict = None, verdict
-                self._slots.append(check.slot)
+                page, check.page, check.fate, check.verdict = check.page, None, None, verdict
+                if page is not None:
+                    self._pages.append(page)
             if not checks:
                 del self._open[stream]
+
+    def _note_failure(self, check: Check) -> None:
+        self._spoiling.add(check)
+        if check.thread is not None:
+            self._failed.setdefault((check.stream, check.thread), check)
+            if len(self._failed) > _MAX_UNHEARD:
+                del self._failed[list(self._failed)[1]]

@@ -232,19 +232,27 @@ def _nothing() -> None:
 
 
 def check_later(
-    stream: Stream, source: Operand, judge: Judge, spoilt: Sequence[Operand] = ()
+    stream: Stream, source: Operand, judge: Judge | Check, spoilt: Sequence[Operand] = ()
 ) -> Check:
     """Fetch a uint64 without waiting. The error that `judge` finds in it is raised later.
 
     Reading `spoilt` raises it too, as does reading whatever is computed from them or from `source`.
     """
     checks = stream._runtime.checks
+    check = judge if isinstance(judge, Check) else checks.new_check(stream, judge)
     with stream._runtime.lock:
-        slot = checks.free_slot()
-        mark = _start(stream, source, slot, True, Label("download", INDEX_CHECK, slot.nbytes))
-        checks.add(check := Check(mark, slot, judge, source.block.fate), source.block)
+        fetch_verdicts(stream, source, [check])
+        source.block.doubts += (check,)
         checks.pass_on((source,), spoilt)
     return check
+
+
+def fetch_verdicts(stream: Stream, source: Operand, checks: Sequence[Check]) -> None:
+    """Start checks whose verdicts lie in a row. Needs the device's lock."""
+    page = stream._runtime.checks.free_page()
+    room = page[: len(checks)]
+    mark = _start(stream, source, room, True, Label("download", INDEX_CHECK, room.nbytes))
+    stream._runtime.checks.add(checks, mark, page, source.block.fate)
 
 
 def wait_for_sources(stream: Stream) -> None:
