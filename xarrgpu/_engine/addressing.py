@@ -14,10 +14,10 @@ from xarrgpu._engine.buffer import Access
 from xarrgpu._engine.expressions import Operand, combine, copy_as, defer
 from xarrgpu._engine.folding import generate, in_c_order, updating
 from xarrgpu._engine.form import Term, integer_term, leaf_form, scalar_form
+from xarrgpu._engine.generator import Generator
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import Layout, dense
 from xarrgpu._engine.memory import allocate
-from xarrgpu._engine.planning import Generator
 from xarrgpu._engine.recording import note_work
 from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._engine.tensor import Tensor

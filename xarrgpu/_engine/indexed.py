@@ -12,8 +12,8 @@ from xarrgpu._engine.buffer import Access
 from xarrgpu._engine.expressions import Operand
 from xarrgpu._engine.folding import generate, in_c_order
 from xarrgpu._engine.form import Form, Term, form_of, pack_integer
+from xarrgpu._engine.generator import Generator
 from xarrgpu._engine.layout import Layout, broadcast_shape, dense, strided
-from xarrgpu._engine.planning import Generator
 from xarrgpu._engine.recording import new_array
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._kernels import operations as ops

@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from xarrgpu._backends.base import CompilingDriver, Launch
-from xarrgpu._engine.generator import Generator as Generator
 from xarrgpu._engine.instructions import Role
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.schedule.graph import Step, View

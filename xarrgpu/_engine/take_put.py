@@ -11,10 +11,10 @@ from xarrgpu._engine.buffer import Access
 from xarrgpu._engine.expressions import combine, counting, one_call
 from xarrgpu._engine.folding import compact, generate, in_c_order
 from xarrgpu._engine.form import Form, Term, form_of, leaf_form, pack_integer
+from xarrgpu._engine.generator import Generator
 from xarrgpu._engine.intervals import note_range, pass_range
 from xarrgpu._engine.layout import Layout, dense, strided
 from xarrgpu._engine.memory import allocate, truncate
-from xarrgpu._engine.planning import Generator
 from xarrgpu._engine.tensor import Tensor, bytes_for
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import read_scalar
