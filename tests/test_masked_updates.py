@@ -15,7 +15,7 @@ pytestmark = pytest.mark.composed
 
 @pytest.fixture
 def all_large(monkeypatch):
-    monkeypatch.setattr(costs, "is_few_to_select", lambda elements, is_host: False)
+    monkeypatch.setattr(costs, "most_to_select", lambda is_host: 0)
 
 
 def profiled(function):

@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xarrgpu._dtypes import BOOL, INT64, MAX_RANK, UINT64, DType
-from xarrgpu._engine.buffer import Access
-from xarrgpu._engine.expressions import Operand
-from xarrgpu._engine.folding import generate, in_c_order
-from xarrgpu._engine.form import Form, Term, form_of, pack_integer
+from xarrgpu._engine.buffer import Buffer
+from xarrgpu._engine.expressions import Operand, defer
+from xarrgpu._engine.folding import in_c_order
+from xarrgpu._engine.form import Form, form_of, pack_integer
 from xarrgpu._engine.generator import Generator
+from xarrgpu._engine.instructions import Role, instruction
 from xarrgpu._engine.layout import Layout, broadcast_shape, dense, strided
-from xarrgpu._engine.recording import new_array
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.recording import new_array, record
+from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, as_term
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Builder, Program
-from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 # More would crowd the kernel's inputs.
 _MOST_INDICES = 4
 _TABLE = dense(())
+
+# What a check of an index has found, and the extent that it had to lie within.
+Verdict: TypeAlias = tuple["ndarray", int]
 
 
 class Addressing:
@@ -110,33 +113,37 @@ def _offset(builder: Builder, dtypes: Sequence[DType], has_start: bool, has_rest
     return offset
 
 
-@lru_cache(1024)
-def _offsets(dtypes: tuple[DType, ...], has_start: bool, has_rest: bool) -> Program:
-    builder = Builder()
-    return builder.finish(_offset(builder, dtypes, has_start, has_rest))
+class _Entry:
+    """The inputs of an instruction so far. `key` tells its program from that of any other."""
+
+    __slots__ = ("key", "operands", "parameters", "start")
+
+    def __init__(self, array: Tensor, plan: Addressing, indices: Sequence[Tensor]) -> None:
+        """Take the inputs of the offsets, which count from the byte `start`."""
+        self.start = start = array._offset + plan.low * array._form.itemsize
+        self.key: list[Any] = [len(plan.scalars), plan.rest is not None]
+        self.operands: list[Buffer] = []
+        self.parameters: list[Any] = []
+        for index in indices:
+            layout = widened(index._layout, plan.trail) if plan.trail else index._layout
+            self.key.append(index._form)
+            self.operands.append(index._buffer)
+            self.parameters += layout, index._offset
+        if plan.rest is not None:
+            self.operands.append(array._buffer)
+            self.parameters += plan.rest, start
+
+    def add(self, array: Tensor, trail: int = 0) -> None:
+        self.operands.append(array._buffer)
+        self.parameters += widened(array._layout, trail) if trail else array._layout, array._offset
 
 
-@lru_cache(1024)
-def _gathering(offsets: Program, verdicts: int, dtype: DType) -> Program:
-    builder, first = Builder(offsets), len(offsets.input_dtypes)
-    (offset,) = offsets.outputs
-    # The offset is safe whatever a check finds. Reading the verdict makes the result raise it.
-    for k in range(first, first + verdicts):
-        verdict = builder.cast(builder.add(ops.LOAD, UINT64, k), BOOL)
-        offset = builder.add(ops.WHERE, INT64, verdict, offset, offset)
-    table = builder.add(ops.TABLE, dtype, first + verdicts)
-    return builder.finish(builder.add(ops.GATHER, dtype, table, offset))
-
-
-@lru_cache(64)
-def _allowing(verdicts: int, has_flags: bool) -> Program:
-    """Its inputs are the verdicts and then any flags. Its scalars are twice the extents."""
-    builder = Builder()
-    flag = builder.add(*(ops.LOAD, BOOL, verdicts) if has_flags else (ops.CONSTANT, BOOL, 1))
-    for k in range(verdicts):
-        verdict, bound = builder.add(ops.LOAD, UINT64, k), builder.add(ops.SCALAR, UINT64, k)
-        flag = builder.add(ops.LOGICAL_AND, BOOL, flag, builder.add(ops.LESS, BOOL, verdict, bound))
-    return builder.finish(flag)
+def _begun(plan: Addressing, indices: Sequence[Tensor]) -> tuple[Builder, int, int]:
+    """Return a builder that has the offsets, their node, and the count of their inputs."""
+    builder, has_rest = Builder(), plan.rest is not None
+    has_start = len(plan.scalars) > 2 * len(indices)
+    offset = _offset(builder, [index.dtype for index in indices], has_start, has_rest)
+    return builder, offset, len(indices) + has_rest
 
 
 @lru_cache(4096)
@@ -145,55 +152,47 @@ def widened(layout: Layout, trail: int) -> Layout:
     return strided(layout.shape + (1,) * trail, layout.strides + (0,) * trail)
 
 
-def _access(array: Tensor, trail: int) -> Access:
-    return array._buffer, widened(array._layout, trail) if trail else array._layout, array._offset
-
-
-def _inputs(
-    array: Tensor, plan: Addressing, indices: Sequence[Tensor], is_whole: bool
-) -> tuple[Program, list[Access], int]:
-    """Return the offsets' program and its inputs, and where the offsets count from."""
-    start = array._offset + plan.low * array._form.itemsize
-    inputs, dtypes, trail = list[Access](), list[DType](), plan.trail if is_whole else 0
-    for index in indices:
-        inputs.append(_access(index, trail))
-        dtypes.append(index._form.dtype)
-    if is_whole and plan.rest is not None:
-        inputs.append((array._buffer, plan.rest, start))
-    has_start = len(plan.scalars) > 2 * len(indices)
-    return _offsets(tuple(dtypes), has_start, len(inputs) > len(indices)), inputs, start
-
-
 def gather(
-    array: Tensor, plan: Addressing, indices: Sequence[Tensor], verdicts: Sequence[Tensor | None]
+    array: Tensor, plan: Addressing, indices: Sequence[Tensor], verdicts: Sequence[Verdict]
 ) -> ndarray:
-    """Return the pending elements. Each index has the verdict of its check, if it needs one."""
-    own, (offsets, inputs, start) = array._form, _inputs(array, plan, indices, True)
-    count = len(inputs)
-    for verdict in verdicts:
-        if verdict is not None:
-            inputs.append(_access(verdict, 0))
-    form: Form = form_of(own.runtime, _gathering(offsets, len(inputs) - count, own.dtype))
-    inputs.append((array._buffer, _TABLE, start))
-    operands, parameters = [], list[Any]()
-    for buffer, layout, offset in inputs:
-        operands.append(buffer)
-        parameters += layout, offset
-    parameters += (plan.layout, 0, *plan.scalars)
-    return new_array(form.defining, own, plan.layout, operands, parameters)
+    """Return the pending elements."""
+    own, entry = array._form, _Entry(array, plan, indices)
+    for verdict, _ in verdicts:
+        entry.add(verdict)
+    form: Form | None = own.steps.get(key := (gather, len(verdicts), *entry.key))
+    if form is None:
+        form = own.steps[key] = form_of(own.runtime, _gathering(own, plan, indices, len(verdicts)))
+    parameters = (*entry.parameters, _TABLE, entry.start, plan.layout, 0, *plan.scalars)
+    return new_array(form.defining, own, plan.layout, [*entry.operands, array._buffer], parameters)
 
 
-def keys_of(array: Tensor, plan: Addressing, indices: Sequence[Tensor]) -> Term:
+def _gathering(own: Form, plan: Addressing, indices: Sequence[Tensor], verdicts: int) -> Program:
+    builder, offset, first = _begun(plan, indices)
+    # The offset is safe whatever a check finds. Reading the verdict makes the result raise it.
+    for k in range(first, first + verdicts):
+        verdict = builder.cast(builder.add(ops.LOAD, UINT64, k), BOOL)
+        offset = builder.add(ops.WHERE, INT64, verdict, offset, offset)
+    table = builder.add(ops.TABLE, own.dtype, first + verdicts)
+    return builder.finish(builder.add(ops.GATHER, own.dtype, table, offset))
+
+
+def keys_of(array: Tensor, plan: Addressing, indices: Sequence[Tensor]) -> ndarray:
     """Return a number for each place of the indices, which is the same where they choose alike."""
-    offsets, inputs, _ = _inputs(array, plan, indices, False)
-    return form_of(array._form.runtime, offsets), tuple(inputs), plan.scalars
+    dtypes, own = [index.dtype for index in indices], array._form
+    form: Form | None = own.steps.get(key := (keys_of, *dtypes))
+    if form is None:
+        builder = Builder()
+        program = builder.finish(_offset(builder, dtypes, has_start=False, has_rest=False))
+        form = own.steps[key] = form_of(own.runtime, program)
+    inputs = tuple([(index._buffer, index._layout, index._offset) for index in indices])
+    return defer((form, inputs, plan.scalars[: 2 * len(indices)]), plan.chosen)
 
 
 def scatter(
     array: Tensor,
     plan: Addressing,
     indices: Sequence[Tensor],
-    verdicts: Sequence[Tensor | None],
+    verdicts: Sequence[Verdict],
     flags: Tensor | None,
     values: Operand,
 ) -> None:
@@ -202,32 +201,53 @@ def scatter(
     `flags` broadcast to the indices, and say which count. Those must choose different elements,
     unless their values are equal or the device runs in order.
     """
-    form, (offsets, inputs, start) = array._form, _inputs(array, plan, indices, True)
-    places = form_of(form.runtime, offsets), tuple(inputs), plan.scalars
-    operands = values, places, _allowed(form.runtime, plan, verdicts, flags)
-    target = form.dtype, (array._buffer, plan.layout, start)
-    generator = scattering(plan.layout, form.dtype)
-    generate(generator, plan.layout, operands, (form.dtype, INT64, BOOL), [target])
-
-
-def _allowed(
-    runtime: Runtime, plan: Addressing, verdicts: Sequence[Tensor | None], flags: Tensor | None
-) -> Term:
-    inputs, bounds = list[Access](), list[bytes]()
-    for verdict, extent in zip(verdicts, plan.extents, strict=True):
-        if verdict is not None:
-            inputs.append(_access(verdict, 0))
-            bounds.append((2 * extent).to_bytes(8, "little"))
+    own, entry, scalars = array._form, _Entry(array, plan, indices), plan.scalars
+    if plan.layout.size >= ABSURD_SIZE:
+        raise ValueError(f"shape {plan.layout.shape} has too many elements to go through")
+    for verdict, extent in verdicts:
+        entry.add(verdict)
+        scalars += ((2 * extent).to_bytes(8, "little"),)
     if flags is not None:
-        inputs.append(_access(flags, plan.trail))
-    program = _allowing(len(bounds), flags is not None)
-    return form_of(runtime, program), tuple(inputs), tuple(bounds)
+        entry.add(flags, plan.trail)
+    source, inputs, own_scalars = as_term(values)
+    for buffer, layout, offset in inputs:
+        entry.operands.append(buffer)
+        entry.parameters += layout, offset
+    code = own.steps.get(key := (scatter, source, len(verdicts), flags is None, *entry.key))
+    if code is None:
+        program = _scattering(own, plan, indices, len(verdicts), flags is not None, source.program)
+        code = own.steps[key] = instruction(Role.GENERATE, program, (own.dtype,), (False,))
+    added = plan.layout, _generator(plan.layout, own.dtype)
+    parameters = (*entry.parameters, plan.layout, entry.start, *scalars, *own_scalars, *added)
+    record(own.runtime, code, [*entry.operands, array._buffer], (), parameters)
+
+
+def _scattering(
+    own: Form,
+    plan: Addressing,
+    indices: Sequence[Tensor],
+    verdicts: int,
+    has_flags: bool,
+    values: Program,
+) -> Program:
+    builder, offset, first = _begun(plan, indices)
+    inputs, scalars = first + verdicts, len(plan.scalars)
+    flag = builder.add(*(ops.LOAD, BOOL, inputs) if has_flags else (ops.CONSTANT, BOOL, 1))
+    for k in range(verdicts):
+        verdict = builder.add(ops.LOAD, UINT64, first + k)
+        is_good = builder.add(ops.LESS, BOOL, verdict, builder.add(ops.SCALAR, UINT64, scalars + k))
+        flag = builder.add(ops.LOGICAL_AND, BOOL, flag, is_good)
+    inputs, scalars = inputs + has_flags, scalars + verdicts
+    value = builder.include(
+        values,
+        range(inputs, inputs + len(values.input_dtypes)),
+        range(scalars, scalars + len(values.scalar_dtypes)),
+    )
+    return builder.finish(builder.cast(value, own.dtype), offset, flag)
 
 
 @lru_cache(4096)
-def scattering(layout: Layout, dtype: DType) -> Generator:
-    """Return the generator that takes values, their offsets and their flags."""
-
+def _generator(layout: Layout, dtype: DType) -> Generator:
     def plan(make: Generators, program: Program, inputs: list[Layout]) -> Plan:
         return make.scatter(program, in_c_order(layout, inputs), None)
 

@@ -58,13 +58,18 @@ def pass_range(source: Tensor, array: Tensor) -> None:
 def lies_within(index: Tensor, extent: int, unbounded: list[Source]) -> bool:
     """Tell whether indices are known to be in range. `unbounded` is as for `interval_of`."""
     buffer, runtime = index._buffer, index._form.runtime
+    trace = runtime.scope.get().trace
+    if (known := _noted(buffer, index._form.dtype, trace)) and -extent <= known[0] <= known[
+        1
+    ] < extent:
+        return True
     # What made them is the same wherever the tape has the same sequence.
     node = buffer.tape.node if buffer.allocation is None else None
     key = node and (lies_within, node, buffer.slot)
     if key in runtime.recipes and not buffer.facts:
         return False
     low, high = interval_of(index, unbounded)
-    if key and not unbounded and high - low >= _HOPELESS and not runtime.scope.get().trace:
+    if key and not unbounded and high - low >= _HOPELESS and not trace:
         remember(runtime, key, True)
     return -extent <= low and high < extent
 
@@ -114,7 +119,8 @@ def interval_of(array: Tensor, unbounded: list[Source] | None = None) -> Interva
 
 def _noted(buffer: Buffer, dtype: DType, trace: Any) -> Interval | None:
     # A replay may find other values in an array that it did not make.
-    if not trace and dtype.kind in "iu" and (values := all_values(buffer, dtype)) is not None:
+    is_known = buffer.value is not None and not trace and dtype.kind in "iu"
+    if is_known and (values := all_values(buffer, dtype)) is not None:
         return bounds_of(values)
     facts = buffer.facts if trace is None or trace.has_made(buffer) else None
     known = facts.get(note_range) if facts else None

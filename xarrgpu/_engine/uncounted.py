@@ -7,6 +7,7 @@ waits. Any other use counts the mask, which turns all that it chose into plain a
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
@@ -55,7 +56,17 @@ Reader: TypeAlias = Callable[["ndarray", "ndarray", dict[Any, Any], int, bool], 
 class Choice:
     """The values that a mask had, which all that it chose from have in common."""
 
-    __slots__ = ("__weakref__", "context", "flags", "mask", "members", "notes", "read", "scope")
+    __slots__ = (
+        "__weakref__",
+        "context",
+        "few",
+        "flags",
+        "mask",
+        "members",
+        "notes",
+        "read",
+        "scope",
+    )
 
     def __init__(self, mask: Tensor, notes: dict[Any, Any], read: Reader) -> None:
         self.flags = snapshot(mask, dense(mask._layout.shape))
@@ -63,6 +74,7 @@ class Choice:
         self.members: list[ref[Any]] = []
         # It is counted on the stream, and in the pool, that chose by it.
         self.context, self.scope = copy_context(), mask._form.runtime.scope.get()
+        self.few = most_to_select(mask._form.runtime)
 
     def arrays(self) -> list[Any]:
         return [each for member in self.members if type(each := member()) is Uncounted.kind]
@@ -100,7 +112,7 @@ _SOURCES = (_Picked, _Computed)
 
 
 class State:
-    __slots__ = ("base", "choice", "is_aliased", "source", "trail", "values")
+    __slots__ = ("base", "choice", "is_aliased", "is_large", "source", "trail", "values")
 
     def __init__(self, choice: Choice, values: ndarray, trail: int) -> None:
         # The mask's axes are among those of the values, with so many after them.
@@ -110,6 +122,8 @@ class State:
         # Of a view: the array that will own the memory. Both are then aliased.
         self.base: ndarray | None = None
         self.is_aliased = False
+        # Whether it may be better to work on the chosen alone, which a captured step cannot.
+        self.is_large = values._layout.size > choice.few
 
     def traced(self) -> _Picked | _Computed:
         source = self.source = self.source or _Picked(self.values, self.trail)
@@ -145,13 +159,8 @@ def is_uncounted(value: object) -> bool:
     return type(value) is Uncounted.kind
 
 
-def is_few(values: Tensor) -> bool:
-    return costs.is_few_to_select(values._layout.size, values._form.runtime.host_visible)
-
-
-def is_large(state: State) -> bool:
-    """Tell whether it may be better to work on the chosen alone. A captured step cannot."""
-    return not (is_few(state.values) or state.choice.scope.trace)
+def most_to_select(runtime: Runtime) -> float:
+    return math.inf if runtime.scope.get().trace else costs.most_to_select(runtime.host_visible)
 
 
 def choose(array: Tensor, mask: Tensor, cover: Cover, read: Reader) -> ndarray | None:
@@ -164,14 +173,15 @@ def choose(array: Tensor, mask: Tensor, cover: Cover, read: Reader) -> ndarray |
         return None
     if runtime.careful and (is_shared(array) or is_shared(mask)):
         return None
-    original = covered(array, cover)
-    if not (scope.trace or is_few(original)):
+    notes = facts_about(mask)
+    choice = _known_choice(notes, scope)
+    if cover.layout.size > (choice.few if choice else most_to_select(runtime)):
         if cover.route is None:
             return None
         _release_hoards(runtime)
-    if PLACES in (notes := facts_about(mask)):
+    if PLACES in notes:
         return None
-    choice = _known_choice(notes, scope) or _new_choice(mask, notes, read)
+    choice, original = choice or _new_choice(mask, notes, read), covered(array, cover)
     facts = array._buffer.facts or facts_of(array)
     state = State(choice, values := snapshot(original, cover.dense), cover.trail)
     if facts:
@@ -322,7 +332,7 @@ def _release_hoards(runtime: Runtime) -> None:
     for choice in _choices(runtime)[::-1]:
         states = [state for state in map(state_of, choice.arrays()) if type(state) is State]
         own = sum(
-            not (is_few(each.values) or (each.is_intact and each.owner() is not None))
+            each.values.size > choice.few and not (each.is_intact and each.owner() is not None)
             for each in _picked_among([state.source for state in states])
         )
         if hoarded + own > _MOST_HOARDED:
@@ -362,7 +372,7 @@ def fitting_state(values: Tensor, array: Tensor, mask: Tensor, cover: Cover) -> 
     choice, whole, scope = state.choice, state.values, runtime.scope.get()
     if whole._form.runtime is not runtime or scope.trace is not choice.scope.trace:
         return None
-    if not cover.takes(whole._layout) or whole.dtype.kind == "c" != array.dtype.kind:
+    if not cover.takes(whole._layout) or whole._form.dtype.kind == "c" != array._form.dtype.kind:
         return None
     if _known_choice(facts_about(mask), choice.scope) is choice:
         return state
@@ -372,7 +382,7 @@ def fitting_state(values: Tensor, array: Tensor, mask: Tensor, cover: Cover) -> 
 def put_uncounted(array: Tensor, cover: Cover, state: State) -> bool:
     """Assign the values of a fitting state, unless its mask had better be counted."""
     choice = state.choice
-    if not is_large(state):
+    if not state.is_large:
         select(array, cover, choice.flags, as_term(state.values))
         return True
     return select_if_dense(array, cover, choice.flags, state.values, choice.notes)

@@ -6,16 +6,19 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from xarrgpu._dtypes import BOOL, INT32, INT64
 from xarrgpu._engine import folding
 from xarrgpu._engine.expressions import copy_as, counting, one_call
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.intervals import note_range
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense, result_layout
 from xarrgpu._engine.memory import allocate, evaluate_one, forget_uses, materialize, truncate
 from xarrgpu._engine.take_put import FEW, MAX_SLACK, few_places
 from xarrgpu._engine.tensor import bytes_for
-from xarrgpu._engine.transfer import download
+from xarrgpu._engine.transfer import download, upload
 from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._functions.application import apply, check_output_dtype, constant, output_array
 from xarrgpu._functions.manipulation import reshape
@@ -105,6 +108,8 @@ def as_distinct(indices: list[ndarray]) -> tuple[ndarray, ...]:
 def narrow_places(mask: ndarray) -> ndarray:
     """Like `flat_places`, but stored, and as int32 if that holds them."""
     runtime, layout = mask._runtime, mask._layout
+    if (known := values_of(mask)) is not None:
+        return upload(runtime, np.flatnonzero(known), INT32)
     if 0 < layout.size <= FEW and runtime.scope.get().pool._limit is None:
         return few_places(mask)
     dtype = INT32 if layout.size < 2**31 else INT64

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._engine import costs
 from xarrgpu._engine.addressing import one_of_each
-from xarrgpu._engine.expressions import Operand, defer
+from xarrgpu._engine.expressions import Operand
 from xarrgpu._engine.facts import facts_about
-from xarrgpu._engine.indexed import Addressing, addressing, gather, keys_of, scatter
+from xarrgpu._engine.indexed import Addressing, Verdict, addressing, gather, keys_of, scatter
 from xarrgpu._engine.intervals import interval_of, pass_range
 from xarrgpu._engine.layout import broadcasts_to, dense
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.uncounted import State, Uncounted, is_large, made
+from xarrgpu._engine.uncounted import State, Uncounted, made
 from xarrgpu._engine.views import outline_of
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.compaction import DISTINCT
@@ -45,20 +44,19 @@ class Addressed:
     def __init__(self, array: ndarray, plan: Addressing, indices: list[Any]) -> None:
         self.array, self.plan, self.indices, self.shape = array, plan, indices, plan.layout.shape
 
-    def _checked(self, name: str, is_read: bool) -> list[ndarray | None]:
-        """Bring the indices to the device, and return the verdict on each that needs one."""
-        verdicts, plan = list[Any](), self.plan
+    def checked(self, name: str, is_read: bool = False) -> list[Verdict]:
+        """Bring the indices to the device, and return the verdicts on those that need one."""
+        verdicts, plan = list[Verdict](), self.plan
         for k, index in enumerate(self.indices):
+            extent, axis = plan.extents[k], plan.axes[k]
             if type(index) is np.ndarray:
-                runtime, verdict = self.array._form.runtime, None
-                self.indices[k] = in_range(runtime, index, plan.extents[k], plan.axes[k], name)[0]
-            else:
-                verdict = checked(index, plan.extents[k], plan.axes[k], name, is_read)
-            verdicts.append(verdict)
+                self.indices[k] = in_range(self.array._form.runtime, index, extent, axis, name)[0]
+            elif (verdict := checked(index, extent, axis, name, is_read)) is not None:
+                verdicts.append((verdict, extent))
         return verdicts
 
     def read(self, name: str) -> ndarray:
-        verdicts = self._checked(name, is_read=True)
+        verdicts = self.checked(name, is_read=True)
         gathered = gather(self.array, self.plan, self.indices, verdicts)
         if gathered._form.dtype.kind in "iu":
             pass_range(self.array, gathered)
@@ -74,14 +72,14 @@ class Addressed:
 
     def write(self, values: Operand, flags: ndarray | None = None) -> None:
         """Assign where any `flags` hold. Of equal indices, the last wins."""
-        verdicts = self._checked(_ASSIGNMENT, is_read=False)
+        verdicts = self.checked(_ASSIGNMENT)
         differ = isinstance(values, Tensor) and len(values._layout.shape) > self.plan.trail
         if differ and not self.array._form.runtime.host_visible:
             flags = self._last_of_all() if flags is None else self._last_of(flags)
         scatter(self.array, self.plan, self.indices, verdicts, flags, values)
 
     def _last_of(self, candidates: ndarray) -> ndarray:
-        keys = defer(keys_of(self.array, self.plan, self.indices), self.plan.chosen)
+        keys = keys_of(self.array, self.plan, self.indices)
         return one_of_each(keys, candidates, first=False)
 
     def _last_of_all(self) -> ndarray | None:
@@ -137,7 +135,7 @@ def _by_uncounted(array: ndarray, items: Sequence[Any], *others: Any) -> tuple[A
     """
     given = [item for item in items if type(item) is Uncounted.kind]
     states = like_states([*given, *others])
-    if states is None or any(map(is_large, states)):
+    if states is None or any(state.is_large for state in states):
         return None
     flags, own = states[0].choice.flags, iter(states)
     if any(state.values.shape != flags.shape for state in states[: len(given)]):
@@ -146,8 +144,7 @@ def _by_uncounted(array: ndarray, items: Sequence[Any], *others: Any) -> tuple[A
     addressed = addressed_by(array, whole)
     if addressed is None or len(addressed.indices) > len(given):
         return None
-    is_few = costs.is_few_to_select(addressed.plan.layout.size, flags._runtime.host_visible)
-    return (addressed, states) if is_few or states[0].choice.scope.trace else None
+    return (addressed, states) if addressed.plan.layout.size <= states[0].choice.few else None
 
 
 def _harmless(addressed: Addressed, flags: ndarray) -> Addressed:

@@ -53,9 +53,13 @@ def in_range(
     if index.size == 0:
         return astype(index, INT64, copy=False), None
     farthest = checked(index, extent, axis, name)
-    operands = (index, integer_term(runtime, extent))
-    wide = combine(_CLAMPED, operands, (INT64, INT64), INT64, result_layout(index._layout))
-    return wide, None if farthest is None else farthest < 2 * extent
+    return clamped(index, extent), None if farthest is None else farthest < 2 * extent
+
+
+def clamped(index: ndarray, extent: int) -> ndarray:
+    """Return indices as int64 from 0. Any that are out of range become the last."""
+    operands = (index, integer_term(index._runtime, extent))
+    return combine(_CLAMPED, operands, (INT64, INT64), INT64, result_layout(index._layout))
 
 
 def checked(

@@ -90,7 +90,8 @@ def _set_item(array: ndarray, key: Any, value: ArrayLike) -> None:
         count_each(given)
     if write_masked(array, given, value):
         return
-    count(value)
+    if type(value) is Uncounted.kind:
+        count(value)
     if _assign_indexed(array, given, value):
         return
     items, has_arrays = parsed(given)
@@ -121,10 +122,10 @@ def _basic_view(array: ndarray, items: Sequence[Any]) -> ndarray:
 def _assign_indexed(array: ndarray, items: Sequence[Any], value: ArrayLike) -> bool:
     if (addressed := addressed_by(array, items)) is None:
         return False
+    source = addressed.as_it_is(value)
+    if source is None:
+        source = _fitted(array, _converted(array, unchecked(value)), addressed.shape)
     with one_call(array._form.runtime):
-        source = addressed.as_it_is(value)
-        if source is None:
-            source = _fitted(array, _converted(array, unchecked(value)), addressed.shape)
         addressed.write(source)
     return True
 

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from xarrgpu._dtypes import BOOL, MAX_RANK
+from xarrgpu._engine import costs
 from xarrgpu._engine.covers import Cover, covered, route_of, select
 from xarrgpu._engine.definitions import cost_of, is_expression, sources_of
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.facts import facts_about
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate, is_pending
 from xarrgpu._engine.take_put import (
@@ -29,7 +31,6 @@ from xarrgpu._engine.uncounted import (
     choose,
     count,
     fitting_state,
-    is_few,
     put_uncounted,
 )
 from xarrgpu._engine.views import outline_of
@@ -124,12 +125,13 @@ def _read(
     route = route_of(layout, rank, trail)
     if route is None:
         return _read(copy_as(array, dense(layout.shape)), mask, notes, trail, is_last_use)
-    if PLACES not in notes and not route.at:
+    if PLACES not in notes and not route.at and values_of(mask) is None:
         # Compaction takes no memory for places.
+        is_few = mask._layout.size <= costs.most_to_select(mask._runtime.host_visible)
         has_budget = array._runtime.scope.get().pool._limit is not None
-        if has_budget or (not is_few(mask) and _is_better_compacted(array, mask)):
+        if has_budget or (not is_few and _is_better_compacted(array, mask)):
             return masked(array, mask)
-        if is_last_use and not trail and is_few(mask):
+        if is_last_use and not trail and is_few:
             return few_chosen(array, mask)
     try:
         way = _way_of(mask, notes, route)

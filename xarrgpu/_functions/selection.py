@@ -13,6 +13,7 @@ from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.writing import assign_where
 from xarrgpu._functions.application import (
     check_cast,
@@ -24,7 +25,7 @@ from xarrgpu._functions.application import (
 from xarrgpu._functions.compaction import as_distinct, coordinates, flat_places
 from xarrgpu._functions.elementwise import astype, clip
 from xarrgpu._functions.gathering import addressed_by
-from xarrgpu._functions.index_checks import in_range
+from xarrgpu._functions.index_checks import checked, clamped, in_range
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.inspection import isscalar
 from xarrgpu._functions.joining import stack
@@ -135,8 +136,19 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     array = ravel(array) if axis is None else array
     index, along = _lines_of(array, indices, axis)
     runtime = runtime_of((array, index))
-    wide, valid = in_range(runtime, index, array.shape[along], along, "take_along_axis")
-    return look_up_along(array, wide, along, valid)
+    extent = array.shape[along]
+    if isinstance(index, Tensor) and index.size:
+        return _taken_along(array, index, along, checked(index, extent, along, "take_along_axis"))
+    return look_up_along(
+        array, in_range(runtime, index, extent, along, "take_along_axis")[0], along
+    )
+
+
+@memoised
+def _taken_along(array: ndarray, index: ndarray, axis: int, verdict: ndarray | None) -> ndarray:
+    extent = array.shape[axis]
+    valid = None if verdict is None else verdict < 2 * extent
+    return look_up_along(array, clamped(index, extent), axis, valid)
 
 
 def put_along_axis(arr: ndarray, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
@@ -237,10 +249,10 @@ def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
     """Give the places where `mask` is true the values in turn, repeating them as needed."""
     array = output_array(arr, "the array to put into")
     flags = _mask_for(array, mask, "place")
-    if type(vals) is Tensor._public and vals._form is array._form and vals.ndim == 1:  # noqa: SIM102
-        if vals.size and vals.size == known_count(flags):
-            set_item(array, flags, vals)
-            return
+    is_alike = type(vals) is Tensor._public and vals._form is array._form
+    if is_alike and array.ndim and vals.shape == (known_count(flags),):
+        set_item(array, flags, vals)
+        return
     flat = _safe_values_for(array, vals)
     if flat.size and array.size:
         _blend(array, flags, look_up(flat, (cumsum(flags) - 1) % flat.size))

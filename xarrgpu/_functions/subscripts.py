@@ -11,12 +11,12 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT64, HostArray
 from xarrgpu._engine.covers import Cover
-from xarrgpu._engine.indexed import Addressing, addressing
+from xarrgpu._engine.indexed import Addressing, Verdict, addressing
 from xarrgpu._engine.layout import Layout, broadcast_shape, dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.views import indexed, reshaped, transposed
 from xarrgpu._functions.compaction import coordinates, flat_places
-from xarrgpu._functions.index_checks import in_range
+from xarrgpu._functions.index_checks import clamped, in_range
 from xarrgpu._functions.lookup import Selection
 from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.operands import as_array, holds_arrays, host_array, own, runtime_of
@@ -141,8 +141,8 @@ class Subscript:
         axes = [(chooser.axis, chooser.named_axis) for chooser in self.choosers]
         return addressing(self._layout, self._offset, layouts, axes, self._at)
 
-    def selection(self, name: str) -> Selection:
-        """Check the indices. This waits for the device to count each mask."""
+    def selection(self, name: str, verdicts: Sequence[Verdict] | None = None) -> Selection:
+        """Check the indices, unless their `verdicts` are given. This waits to count each mask."""
         if self.is_one_mask and (merged := self._on_merged_axes()):
             return merged
         expanded = [each for chooser in self.choosers for each in self._as_integers(chooser)]
@@ -154,10 +154,13 @@ class Subscript:
                 f"shape mismatch: indexing arrays could not be broadcast together "
                 f"with shapes {shapes}"
             ) from None
-        indices, flags = [], []
+        indices, flags = [], [verdict < 2 * extent for verdict, extent in verdicts or ()]
         for (index, axis, named_axis), is_trusted in expanded:
             if is_trusted or 0 in shape:
                 indices.append(as_array(index, self._runtime).astype(INT64, copy=False))
+                continue
+            if verdicts is not None:
+                indices.append(clamped(index, self._layout.shape[axis]))
                 continue
             index, valid = in_range(
                 self._runtime, index, self._layout.shape[axis], named_axis, name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -11,11 +12,14 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, DType, canonical
 from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.indexed import Verdict
 from xarrgpu._engine.layout import broadcasts_to, result_layout
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions.application import apply, constant, output_array, resolve
 from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, working_dtype
 from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.elementwise import astype
+from xarrgpu._functions.gathering import addressed_by
 from xarrgpu._functions.indexing import get_item, set_item
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.manipulation import reshape, unstack
@@ -147,21 +151,42 @@ def at(operation: Operation, array: ArrayLike, indices: Any, operand: ArrayLike 
         if not has_arrays:
             set_item(target, indices, apply(operation, get_item(target, indices), *operands))
             return
-        selection = Subscript(target, items).selection(name)
-        if not all(broadcasts_to(each.shape, selection.shape) for each in operands):
-            raise ValueError(
-                f"{name} cannot broadcast shape {operands[0].shape} to {selection.shape}"
-            )
-        # Pending copies keep their values, should they overlap the target.
-        operands = [copy_as(each, result_layout(each._layout)) for each in operands]
-        operator = ops.ADD if operation is ops.SUBTRACT else operation
-        is_alike = result == target.dtype or (
-            operator in (ops.ADD, ops.MULTIPLY) and result.kind in _FAMILIES[target.dtype.kind]
-        )
-        if operator in _UNORDERED and is_alike and selection.can_combine(operator):
-            if operator is ops.MULTIPLY and target.dtype.kind in "fc":
-                operands.append(in_range(selection, operands.pop()))
-            values = astype(operands.pop(), target.dtype, copy=False)
-            selection.combine(operator, values if operator is operation else -values)
-        else:
-            selection.update_in_turn(lambda held: apply(operation, held, *operands))
+        verdicts = None
+        if (addressed := addressed_by(target, items)) is not None:
+            # Only the checks depend on more than the arrays' types and layouts.
+            verdicts, own_indices = addressed.checked(name), iter(addressed.indices)
+            items = [next(own_indices) if hasattr(item, "shape") else item for item in items]
+        _combining(operation)(target, items, operands, result, verdicts)
+
+
+@functools.cache
+def _combining(operation: Operation) -> Callable[..., None]:
+    return memoised(functools.partial(_combine_at, operation))
+
+
+def _combine_at(
+    operation: Operation,
+    target: ndarray,
+    items: Sequence[Any],
+    operands: list[ndarray],
+    result: DType,
+    verdicts: Sequence[Verdict] | None,
+) -> None:
+    """`result` is the type of the operation's loop."""
+    name = f"{operation.name}.at"
+    selection = Subscript(target, items).selection(name, verdicts)
+    if not all(broadcasts_to(each.shape, selection.shape) for each in operands):
+        raise ValueError(f"{name} cannot broadcast shape {operands[0].shape} to {selection.shape}")
+    # Pending copies keep their values, should they overlap the target.
+    operands = [copy_as(each, result_layout(each._layout)) for each in operands]
+    operator = ops.ADD if operation is ops.SUBTRACT else operation
+    is_alike = result == target.dtype or (
+        operator in (ops.ADD, ops.MULTIPLY) and result.kind in _FAMILIES[target.dtype.kind]
+    )
+    if operator in _UNORDERED and is_alike and selection.can_combine(operator):
+        if operator is ops.MULTIPLY and target.dtype.kind in "fc":
+            operands.append(in_range(selection, operands.pop()))
+        values = astype(operands.pop(), target.dtype, copy=False)
+        selection.combine(operator, values if operator is operation else -values)
+    else:
+        selection.update_in_turn(lambda held: apply(operation, held, *operands))

@@ -19,7 +19,6 @@ from xarrgpu._engine.uncounted import (
     State,
     Uncounted,
     count_each,
-    is_large,
     made,
     state_of,
     view_made,
@@ -66,24 +65,30 @@ def _constant(operand: Any, state: State) -> Any:
     if kind is not Tensor._public or len((layout := operand._layout).shape) > rank:
         return None
     # The function may be called again, after a write to the operand.
-    is_kept = layout is not SCALAR and is_large(state)
+    is_kept = layout is not SCALAR and state.is_large
     return snapshot(operand, dense(layout.shape)) if is_kept else operand
 
 
 def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) -> State | None:
     """Return the state of an elementwise function's result, which may be that of an operand."""
-    first, given, values = None, [*operands], [*operands]
+    first, given, values, has_others = None, [*operands], [*operands], False
     for place, operand in enumerate(operands):
-        if type(operand) is Uncounted.kind:
-            state = current_state(operand)
-            if state is None:
-                return None
-            if first is not None and not (first.trail == state.trail and _are_like(first, state)):
-                return None
-            first, given[place], values[place] = first or state, state, state.values
-    if first is None:
+        if type(operand) is not Uncounted.kind:
+            has_others = has_others or type(operand) not in _NUMBERS
+            continue
+        state = given[place] = state_of(operand)
+        if type(state) is not State:
+            return None
+        if first is None:
+            first = state
+        elif first.trail != state.trail or not (
+            first.choice is state.choice or _are_like(first, state)
+        ):
+            return None
+        values[place] = state.values
+    if first is None or first.values._form.runtime.scope.get() is not first.choice.scope:
         return None
-    for place, operand in enumerate(given):
+    for place, operand in enumerate(given if has_others else ()):
         kind = type(operand)
         if kind is not State and kind not in _NUMBERS and not isinstance(operand, _SETTINGS):
             given[place] = values[place] = _constant(operand, first)
@@ -101,7 +106,7 @@ def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) ->
     if type(result) is not Tensor._public:
         return None
     state = State(first.choice, result, first.trail)
-    return state if not is_large(state) or state.derive(function, given) else None
+    return state if not state.is_large or state.derive(function, given) else None
 
 
 def _may_refuse(base: Any, exponent: Any) -> bool:
@@ -172,7 +177,7 @@ def _exact_total(kinds: str) -> Rule:
 
     def rule(function: Function, args: Sequence[Any], options: dict[str, Any]) -> Any:
         state = None if options or len(args) > 1 else current_state(args[0])
-        if state is None or state.trail or is_large(state) or state.values.dtype.kind not in kinds:
+        if state is None or state.trail or state.is_large or state.values.dtype.kind not in kinds:
             return None
         return function(state.values, where=state.choice.flags)
 
