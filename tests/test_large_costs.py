@@ -7,7 +7,6 @@ from support import assert_same, check, random
 import xarrgpu as xg
 from xarrgpu._engine import costs
 from xarrgpu._engine.intervals import interval_of
-from xarrgpu._engine.take_put import FEW
 
 pytestmark = pytest.mark.only("cpu", "opencl-gpu-shaped", "cuda")
 
@@ -81,7 +80,7 @@ def test_a_large_tally_starts_at_once(device, monkeypatch):
 
 
 def test_a_large_mask_that_is_used_again_is_computed_once():
-    x, y = (xg.asarray(random(4 * FEW, seed=seed)) for seed in (0, 1))
+    x, y = (xg.asarray(random(4 * costs.SMALL_MASK, seed=seed)) for seed in (0, 1))
 
     def split():
         mask = x > 0

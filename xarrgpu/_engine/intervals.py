@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from xarrgpu._dtypes import UINT64, DType, HostArray
+from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Access, Buffer
 from xarrgpu._engine.definitions import Definition, definition_of
 from xarrgpu._engine.facts import facts_of
@@ -28,11 +29,6 @@ Interval: TypeAlias = tuple[int, int]
 Source: TypeAlias = tuple[Buffer, DType]
 Note: TypeAlias = Callable[[int, int], None]
 
-# The host goes over this many elements in a few microseconds.
-_FEW = 1 << 14
-# An array is bounded as a whole after so many checks of indices that come from it,
-# and one more for each so many of its elements.
-_PATIENCE, _ELEMENTS_TO_A_CHECK = 3, 1 << 20
 # An interval as wide as this comes from a type, and not from sizes or numbers that may change.
 _HOPELESS = 1 << 31
 
@@ -45,7 +41,8 @@ def note_range(array: Tensor, low: int, high: int) -> None:
 def note_upload(array: Tensor, host: HostArray) -> None:
     """Bound a small array that has just been uploaded, for far less than a check would cost."""
     dtype = array.dtype
-    if dtype.kind in "iu" and dtype.itemsize >= 4 and host.dtype == dtype and 0 < host.size <= _FEW:
+    is_small = 0 < host.size <= costs.BOUNDED_ON_UPLOAD
+    if is_small and dtype.kind in "iu" and dtype.itemsize >= 4 and host.dtype == dtype:
         note_range(array, int(np.minimum.reduce(host, None)), int(np.maximum.reduce(host, None)))
 
 
@@ -59,9 +56,8 @@ def lies_within(index: Tensor, extent: int, unbounded: list[Source]) -> bool:
     """Tell whether indices are known to be in range. `unbounded` is as for `interval_of`."""
     buffer, runtime = index._buffer, index._form.runtime
     trace = runtime.scope.get().trace
-    if (known := _noted(buffer, index._form.dtype, trace)) and -extent <= known[0] <= known[
-        1
-    ] < extent:
+    known = _noted(buffer, index._form.dtype, trace)
+    if known and -extent <= known[0] and known[1] < extent:
         return True
     # What made them is the same wherever the tape has the same sequence.
     node = buffer.tape.node if buffer.allocation is None else None
@@ -87,7 +83,7 @@ def worth_bounding(runtime: Runtime, source: Source) -> tuple[ndarray, Note] | N
     whole = array_on(buffer, stored_form(runtime, dtype), allocation.layout)
     facts = facts_of(whole)
     facts[worth_bounding] = checks = facts.get(worth_bounding, 0) + 1
-    if checks != _PATIENCE + allocation.layout.size // _ELEMENTS_TO_A_CHECK:
+    if checks != costs.checks_before_bounding(allocation.layout.size):
         return None
 
     def note(low: int, high: int) -> None:

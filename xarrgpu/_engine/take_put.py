@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from xarrgpu._dtypes import BOOL, INT32, INT64, DType
+from xarrgpu._engine import costs
 from xarrgpu._engine.addressing import from_lowest
 from xarrgpu._engine.buffer import Access
 from xarrgpu._engine.expressions import combine, counting, one_call
@@ -28,14 +29,8 @@ from xarrgpu._runtime.runtime import Runtime
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# Up to this size of a mask, a wait costs more than a pass over it.
-FEW = 1 << 20
 # Among the facts about a mask.
 PLACES = "places"
-# A result that would keep more than this many times its own size moves to a block of its own.
-MAX_SLACK = 4
-# Places, which last no longer than their mask, may keep this much in any case.
-_SPARE_BYTES = 1 << 16
 
 _TABLE = Layout((), ())
 
@@ -143,9 +138,9 @@ def picked_by(array: Tensor, route: Route, places: Tensor) -> ndarray:
 
 
 def few_places(mask: Tensor) -> ndarray:
-    """Return the int32 places that a mask of 1 to `FEW` elements chooses. This waits once."""
+    """Return the int32 places that a small mask that is not empty chooses. This waits once."""
     with one_call(mask._form.runtime):
-        places = _trimmed(*_compacted(None, mask), _SPARE_BYTES)
+        places = _trimmed(*_compacted(None, mask), costs.SPARE_PLACES_BYTES)
     note_range(places, 0, mask._layout.size - 1)
     return places
 
@@ -167,7 +162,7 @@ def _compacted(values: Tensor | None, mask: Tensor) -> tuple[ndarray, ndarray]:
 def _trimmed(room: ndarray, total: ndarray, spare_bytes: int) -> ndarray:
     held, layout = bytes_for(room._layout, room.dtype), dense((int(read_scalar(total)),))
     truncate(room, layout)
-    if held <= max(MAX_SLACK * bytes_for(layout, room.dtype), spare_bytes):
+    if held <= max(costs.MAX_SLACK * bytes_for(layout, room.dtype), spare_bytes):
         return room
     # A write, unlike a pending copy, lets go of the room at the next flush.
     assign(kept := allocate(room._runtime, room.dtype, layout), room, is_update=True)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT32, INT64
-from xarrgpu._engine import folding
+from xarrgpu._engine import costs, folding
 from xarrgpu._engine.expressions import copy_as, counting, one_call
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.intervals import note_range
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense, result_layout
 from xarrgpu._engine.memory import allocate, evaluate_one, forget_uses, materialize, truncate
-from xarrgpu._engine.take_put import FEW, MAX_SLACK, few_places
+from xarrgpu._engine.take_put import few_places
 from xarrgpu._engine.tensor import bytes_for
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._errors import OutOfMemoryError
@@ -110,7 +110,7 @@ def narrow_places(mask: ndarray) -> ndarray:
     runtime, layout = mask._runtime, mask._layout
     if (known := values_of(mask)) is not None:
         return upload(runtime, np.flatnonzero(known), INT32)
-    if 0 < layout.size <= FEW and runtime.scope.get().pool._limit is None:
+    if 0 < layout.size <= costs.SMALL_MASK and runtime.scope.get().pool._limit is None:
         return few_places(mask)
     dtype = INT32 if layout.size < 2**31 else INT64
     with one_call(runtime):
@@ -175,7 +175,7 @@ def _selected_in_one_pass(array: ndarray, flags: ndarray) -> tuple[int, ndarray 
     truncate(room, layout := dense((count,)))
     region = materialize(room)
     needed = bytes_for(layout, array.dtype)
-    if region.block.size <= MAX_SLACK * needed:
+    if region.block.size <= costs.MAX_SLACK * needed:
         return count, room
     if needed > max(region.block.size * _COPIED_SHARE, _SMALL_BYTES):
         return count, None

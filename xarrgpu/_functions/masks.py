@@ -16,7 +16,6 @@ from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate, is_pending
 from xarrgpu._engine.take_put import (
-    FEW,
     PLACES,
     Route,
     Way,
@@ -86,7 +85,7 @@ def _places_of(mask: ndarray, notes: dict[Any, Any]) -> ndarray:
     if places is None:
         # Finding the places may take two passes, and a mask is mostly used again. Read through
         # another view, it is stored by the flush that counts it.
-        is_stored = mask._layout.size > FEW and mask.ndim < MAX_RANK and cost_of(mask)
+        is_stored = mask._layout.size > costs.SMALL_MASK and mask.ndim < MAX_RANK and cost_of(mask)
         places = notes[PLACES] = narrow_places(mask[None] if is_stored else mask)
     return places
 
