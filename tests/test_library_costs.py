@@ -27,8 +27,23 @@ def calls(first, second):
     return len(cuda.products) - before
 
 assert calls((500, 600), 600) == calls(500, (500, 600)) == calls((7, 500, 600), 600) == 0
-assert calls((8, 8), (8, 8)) == calls((2, 2), (2, 100_000)) == 0
+assert calls((8, 8), (8, 8)) == calls((2, 2), (2, 10**6)) == calls((3, 10**6), (10**6, 3)) == 0
 assert calls((500, 600), (600, 70)) == calls((9, 50, 60), (9, 60, 70)) == 1
+""")
+
+
+def test_cusolver_is_given_the_same_matrix_and_pivots_to_factorise_and_to_substitute():
+    on_a_stand_in("""
+solver = cuda.cupy.cuda.cusolver
+solver.dgetrf_bufferSize.return_value = 10
+# Each download gives zeros, which stand for success.
+cuda.cupy.cuda.PinnedMemoryPointer = lambda *_: bytearray(1 << 20)
+xg.linalg.solve(xg.empty((50, 50)), xg.empty((50, 7)))
+_, *extents, matrix, leading, work, pivots, status = solver.dgetrf.call_args.args
+assert (*extents, leading, pivots - work) == (50, 50, 50, 80)
+_, *given, sides, leading, _ = solver.dgetrs.call_args.args
+assert (*given, leading) == (0, 50, 7, matrix, 50, pivots, 50)
+assert len({matrix, work, sides, status}) == 4
 """)
 
 
@@ -52,7 +67,7 @@ def test_a_small_product_of_transposes_is_in_c_order(device):
 
 @with_libraries
 def test_a_repeated_product_finds_its_binding(device):
-    a, runtime = xg.asarray(random((64, 64))), device._runtime
+    a, runtime = xg.asarray(random((128, 128))), device._runtime
 
     def step():
         xg.evaluate(a @ a + 1, xg.asarray(a, "float64") @ a)
@@ -84,10 +99,11 @@ def test_factorisations_in_the_order_that_a_library_wants(device, monkeypatch, o
 
 @with_libraries
 def test_a_factorisation_fuses_its_copy_with_what_computes_the_operand(device):
-    a = xg.asarray(np.eye(5) + 1)
+    a = xg.asarray(np.eye(50) + 1)
     with xg.explain(quiet=True) as explanation:
         xg.linalg.solve(2 * a, a[:, :2] + 1)
-    assert explanation.launches == 3
+    # cuSOLVER factorises and substitutes in two calls.
+    assert explanation.launches == 3 + (device.backend == "cuda")
     assert "solve ->" in str(explanation)
 
 

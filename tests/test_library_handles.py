@@ -9,7 +9,7 @@ from xarrgpu._backends.library_handles import MAX_HANDLES
 
 PRODUCTS = f"""
 MAX_HANDLES = {MAX_HANDLES}
-a = xg.empty((64, 64), "float32")
+a = xg.empty((128, 128), "float32")
 
 def multiply(stream):
     with stream:
@@ -74,7 +74,7 @@ assert cuda.waits == [0]
 def test_closing_the_device_destroys_its_handles():
     run(f"""{PRODUCTS}
 for _ in range(2):
-    a = xg.empty((64, 64), "float32")
+    a = xg.empty((128, 128), "float32")
     assert {{multiply(xg.Stream()) for _ in range(3)}} == cuda.handles
     xg.Device().close()
     assert not cuda.handles

@@ -59,7 +59,7 @@ class CpuLibraries(Libraries):
 
         return launch, 0
 
-    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
+    def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
         routine, dtype, rows, columns = factorisation
         shapes = (rows, rows), (rows, columns)
         nbytes = rows * (rows + columns) * (dtype.itemsize + rows // _PRODUCTS_PER_BYTE)
@@ -71,7 +71,7 @@ class CpuLibraries(Libraries):
             ]
             queue.submit(partial(_factor, routine, _view(places[0], INT32, ()), operands), nbytes)
 
-        return launch, 0
+        return [launch], 0
 
     def decompose(
         self,

@@ -145,7 +145,7 @@ class CudaLibraries(Libraries):
         made = self._plans[transform] = plan, max(sizes)
         return made
 
-    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
+    def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
         routine, dtype, n, columns = factorisation
         solver, current_handle = cupy.cuda.cusolver, cupy.cuda.device.get_cusolver_handle
         # The routines agree in their arguments, except that LU has two extents and its pivots.
@@ -157,20 +157,24 @@ class CudaLibraries(Libraries):
         elements = self._driver.call(lambda: measure(current_handle(), first, n, 0, n))
         used = elements * dtype.itemsize
 
-        def run(places: Sequence[Place]) -> None:
-            handle, (status, work, matrix, *sides) = current_handle(), [p.address for p in places]
-            if routine == "cholesky":
-                factor(handle, first, n, matrix, n, work, elements, status)
-                return
-            # The pivots follow cuSOLVER's area, and then a status that tells only of bad arguments.
-            pivots, unread = work + used, work + used + 4 * n
-            factor(handle, first, n, matrix, n, work, pivots, status)
-            substitute(handle, _UNTRANSPOSED, n, columns, matrix, n, pivots, sides[0], n, unread)
+        def cholesky(status: int, work: int, matrix: int) -> None:
+            factor(current_handle(), first, n, matrix, n, work, elements, status)
 
-        def launch(queue: CudaQueue, places: Sequence[Place], scalars: bytes) -> None:
-            self._with_solver(queue, partial(run, places))
+        # The pivots follow cuSOLVER's own part of the work area.
+        def lu(status: int, work: int, matrix: int, _: int) -> None:
+            factor(current_handle(), first, n, matrix, n, work, work + used, status)
 
-        return launch, used + 4 * (n + 1)
+        def solve(status: int, work: int, matrix: int, sides: int) -> None:
+            handle, pivots = current_handle(), work + used
+            substitute(handle, _UNTRANSPOSED, n, columns, matrix, n, pivots, sides, n, status)
+
+        def launch(
+            call: Callable[..., None], queue: CudaQueue, places: Sequence[Place], scalars: bytes
+        ) -> None:
+            self._with_solver(queue, partial(call, *[place.address for place in places]))
+
+        calls = (cholesky,) if routine == "cholesky" else (lu, solve)
+        return [partial(launch, call) for call in calls], used + 4 * n
 
     def decompose(
         self,

@@ -103,11 +103,11 @@ class Libraries(ABC):
         """
 
     @abstractmethod
-    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
-        """Return a launch, and the bytes of work area that it needs.
+    def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
+        """Return the launches, and the bytes of work area that they share.
 
-        Its places are an int32 that it sets to 0 on success, the work area, the matrix, and any
-        right sides. Solutions replace those; a Cholesky factor, the matrix's lower triangle.
+        Their places are an int32 that the first sets to 0 on success, the work area, the matrix,
+        and any right sides. Solutions replace those; a Cholesky factor, the lower triangle.
         """
 
     @abstractmethod

@@ -15,10 +15,11 @@ from xarrgpu._dtypes import INT32, UINT8, DType
 from xarrgpu._engine.explanation import tell_unrecorded
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import copied, dense, strided
-from xarrgpu._engine.memory import allocate, allocate_now, evaluate_all, materialize
+from xarrgpu._engine.memory import allocate, allocate_now, evaluate_all, materialize, start_effects
 from xarrgpu._engine.routines import label_for, submit, submit_now
 from xarrgpu._engine.tape import listeners
 from xarrgpu._engine.tensor import view_of
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import download
 from xarrgpu._runtime import observing
 from xarrgpu._runtime.crossings import require_values
@@ -39,22 +40,31 @@ def factorise(
     The copies fuse with whatever computes the operands. This waits once, to learn of a failure.
     """
     runtime, (rows, columns) = operands[0]._runtime, operands[-1].shape
-    work, work_bytes = _launch_of(libraries, Factorisation(routine, dtype, rows, columns))
-    copies = [copy_as(x, copied(x._layout, libraries.factor_order), dtype) for x in operands]
-    status = allocate(runtime, INT32, dense((1,)))
-    submit(work, (), (status, allocate(runtime, UINT8, dense((work_bytes,))), *copies))
-    del copies[:-1]
-    if download(status)[0]:
+    (first, *rest), work_bytes = _launches(libraries, Factorisation(routine, dtype, rows, columns))
+    places = _places(operands, libraries.factor_order, dtype, work_bytes)
+    submit(first, (), places)
+    if download(places[0])[0]:
         raise LinAlgError(f"{routine} failed")
-    return copies[0]
+    # These start at once, and run while the host goes on.
+    for work in rest:
+        submit(work, (), places)
+        start_effects(runtime)
+    return places[-1]
+
+
+@memoised
+def _places(operands: Sequence[ndarray], order: str, dtype: DType, nbytes: int) -> list[ndarray]:
+    runtime = operands[0]._runtime
+    status, area = allocate(runtime, INT32, dense((1,))), allocate(runtime, UINT8, dense((nbytes,)))
+    return [status, area, *[copy_as(x, dense(x.shape, order), dtype) for x in operands]]
 
 
 @lru_cache(256)
-def _launch_of(libraries: Libraries, factorisation: Factorisation) -> tuple[Launch, int]:
+def _launches(libraries: Libraries, factorisation: Factorisation) -> tuple[list[Launch], int]:
     routine, dtype, rows, columns = factorisation
-    work, work_bytes = libraries.factorisation(factorisation)
-    nbytes = rows * (rows + columns) * dtype.itemsize
-    return observing.labelled(work, observing.Label("kernel", routine, nbytes)), work_bytes
+    launches, work_bytes = libraries.factorisation(factorisation)
+    label = observing.Label("kernel", routine, rows * (rows + columns) * dtype.itemsize)
+    return [observing.labelled(work, label) for work in launches], work_bytes
 
 
 def decompose(

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # The most axes that cuFFT transforms at once.
 _MAX_RANK = 3
 # From so many real samples, in signals so long, half of their transform is mirrored, not computed.
-_MIRRORED_SAMPLES = 1 << 18
+_MIRRORED_SAMPLES = 1 << 20
 _MIRRORED_LENGTH = 16
 
 

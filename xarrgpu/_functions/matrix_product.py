@@ -42,8 +42,8 @@ _FUSED_COST = 24
 # Up to this many multiplications a matrix, a GPU library leaves most of its threads idle.
 _TINY = 256
 # Up to this many in all, a fused sum is done before the host could call a GPU's library.
-_SMALL = 1 << 16
-# With an inner axis and another that are so short, a product only streams its operand.
+_SMALL = 1 << 20
+# If two of its three extents are so short, a product only streams its operands.
 _SHORT = 4
 # A library does about so many multiplications while a map goes over one element.
 _PRODUCTS_PER_ELEMENT = 64
@@ -124,9 +124,9 @@ def _is_better_fused(
 ) -> bool:
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     if libraries:
-        each, narrowest = rows * inner * columns, min(rows, columns)
+        each = rows * inner * columns
         batch = math.prod(broadcast_shape(left.shape[:-2], right.shape[:-2]))
-        is_streamed = narrowest == 1 or max(narrowest, inner) <= _SHORT
+        is_streamed = min(rows, columns) == 1 or sorted((rows, inner, columns))[1] <= _SHORT
         return not runtime.host_visible and (is_streamed or each <= _TINY or batch * each <= _SMALL)
     tile = tiling(runtime.driver, dtype, full_budget(runtime.driver)).tile
     computed = ceil_divide(rows, tile) * ceil_divide(columns, tile) * tile * tile
