@@ -14,8 +14,6 @@ from xarrgpu._engine.schedule.graph import State, Step, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.links import Links, can_link
 
-_MOST_GATHERED = 2
-
 
 class _Launch:
     """A step, or several that have been linked."""
@@ -115,7 +113,7 @@ def _gather(
     chain, window = launches[place], range(place - 1, -1, -1)[: costs.CHAIN_WINDOW]
     sources = [each for each in window if not launches[each].written.isdisjoint(read)]
     # So many are a loop's running total, whose every count would be another kernel.
-    for source in sources if len(sources) <= _MOST_GATHERED else ():
+    for source in sources if len(sources) <= costs.MOST_GATHERED else ():
         earlier, between = launches[source], launches[source + 1 : place]
         if (
             earlier.doubts == chain.doubts

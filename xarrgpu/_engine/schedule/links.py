@@ -27,9 +27,6 @@ from xarrgpu._kernels.program import INPUTS, Builder, Node, Program, slot_bytes
 
 # Of the arguments by which a kernel finds its lines.
 _INTEGER_BYTES = 112
-# From here a reduction of long lines has threads enough to do a map's work as fast as a map.
-_MANY_ELEMENTS = 1 << 21
-_MOST_COST = 512
 _REASON = "no later step lies along its lines"
 
 
@@ -76,8 +73,9 @@ def _calls(program: Program) -> bool:
     return any(isinstance(node.operation, Call) for node in program.nodes)
 
 
-def _counts_positions(program: Program) -> bool:
-    return any(node.operation is ops.INDEX for node in program.nodes)
+def _counts_positions(step: Step) -> bool:
+    program = step.instruction.program
+    return program is not None and any(node.operation is ops.INDEX for node in program.nodes)
 
 
 class Links:
@@ -153,14 +151,14 @@ class Links:
     def _can_take(self, step: Step, seat: Seat, is_late: bool) -> bool:
         """Long lines are folded in parts, so no position can have a total."""
         oracle, is_map = self._oracle, step.instruction.role is Role.MAP
-        if seat.per_line:
-            assert step.instruction.program is not None
-            return not _counts_positions(step.instruction.program)
-        if self._outline.suits_one_team:
+        # A map may number its positions, which only the frame's own order repeats.
+        if (seat.per_line or step.outputs[0].is_packed) and _counts_positions(step):
+            return False
+        if seat.per_line or self._outline.suits_one_team:
             return True
         if is_late or not is_map:
             return not is_late
-        return oracle.elements(self._space) >= _MANY_ELEMENTS and all(
+        return oracle.elements(self._space) >= costs.STREAMING_ELEMENTS and all(
             oracle._ask(frames.is_dense, view.layout) for view in (*step.inputs, *step.outputs)
         )
 
@@ -238,7 +236,7 @@ class Links:
         # A position may be computed again in each phase, and one thread computes a line's results.
         has_phases = any(link.is_late and not link.per_line for link in links)
         costly = [link for link in links if has_phases or link.fold is None]
-        if sum([link.program.cost for link in costly]) > _MOST_COST:
+        if sum([link.program.cost for link in costly]) > costs.MAX_CHAIN_COST:
             return False
         nodes = sum([len(link.program.nodes) for link in links])
         sizes = {

@@ -21,9 +21,6 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.program import INPUTS, Builder, Program
 
-# So many later statements are searched for what becomes of the results.
-_FORESIGHT = 32
-
 
 class _Short(NamedTuple):
     fold: Fold
@@ -39,7 +36,7 @@ def unroll(statements: list[Statement], oracle: Oracle, target: costs.Target) ->
         short = oracle._ask(_short, statement.added[1])
         if short is None or (target.is_host and not _is_in_order_on_host(short.fold)):
             continue
-        later = statements[number + 1 : number + 1 + _FORESIGHT]
+        later = statements[number + 1 : number + 1 + costs.FORESIGHT]
         # Alone, a reduction's own kernel is the faster, except on a GPU's columns.
         if _stays_reduced(statement, later, oracle, not (short.is_row or target.is_host)):
             statements[number] = _as_map(statement, short, oracle)

@@ -6,7 +6,7 @@ INLINE Item item_of_thread(Item own, int thread) {
     union { Item item; u32 word[(sizeof(Item) + 3) / 4]; } both;
     both.item = own;
     EACH_WORD(both, u32)
-        asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(both.word[w]) : "r"(thread & 31));
+        asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(both.word[w]) : "r"(thread & 31) : "memory");
     return both.item;
 }
 #endif
