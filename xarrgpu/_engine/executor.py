@@ -126,19 +126,21 @@ def _run_once(
 
 def _is_plain(tape: Tape) -> bool:
     """Tell whether nothing needs to see, or to tell apart, the steps of a run."""
-    runtime = tape.runtime
-    is_watched = observers or stressors or runtime.checks.in_doubt or fates.lost
+    checks = tape.runtime.checks
+    is_watched = observers or stressors or (checks.in_doubt and not checks.are_plain) or fates.lost
     return not (is_watched or tape.owners or tape.scope.pool._limit is not None)
 
 
 def _replay(tape: Tape, wired: Wired, replay: Replay, parameters: list[Any]) -> None:
-    stream, stage, memory = tape.scope.stream, None, None
+    stream, stage, memory, doubts = tape.scope.stream, None, None, None
     if replay.buffers > len(tape.buffers):
         tape.buffers += [Buffer() for _ in range(replay.buffers - len(tape.buffers))]
     if wired.moved:
         _hand_over(tape.buffers, wired)
     try:
         memory = replay.take(tape)
+        if replay.checks.has_checks or tape.runtime.checks.in_doubt:
+            doubts = replay.checks.doubts_before(memory)
         stream._begin_run()
         for stage in replay.stages:
             stage.run(stream, memory, parameters)
@@ -147,12 +149,16 @@ def _replay(tape: Tape, wired: Wired, replay: Replay, parameters: list[Any]) -> 
         if memory is not None:
             tape.buffers += [Buffer() for _ in range(wired.schedule.slots - len(tape.buffers))]
             replay.share_out(tape.buffers, memory[0])
+            with suppress(Exception):
+                replay.checks.cut_short(stream, memory, parameters, done)
         abandon(tape, wired, parameters, done, done, error)
         raise
     finally:
         stream._end_run()
     _defer_values(tape, wired, parameters)
     tape.close()
+    if doubts is not None:
+        replay.checks.finish(stream, memory, parameters, doubts)
 
 
 def count_run(binding: Binding, stream: Stream) -> bool:
@@ -223,7 +229,7 @@ def _launch(
     stream = tape.scope.stream
     if launch is None:
         if wiring.step.instruction.role is Role.CHECK:
-            parameters[wiring.step.added[0]](stream, buffers[wiring.operands[0][0]])
+            parameters[wiring.step.scalars[0]](stream, buffers[wiring.operands[0][0]])
         return
     places = []
     for slot, place in wiring.operands:

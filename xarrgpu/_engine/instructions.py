@@ -22,7 +22,7 @@ class Role(enum.Enum):
     GENERATE = "generate"
     # Launches a library's routine or a hand-written kernel. Adds the launch.
     CALL = "call"
-    # Has the device's errors in its output checked. Adds the function that starts the check.
+    # Has the device's errors in its output checked. Its one scalar is what starts the check.
     CHECK = "check"
     # Gives a new buffer its size, and no values.
     DECLARE = "declare"
@@ -30,7 +30,7 @@ class Role(enum.Enum):
     __hash__ = object.__hash__
 
 
-_ADDED = {Role.MAP: 0, Role.GENERATE: 2, Role.CALL: 1, Role.CHECK: 1, Role.DECLARE: 0}
+_ADDED = {Role.MAP: 0, Role.GENERATE: 2, Role.CALL: 1, Role.CHECK: 0, Role.DECLARE: 0}
 
 
 class Capacity(NamedTuple):
@@ -105,7 +105,7 @@ class Instruction(Code):
         if isinstance(source, Program):
             self.reads, self.scalars = len(source.input_dtypes), len(source.scalar_dtypes)
         else:
-            self.reads, self.scalars = source, int(role is Role.CALL)
+            self.reads, self.scalars = source, int(role in (Role.CALL, Role.CHECK))
         self.width = 2 * (self.reads + len(dtypes)) + self.scalars + _ADDED[role]
         self.recomputed, self.is_resumed = recomputed or 0, recomputed is not None
         self.is_kept, self.length, self.defined = is_kept, 1, sum(defines)

@@ -18,9 +18,11 @@ from xarrgpu._engine.instructions import Role
 from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.planning import IDLE_SCRATCH, Planned
 from xarrgpu._engine.region import Allocation, Share
+from xarrgpu._engine.replayed_checks import ReplayedChecks, checked_slots
 from xarrgpu._engine.schedule.graph import ZERO
 from xarrgpu._engine.schedule.guards import Picker, picker
 from xarrgpu._engine.tape import Tape
+from xarrgpu._runtime.checks import VERDICT_BYTES
 from xarrgpu._runtime.free_list import FreeList
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.pool import Pool, block_size
@@ -134,6 +136,7 @@ class Replay:
         self.buffers = max([*self._slots, *[old for _, old in binding.wired.moved]], default=-1) + 1
         bases = {slot: (base, 0) for base, slot in enumerate(self._slots, 1)}
         bases |= {slot: (0, start) for slot, (start, _) in self._temporaries.items()}
+        self.checks = ReplayedChecks(wirings, bases)
         self._takes = [
             (slot, *plan.outputs[number], itemsize)
             for wiring, plan in zip(wirings, plans, strict=True)
@@ -191,16 +194,22 @@ def _lay_out(
         total = max(total, start + size)
         return start
 
+    # Verdicts lie in a row, and last until the one download after the run.
+    in_workspace = [slot for slot in checked_slots(wirings) if slot in dying]
+    verdicts = {slot: number for number, slot in enumerate(in_workspace)}
+    first = take(block_size(len(verdicts) * VERDICT_BYTES)) if verdicts else 0
     for number, (wiring, plan) in enumerate(zip(wirings, plans, strict=True)):
         for slot, output, _, _ in wiring.takes:
-            if slot in dying:
+            if slot in verdicts:
+                temporaries[slot] = first + verdicts[slot] * VERDICT_BYTES, plan.outputs[output][0]
+            elif slot in dying:
                 layout, sizes[slot] = plan.outputs[output]
                 temporaries[slot] = take(sizes[slot]), layout
         if plan.scratch_bytes not in (0, IDLE_SCRATCH):
             scratches[number] = take(plan.scratch_bytes)
             free.give_back(scratches[number], plan.scratch_bytes)
         for slot in wiring.frees:
-            if slot in temporaries:
+            if slot in sizes:
                 free.give_back(temporaries[slot][0], sizes[slot])
     return temporaries, scratches, total
 
@@ -218,9 +227,10 @@ def batches_in(binding: Binding) -> tuple[list[list[int]], int]:
     """
     wirings, plans = binding.wired.wirings, binding.plans
     nbytes = sum(size for plan in plans for _, size in plan.outputs)
-    if nbytes > costs.REPLAYED_BYTES or any(
-        wiring.step.donors or wiring.step.instruction.role is Role.CHECK for wiring in wirings
-    ):
+    # A user's kernel is checked by whichever launch first takes its verdict.
+    codes = [wiring.step.instruction for wiring in wirings]
+    is_watched = any(own.role is Role.CHECK and not own.is_kept for own in codes)
+    if nbytes > costs.REPLAYED_BYTES or is_watched or any(w.step.donors for w in wirings):
         return [], 0
     launches = [(n, parts_of(plan.launch)) for n, plan in enumerate(plans) if plan.launch]
     runs, hot_runs = [], 0

@@ -137,7 +137,7 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     index, along = _lines_of(array, indices, axis)
     runtime = runtime_of((array, index))
     extent = array.shape[along]
-    if isinstance(index, Tensor) and index.size:
+    if not isinstance(index, np.ndarray) and index.size:
         return _taken_along(array, index, along, checked(index, extent, along, "take_along_axis"))
     return look_up_along(
         array, in_range(runtime, index, extent, along, "take_along_axis")[0], along

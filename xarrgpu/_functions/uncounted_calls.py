@@ -122,7 +122,7 @@ def mapped(function: Function, operands: Sequence[Any], is_power: bool = False) 
         return None
     # A function that has nothing to do may return its first operand.
     is_same = type(operands[0]) is Uncounted.kind and state_of(operands[0]) is state
-    return operands[0] if is_same else made(state)  # type: ignore[no-any-return]
+    return operands[0] if is_same else made(state)
 
 
 def mapped_or_counted(function: Function, operands: Sequence[Any], is_power: bool) -> ndarray:
