@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 Unary: TypeAlias = Callable[["ndarray"], "ndarray"]
 Binary: TypeAlias = Callable[["ndarray", Any], "ndarray"]
 
-QUICK_SCALARS = (int, float, *[np.dtype(code).type for code in "?bBhHiIlLqQefd"])
+_COMPLEX_SCALARS = (complex, np.complex64, np.complex128)
+QUICK_SCALARS = (int, float, *[np.dtype(code).type for code in "?bBhHiIlLqQefd"], *_COMPLEX_SCALARS)
 UNPACKABLE = (struct.error, OverflowError)
 
 
@@ -109,7 +110,7 @@ def unary(operation: Operation, general: Callable[[Any], ndarray]) -> Unary:
 @cache
 def _keys(operation: Operation, reflected: bool) -> tuple[object, dict[object, object]]:
     """Where a form keeps what an operator makes of it: with its like, and with each scalar."""
-    return object(), {kind: object() for kind in (*QUICK_SCALARS, complex)}
+    return object(), {kind: object() for kind in QUICK_SCALARS}
 
 
 def binary(operation: Operation, rule: Callable[[bool], Binary], reflected: bool) -> Binary:
@@ -140,7 +141,7 @@ def _binary(
             if other is not array:
                 kind, array = type(other), None
         if layout is SCALAR and (value := self._buffer.value) is not None:
-            if on_host is not None and kind in scalar_keys and kind is not complex:
+            if on_host is not None and kind in scalar_keys and kind not in _COMPLEX_SCALARS:
                 a, b = (other, value) if reflected else (value, other)
                 if (found := known_pair(on_host, own, a, b)) is not None:
                     return found
