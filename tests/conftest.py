@@ -151,6 +151,8 @@ def _keep_small_arrays_on_devices(request):
     with pytest.MonkeyPatch.context() as patch:
         if not (request.config.getoption("--known") or request.node.get_closest_marker("known")):
             patch.setattr(costs, "KNOWN_BYTES", 0)
+            # For the processes that the test starts.
+            patch.setenv("XARRGPU_KNOWN_ARRAYS", "0")
         yield
 
 

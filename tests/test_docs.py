@@ -6,6 +6,8 @@ from importlib.util import find_spec
 import pytest
 from support import ROOT, output_of, python
 
+pytestmark = pytest.mark.known
+
 PAGES = {
     page: page.read_text(encoding="utf-8")
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))

@@ -12,7 +12,7 @@ from fuzzing import rigs
 from fuzzing.machine import Campaign
 from fuzzing.takes import SMALL, Mode
 from interrupting import places
-from support import assert_same, launches, special_values
+from support import assert_same, launches, output_of, special_values
 
 import xarrgpu as xg
 from xarrgpu._engine import costs
@@ -114,6 +114,12 @@ def test_reading_needs_no_launch(device):
         assert x.get(blocking=False)[0] == 0
     with pytest.raises(xg.testing.StrictModeError), xg.testing.strict():
         np.asarray(x)
+
+
+@on_cpu
+def test_a_setting_leaves_small_arrays_to_the_device(device):
+    job = "import xarrgpu as xg; xg.arange(3).tolist(); print(xg.Device()._runtime.launches)"
+    assert output_of(job, XARRGPU_DEVICE="cpu", XARRGPU_KNOWN_ARRAYS=0) == "2"
 
 
 UFUNCS = (

@@ -39,6 +39,10 @@ def narrows_float64() -> bool:
     return _choice("XARRGPU_NARROW_FLOAT64", ("0", "1")) == "1"
 
 
+def keeps_small_arrays() -> bool:
+    return _choice("XARRGPU_KNOWN_ARRAYS", ("1", "0")) == "1"
+
+
 def cpu_threads() -> int:
     text = os.environ.get("XARRGPU_CPU_THREADS", "").strip()
     if not text:

@@ -15,6 +15,7 @@ from typing import Any, Final, final
 
 import numpy as np
 
+from xarrgpu import _settings
 from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
@@ -24,7 +25,7 @@ from xarrgpu._engine.instructions import ANY, Instruction, Role, instruction, ma
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.planning import remember_plan
 from xarrgpu._engine.tape import Tape
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tensor import Tensor, settled
 from xarrgpu._kernels.program import slot_bytes
 from xarrgpu._kernels.uploads import PAYLOAD_BYTES, upload_launch
 from xarrgpu._runtime.observing import Label, labelled
@@ -36,6 +37,8 @@ from xarrgpu._runtime.stressing import stressors
 FORMULA: Final = "formula"
 # The length of the chain of the host's results that led to them, counted from `reads.mark`.
 DEPTH: Final = "depth"
+
+_ARE_KEPT: Final[bool] = _settings.keeps_small_arrays()
 
 
 @final
@@ -56,7 +59,7 @@ reads: Final = _Reads()
 
 def is_small(nbytes: int) -> bool:
     most: int = costs.KNOWN_BYTES
-    return nbytes <= most and most > 0
+    return nbytes <= most and most > 0 and _ARE_KEPT
 
 
 def may_know(runtime: Runtime, nbytes: int) -> bool:
@@ -91,7 +94,7 @@ def is_default(runtime: Runtime, scope: Scope) -> bool:
 
 def values_of(array: Tensor) -> HostArray | None:
     """Return the values of a small array if the host knows them. Read them at once."""
-    layout, value, form = array._layout, array._buffer.value, array._form
+    layout, value, form = settled(array)._layout, array._buffer.value, array._form
     if value is None:
         return None
     if layout is SCALAR:
@@ -121,7 +124,7 @@ def bounds_of(values: HostArray) -> tuple[int, int]:
 
 def is_known(array: Tensor) -> bool:
     """Tell whether it has its values on the host alone, and so nothing to launch."""
-    return is_only_known(array._buffer)
+    return is_only_known(settled(array)._buffer)
 
 
 def as_argument(value: Any) -> bytes:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._backends.base import POISON
 from xarrgpu._dtypes import DType, HostArray, canonical
-from xarrgpu._engine.expressions import copy_as
+from xarrgpu._engine.expressions import copy_as, defer
 from xarrgpu._engine.known import may_know
 from xarrgpu._engine.layout import SCALAR, Layout, check_order, copied, dense, strided
 from xarrgpu._engine.memory import allocate, allocate_now
@@ -224,16 +224,27 @@ def _filled(result: ndarray, value: ArrayLike) -> ndarray:
     return result
 
 
+def _uniform(
+    number: int, shape: Any, dtype: DTypeLike | None, order: str, device: DeviceLike
+) -> ndarray:
+    runtime = Device(device)._runtime
+    layout = dense(new_shape(shape), check_order(order, "CF", "C"))
+    wanted = named_dtype(runtime, dtype)
+    if may_know(runtime, layout.size * wanted.itemsize):
+        return defer(converted_scalar(runtime, number, wanted), layout)
+    return _filled(allocate_now(runtime, wanted, layout), number)
+
+
 def zeros(
     shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike = None
 ) -> ndarray:
-    return _filled(empty(shape, dtype, order, device=device), 0)
+    return _uniform(0, shape, dtype, order, device)
 
 
 def ones(
     shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike = None
 ) -> ndarray:
-    return _filled(empty(shape, dtype, order, device=device), 1)
+    return _uniform(1, shape, dtype, order, device)
 
 
 def empty_like(

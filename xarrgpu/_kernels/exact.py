@@ -64,7 +64,8 @@ class ExactGenerators:
     """
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise Inexact
+        """Any other generator is left to the device."""
+        raise AttributeError(name) if name.startswith("_") else Inexact
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
         return _plan(whole(program, geometry))
