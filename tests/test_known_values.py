@@ -246,6 +246,14 @@ def test_a_download_makes_a_small_array_known(device, monkeypatch):
         assert (x + x[2, 0]).tolist() == (np.array(first) + 4).tolist()
 
 
+@pytest.mark.only("cpu", "cuda")
+def test_a_scalar_is_downloaded_once(device):
+    total = xg.asarray(np.arange(MANY)).sum()
+    assert int(total) == sum(range(MANY))
+    with no_launch(device):
+        assert float(total / 2 + 1) == sum(range(MANY)) / 2 + 1
+
+
 @on_cpu
 def test_a_loop_that_never_reads_moves_to_the_tape(device):
     x, y = xg.arange(4), xg.arange(4)

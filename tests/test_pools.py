@@ -147,9 +147,10 @@ def test_deferral_needs_little_more_memory_than_eager_code(device):
     assert [float(result[0]) for result in results] == [1] * 20
 
 
-def test_a_full_pool_tries_each_hoarder_once(device):
+def test_a_full_pool_tries_each_hoarder_once(device, monkeypatch):
+    # The host would read the elements itself.
+    monkeypatch.setattr(device._runtime, "reads_directly", False)
     with xg.Pool(limit=MiB) as pool:
-        # The host would read real elements itself.
         x = xg.ones(MiB // 8, "complex64")
         elements = [x[k] for k in range(30)]
         del x
