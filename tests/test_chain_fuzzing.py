@@ -15,7 +15,7 @@ from support import assert_same
 
 import xarrgpu as xg
 from xarrgpu._engine.schedule import chaining, links
-from xarrgpu._kernels import c_generators
+from xarrgpu._kernels import c_generators, c_reductions
 
 _SIDE = 6
 
@@ -137,6 +137,7 @@ def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
 @pytest.mark.parametrize("special_size", [1, c_generators.SPECIAL_SIZE])
 def test_the_kernels_of_random_chains(fresh_device, monkeypatch, special_size):
     monkeypatch.setattr(c_generators, "SPECIAL_SIZE", special_size)
+    monkeypatch.setattr(c_reductions, "UNROLLED_SIZE", special_size)
     try:
         for seed in range(30):
             check_program(seed)

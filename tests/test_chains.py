@@ -5,6 +5,8 @@ import pytest
 from chains import check_chain, softmax
 from support import has, random
 
+from xarrgpu._kernels import c_reductions
+
 on_gpu_shapes = pytest.mark.only("opencl-gpu-shaped", "cuda")
 on_every_device_with_c = pytest.mark.only("opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
 
@@ -36,8 +38,20 @@ def test_softmax_is_one_kernel(device):
 
 
 @on_gpu_shapes
-def test_rows_in_registers(device):
+def test_rows_in_registers(device, monkeypatch):
+    monkeypatch.setattr(c_reductions, "UNROLLED_SIZE", 0)
     check_chain(norm_and_softmax, random((131, 132)), random(132))
+
+
+@pytest.mark.only("opencl", "cuda")
+def test_a_long_formula_between_reductions(device):
+    def series(xp, then, x):
+        y = total = x / then(abs(x).max(1, keepdims=True))
+        for k in range(2, 40):
+            total = total * y + 1 / k
+        return total - then(total.mean(1, keepdims=True))
+
+    check_chain(series, random((7, 45)))
 
 
 @on_gpu_shapes
@@ -98,7 +112,8 @@ SHAPES += [(9000, 448), (9000, 1027), (5, 4096), (130, 16384), (8, 5000), (64, 1
 @on_every_device_with_c
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_every_form_keeps_the_bits(device, shape, dtype):
+def test_every_form_keeps_the_bits(device, shape, dtype, monkeypatch):
+    monkeypatch.setattr(c_reductions, "UNROLLED_SIZE", 0)
     if not has(device, dtype):
         pytest.skip("the device has no float64")
     x = random(shape, dtype)

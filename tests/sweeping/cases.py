@@ -349,8 +349,10 @@ def reduce_chain(s, inner=(), dtype="float32"):
     for n in s.sizes([2 * LINE_PACKS * k.WIDTH], 3)[1:]:
         s.check(less_extremes, numbers((3, n, *inner), dtype))
     # Rows that stay in registers: short ones, and those that a team shares.
-    for n in [c_reductions.SHORT_ROW] * (not s.is_brief) + [17 * k.WIDTH]:
-        s.check(less_extremes, numbers((s.special_size // n + 1, n, *inner), dtype))
+    for n in (5, 17 * k.WIDTH):
+        host = numbers((s.special_size // n + 1, n, *inner), dtype)
+        found = s.constants("reduce_chain.c", less_extremes, host)
+        assert found.RESIDENT or s.style == "chunks" or inner
 
 
 def running_totals(xp, a):

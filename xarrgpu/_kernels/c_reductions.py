@@ -26,14 +26,18 @@ from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry, Strides, dense_strides
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Program, identity
-from xarrgpu._kernels.tiling import LINE_PACKS, Tiling, ceil_divide
+from xarrgpu._kernels.tiling import LINE_PACKS, Tiling, ceil_divide, tile
 
 SHORT_ROW = 16
 # What a thread may hold and compute of its resident lines.
 _RESIDENT_BYTES = 320
 _RESIDENT_COST = 4096
 _RESIDENT_PACKS = 16
-_BRIEF_COST = 16
+# A chain that costs more for each position takes several packs at a time only from this size.
+_BRIEF_COST = 12
+UNROLLED_SIZE = 1 << 21
+# More would leave too few groups on a compute unit.
+_STAGED_BYTES = 32 << 10
 
 
 class _Items(NamedTuple):
@@ -52,6 +56,11 @@ class CReductions(CScans, ABC):
 
     def _is_short(self, geometry: Geometry, lines: Lines) -> bool:
         return self._is_special(geometry) and lines.inner == 1 and lines.length <= SHORT_ROW
+
+    def _team(self, lines: Lines, width: int, is_held: bool) -> Tiling:
+        """Where the order shows, a reduction alone must take the teams of a chain."""
+        units = self._driver.limits.compute_units
+        return tile(lines, width, self._group_size, units, is_scan=False, is_held=is_held)
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
         items = _Items(fold, (fold,), tuple([f"kept{k}" for k in fold.kept]))
@@ -112,7 +121,7 @@ class CReductions(CScans, ABC):
         )
         launches, source, target, left = [], -1, 0, lines
         while True:
-            tiling = self._tile(left, width, is_scan=False)
+            tiling = self._team(left, width, is_held=any(f.ordered_bytes for f in items.folds))
             integers = (*tiling, source, target, lines.length)
             launches.append(
                 self._bind(
@@ -147,27 +156,33 @@ class CReductions(CScans, ABC):
             tiling = Tiling(*lines, 0, 0, length // width, 1, 1, outer, self._group_size)
         else:
             width = min(_width(program, chain.folds, lines), MAX_SCAN_WIDTH)
-            tiling = self._tile(lines, width, is_scan=False)
+            tiling = self._team(lines, width, is_held=True)
         passed = 0 if is_short else self._passed_bytes(chain, lines, width)
         if tiling.parts > 1 or passed > self._local_bytes:
             return None
         packs = ceil_divide(length, (1 if inner > 1 else width) << tiling.along)
+        # Each pack is a copy of the code, and short of the largest data, compiling is the cost.
+        is_brief = geometry.size < UNROLLED_SIZE and phases.cost > _BRIEF_COST
         is_resident = (
             self._is_special(geometry)
+            and not is_brief
             and packs <= _RESIDENT_PACKS
             and packs * width * phases.held_bytes <= _RESIDENT_BYTES
             and packs * width * phases.cost <= _RESIDENT_COST
         )
         if not is_resident:
-            # Each pack is a copy of the code, and on small data compiling is most of the cost.
-            is_brief = not self._is_special(geometry) and phases.cost > _BRIEF_COST
             packs = packs_that_fit(chain.program, width, 1 if is_brief else LINE_PACKS)
+        widest = max([chain.program.output_dtypes[k].itemsize for k in chain.stored(False)] or [0])
+        staged = widest * length * self._group_size if is_short and is_resident and packs > 1 else 0
+        if staged > min(self._local_bytes, _STAGED_BYTES):
+            staged = 0
         macros: Macros = (
             ("COLUMNS", int(inner > 1)),
             ("IN_ORDER", int(is_short)),
             ("PACKS", packs),
             ("RESIDENT", int(is_resident)),
-            ("PASSED_WORDS", max(ceil_divide(passed, 8), 1)),
+            ("STAGED", int(staged > 0)),
+            ("PASSED_WORDS", ceil_divide(max(passed, staged, 1), VECTOR_BYTES)),
             ("STORES_LINES", int(any(chain.per_line))),
         )
         signature = signature_of(program, geometry, width, (), Tiling._fields)

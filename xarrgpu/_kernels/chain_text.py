@@ -13,8 +13,9 @@ from xarrgpu._kernels.c_expressions import Renderer
 from xarrgpu._kernels.c_items import item_types
 from xarrgpu._kernels.c_operands import Signature, moves
 from xarrgpu._kernels.c_text import function, record
-from xarrgpu._kernels.c_types import declaration, literal, to_storage
+from xarrgpu._kernels.c_types import declaration, literal, tag, to_storage
 from xarrgpu._kernels.chains import Chain
+from xarrgpu._kernels.evaluation_order import evaluation_order
 from xarrgpu._kernels.program import INPUTS, LEAVES, Program
 from xarrgpu._kernels.source import source_file
 
@@ -143,17 +144,18 @@ class Phases(Definitions):
             held.update(_arguments(chain.program, part).difference(part))
         stored = chain.stored(per_line=False)
         puts = text.puts(stored, self.holder)
-        # Items are passed as the widest words, so that those of any wave are aligned.
+        # Whatever is passed is aligned, since these are the widest words.
         blocks = [
             text.fields("Line", held & self.uniform),
             text.fields("Values", held - self.uniform),
-            "typedef struct { u64 word[PASSED_WORDS]; } Passed;",
+            "typedef struct { uint4 word[PASSED_WORDS]; } Passed;",
             text.loader("load_uniform", self.uniform_inputs),
             function(
                 "void put_values(Outputs *out, int lane, const Line *line, const Values *values)",
                 puts,
             ),
             text.storer("store_values", stored),
+            "#define EACH_STORED(action) " + " ".join(map(text.pack_of, stored)),
             text.store_line(),
             source_file("lines.h"),
             source_file("chain.h"),
@@ -199,7 +201,8 @@ class _Text:
         self._chain, self._signature, self._renderer = chain, signature, renderer
         self._nodes = chain.program.nodes
         # One for each node, since a chain calls no procedure.
-        self._statements = renderer.statements(chain.program)
+        lines = renderer.statements(chain.program)
+        self._statements = dict(zip(evaluation_order(chain.program), lines, strict=True))
         self.totals = [n for n, node in enumerate(self._nodes) if chain.is_total(node)]
 
     def _declared(self, number: int) -> str:
@@ -227,6 +230,10 @@ class _Text:
             f"{to_storage(holder(program.outputs[k]), program.output_dtypes[k])};"
             for k in stored
         ]
+
+    def pack_of(self, stored: int) -> str:
+        dtype = self._chain.program.output_dtypes[stored]
+        return f"action(Pack_{tag(dtype)}, operand{self._chain.inputs + stored})"
 
     def loader(self, name: str, inputs: Iterable[int]) -> str:
         body = ["in->position = position;", "in->count = count;"]

@@ -123,3 +123,34 @@ class Chain:
             for number, node in enumerate(self.program.nodes)
         ]
         return Program(nodes, results)
+
+    def canonical(self) -> tuple[Chain, list[int], list[int]]:
+        """Return it with its nodes, inputs and scalars in the order of their first use, and which
+        of the latter those are. So like work has one kernel, in whatever order it was recorded.
+        """
+        nodes, order = self.program.nodes, dict[int, None]()
+        ahead = [n for n, node in enumerate(nodes) if self.is_total(node)]
+        ahead += reversed([*self.program.outputs[len(self.per_line) :], *self.program.outputs])
+        while ahead:
+            operation, _, args = nodes[ahead[-1]]
+            if missing := [] if operation in LEAVES else [n for n in args if n not in order]:
+                ahead += reversed(missing)
+            else:
+                order[ahead.pop()] = None
+        used = [nodes[n] for n in order if not self.is_total(nodes[n])]
+        inputs = [node.args[0] for node in used if node.operation in INPUTS]
+        scalars = [node.args[0] for node in used if node.operation is ops.SCALAR]
+        slots = [*inputs, *range(self.inputs, len(self.program.input_dtypes))]
+        numbers = {old: new for new, old in enumerate(order)}
+
+        def renumbered(node: Node) -> Node:
+            if node.operation not in LEAVES:
+                return node._replace(args=tuple([numbers[arg] for arg in node.args]))
+            if node.operation in INPUTS or node.operation is ops.SCALAR:
+                own = scalars if node.operation is ops.SCALAR else slots
+                return node._replace(args=(own.index(node.args[0]),))
+            return node
+
+        results = [numbers[n] for n in self.program.outputs]
+        program = Program([renumbered(nodes[n]) for n in order], results)
+        return Chain(program, self.folds, self.per_line), inputs, scalars

@@ -49,7 +49,15 @@ def ceil_divide(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
-def tile(lines: Lines, width: int, group_size: int, compute_units: int, is_scan: bool) -> Tiling:
+def tile(
+    lines: Lines,
+    width: int,
+    group_size: int,
+    compute_units: int,
+    is_scan: bool,
+    is_held: bool = False,
+) -> Tiling:
+    """With `is_held`, a team is large enough to keep a row in registers, if any team is."""
     outer, length, inner = lines
     steps = length if inner > 1 else ceil_divide(length, width)
     columns = ceil_divide(inner, width)
@@ -63,9 +71,9 @@ def tile(lines: Lines, width: int, group_size: int, compute_units: int, is_scan:
         and outer >= compute_units * group_size // 4
     ):
         # With rows enough for every unit, a smaller team spends less of its time in combining.
-        # But it is large enough for a chain to keep a row in registers, if any team is.
-        is_held = steps <= _HELD_PACKS * group_size
-        threads = 2 * ceil_divide(steps, _HELD_PACKS) - 1 if is_held else steps // _SHORTEST_SPAN
+        threads = steps // _SHORTEST_SPAN
+        if is_held and steps <= _HELD_PACKS * group_size:
+            threads = 2 * ceil_divide(steps, _HELD_PACKS) - 1
     along = min(max(threads, 1), group_size >> across).bit_length() - 1
     blocks, each = ceil_divide(columns, 1 << across), ceil_divide(steps, 1 << along)
 

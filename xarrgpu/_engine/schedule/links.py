@@ -115,7 +115,7 @@ class Links:
                 return False
             sources.append(source)
         is_dependent = any(type(source) is _Access for source in sources)
-        if must_gain and not (is_dependent or self._is_sibling(step, fold, sources)):
+        if must_gain and not (is_dependent or self._is_sibling(step, reads, sources)):
             return False
         # Each position would compute again what fusion has stored for its line.
         if fold is None and seat.per_line and not is_dependent:
@@ -175,18 +175,20 @@ class Links:
         reads.append(read)
         return len(reads) - 1
 
-    def _is_sibling(self, step: Step, fold: Fold | None, sources: list[_Access | int]) -> bool:
-        """Tell whether a reduction repeats the chain's loads or its work.
+    def _is_sibling(self, step: Step, reads: list[_Access], sources: list[_Access | int]) -> bool:
+        """Tell whether a reduction or the chain reads all that the other does, but for broadcasts.
 
         An assignment ends a loop's turn, and several turns in one would be so many more kernels.
         """
-        if fold is None or not all(write.defines for write in self._writes):
+        if step.instruction.role is Role.MAP or not all(write.defines for write in self._writes):
             return False
-        shared = [self._reads[n] for n in sources if type(n) is int and n < len(self._reads)]
-        positions = {position for link in self._links for position in link.step.positions}
-        return not positions.isdisjoint(step.positions) or any(
-            not self._oracle.is_smaller(read.view.layout, self._space) for read in shared
-        )
+        is_smaller = self._oracle.is_smaller
+        whole = {n for n, read in enumerate(reads) if not is_smaller(read.view.layout, self._space)}
+        own, its = {n for n in whole if n < len(self._reads)}, whole.intersection(sources)
+        if own and its:
+            return own <= its or its <= own
+        # Broadcasts cost nothing to read, so the gain must be in the work.
+        return any(not {*link.step.positions}.isdisjoint(step.positions) for link in self._links)
 
     def _with_write(self, writes: list[_Access], write: _Access) -> list[_Access] | None:
         # A single line's results are stored once everything has been read.
@@ -254,15 +256,16 @@ class Links:
         oracle = self._oracle
         writes = [write for write in self._writes if not write.defines or write.view.slot in needed]
         writes = writes or self._writes[-1:]
-        chain, scalars = self._chain(writes)
+        chain, places = self._chain(writes)
+        chain, inputs, scalars = chain.canonical()
         make = generating(chain, tuple([write.seated for write in writes]))
         generator = oracle.derive(make, self._generator, *[write.view.layout for write in writes])
         dtypes, defines = chain.program.output_dtypes, tuple([write.defines for write in writes])
         return Step(
             instruction(Role.GENERATE, operands_of(chain), dtypes[: len(writes)], defines),
-            [*map(self._in_frame, self._reads)],
+            [self._in_frame(self._reads[number]) for number in inputs],
             [write.view for write in writes],
-            scalars,
+            [places[number] for number in scalars],
             [self._space, generator],
             sorted({position for link in self._links for position in link.step.positions}),
             _REASON,

@@ -28,3 +28,26 @@ INLINE void load_run(const Context *c, Share s, index_t place, Inputs *in) {
         EACH_PACK load_lanes(c, LOADED_POSITION, false, lanes_in(s, PLACE_OF_PACK(place)), &in[k]);
     }
 }
+
+/* Only a resident line's last pack may reach past its end. Knowing that, the compiler works out
+   whatever a fold does with its count. A team or a column past the end is never stored. */
+#define IS_FOLDED(in) ((RESIDENT && k < PACKS - 1) || lane < (in).count)
+
+#if STAGED
+/* Each thread has a whole short row, so the group stores better once its packs are dealt out again.
+   They pass through local memory, one output after another. */
+INLINE void store_staged(const Context *c, Outputs *out, SHARED_POINTER Passed *passed) {
+#define DEAL_OUT(Pack, operand)                                                              \
+    EACH_PACK ((SHARED_POINTER Pack *)passed)[THREAD * PACKS + k] = out[k].operand;         \
+    BARRIER();                                                                               \
+    EACH_PACK out[k].operand = ((SHARED_POINTER Pack *)passed)[k * GROUP_SIZE + THREAD];    \
+    BARRIER();
+    EACH_STORED(DEAL_OUT)
+    EACH_PACK {
+        const index_t position = (((index_t)GROUP * PACKS + k) * GROUP_SIZE + THREAD) * WIDTH;
+        const int count = lanes_at(c, position);
+        if (count && is_aligned(c)) store_values(c, position, true, WIDTH, &out[k]);
+        else store_values(c, position, false, count, &out[k]);
+    }
+}
+#endif

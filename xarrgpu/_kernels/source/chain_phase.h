@@ -11,6 +11,7 @@ INLINE void phase(const Context *c, Share s, Line *lines, Values *held, SHARED_P
 #endif
     EACH_RUN(place) {
         Inputs in[PACKS];
+        Outputs out[PACKS];
 #if STREAMS
         load_run(c, s, place, in);
 #endif
@@ -18,23 +19,25 @@ INLINE void phase(const Context *c, Share s, Line *lines, Values *held, SHARED_P
 #if !STREAMS
             load_pack(c, s, PLACE_OF_PACK(place), &in[k]);
 #endif
-            Outputs out;
             EACH_LANE {
                 const Line *line = &lines[LINE_OF(lane)];
                 Values *values = &held[k * WIDTH + lane];
                 advance(c, &in[k], lane, line, values);
 #if FOLDS
                 const Item item = lift(line, values, (i64)PLACE_OF_PACK(place) + (COLUMNS ? 0 : lane));
-                if (lane < in[k].count) lanes[IN_ORDER ? 0 : lane] = combine(lanes[IN_ORDER ? 0 : lane], item);
+                if (IS_FOLDED(in[k])) lanes[IN_ORDER ? 0 : lane] = combine(lanes[IN_ORDER ? 0 : lane], item);
 #else
-                put_values(&out, lane, line, values);
+                put_values(&out[k], lane, line, values);
 #endif
             }
-#if !FOLDS
-            if (has_whole_packs(c, s) && in[k].count) store_values(c, in[k].position, true, WIDTH, &out);
-            else store_values(c, in[k].position, false, in[k].count, &out);
+#if !FOLDS && !STAGED
+            if (has_whole_packs(c, s) && in[k].count) store_values(c, in[k].position, true, WIDTH, &out[k]);
+            else store_values(c, in[k].position, false, in[k].count, &out[k]);
 #endif
         }
+#if !FOLDS && STAGED
+        store_staged(c, out, passed);
+#endif
     }
 #if FOLDS
     if (!COLUMNS && !IN_ORDER) EACH_LANE if (lane) lanes[0] = combine(lanes[0], lanes[lane]);
