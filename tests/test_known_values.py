@@ -241,6 +241,8 @@ def test_a_download_makes_a_small_array_known(device, monkeypatch):
     if device.backend == "cpu":
         rigs.mirrors(monkeypatch)
     x = xg.asarray(np.arange(MANY))[:6].reshape(2, 3).T * 2
+    line = xg.asarray(np.arange(MANY))[1:3] * 1
+    assert (line.view("int8")[:2].tolist(), line.tolist()) == ([1, 0], [1, 2])
     first = x.tolist()
     with no_launch(device):
         assert (x + x[2, 0]).tolist() == (np.array(first) + 4).tolist()

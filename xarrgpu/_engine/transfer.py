@@ -136,7 +136,8 @@ def download(array: Tensor, out: HostArray | None = None) -> HostArray:
     transfer.download(scope.stream, region, host, dtype)
     runtime.loans.settle()
     if facts is not None and runtime.has_mirrors and layout.shape:
-        if region is buffer.allocation and host.dtype == dtype:
+        # A view as a narrower type may have the layout of the whole.
+        if region is buffer.allocation and array._base is None and host.dtype == dtype:
             elements.keep_copy(scope.stream, buffer, facts, host.flatten())
         else:
             elements.note_read(scope.stream, buffer)
