@@ -343,11 +343,11 @@ def less_extremes(xp, a):
 @case("chain.h chain_phase.h reduce_chain.c", columns=[(5,)], bytes=[(), "uint8"])
 def reduce_chain(s, inner=(), dtype="float32"):
     if s.style == "host":
-        s.check(less_extremes, numbers((3, 20, *inner), dtype))
+        s.check(less_extremes, numbers((51, 20, *inner), dtype))
         return
-    k = s.constants("reduce_chain.c", less_extremes, numbers((3, 20, *inner), dtype))
-    for n in s.sizes([2 * LINE_PACKS * k.WIDTH], 3)[1:]:
-        s.check(less_extremes, numbers((3, n, *inner), dtype))
+    k = s.constants("reduce_chain.c", less_extremes, numbers((51, 20, *inner), dtype))
+    for n in s.sizes([2 * LINE_PACKS * k.WIDTH], 51)[1:]:
+        s.check(less_extremes, numbers((51, n, *inner), dtype))
     # Rows that stay in registers: short ones, and those that a team shares.
     for n in (5, 17 * k.WIDTH):
         host = numbers((s.special_size // n + 1, n, *inner), dtype)
