@@ -350,9 +350,11 @@ def reduce_chain(s, inner=(), dtype="float32"):
         s.check(less_extremes, numbers((51, n, *inner), dtype))
     # Rows that stay in registers: short ones, and those that a team shares.
     for n in (5, 17 * k.WIDTH):
-        host = numbers((s.special_size // n + 1, n, *inner), dtype)
-        found = s.constants("reduce_chain.c", less_extremes, host)
-        assert found.RESIDENT or s.style == "chunks" or inner
+        host = numbers((2 * s.special_size // n + 1, n, *inner), dtype)
+        if s.style == "groups" and not inner:
+            assert s.constants("reduce_chain.c", less_extremes, host).RESIDENT
+        else:
+            s.check(less_extremes, host)
 
 
 def running_totals(xp, a):
