@@ -101,6 +101,8 @@ class CudaDriver(base.CompilingDriver):
             )
         room = cuda_targets.argument_bytes(target or 0, nvrtc.getVersion(), release)
         self.traits = base.Traits("groups", room, groups_progress=True, takes_ptx=True)
+        # Our kernels need no textures and no device runtime, whose headers take time to read.
+        self._options = (*NVRTC_OPTIONS, *["--minimal"] * (nvrtc.getVersion() >= (12, 4)))
         self.context = -1
         self.libraries: CudaLibraries = CudaLibraries(self)
         self.spare_events: list[int] = []
@@ -208,7 +210,7 @@ class CudaDriver(base.CompilingDriver):
         self.call(runtime.memsetAsync, place.address, 0, nbytes, queue.pointer)
 
     def build(self, body: str, group_size: int) -> CudaKernel:
-        binary, _ = self.compile(NVRTC_OPTIONS, prelude("cuda") + body)
+        binary, _ = self.compile(self._options, prelude("cuda") + body)
         return self.call(CudaKernel, self, binary, group_size)
 
     @property
