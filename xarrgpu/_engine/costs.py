@@ -94,6 +94,8 @@ NEGLIGIBLE_BYTES = 1 << 23
 # From this many nodes, a value that keeps growing is stored, or each kernel would be a new one.
 _LONG = 16
 _SHORT = 6
+# From this many, a small value is stored rather than copied into the code of later kernels.
+_LONG_CODE = 64
 # A value that a loop extends between its flushes is stored from this many nodes.
 _LONGEST_CARRIED = 128
 # Above one, since a cached block may be a quarter larger than the array in it.
@@ -243,6 +245,8 @@ class Candidate(NamedTuple):
     is_used_again: bool
     # Whether that kernel could store it too, without another launch.
     can_join: bool
+    # That kernel's outputs so far. A reduction, scan or scatter has none.
+    outputs: int = 0
 
 
 def reason_to_store(value: Candidate, target: Target) -> str | None:
@@ -251,11 +255,17 @@ def reason_to_store(value: Candidate, target: Target) -> str | None:
         return "it grows at each step"
     if not value.elements and value.is_used_again and value.can_join and value.nodes >= _SHORT:
         return "a later kernel uses it too"
+    has_room = 2 * value.outputs < MAX_OUTPUTS
+    if value.nodes >= _LONG_CODE and value.elements * value.itemsize < NEGLIGIBLE_BYTES:
+        # One that is merely held never splits a map.
+        is_cheap = value.outputs and has_room if value.can_join else not value.outputs
+        if is_cheap or value.is_used_again or value.recomputed:
+            return "each kernel that uses it would compile it again"
     # The bytes for each element that recomputing takes, beyond reading a stored result.
     excess = max(value.input_bytes, value.cost - _FREE_COST) - value.itemsize
     if excess <= 0 or (not target.is_host and value.elements * excess < NEGLIGIBLE_BYTES):
         return None
-    is_likely = value.can_join and is_heavy(value.elements * value.itemsize)
+    is_likely = value.can_join and has_room and is_heavy(value.elements * value.itemsize)
     repeats = value.recomputed + (value.is_used_again or is_likely)
     if repeats * excess >= (1 if value.is_in_place else 2) * value.itemsize:
         return "computing it again would cost more"
