@@ -67,6 +67,14 @@ FORESIGHT = 32
 
 # Masks and indices. Up to this size of a mask, a wait costs more than a pass over it.
 SMALL_MASK = 1 << 20
+# What an uncounted mask chose may keep whole arrays, so the oldest masks are counted beyond this.
+MOST_UNCOUNTED = 16
+# A mask from which so many arrays came without an assignment will likely be counted in the end.
+MOST_CHOSEN = 48
+# Of large arrays that are kept only for what an uncounted mask may choose from them.
+MOST_HOARDED = 2
+# Of the flags from which a large mask's share of true ones is estimated.
+MASK_SAMPLES = 4093
 # A result that would keep more than this many times its own size moves to a block of its own.
 MAX_SLACK = 4
 # Places, which last no longer than their mask, may keep this much in any case.
@@ -204,10 +212,6 @@ def checks_before_bounding(elements: int) -> int:
 def is_worth_mirroring(nbytes: int, reads: int) -> bool:
     """Tell whether the reads of single elements have taken as long as a read of them all would."""
     return nbytes <= min((reads - 1) * _BYTES_PER_READ, _LARGEST_MIRROR)
-
-
-def is_few_to_select(elements: int, is_host: bool) -> bool:
-    return elements <= most_to_select(is_host)
 
 
 def most_to_select(is_host: bool) -> int:
