@@ -16,6 +16,7 @@ from sweeping.memory import exact_pool
 from sweeping.planted import FAULTS
 from sweeping.restating import restate
 from sweeping.sweep import Sweep
+from xarrgpu._engine import costs
 from xarrgpu._kernels import c_generators
 from xarrgpu._kernels.source import source_file
 
@@ -53,6 +54,8 @@ def watch_templates():
 
 def main():
     options = parse()
+    # The smallest sizes must reach the kernels too.
+    costs.KNOWN_BYTES = 0
     device = variants.device(options.variant)
     driver = device._driver
     driver.traits = dataclasses.replace(driver.traits, **SHAPES.get(options.shape, {}))

@@ -10,6 +10,7 @@ from folding import START, affine, affine_maps, reduced, scanned
 
 import xarrgpu as xg
 from sweeping.sweep import HOST_EDGES, numbers
+from xarrgpu._engine import costs
 from xarrgpu._engine import sort as ordering
 from xarrgpu._functions.matrix_product import _SHORTEST_SPAN
 from xarrgpu._kernels import (
@@ -25,6 +26,7 @@ from xarrgpu._kernels.budgets import full_budget
 from xarrgpu._kernels.host_scripts import Script
 from xarrgpu._kernels.matmul import tiling
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS
+from xarrgpu._kernels.uploads import PAYLOAD_BYTES
 from xarrgpu._testing.pauses import pause
 
 _ONLY_FOR_GROUPS = {"group.h", "map_tiles.c", "reduce_short.c", "tally.c"}
@@ -634,6 +636,16 @@ def with_wide_indices(inner):
 
 for each in (broadcast_rows, transposition, reduce_columns, scan, scan_rows, compaction):
     CASES[f"{each.__name__}-wide"] = with_wide_indices(each)
+
+
+@case("upload.c")
+def upload(s):
+    with mock.patch.object(costs, "KNOWN_BYTES", PAYLOAD_BYTES):
+        for size in (2, 7, 8, 9, PAYLOAD_BYTES - 1, PAYLOAD_BYTES):
+            s.check(
+                lambda xp, a, size=size: a[:size] + xp.asarray(numbers(size, "int8", 1)),
+                numbers(2 * PAYLOAD_BYTES, "int8"),
+            )
 
 
 @case("spin.c")

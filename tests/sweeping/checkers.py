@@ -22,6 +22,8 @@ def run_sweep(*arguments, under=()):
     paths = [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
     # Some of the CPU backend's kernels run only where there are several threads.
     settings = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "XARRGPU_CPU_THREADS": "2"}
+    # The sweep chooses for itself.
+    settings["XARRGPU_KNOWN_ARRAYS"] = "1"
     return subprocess.run(
         [*map(str, under), sys.executable, "-m", "sweeping", *map(str, arguments)],
         env={**os.environ, **settings},

@@ -34,7 +34,7 @@ def upload_launch(runtime: Runtime, nbytes: int) -> Launch:
         # Recording must not compile, so a device's first upload does.
         if not bound:
             kernel = kernel_for(driver, runtime.kernels, upload_launch, 1, _describe)
-            bound.append(kernel.bind(1, 1, struct.pack("q", -(-nbytes // 8)), PAYLOAD_BYTES))
+            bound.append(kernel.bind(1, 1, struct.pack("q", nbytes), PAYLOAD_BYTES))
             batchable(launch, parts_of(bound[0]))
         bound[0](queue, places, scalars)
 
@@ -42,6 +42,6 @@ def upload_launch(runtime: Runtime, nbytes: int) -> Launch:
 
 
 def _describe() -> tuple[str, str]:
-    context = render_context([("u64", "target")], ["i64 count;", "u64 word[WORDS];"])
+    context = render_context([("u64", "target")], ["i64 size;", "u64 word[WORDS];"])
     sizes = f"#define GROUP_SIZE 1\n#define WORDS {PAYLOAD_BYTES // 8}"
     return "upload", "\n".join([sizes, Renderer().helpers(), context, source_file("upload.c")])
