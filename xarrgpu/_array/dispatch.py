@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 _HOST_OUTPUT = "its destination is a host array"
+_NEVER_FOREIGN = frozenset((*QUICK_SCALARS, type(None)))
 _OVERLAP_TESTS = (np.may_share_memory, np.shares_memory)
 _PRODUCTS = {
     getattr(np, name): name
@@ -70,9 +71,9 @@ def _namesake(module: str, name: str) -> Any:
 def array_ufunc(x: ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """Run NumPy's ufuncs on the device, which is also how `host + x` gets there."""
     # `np.float64(2) * x` comes this way, and loops are full of that.
-    if options or len(inputs) != 2 or inputs[1] is not x or type(inputs[0]) not in QUICK_SCALARS:
-        operands = (*inputs, *options.get("out", ()), options.get("where"))
-        if any(_is_foreign(type(each), "__array_ufunc__") for each in operands):
+    kinds = {*map(type, (*inputs, *options.get("out", ()), options.get("where")))}
+    for kind in kinds - _NEVER_FOREIGN - {Tensor._public}:
+        if _is_foreign(kind, "__array_ufunc__"):
             return NotImplemented
     ours, reason = _our_method(ufunc, method), ABSENT
     if ours is not None:

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._backends.base import POISON
-from xarrgpu._dtypes import DType, HostArray, canonical
+from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical
 from xarrgpu._engine.expressions import copy_as, defer
 from xarrgpu._engine.known import may_know
 from xarrgpu._engine.layout import SCALAR, Layout, check_order, copied, dense, strided
 from xarrgpu._engine.memory import allocate, allocate_now
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import upload
-from xarrgpu._engine.writing import assign
 from xarrgpu._errors import OutOfMemoryError, format_bytes
 from xarrgpu._functions.elementwise import astype, has_order
 from xarrgpu._functions.host_buffers import writes_to_shared_memory
@@ -165,8 +164,16 @@ def empty(
     shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: DeviceLike = None
 ) -> ndarray:
     runtime = Device(device)._runtime
-    layout = dense(new_shape(shape), check_order(order, "CF", "C"))
+    layout = _new_layout(shape, order)
     return _unwritten(runtime, named_dtype(runtime, dtype), layout)
+
+
+def _new_layout(shape: Any, order: str) -> Layout:
+    extents = shape if type(shape) is tuple else (shape,)
+    is_plain = {*map(type, extents)} == {int} and min(extents) >= 0 and len(extents) <= MAX_RANK
+    if is_plain and order == "C":
+        return dense(extents)
+    return dense(new_shape(shape), check_order(order, "CF", "C"))
 
 
 def _unwritten(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
@@ -216,7 +223,7 @@ def _filled(result: ndarray, value: ArrayLike) -> ndarray:
     if result._layout.size and (
         type(value) is int or (type(value) is float and form.dtype.kind == "f")
     ):
-        assign(result, converted_scalar(form.runtime, value, form.dtype))
+        set_item(result, Ellipsis, value)
         return result
     # Unlike assignment, NumPy's `full` casts whatever is not a Python integer.
     casts = isinstance(value, (float, complex))
@@ -228,7 +235,7 @@ def _uniform(
     number: int, shape: Any, dtype: DTypeLike | None, order: str, device: DeviceLike
 ) -> ndarray:
     runtime = Device(device)._runtime
-    layout = dense(new_shape(shape), check_order(order, "CF", "C"))
+    layout = _new_layout(shape, order)
     wanted = named_dtype(runtime, dtype)
     if may_know(runtime, layout.size * wanted.itemsize):
         return defer(converted_scalar(runtime, number, wanted), layout)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, DType, canonical
+from xarrgpu._engine import costs
 from xarrgpu._engine.expressions import counting
 from xarrgpu._engine.intervals import interval_of, note_range
 from xarrgpu._engine.known import is_known
@@ -19,6 +20,7 @@ from xarrgpu._engine.memory import evaluate_one
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._functions.application import positions
+from xarrgpu._functions.compaction import as_distinct
 from xarrgpu._functions.elementwise import astype, floor, power, where
 from xarrgpu._functions.manipulation import moveaxis
 from xarrgpu._functions.operands import PYTHON_SCALARS, ArrayLike, as_array, named_dtype, own
@@ -50,7 +52,7 @@ def arange(
         runtime = runtime_for(device)
         wanted = INT64 if dtype is None else named_dtype(runtime, dtype)
         if wanted.kind == "i" and stop < 1 << 8 * wanted.itemsize - 1:
-            return _stored(positions(runtime, stop, wanted))
+            return _counting(runtime, stop, wanted)
     bounds = (own(0 if start is None else start), own(stop), own(1 if step is None else step))
     runtime = runtime_for(device, *bounds)
     scalars = [_on_host(bound) for bound in bounds]
@@ -88,6 +90,16 @@ def _as_numbers(bounds: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         bound if type(bound) in PYTHON_SCALARS else scalar[()]
         for bound, scalar in zip(bounds, scalars, strict=True)
     ]
+
+
+def _counting(runtime: Runtime, stop: int, dtype: DType) -> ndarray:
+    """A short range stays pending: as in `p[arange(n), labels]`, it must not flush the tape."""
+    values = positions(runtime, stop, dtype)
+    if stop > costs.COUNTED_ELEMENTS:
+        _stored(values)
+    elif not is_known(values):
+        note_range(values, 0, stop - 1)
+    return as_distinct([values])[0]
 
 
 def _stored(values: ndarray) -> ndarray:

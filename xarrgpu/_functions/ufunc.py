@@ -95,6 +95,10 @@ class Ufunc:
             result = self._reflected(*operands[::-1])
             if result is not NotImplemented:
                 return result
+        if len(operands) + len(options) == self.nargs == self.nin + 1:
+            out = options.get("out") if options else operands[-1]
+            if type(out) is Tensor._public and self._write_plainly(out, operands[: self.nin]):
+                return out
         if len(operands) == self.nin and are_numbers(operands, options):
             return of_numbers(self._model, operands, options)  # type: ignore[no-any-return]
         if any(map(wraps_arrays, operands)):
@@ -118,6 +122,22 @@ class Ufunc:
                     write_result(out, self._as_operator(*inputs), self.__name__)
             return out  # type: ignore[no-any-return]
         return self._with_options(list(operands[: self.nin]), outs, **options)  # type: ignore[no-any-return]
+
+    def _write_plainly(self, out: ndarray, inputs: tuple[Any, ...]) -> bool:
+        """Write a result that has the type and the shape of `out`, by the operators' hot paths."""
+        runtime, last = out._form.runtime, type(inputs[-1])
+        is_plain = last is Tensor._public or last is int or last is float
+        if type(inputs[0]) is not Tensor._public or not is_plain or len(inputs) < self.nin:
+            return False
+        if runtime.careful or not out._layout.shape or self._operations[0] is ops.POWER:
+            return False
+        # No other thread's write may come between reading an input and writing it.
+        with runtime.lock:
+            result = self._as_operator(*inputs)
+            is_alike = result._form is out._form and result._layout.shape == out._layout.shape
+            if is_alike:
+                out[...] = result
+        return is_alike
 
     def _outputs(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
         """Check a call's arguments, and take from them an output or None for each result."""
