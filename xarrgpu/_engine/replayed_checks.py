@@ -26,12 +26,20 @@ class ReplayedChecks:
 
     def __init__(self, wirings: Sequence[Wiring], places: Mapping[int, tuple[int, int]]) -> None:
         """`places` gives each slot's base, and the bytes from the start of that."""
-        count = max([base for base, _ in places.values()], default=0) + 1
-        reaching = {slot: {base} if base else set() for slot, (base, _) in places.items()}
+        self._wirings, self._places = wirings, places
+        self.has_checks = bool(checked_slots(wirings))
         # For each check: its step's number, and where its checker is among the parameters.
         self._checks: list[tuple[int, int]] = []
         # For each download: its base, the bytes from there, and its checks.
         self._downloads: list[tuple[int, int, list[int]]] = []
+        # For each base that is written, the doubts that reach it. Most replays never need them.
+        self._written: list[tuple[int, list[int]]] = []
+        self._is_followed = False
+
+    def _follow(self, wirings: Sequence[Wiring], places: Mapping[int, tuple[int, int]]) -> None:
+        self._checks, self._downloads = [], []
+        count = max([base for base, _ in places.values()], default=0) + 1
+        reaching = {slot: {base} if base else set() for slot, (base, _) in places.items()}
         written = set()
         for number, wiring in enumerate(wirings):
             slots, step = [slot for slot, _ in wiring.operands], wiring.step
@@ -44,7 +52,7 @@ class ReplayedChecks:
                 reaching[slot] |= found
                 written.add(slot)
         self._written = [(places[s][0], sorted(reaching[s])) for s in written if places[s][0]]
-        self.has_checks = bool(self._checks)
+        self._is_followed = True
 
     def _add_to_download(self, base: int, shift: int) -> None:
         for own, start, checks in self._downloads:
@@ -55,6 +63,8 @@ class ReplayedChecks:
         self._downloads.append((base, shift, [len(self._checks)]))
 
     def doubts_before(self, memory: Sequence[Allocation]) -> list[Sequence[Check]]:
+        if not self._is_followed:
+            self._follow(self._wirings, self._places)
         return [allocation.block.doubts for allocation in memory]
 
     def finish(
