@@ -11,8 +11,6 @@ from xarrgpu._engine import replay
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.checks import next_serial
 
-pytestmark = pytest.mark.composed
-
 HOT = 20
 
 
@@ -30,6 +28,7 @@ def unknown(values):
     return index
 
 
+@pytest.mark.composed
 def test_a_check_launches_nothing_at_its_line(device):
     x, index = xg.arange(5), unknown([1, 7])
     before = device._runtime.launches
@@ -39,6 +38,7 @@ def test_a_check_launches_nothing_at_its_line(device):
         xg.synchronize()
 
 
+@pytest.mark.composed
 def test_a_check_belongs_to_the_thread_that_recorded_it(device):
     x, index, seen = xg.arange(5), unknown([1, 7]), []
     x[index]
@@ -50,6 +50,7 @@ def test_a_check_belongs_to_the_thread_that_recorded_it(device):
         x.get()
 
 
+@pytest.mark.composed
 def test_a_check_can_be_disowned_before_it_starts(device):
     x, index, start = xg.arange(5), unknown([1, 7]), next_serial()
     spoilt = x[index]
@@ -79,6 +80,7 @@ def spy(monkeypatch, owner, name):
     return calls
 
 
+@pytest.mark.composed
 def test_a_hot_schedule_downloads_its_verdicts_at_once(device, hot, monkeypatch):
     downloads, bindings = spy(monkeypatch, transfer, "fetch_verdicts"), device._runtime.bound_steps
     for _ in range(3):
@@ -88,6 +90,7 @@ def test_a_hot_schedule_downloads_its_verdicts_at_once(device, hot, monkeypatch)
     assert results[1].tolist() == [6, 14]
 
 
+@pytest.mark.composed
 @pytest.mark.parametrize("bad", [0, 1])
 def test_a_failure_in_a_replay_spoils_only_what_came_of_it(device, hot, monkeypatch, bad):
     hot[1 + bad].set(np.array([0.0, 9.0]))
@@ -120,6 +123,7 @@ def test_a_replay_passes_on_the_doubts_of_its_inputs(device, monkeypatch):
         results[0].get()
 
 
+@pytest.mark.composed
 def test_indices_computed_from_a_stored_array_stop_being_checked(device):
     x, index = xg.arange(10), unknown([2, 3, 7])
     for _ in range(4):
@@ -129,7 +133,7 @@ def test_indices_computed_from_a_stored_array_stop_being_checked(device):
         x[index + 3].get()
 
 
-@pytest.mark.main_devices
+@pytest.mark.only("cpu", "opencl", "cuda")
 def test_equal_indices_are_looked_for_once(device):
     x, values, index = xg.zeros(6, int), xg.arange(4), unknown([1, 5, 1, -1])
     x[index] = values
@@ -145,6 +149,7 @@ def test_equal_indices_are_looked_for_once(device):
     assert (grid.tolist(), x[:2].tolist()) == ([[0, 0], [1, 2]], [0, 2])
 
 
+@pytest.mark.composed
 def test_indices_among_slices_and_reversed_axes(device):
     def steps(xp, a, i, j):
         b = a[::-1, :, ::-1]
@@ -156,6 +161,7 @@ def test_indices_among_slices_and_reversed_axes(device):
     check(steps, np.arange(60).reshape(5, 3, 4), np.array([1, -2, 1], "int8"), np.array([0, 2, 0]))
 
 
+@pytest.mark.composed
 def test_indices_that_a_mask_chooses_need_no_count(device):
     def steps(xp, table, out, index, values):
         mask = (index >= 0) & (index < 6)
@@ -172,3 +178,34 @@ def test_indices_that_a_mask_chooses_need_no_count(device):
     with pytest.raises(IndexError, match="index 99"):
         table[index[index > 0]].get()
     assert_same(table[:, :1].T[:, index[abs(index) < 5]], np.full((1, 3), 7, "float32"))
+
+
+@pytest.mark.known
+@pytest.mark.only("cpu", "opencl", "cuda")
+@pytest.mark.parametrize("size", [4, 400])
+def test_what_is_known_of_indices_does_not_outlast_a_write(device, size):
+    def steps(xp, x, far):
+        rows = xp.arange(4)
+        x[rows] = x[4:8]
+        rows[1] = 0
+        x[rows] = x[8:12]
+        mask = xp.arange(size) < 2
+        first = x[:size][mask].copy()
+        assert len(first) == 2
+        mask[3] = True
+        rows += 50
+        labels = rows + xp.minimum(far[:4] & 1, 0)
+        rows[...] = 0
+        return x, first, x[:size][mask], xp.bincount(labels, minlength=2)
+
+    check(steps, np.arange(400), np.arange(400))
+
+
+@pytest.mark.only("cpu")
+def test_short_lived_masks_do_not_push_out_what_is_known_of_others(device):
+    x, mask = xg.arange(4), xg.asarray([True, False, True, False])
+    assert len(x[mask]) == 2
+    for _ in range(1100):
+        x[mask.copy()] += 1
+    assert "download" not in work_of(lambda: len(x[mask]))
+    assert x.tolist() == [1100, 1, 1102, 3]

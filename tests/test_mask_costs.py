@@ -10,7 +10,8 @@ import pytest
 from support import assert_same, check, launches, random
 
 import xarrgpu as xg
-from xarrgpu._engine.uncounted import MOST_UNCOUNTED, is_uncounted
+from xarrgpu._engine.costs import MOST_UNCOUNTED
+from xarrgpu._engine.uncounted import is_uncounted
 
 pytestmark = pytest.mark.main_devices
 

@@ -8,7 +8,7 @@ from support import assert_same, check, launches, random
 
 import xarrgpu as xg
 from xarrgpu._engine import costs
-from xarrgpu._engine.uncounted import MOST_CHOSEN, is_uncounted
+from xarrgpu._engine.uncounted import is_uncounted
 
 pytestmark = pytest.mark.composed
 
@@ -111,6 +111,8 @@ ALIASES = [
     "m[:] = False; m[:3] = True; v[m] = v[m] * a[m]",
     "m[:] = False; m[5] = True; a[:] = a[m] + a",
     "m[:] = False; k[m] = k[m] ** -1",
+    "s = a[m]; a[1] = 9; m[0] = True; g[0, : len(s)] = s",
+    "n = m.copy(); n[n] = False; n[k + 2] = np.True_; a[n] = np.float64(2); v[m] = True",
 ]
 
 
@@ -167,9 +169,9 @@ def test_large_selections_do_not_keep_what_they_came_from(device, all_large):
 
 def test_a_mask_with_many_selections_is_counted(device):
     x, mask = xg.arange(6), xg.arange(6) > 3
-    kept = [x[mask] + n for n in range(3 * MOST_CHOSEN)]
+    kept = [x[mask] + n for n in range(costs.MOST_CHOSEN)]
     assert not any(map(is_uncounted, kept))
-    assert kept[-1].tolist() == [3 * MOST_CHOSEN + 3, 3 * MOST_CHOSEN + 4]
+    assert kept[-1].tolist() == [costs.MOST_CHOSEN + 3, costs.MOST_CHOSEN + 4]
 
 
 def test_a_captured_step_can_update_under_a_mask(device, all_large):

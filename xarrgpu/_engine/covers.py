@@ -23,9 +23,6 @@ from xarrgpu._kernels import operations as ops
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# Of the flags from which a mask's share of true ones is estimated.
-_SAMPLES = 4093
-
 
 class Cover:
     """A view with the axes of a selection, but for the mask's own in place of the counted one."""
@@ -109,6 +106,6 @@ def select_if_dense(
 
 def _share_of(flags: Tensor) -> float:
     size = flags._layout.size
-    step = size // _SAMPLES | 1
+    step = size // costs.MASK_SAMPLES | 1
     sample = array_on(flags._buffer, flags._form, strided((size // step,), (step,)))
     return int(read_scalar(folding.reduce(ops.ADD, sample, INT64))) / sample._layout.size

@@ -25,6 +25,10 @@ class Definition(NamedTuple):
     scalars: list[bytes]
 
 
+class Overwritten(tuple[Buffer, Layout, int]):
+    """An input that has been written to since, so that what is known of it now does not hold."""
+
+
 def definition_of(array: Tensor, depth: int = 16, known: object = None) -> Definition | Access:
     """Return its own elements if it is stored, or if no single map gives them.
 
@@ -161,6 +165,15 @@ class _Search:
 
     def find(self, access: Access, dtype: object, skipped: int, depth: int) -> Definition | Access:
         """Look at the tape's instructions, but for so many of the latest."""
+        found = self._find(access, dtype, skipped, depth)
+        if found is access and skipped:
+            slot = self._tape.slot_of(access[0])
+            for code, slots, _ in self._entries[:skipped]:
+                if code.overwritten and slot in slots[code.reads :]:
+                    return Overwritten(access)
+        return found
+
+    def _find(self, access: Access, dtype: object, skipped: int, depth: int) -> Definition | Access:
         buffer, tape, entries = access[0], self._tape, self._entries
         if buffer.allocation is not None or not depth or self._budget <= 0:
             return access

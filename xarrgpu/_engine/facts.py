@@ -44,7 +44,7 @@ def facts_about(array: Tensor) -> dict[Any, Any]:
         own = facts_of(array).setdefault(key, {})
         if len(runtime.noted) >= _MOST_BUFFERS:
             # Most were masks and indices of earlier steps, which must not push out those that last.
-            runtime.noted = [each for each in dict.fromkeys(runtime.noted) if each() is not None]
+            runtime.noted = [each for each in runtime.noted if each() is not None]
             _forget(runtime, max(len(runtime.noted) - _MOST_BUFFERS // 2, 0))
         runtime.noted.append(ref(buffer))
     elif len(own) > _MOST:

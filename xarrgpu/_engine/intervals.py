@@ -11,7 +11,7 @@ import numpy as np
 from xarrgpu._dtypes import UINT64, DType, HostArray
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Access, Buffer
-from xarrgpu._engine.definitions import Definition, definition_of
+from xarrgpu._engine.definitions import Definition, Overwritten, definition_of
 from xarrgpu._engine.facts import facts_of
 from xarrgpu._engine.form import stored_form
 from xarrgpu._engine.known import all_values, bounds_of, values_of
@@ -126,6 +126,8 @@ def _noted(buffer: Buffer, dtype: DType, trace: Any) -> Interval | None:
 def _interval(
     source: Definition | Access, dtype: DType, trace: Any, unbounded: list[Source]
 ) -> Interval:
+    if type(source) is Overwritten:
+        return _limits(dtype)
     if not isinstance(source, Definition):
         known = _noted(source[0], dtype, trace)
         if known is None and source[0].allocation is not None:

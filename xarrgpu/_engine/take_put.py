@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,7 @@ from xarrgpu._engine.form import Form, Term, form_of, leaf_form, pack_integer
 from xarrgpu._engine.generator import Generator
 from xarrgpu._engine.intervals import note_range, pass_range
 from xarrgpu._engine.layout import Layout, dense, strided
-from xarrgpu._engine.memory import allocate, truncate
+from xarrgpu._engine.memory import allocate, evaluate_all, truncate
 from xarrgpu._engine.tensor import Tensor, bytes_for
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import read_scalar
@@ -137,10 +138,16 @@ def picked_by(array: Tensor, route: Route, places: Tensor) -> ndarray:
     return allocate(array._runtime, array.dtype, dense(picked_shape(route, 0)))
 
 
-def few_places(mask: Tensor) -> ndarray:
-    """Return the int32 places that a small mask that is not empty chooses. This waits once."""
+def few_places(mask: Tensor, stored: Sequence[Tensor] = ()) -> ndarray:
+    """Return the int32 places that a small mask that is not empty chooses.
+
+    This waits once, and that flush also has some other arrays `stored`.
+    """
     with one_call(mask._form.runtime):
-        places = _trimmed(*_compacted(None, mask), costs.SPARE_PLACES_BYTES)
+        room, total = _compacted(None, mask)
+        if stored:
+            evaluate_all([total, *stored])
+        places = _trimmed(room, total, costs.SPARE_PLACES_BYTES)
     note_range(places, 0, mask._layout.size - 1)
     return places
 

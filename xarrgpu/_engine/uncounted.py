@@ -21,9 +21,10 @@ from xarrgpu._engine.covers import Cover, covered, select, select_if_dense, snap
 from xarrgpu._engine.definitions import are_equal
 from xarrgpu._engine.facts import facts_about, facts_of
 from xarrgpu._engine.intervals import pass_range
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense
-from xarrgpu._engine.memory import is_shared
-from xarrgpu._engine.take_put import PLACES
+from xarrgpu._engine.memory import is_pending, is_shared
+from xarrgpu._engine.take_put import PLACES, few_places
 from xarrgpu._engine.tensor import Tensor, as_term, blank
 from xarrgpu._runtime import strictness
 from xarrgpu._runtime.pool import Pool
@@ -32,15 +33,6 @@ from xarrgpu._runtime.stream import Stream
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
-
-# Each array may keep a whole one. So the oldest masks are counted beyond the first bound, and any
-# mask whose arrays are beyond the second.
-MOST_UNCOUNTED = 16
-MOST_CHOSEN = 32
-# Of large arrays that are kept only for the few elements that a mask may choose.
-_MOST_HOARDED = 2
-# Of the functions that lead from a mask to an array.
-_MOST_STEPS = 64
 
 _FIELDS = ("_buffer", "_layout", "_offset", "__class__", "_base")
 
@@ -76,8 +68,9 @@ class Choice:
         self.context, self.scope = copy_context(), mask._form.runtime.scope.get()
         self.few = most_to_select(mask._form.runtime)
 
-    def arrays(self) -> list[Any]:
-        return [each for member in self.members if type(each := member()) is Uncounted.kind]
+    def arrays(self, members: Sequence[ref[Any]] = ()) -> list[Any]:
+        """Return those that are alive and uncounted, of all its members or of some."""
+        return [each for one in members or self.members if type(each := one()) is Uncounted.kind]
 
 
 class _Picked:
@@ -133,7 +126,7 @@ class State:
         """Say that it is a function of states and of constants, unless that leads too far back."""
         sources = [each.traced() if type(each) is State else each for each in operands]
         source = self.source = _Computed(function, sources)
-        return source.depth <= _MOST_STEPS
+        return source.depth <= costs.MOST_CHOSEN
 
 
 class Uncounted(Tensor):
@@ -206,8 +199,8 @@ def _new_choice(mask: Tensor, notes: dict[Any, Any], read: Reader) -> Choice:
     # What a captured step leaves behind has no values to count.
     if not choice.scope.trace:
         runtime.uncounted.append(reference)
-        if len(runtime.uncounted) > MOST_UNCOUNTED:
-            for oldest in _choices(runtime)[:-MOST_UNCOUNTED]:
+        if len(runtime.uncounted) > costs.MOST_UNCOUNTED:
+            for oldest in _choices(runtime)[: -costs.MOST_UNCOUNTED]:
                 _count_once(runtime, oldest)
     return choice
 
@@ -222,23 +215,24 @@ def _choices(runtime: Runtime) -> list[Choice]:
 
 
 def made(state: State) -> ndarray:
-    array: ndarray = blank(Tensor._public)
-    array._form, array._is_writable, array._base = state.values._form, True, state  # type: ignore[assignment]
-    array.__class__ = Uncounted.kind
-    choice = state.choice
-    choice.members.append(ref(array))
-    is_full = len(choice.members) > 2 * MOST_CHOSEN and not choice.scope.trace
-    if is_full and _prune(choice) > MOST_CHOSEN:
+    array, choice = _member(state), state.choice
+    if len(choice.members) > costs.MOST_CHOSEN and not choice.scope.trace:
         _count(choice)
     return array
 
 
-def _prune(choice: Choice) -> int:
+def _member(state: State) -> ndarray:
+    array: ndarray = blank(Tensor._public)
+    array._form, array._is_writable, array._base = state.values._form, True, state  # type: ignore[assignment]
+    array.__class__ = Uncounted.kind
+    state.choice.members.append(ref(array))
+    return array
+
+
+def _prune(choice: Choice) -> None:
     with choice.flags._form.runtime.lock:
         listed = choice.members[:]
-        left = [*filter(is_uncounted, [member() for member in listed])]
-        choice.members[: len(listed)] = map(ref, left)
-    return len(left)
+        choice.members[: len(listed)] = map(ref, choice.arrays(listed))
 
 
 def replace_state(array: Tensor, old: State, new: State) -> bool:
@@ -257,7 +251,7 @@ def view_made(array: ndarray, old: State, new: State) -> ndarray | None:
             return None
         old.is_aliased = new.is_aliased = True
         new.base = array if old.base is None else old.base
-        return made(new)
+        return _member(new)
 
 
 def count(array: object) -> None:
@@ -295,9 +289,21 @@ def _count(choice: Choice) -> None:
 
 def _selections(choice: Choice, states: Sequence[State]) -> list[ndarray]:
     sources = [state.traced() for state in states]
-    is_last_use = choice.mask() is None and len(_picked_among(sources)) == 1
+    picked = _picked_among(sources)
+    is_last_use = choice.mask() is None and len(picked) == 1
+    if len(picked) > 1 and not any(state.is_large for state in states):
+        _find_places(choice, picked)
     found: dict[object, ndarray] = {}
     return [_selection(choice, source, is_last_use, found) for source in sources]
+
+
+def _find_places(choice: Choice, picked: Sequence[_Picked]) -> None:
+    """Have the flush that counts a small mask store all that is picked from, by few kernels."""
+    flags = choice.flags
+    if PLACES not in choice.notes and flags.size <= costs.SMALL_MASK and values_of(flags) is None:
+        tables = [each.original if each.is_intact else each.values for each in picked]
+        pending = [each for each in tables if each is not None and is_pending(each)]
+        choice.notes[PLACES] = few_places(flags, pending)
 
 
 def _selection(choice: Choice, source: Any, is_last_use: bool, found: dict[Any, ndarray]) -> Any:
@@ -318,10 +324,11 @@ def _selection(choice: Choice, source: Any, is_last_use: bool, found: dict[Any, 
 
 
 def _picked_among(sources: Sequence[object]) -> list[_Picked]:
-    seen, ahead = set(), [*sources]
+    # In a fixed order, so that a loop records the same sequence each time.
+    seen, ahead = dict[object, None](), [*sources][::-1]
     while ahead:
         if type(source := ahead.pop()) in _SOURCES and source not in seen:
-            seen.add(source)
+            seen[source] = None
             ahead += source.operands if type(source) is _Computed else ()
     return [source for source in seen if type(source) is _Picked]
 
@@ -335,7 +342,7 @@ def _release_hoards(runtime: Runtime) -> None:
             each.values.size > choice.few and not (each.is_intact and each.owner() is not None)
             for each in _picked_among([state.source for state in states])
         )
-        if hoarded + own > _MOST_HOARDED:
+        if hoarded + own > costs.MOST_HOARDED:
             _count_once(runtime, choice)
         else:
             hoarded += own
@@ -382,7 +389,10 @@ def fitting_state(values: Tensor, array: Tensor, mask: Tensor, cover: Cover) -> 
 def put_uncounted(array: Tensor, cover: Cover, state: State) -> bool:
     """Assign the values of a fitting state, unless its mask had better be counted."""
     choice = state.choice
-    if not state.is_large:
+    # Their work has paid off, so they no longer count against the mask.
+    if len(choice.members) > costs.MOST_CHOSEN // 4:
+        _prune(choice)
+    if cover.layout.size <= choice.few:
         select(array, cover, choice.flags, as_term(state.values))
         return True
     return select_if_dense(array, cover, choice.flags, state.values, choice.notes)

@@ -65,7 +65,7 @@ class Addressed:
     def as_it_is(self, value: Any) -> Operand | None:
         """Return a number or an array that can be assigned with no conversion."""
         kind, form = type(value), self.array._form
-        if kind is int or kind is float:
+        if kind is int or kind is float or kind is bool or kind is form.dtype.type:
             return converted_scalar(form.runtime, value, form.dtype)
         is_alike = kind is Tensor._public and value._form is form
         return value if is_alike and broadcasts_to(value._layout.shape, self.shape) else None
@@ -84,9 +84,12 @@ class Addressed:
 
     def _last_of_all(self) -> ndarray | None:
         """Return None if the indices all differ. The flags serve until an index is written to."""
-        notes, *others = map(facts_about, self.indices)
-        # Elements that overlap, as those of a broadcast view do, have equal keys.
-        key = one_of_each, self.plan.scalars
+        facts = [*map(facts_about, self.indices)]
+        for index, own in zip(self.indices, facts, strict=True):
+            if own.get(DISTINCT) == ([], None) and index._layout.size == self.plan.chosen.size:
+                return None
+        # Which elements are the same depends on the extents and strides.
+        (notes, *others), key = facts, (one_of_each, self.plan.scalars)
         for known in (notes.get(DISTINCT), notes.get(key)):
             if known and len(known[0]) == len(others) and all(map(is_, known[0], others)):
                 return known[1]  # type: ignore[no-any-return]

@@ -159,7 +159,7 @@ def write_masked(array: ndarray, items: Sequence[Any], value: Any) -> bool:
     if found is None:
         return False
     (cover, mask), form = found, array._form
-    if kind is int or kind is float:
+    if kind is int or kind is float or kind is bool or kind is form.dtype.type:
         if cover.can_select:
             select(array, cover, mask, converted_scalar(form.runtime, value, form.dtype))
         return cover.can_select

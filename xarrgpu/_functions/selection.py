@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._engine import uncounted
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
@@ -285,7 +286,9 @@ def compress(
 def extract(condition: ArrayLike, arr: ArrayLike) -> ndarray:
     flags, array = as_arrays(condition, arr)
     if flags.ndim and flags.shape == array.shape:
-        return get_item(array, astype(flags, BOOL, copy=False))
+        # No assignment under the mask is likely to follow, so its count will be needed.
+        uncounted.count(chosen := get_item(array, astype(flags, BOOL, copy=False)))
+        return chosen
     return compress(ravel(flags), array)
 
 
