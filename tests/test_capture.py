@@ -31,8 +31,9 @@ def chain(x, steps=6):
 
 
 def unfused(x, steps=6):
+    """A view as another type needs memory."""
     for _ in range(steps):
-        x = 0.5 * x[::-1] + 1
+        x = 0.5 * (x.view(f"i{x.itemsize}")[::-1] % 1009).astype(x.dtype) + 1
     return x
 
 

@@ -159,13 +159,13 @@ def test_views_taken_while_another_thread_updates_stay_views(device):
     assert x.tolist() == [rounds] * 8
 
 
-def test_a_stencil_in_place_stores_one_temporary(device):
+def test_only_a_strided_update_stores_a_temporary(device):
     u = xg.asarray(random((9, 9)))
     before = launches(device)
     u[1:-1] += 0.25 * (u[2:] + u[:-2])
     u[:, 0] = u[:, 1]
     u[1::2] = u[:-1:2]
-    assert launches(device) == before + 4
+    assert launches(device) == before + 2
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -37,7 +37,7 @@ def test_pending_operands_are_computed_in_place(device):
         parts = [x + 1, x * 2]
         before = launches(device)
         xg.evaluate(join(parts))
-        assert launches(device) - before == (2 if join is xg.block else 1)
+        assert launches(device) - before == 1
         assert all(map(is_pending, parts))
 
 

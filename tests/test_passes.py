@@ -10,6 +10,7 @@ from xarrgpu._engine.instructions import Role, instruction, mapping
 from xarrgpu._engine.layout import SCALAR, Layout, dense, strided
 from xarrgpu._engine.schedule import schedule
 from xarrgpu._engine.schedule.dependences import connect
+from xarrgpu._engine.schedule.derived import extended
 from xarrgpu._engine.schedule.graph import Cause, State, View, statements_of
 from xarrgpu._engine.schedule.guards import Oracle, hold
 from xarrgpu._engine.schedule.liveness import without_dead
@@ -67,7 +68,7 @@ class Sketch:
 
     def connected(self, *arrays):
         state, statements = self.state(*arrays), statements_of(self.uses)
-        connect(statements, state, Oracle(self.parameters, state))
+        connect(statements, state, Oracle(self.parameters, state), GPU)
         return statements
 
     def survivors(self, *arrays):
@@ -99,8 +100,8 @@ def test_a_load_takes_the_value_of_a_store_to_the_same_view():
     assert load.values[0].operands == store.values
 
 
-@pytest.mark.parametrize("part", [(1, 8), (0, 8, 2), (0, 4)], ids=["offset", "step", "length"])
-def test_a_load_through_another_view_needs_the_store_in_memory(part):
+@pytest.mark.parametrize("part", [(1, 8), (0, 8, 2), (0, 9)], ids=["offset", "step", "length"])
+def test_a_load_that_a_store_does_not_cover_needs_the_store_in_memory(part):
     tape = Sketch()
     x = tape.array()
     tape.map(ops.NEGATIVE, x.part(0, 8), out=x.part(0, 8))
@@ -283,7 +284,8 @@ def test_a_heavy_result_takes_over_a_dead_input_that_is_in_step(
 
 
 def serves(found, tape):
-    return hold(found.layout_guards, tape.parameters) and hold(found.offset_guards, tape.parameters)
+    parameters = extended(tape.parameters, found.derivations)
+    return hold(found.layout_guards, parameters) and hold(found.offset_guards, parameters)
 
 
 def test_a_schedule_serves_other_offsets_until_they_overlap():

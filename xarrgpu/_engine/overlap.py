@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import gcd
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,33 +18,35 @@ _ORIGIN = 1 << 61
 
 
 def conflicts(
-    itemsize: int,
-    target_itemsize: int,
-    source: Layout,
-    offset: int,
-    target: Layout,
-    its_offset: int,
+    itemsize: int, target_itemsize: int, source: Layout, distance: int, target: Layout
 ) -> bool:
-    """Tell whether one position would write an element that another reads, within one buffer."""
-    distance = offset - its_offset
+    """Tell whether one position would write an element that another reads, within one buffer.
+
+    The source starts `distance` bytes after the target.
+    """
     if not distance and source is target and itemsize == target_itemsize:
         return False
-    if (
-        distance + source.low * itemsize >= target.high * target_itemsize
-        or distance + source.high * itemsize <= target.low * target_itemsize
-        or target.size <= 1
-    ):
+    if target.size <= 1 or are_apart(itemsize, target_itemsize, source, distance, target):
         return False
-    if itemsize != target_itemsize or distance % itemsize:
+    return bool(distance) or itemsize != target_itemsize or not _map_alike(source, target)
+
+
+def are_apart(itemsize: int, its_itemsize: int, view: Layout, distance: int, other: Layout) -> bool:
+    """Tell whether two views of one buffer are known to have no byte in common."""
+    if (
+        distance + view.low * itemsize >= other.high * its_itemsize
+        or distance + view.high * itemsize <= other.low * its_itemsize
+    ):
         return True
-    return _cross(source, target, distance // itemsize)
+    if itemsize != its_itemsize or distance % itemsize:
+        return False
+    # Columns differ modulo their stride, however a loop moves them.
+    elements, period = distance // itemsize, gcd(*view.strides, *other.strides)
+    return bool(period and elements % period) or not _meet(view, other, elements)
 
 
 @lru_cache(4096)
-def _cross(source: Layout, target: Layout, distance: int) -> bool:
-    """Tell whether layouts that start `distance` elements apart meet, other than one to one."""
-    if not distance and _map_alike(source, target):
-        return False
+def _meet(source: Layout, target: Layout, distance: int) -> bool:
     try:
         return bool(np.shares_memory(_outline(source, distance), _outline(target, 0), _MOST_WORK))
     except np.exceptions.TooHardError:

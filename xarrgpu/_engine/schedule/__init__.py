@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xarrgpu._engine import costs
+from xarrgpu._engine import costs, movement_costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.chaining import chained
 from xarrgpu._engine.schedule.dependences import connect
-from xarrgpu._engine.schedule.derived import Derivation
+from xarrgpu._engine.schedule.derived import Derivations
 from xarrgpu._engine.schedule.fusion import Fusion
-from xarrgpu._engine.schedule.graph import State, Step, statements_of
+from xarrgpu._engine.schedule.graph import State, Statement, Step, statements_of
 from xarrgpu._engine.schedule.guards import Guards, Oracle
 from xarrgpu._engine.schedule.liveness import without_dead
 from xarrgpu._engine.schedule.memory import plan_lifetimes
 from xarrgpu._engine.schedule.numbering import close_gaps
+from xarrgpu._engine.schedule.renaming import renamed
+from xarrgpu._engine.schedule.subexpressions import share_scalars
+from xarrgpu._engine.schedule.unrolling import unroll
 
 
 class Schedule(NamedTuple):
@@ -28,7 +31,8 @@ class Schedule(NamedTuple):
     # It serves any parameters for which these hold.
     layout_guards: Guards
     offset_guards: Guards
-    derivations: list[Derivation]
+    scalar_guards: Guards
+    derivations: Derivations
     # Each buffer that gets new memory, with the temporary that takes over its old memory first.
     moved: list[tuple[int, int]]
 
@@ -42,17 +46,50 @@ def schedule(
     is_cautious: bool = False,
 ) -> Schedule:
     """The slots beyond those of `state` are temporaries, for which the tape has no buffers."""
-    oracle, statements, given = Oracle(parameters, state), statements_of(uses), len(state.live)
-    outputs = [zip(each.targets, each.instruction.defines, strict=True) for each in statements]
-    new = {view.slot for pairs in outputs for view, is_new in pairs if is_new}
-    state = state._replace(live=state.live + (False,) * (max(new, default=0) + 1 - given))
-    connect(statements, state, oracle)
-    fused = Fusion(without_dead(statements, state, oracle), new, state, oracle, target)
+    oracle, given = Oracle(parameters, state, is_cautious), len(state.live)
+    statements = statements_of(uses)
+    if not is_cautious:
+        unroll(statements, oracle, target)
+    state = _with_slots(state, max(_defined(statements), default=0) + 1)
+    statements, slots, moved = renamed(statements, state, oracle, target, wholes)
+    state = _with_slots(state, slots)
+    fused, oracle, equal = _fused(statements, parameters, state, oracle, target, moved)
     kept = {slot for slot, is_live in enumerate(state.live) if is_live}
     kept.update(slot for slot, _ in state.shared)
     kept.update(view.slot for step in fused.deferred for view in step.inputs)
     steps = chained(fused.steps, kept, state, oracle, target)
     plan_lifetimes(steps, kept, oracle)
-    slots = close_gaps([*steps, *fused.deferred], given)
-    guards = oracle.guards(moves=False), oracle.guards(moves=True)
-    return Schedule(steps, fused.deferred, slots - given, slots, *guards, [*oracle.derivations], [])
+    slots, pairs = close_gaps([*steps, *fused.deferred], given, moved)
+    guards = oracle.guards(moves=False), oracle.guards(moves=True), equal
+    return Schedule(steps, fused.deferred, slots - given, slots, *guards, oracle.derivations, pairs)
+
+
+def _with_slots(state: State, slots: int) -> State:
+    return state._replace(live=state.live + (False,) * (slots - len(state.live)))
+
+
+def _defined(statements: Sequence[Statement]) -> set[int]:
+    outputs = [zip(each.targets, each.instruction.defines, strict=True) for each in statements]
+    return {view.slot for pairs in outputs for view, is_new in pairs if is_new}
+
+
+def _fused(
+    statements: Sequence[Statement],
+    parameters: Sequence[Any],
+    state: State,
+    oracle: Oracle,
+    target: costs.Target,
+    moved: Collection[int],
+) -> tuple[Fusion, Oracle, Guards]:
+    """Only fusion finds which patches do not pay, so then it starts again without those."""
+    unpatched: set[int] = set()
+    for _ in range(movement_costs.ROUNDS):
+        trial = oracle.copy()
+        connected = connect(statements, state, trial, target, unpatched, moved)
+        equal = share_scalars(connected, parameters) if target.shares_scalars else ()
+        connected = without_dead(connected, state, trial)
+        fused = Fusion(connected, _defined(statements), state, trial, target)
+        if fused.regrets <= unpatched:
+            break
+        unpatched |= fused.regrets
+    return fused, trial, equal

@@ -1,82 +1,252 @@
-"""The first pass: a load takes the value of an earlier store to the same view.
+"""The first pass: a load takes the value of an earlier store that covers it.
 
-Any other access needs the earlier stores in memory.
+A store to a part of such a value *patches* it. Any other access needs in memory the earlier stores
+that it may overlap.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
-from xarrgpu._engine.instructions import Role
-from xarrgpu._engine.schedule.graph import Cause, State, Statement, Value, View, values_of
+from xarrgpu._dtypes import INT32, DType
+from xarrgpu._engine import costs
+from xarrgpu._engine.instructions import Role, mapping
+from xarrgpu._engine.schedule import index_maps as maps
+from xarrgpu._engine.schedule.foresight import Foresight
+from xarrgpu._engine.schedule.graph import (
+    NO_SLOT,
+    ZERO,
+    Cause,
+    State,
+    Statement,
+    Value,
+    View,
+    patching,
+    values_of,
+)
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.procedure import Call
+from xarrgpu._kernels.program import LEAVES, Builder, Program
 
-# By storage: the values that were written last, which do not overlap.
-_Latest = dict[int, list[Value]]
+WRITTEN = "it is written to an array"
+OVERWORKED = "its views would compute it too often"
+_NEEDED = "a scatter, a library's routine or a written kernel needs its memory"
 
 
-def connect(statements: Sequence[Statement], state: State, oracle: Oracle) -> None:
-    """Give each statement its values, and mark those that must be stored or are held."""
-    latest: _Latest = {}
-    for statement in statements:
+def connect(
+    statements: Sequence[Statement],
+    state: State,
+    oracle: Oracle,
+    target: costs.Target,
+    unpatched: Collection[int] = (),
+    existing: Collection[int] = (),
+) -> list[Statement]:
+    """Return the statements with their values and patches. Mark what must be stored or is held.
+
+    The writes at the positions `unpatched` make no patches. The `existing` slots are defined on
+    the tape, but the program had their arrays before.
+    """
+    connection = _Connection(statements, oracle, Foresight(statements, oracle, target), unpatched)
+    for values in connection.latest.values():
+        for value in values:
+            _settle_last(value, state, oracle, existing)
+    return connection.statements
+
+
+class _Connection:
+    def __init__(
+        self,
+        statements: Sequence[Statement],
+        oracle: Oracle,
+        foresight: Foresight,
+        unpatched: Collection[int],
+    ) -> None:
+        self._oracle, self._unpatched, self._position = oracle, unpatched, 0
+        self._foresight, self._viewed = foresight, set[Value]()
+        self.statements: list[Statement] = []
+        # By storage: the values that were written last, which do not overlap.
+        self.latest: dict[int, list[Value]] = {}
+        # By slot: the place among the statements of a declaration that nothing has touched since.
+        self._untouched: dict[int, int] = {}
+        for statement in statements:
+            self._position = statement.position
+            self._take(statement)
+
+    def _take(self, statement: Statement) -> None:
         instruction = statement.instruction
-        reason = "a scatter, a library's routine or a written kernel needs its memory"
+        self.statements.append(statement)
         if instruction.program is None:
             for view in statement.inputs:
-                _require(latest, oracle.storage(view), reason)
+                self._require(view, _NEEDED)
         else:
-            operands = [_operand(latest, view, oracle) for view in statement.inputs]
-            statement.values = values_of(statement, operands)
+            tables = _regular_tables(instruction.program)
+            read = [self._read(view, k in tables) for k, view in enumerate(statement.inputs)]
+            statement.values = values_of(statement, read)
+            for value in statement.values:
+                operands = [each for each in value.operands if isinstance(each, Value)]
+                value.is_fixed = _calls(value.program) or any(each.is_fixed for each in operands)
+                lazy = [each for each in value.aligned_operands() if not each.must_store]
+                value.turns = max([each.turns + bool(each.viewers) for each in lazy], default=0)
         if instruction.role is Role.MAP:
-            _write(latest, statement.values, oracle)
+            for value in statement.values:
+                self._write(value, statement.values)
         else:
             for view in statement.targets:
-                _require(latest, oracle.storage(view), reason)
-    for values in latest.values():
-        for value in values:
-            _settle_last(value, state, oracle)
+                self._require(view, _NEEDED)
+        if instruction.role is Role.DECLARE:
+            self._untouched[statement.targets[0].slot] = len(self.statements) - 1
+
+    def _require(self, view: View, reason: str, spared: Sequence[Value] = ()) -> None:
+        """Have the latest values of a storage stored ahead of this statement."""
+        self._untouched.pop(view.slot, None)
+        storage = self._oracle.storage(view)
+        for value in self.latest.pop(storage, ()):
+            if value not in spared:
+                value.must_store, value.due = reason, self._position
+        if spared:
+            self.latest[storage] = [*spared]
+
+    def _apart(self, view: View, values: Sequence[Value]) -> list[Value]:
+        if not self._foresight.follows(view) or len(values) >= costs.MAX_OUTPUTS:
+            return []
+        return [v for v in values if not v.defines and self._oracle.are_apart(view, _target(v))]
+
+    def _read(self, view: View, is_regular: bool) -> tuple[Value | View, View | None]:
+        """Return an operand, and the view through which it is read if it is a value."""
+        oracle = self._oracle
+        if view.use is ops.OFFSET:
+            return view._replace(slot=NO_SLOT, offset=ZERO), None
+        earlier = self.latest.get(oracle.storage(view), ())
+        for value in earlier:
+            if oracle.are_same(view, _target(value)):
+                return value, None
+        spared = self._apart(view, earlier)
+        reason = f"it is read {'through another view' if view.use is ops.LOAD else 'by indices'}"
+        for value in earlier if view.use is ops.LOAD or is_regular else ():
+            if value not in spared and self._can_view(view, value):
+                if value in self._viewed or not self._foresight.is_overviewed(
+                    value, self._position
+                ):
+                    self._viewed.add(value)
+                    return value, view
+                reason = OVERWORKED
+        self._require(view, reason, spared)
+        return view, None
+
+    def _can_move(self, view: View, value: Value) -> bool:
+        """A value that comes back to be viewed is a loop's constant, and so is better stored."""
+        target = _target(value)
+        is_alike = view.slot == target.slot and view.dtype == target.dtype
+        return (
+            is_alike and self._foresight.follows(view) and not (value.is_fixed or value.recomputed)
+        )
+
+    def _can_view(self, view: View, value: Value) -> bool:
+        oracle, target = self._oracle, _target(value)
+        if not self._can_move(view, value):
+            return False
+        if view.use is ops.TABLE:
+            return value.defines and oracle.lies_in_dense(view, target)
+        return oracle.located(view, target) is not None or oracle.lies_in_dense(view, target)
+
+    def _write(self, value: Value, siblings: Sequence[Value]) -> None:
+        oracle, target = self._oracle, _target(value)
+        storage = oracle.storage(target)
+        may_patch = (
+            self._position not in self._unpatched
+            and self._foresight.has_few_parts(target)
+            and not (value.is_fixed or oracle.is_shared(target))
+        )
+        if may_patch and target.slot in self._untouched:
+            self._fill_in(value)
+        earlier = self.latest.get(storage, [])
+        for k, other in enumerate(earlier):
+            if other not in siblings and oracle.are_same(_target(other), target):
+                value.defines, earlier[k] = other.defines, value
+                return
+        spared = [each for each in earlier if each in siblings]
+        spared += self._apart(target, [each for each in earlier if each not in siblings])
+        met = [each for each in earlier if each not in spared]
+        if may_patch and len(met) == 1 and (placed := self._placed(value, met[0])) is not None:
+            earlier[earlier.index(met[0])] = self._patch(met[0], value, placed)
+        else:
+            self._require(target, "a later write covers another part of it", spared)
+            self.latest.setdefault(storage, []).append(value)
+
+    def _fill_in(self, first: Value) -> None:
+        """Turn a declaration into a value, so that the first write can patch that."""
+        place = self._untouched[_target(first).slot]
+        declaration = self.statements[place]
+        (whole,), position = declaration.targets, declaration.position
+        assert whole.dtype is not None
+        program = _zero(whole.dtype)
+        blank = Value(position, program, [], [], whole.layout, whole, defines=True, is_blank=True)
+        if self._placed(first, blank) is not None:
+            del self._untouched[whole.slot]
+            own = mapping(program, True)
+            self.statements[place] = Statement(position, own, [], [whole], [], [], [blank])
+            self.latest[whole.slot] = [blank]
+
+    def _placed(self, part: Value, base: Value) -> int | None:
+        """Return the map from a part to the base that it could patch."""
+        oracle = self._oracle
+        if not self._can_move(_target(part), base):
+            return None
+        index = oracle.located(_target(part), _target(base))
+        is_box = index is not None and oracle.ask(bool, oracle.derive(maps.inverted, index))
+        return index if is_box else None
+
+    def _patch(self, base: Value, part: Value, placed: int) -> Value:
+        target, program = _target(base), patching(base.dtype)
+        patch = Value(self._position, program, [base, part], [], base.layout, target, base.defines)
+        patch.placed, base.is_covered, part.is_covered = placed, True, True
+        own = mapping(program, False)
+        self.statements.append(Statement(self._position, own, [], [target], [], [], [patch]))
+        return patch
 
 
-def _require(latest: _Latest, storage: int, reason: str) -> None:
-    for value in latest.pop(storage, ()):
-        value.must_store = reason
-
-
-def _operand(latest: _Latest, view: View, oracle: Oracle) -> Value | View:
-    storage = oracle.storage(view)
-    for value in latest.get(storage, ()):
-        if value.target is not None and oracle.are_same(view, value.target):
-            return value
-    is_load = view.use is ops.LOAD
-    _require(latest, storage, f"it is read {'through another view' if is_load else 'by indices'}")
-    return view
-
-
-def _write(latest: _Latest, values: Sequence[Value], oracle: Oracle) -> None:
-    written: _Latest = {}
-    for value in values:
-        assert value.target is not None
-        storage = oracle.storage(value.target)
-        earlier = latest.get(storage, ())
-        if (
-            len(earlier) == 1
-            and (view := earlier[0].target)
-            and oracle.are_same(view, value.target)
-        ):
-            value.defines = latest.pop(storage)[0].defines
-        _require(latest, storage, "a later write covers another part of it")
-        written.setdefault(storage, []).append(value)
-    latest.update(written)
-
-
-def _settle_last(value: Value, state: State, oracle: Oracle) -> None:
+def _target(value: Value) -> View:
     assert value.target is not None
-    slot = value.target.slot
-    if not (state.live[slot] or oracle.is_shared(value.target)):
+    return value.target
+
+
+@lru_cache(64)
+def _zero(dtype: DType) -> Program:
+    builder = Builder()
+    return builder.finish(builder.cast(builder.add(ops.CONSTANT, INT32, 0), dtype))
+
+
+@lru_cache(4096)
+def _calls(program: Program) -> bool:
+    """A procedure may check its operands or loop on them, so it must see each of them once."""
+    return any(isinstance(node.operation, Call) for node in program.nodes)
+
+
+@lru_cache(4096)
+def _regular_tables(program: Program) -> frozenset[int]:
+    """Return the tables that are only gathered from, at offsets that depend on no array."""
+    tables = {
+        n: node.args[0] for n, node in enumerate(program.nodes) if node.operation is ops.TABLE
+    }
+    loaded, others = set[int](), {*program.outputs}
+    for number, (operation, _, args) in enumerate(program.nodes if tables else ()):
+        if operation not in LEAVES and (operation is not ops.GATHER or args[1] in loaded):
+            others.update(args)
+        if operation in (ops.LOAD, ops.TABLE) or (
+            operation not in LEAVES and not loaded.isdisjoint(args)
+        ):
+            loaded.add(number)
+    return frozenset([slot for number, slot in tables.items() if number not in others])
+
+
+def _settle_last(value: Value, state: State, oracle: Oracle, existing: Collection[int]) -> None:
+    slot = _target(value).slot
+    if not (state.live[slot] or oracle.is_shared(_target(value))):
         return
-    if not value.defines:
-        value.must_store = "it is written to an array"
+    if not value.defines or slot in existing:
+        value.must_store = WRITTEN
     elif state.demanded is not None and slot not in state.demanded:
         value.is_held = True
     elif state.cause is Cause.READ and isinstance(value.copied, View):

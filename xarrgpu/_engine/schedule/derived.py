@@ -2,25 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from operator import itemgetter, sub
+from typing import Any, NamedTuple, TypeAlias
+
+Picker: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def picker(places: Sequence[int]) -> Picker:
+    if len(places) > 1:
+        return itemgetter(*places)
+    # Of one item, a getter would not make a sequence.
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+@cache
+def given(function: Callable[..., Any], *constants: Any) -> Callable[..., Any]:
+    """Return a function with its first arguments. Questions are told apart by identity."""
+    return partial(function, *constants)
+
+
+def distance(offset: int, other: int) -> int:
+    """Of two of a tape's own offsets."""
+    return offset - other
 
 
 class Derivation(NamedTuple):
     function: Callable[..., object]
     # Of its arguments, which may be derived too.
     places: tuple[int, ...]
-    # Whether it depends on an offset.
+    # Whether it depends on an offset, and whether on more than the distances between offsets.
     moves: bool
+    is_absolute: bool
+
+
+class Derivations:
+    """Most depend only on the distances between offsets, which most loops keep as they move."""
+
+    def __init__(self, derivations: Iterable[Derivation], first: int) -> None:
+        self._all = [*derivations]
+        numbered = [*enumerate(self._all)]
+        distances = {n: each.places for n, each in numbered if each.function is distance}
+        self._ends = [picker([pair[side] for pair in distances.values()]) for side in (0, 1)]
+        self._distances = picker([*distances])
+        self._absolute = [
+            (first + n, each.function, picker(each.places))
+            for n, each in numbered
+            if each.is_absolute
+        ]
+
+    def __iter__(self) -> Iterator[Derivation]:
+        return iter(self._all)
+
+    def extend(self, parameters: list[Any], known: list[Any]) -> list[Any]:
+        if not self._all:
+            return parameters
+        if known:
+            starts, ends = self._ends
+            if [*map(sub, starts(parameters), ends(parameters))] == [*self._distances(known)]:
+                whole = parameters + known
+                for place, function, pick in self._absolute:
+                    whole[place] = function(*pick(whole))
+                return whole
+        whole = parameters[:]
+        for number, (function, places, moves, _) in enumerate(self._all):
+            is_known = known and not moves
+            whole.append(known[number] if is_known else function(*[whole[n] for n in places]))
+        return whole
 
 
 def extended(
-    parameters: list[Any], derivations: Sequence[Derivation], known: Sequence[Any] = ()
+    parameters: list[Any], derivations: Derivations, known: list[Any] | None = None
 ) -> list[Any]:
     """Return all the parameters. `known` were derived for these layouts at other offsets."""
-    if not derivations:
-        return parameters
-    whole = parameters[:]
-    for number, (function, places, moves) in enumerate(derivations):
-        whole.append(function(*[whole[n] for n in places]) if moves or not known else known[number])
-    return whole
+    return derivations.extend(parameters, known or [])

@@ -7,13 +7,25 @@ values that read it are stored: by the same kernel if they can be, or else ahead
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import filterfalse
 from operator import attrgetter
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import ANY, Capacity, Role, instruction, mapping
-from xarrgpu._engine.schedule.graph import Cause, State, Statement, Step, Value, is_table
+from xarrgpu._engine.movement_costs import DEEPEST
+from xarrgpu._engine.schedule.dependences import OVERWORKED, WRITTEN
+from xarrgpu._engine.schedule.graph import (
+    Cause,
+    State,
+    Statement,
+    Step,
+    Value,
+    View,
+    copying,
+    is_table,
+)
 from xarrgpu._engine.schedule.grouping import Grouping
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.hoarding import hoarders
@@ -25,6 +37,8 @@ from xarrgpu._engine.schedule.kernels import (
     views_of,
 )
 from xarrgpu._engine.schedule.progress import Progress
+from xarrgpu._engine.schedule.recomputing import overworked, wasteful
+from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.procedure import Call
 
@@ -59,7 +73,7 @@ class Fusion:
             self._take(statement)
         progress.position += 1
         self._finish()
-        self.steps = progress.steps
+        self.steps, self.regrets = progress.steps, progress.regrets
 
     def _take(self, statement: Statement) -> None:
         role, values = statement.instruction.role, statement.values
@@ -69,8 +83,9 @@ class Fusion:
         read = views_of(values) if statement.instruction.program else statement.inputs
         written = [v.target for v in values if v.target] if role is Role.MAP else statement.targets
         storages = {*map(self._oracle.storage, (*read, *written))}
-        due = [v for each in storages for v in self._due.pop(each, ()) if v.must_store]
-        due.sort(key=attrgetter("position"))
+        due = sorted(
+            [v for each in storages for v in self._now_due(each)], key=attrgetter("position")
+        )
         if due or role is not Role.MAP:
             self._release_hoards()
         self._grouping.settle(due)
@@ -84,57 +99,101 @@ class Fusion:
         else:
             self._add_statement(statement)
 
+    def _now_due(self, storage: int) -> list[Value]:
+        if not (waiting := self._due.get(storage)):
+            return waiting or []
+        waiting[:] = [value for value in waiting if value.must_store]
+        return [value for value in waiting if value.due <= self._progress.position]
+
     def _bound(self, statement: Statement) -> None:
         """Store the operands that this statement had better not compute."""
         oracle, values, capacity = self._oracle, statement.values, _capacity(statement)
         layout = values[0].layout
         operands = [*{o: None for v in values for o in v.operands if isinstance(o, Value)}]
-        for operand in operands:
-            if not operand.is_stored and (reason := self._misfit(operand, statement, capacity)):
-                self._grouping.store(operand, reason)
-        inputs = len(views_of(values)) + sum([each.inputs for each in operands])
-        own = sum(map(own_nodes, values)), len(views_of(values))
-        scalar_bytes = sum([value.program.scalar_bytes for value in values])
-        fullness = self._target.fullness(own[0] + own[1], own[1], scalar_bytes)
-        fullness += sum([each.fullness for each in operands])
+        for value in values if values[0].placed is None else ():
+            for k, operand in enumerate([*value.operands]):
+                if isinstance(operand, Value) and not operand.is_stored:
+                    self._fit(value, k, statement, capacity)
+        fullness, inputs = self._estimate(values)
         while fullness > 1 or not self._has_room(fullness, inputs, layout):
             footprint = Footprint(values, oracle)
             fullness, inputs = footprint.fullness(self._target), len(footprint.inputs)
             lazy = [each for each in operands if not each.is_stored]
             if not lazy or (fullness <= 1 and self._has_room(fullness, inputs, layout)):
                 break
-            self._grouping.store(
-                max(lazy, key=lambda each: len(reached([each]))), "the kernel is full"
-            )
-        cost, may_count = sum([o.cost for o in operands]), any(o.may_count for o in operands)
+            if source := overworked(footprint, oracle, self._target):
+                self._grouping.store(source, OVERWORKED)
+            else:
+                largest = max(lazy, key=lambda each: len(reached([each])))
+                self._grouping.store(largest, "the kernel is full")
+            fullness = math.inf
+        cost = sum([each.cost for each in operands])
         for value in values:
             value.fullness, value.inputs = fullness, inputs
             value.cost = min(value.program.cost + cost, costs.COSTLY)
-            value.may_count = may_count or counts_positions([value])
+            aligned = value.aligned_operands() if value.placed is None else operands[:1]
+            value.may_count = counts_positions(value.program) or any(o.may_count for o in aligned)
+
+    def _estimate(self, values: Sequence[Value]) -> tuple[float, int]:
+        """Return at least the fullness and the inputs of a kernel for some values."""
+        leaves, operands = 0, dict[tuple[Value, View | None], None]()
+        for value in values:
+            for k, operand in enumerate(value.operands):
+                if isinstance(operand, Value):
+                    operands[operand, value.views.get(k)] = None
+                else:
+                    leaves += 1
+        nodes, scalar_bytes = (
+            sum(map(own_nodes, values)),
+            sum([v.program.scalar_bytes for v in values]),
+        )
+        fullness, inputs = self._target.fullness(nodes + leaves, leaves, scalar_bytes), leaves
+        for operand, view in operands:
+            fullness, inputs = fullness + operand.fullness, inputs + operand.inputs
+            if view is not None:
+                # Offsets gain a shift, and indices that are not linear take far more.
+                target = operand.target if view.use is ops.LOAD else None
+                is_linear = target is not None and self._oracle.located(view, target) is not None
+                fullness += operand.fullness / 2 + 1 / DEEPEST if is_linear else math.inf
+                inputs += operand.may_count
+        return (fullness if values[0].placed is None else math.inf), inputs
 
     def _has_room(self, fullness: float, inputs: int, layout: int) -> bool:
         return self._target.has_room(fullness, inputs, lambda: self._oracle.rank(layout))
 
-    def _misfit(self, operand: Value, statement: Statement, capacity: Capacity) -> str | None:
-        oracle, layout = self._oracle, statement.values[0].layout
-        is_plain = capacity is ANY and not operand.may_count
-        if is_plain and (
-            operand.cost < costs.COSTLY or not oracle.is_smaller(operand.layout, layout)
+    def _fit(self, value: Value, k: int, statement: Statement, capacity: Capacity) -> None:
+        """Prepare a lazy operand for a value, by storing it if need be."""
+        oracle, operand = self._oracle, value.operands[k]
+        assert isinstance(operand, Value)
+        is_visited = statement.instruction.role is Role.MAP
+        if (
+            operand.may_count
+            and k not in value.views
+            and (
+                oracle.is_smaller(operand.layout, value.layout)
+                or (is_visited and not oracle.visit_alike(operand.layout, value.layout))
+            )
         ):
-            return None
-        values = reached([operand])
-        cost = sum([value.program.cost for value in values])
-        if counts_positions(values):
-            is_visited = statement.instruction.role is Role.MAP
-            if oracle.is_smaller(operand.layout, layout) or (
-                is_visited and not oracle.visit_alike(operand.layout, layout)
-            ):
-                return "it counts its own positions"
-        elif cost >= costs.COSTLY and oracle.is_smaller(operand.layout, layout):
+            if operand.is_fixed or operand.target is None:
+                self._grouping.store(operand, "it counts its own positions")
+                return
+            value.view(k, operand.target)
+        if reason := self._misfit(value, k, operand, capacity):
+            self._grouping.store(operand, reason)
+
+    def _misfit(self, value: Value, k: int, operand: Value, capacity: Capacity) -> str | None:
+        oracle, view = self._oracle, value.views.get(k)
+        layouts = operand.layout, view.layout if view and view.use is ops.LOAD else operand.layout
+        if (
+            operand.cost >= costs.COSTLY
+            and any(oracle.is_smaller(layout, value.layout) for layout in layouts)
+            and sum([each.program.cost for each in reached([operand])]) >= costs.COSTLY
+        ):
             return "it is costly, and is broadcast"
         if capacity is ANY:
             return None
-        program = Footprint([operand], oracle).program()[0]
+        footprint = Footprint([operand if view is None else _viewing(value, k)], oracle)
+        program, cost = footprint.program()[0], footprint.cost
         if capacity.needs_numba and self._target.is_host and not can_compile(program, False):
             return "numba would change its bits"
         if cost > capacity.cost or program.input_bytes > capacity.input_bytes:
@@ -144,7 +203,9 @@ class Fusion:
     def _add_statement(self, statement: Statement) -> None:
         """Give its step to a statement that is not a map."""
         own, roots = statement.instruction, statement.values
-        overwritten = [v for v, new in zip(statement.targets, own.defines, strict=True) if not new]
+        # The layouts of those do not say which elements it writes.
+        pairs = zip(statement.targets, own.defines, strict=True)
+        overwritten = [view._replace(use=ops.TABLE) for view, is_new in pairs if not is_new]
         # From here its operands are wanted through the roots, which other stores must heed.
         self._progress.position += 1
         for root in roots:
@@ -160,6 +221,7 @@ class Fusion:
             (program, scalars), inputs = footprint.program(), footprint.inputs
             own = instruction(own.role, program, own.dtypes, own.defines, own.capacity)
             positions = self._progress.computed(footprint)
+            self._progress.regret(wasteful(footprint, self._oracle, self._target))
         reason = _ENDINGS[own.role]
         step = Step(own, inputs, statement.targets, scalars, statement.added, positions, reason)
         self._progress.add(step, statement.position)
@@ -178,6 +240,8 @@ class Fusion:
                 value.must_store = value.must_store or self._reason_not_to_defer(value)
             if due := [value for value in self._progress.lazy if value.must_store]:
                 self._grouping.settle(due)
+            elif any(self._grouping.relieve([value], ()) for value in [*self._progress.lazy]):
+                continue
             elif hoarder := next(filterfalse(self._is_being_read, self._hoarders()), None):
                 hoarder.must_store = _HOARDING
             else:
@@ -194,7 +258,7 @@ class Fusion:
     def _reason_not_to_defer(self, value: Value) -> str | None:
         assert value.target is not None
         if value.target.slot not in self._progress.unwritten:
-            return "it is written to an array"
+            return WRITTEN
         values = reached([value])
         if any(map(self._oracle.is_shared, views_of(values))):
             return "it reads memory that another library can change"
@@ -202,6 +266,11 @@ class Fusion:
             v.is_resumed and not v.is_stored and self._progress.is_gone(v) for v in values
         )
         nodes, is_cut = sum(map(own_nodes, values)), self._state.cause is Cause.LENGTH
+        if any(each.placed is not None for each in values):
+            footprint = Footprint([value], self._oracle)
+            has_selects = footprint.lowering is not None and bool(footprint.lowering.selects)
+            if has_selects and (is_cut or wasteful(footprint, self._oracle, self._target)):
+                return "a later kernel would compute all its parts at each position"
         return "a loop carries it on" if costs.ends_growth(nodes, is_carried, is_cut) else None
 
     def _deferred(self, value: Value) -> Step:
@@ -215,7 +284,19 @@ class Fusion:
         ]
         own = mapping(program, True, max([0 if value.is_stored else value.recomputed, *grown_from]))
         positions = sorted({each.position for each in (*lazy, value)})
-        return Step(own, footprint.inputs, [value.target], scalars, [], positions, "it is deferred")
+        inputs = self._progress.anchored(footprint.inputs)
+        return Step(own, inputs, [value.target], scalars, [], positions, "it is deferred")
+
+
+def _viewing(value: Value, k: int) -> Value:
+    """Return a value that is just one operand of another, as that views it."""
+    operand, view = value.operands[k], value.views[k]
+    if view.use is not ops.LOAD:
+        return value
+    assert view.dtype is not None
+    return Value(
+        value.position, copying(view.dtype), [operand], [], view.layout, None, views={0: view}
+    )
 
 
 def _capacity(statement: Statement) -> Capacity:

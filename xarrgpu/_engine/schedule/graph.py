@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,10 +13,14 @@ from xarrgpu._dtypes import DType
 from xarrgpu._engine.instructions import Instruction, Role, Use
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._kernels.program import INPUTS, Program, identity
+from xarrgpu._kernels.program import INPUTS, Node, Program, identity
 
 # Every tape's first parameter, which serves as the offset of what the scheduler allocates.
 ZERO = 0
+# Stands for the buffer of an input that only follows its layout's offsets, and reads nothing.
+NO_SLOT = -1
+
+_PATCH = Operation("patch")
 
 
 class Cause(enum.Enum):
@@ -74,8 +79,22 @@ class Value:
     defines: bool = False
     is_resumed: bool = False
     recomputed: int = 0
-    # Why it must reach its target, if it must.
+    # By operand: the view through which it reads a value, if that is not the value's target.
+    views: dict[int, View] = field(default_factory=dict)
+    # The values that read it so.
+    viewers: list[Value] = field(default_factory=list)
+    # Of the values that it has grown from, how many in a row were viewed, as a loop's state is.
+    turns: int = 0
+    # Set in a patch, which is its first operand with a part replaced by its second: the place of
+    # the index map from that part to the whole. Both operands are then covered, and have no home.
+    placed: int | None = None
+    is_covered: bool = False
+    # Whether it stands for memory that has no values, and whether it cannot be viewed.
+    is_blank: bool = False
+    is_fixed: bool = False
+    # Why it must reach its target, if it must, and ahead of which statement.
     must_store: str | None = None
+    due: float = math.inf
     # Whether the program holds it, though nothing needs it in memory.
     is_held: bool = False
     # The position of the last statement that takes it as an operand.
@@ -96,7 +115,22 @@ class Value:
     @property
     def copied(self) -> Value | View | None:
         """The operand, if this is a mere copy of it."""
-        return self.operands[0] if self.program == copying(self.dtype) else None
+        return None if self.views or self.program != copying(self.dtype) else self.operands[0]
+
+    @property
+    def moves(self) -> bool:
+        return bool(self.views) or self.placed is not None
+
+    def aligned_operands(self) -> list[Value]:
+        """Return the values that it takes at its own indices."""
+        operands = enumerate(self.operands if self.placed is None else ())
+        return [each for k, each in operands if type(each) is Value and k not in self.views]
+
+    def view(self, k: int, view: View) -> None:
+        source = self.operands[k]
+        assert isinstance(source, Value)
+        self.views[k] = view
+        source.viewers.append(self)
 
 
 @dataclass(eq=False, slots=True)
@@ -136,6 +170,12 @@ def copying(dtype: DType) -> Program:
     return identity(dtype)
 
 
+@lru_cache(64)
+def patching(dtype: DType) -> Program:
+    """Return what stands for a patch's program, which is written anew for each kernel."""
+    return Program([*identity(dtype, dtype).nodes, Node(_PATCH, dtype, (0, 1))], (2,))
+
+
 def statements_of(uses: Iterable[Use]) -> list[Statement]:
     statements, start = [], ZERO + 1
     for position, (instruction, slots) in enumerate(uses):
@@ -157,8 +197,10 @@ def statements_of(uses: Iterable[Use]) -> list[Statement]:
     return statements
 
 
-def values_of(statement: Statement, operands: Sequence[Value | View]) -> list[Value]:
-    """Return a value for each result of the statement's program, given its inputs."""
+def values_of(
+    statement: Statement, operands: Sequence[tuple[Value | View, View | None]]
+) -> list[Value]:
+    """Return a value for each result of its program, given each input and any view of that."""
     instruction, values = statement.instruction, []
     assert instruction.program is not None
     for k, (program, inputs, scalars) in enumerate(instruction.program.separately):
@@ -167,7 +209,7 @@ def values_of(statement: Statement, operands: Sequence[Value | View]) -> list[Va
             Value(
                 statement.position,
                 program,
-                [operands[n] for n in inputs],
+                [operands[n][0] for n in inputs],
                 [statement.scalars[n] for n in scalars],
                 statement.targets[k].layout if is_map else statement.added[0],
                 statement.targets[k] if is_map else None,
@@ -176,6 +218,9 @@ def values_of(statement: Statement, operands: Sequence[Value | View]) -> list[Va
                 instruction.recomputed,
             )
         )
+        for number, n in enumerate(inputs):
+            if (view := operands[n][1]) is not None:
+                values[-1].view(number, view)
     return values
 
 

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role, instruction
+from xarrgpu._engine.schedule import index_maps as maps
+from xarrgpu._engine.schedule.dependences import OVERWORKED
 from xarrgpu._engine.schedule.graph import Cause, State, Step, Value, View, copying, is_table
 from xarrgpu._engine.schedule.guards import Oracle
-from xarrgpu._engine.schedule.kernels import Footprint, own_nodes, reached, views_of
+from xarrgpu._engine.schedule.kernels import (
+    Footprint,
+    own_nodes,
+    reached,
+    reached_aligned,
+    views_of,
+)
+from xarrgpu._engine.schedule.lowering import Slabs, moved
 from xarrgpu._engine.schedule.progress import Progress
+from xarrgpu._engine.schedule.recomputing import map_footprint, overworked, wasteful
 
 _OVERWRITTEN = "what it reads is overwritten"
 _IN_ITS_OWN_WAY = "it reads elements that other positions overwrite"
 
+_position = attrgetter("position")
 # The members of a kernel, each with where it goes. None is a temporary.
 _Group = dict[Value, View | None]
 
@@ -47,6 +59,8 @@ class Grouping:
     def _store_one(
         self, roots: Sequence[Value], overwritten: Sequence[View], readers: Sequence[Value]
     ) -> bool:
+        if self.relieve(roots, ()):
+            return True
         for root in roots:
             if not is_table(root) and self._progress.reads(
                 [root], overwritten, True, self._evicted
@@ -54,10 +68,35 @@ class Grouping:
                 self._store_apart(root, ())
                 return True
         inner = self._inner(roots, ())
-        first = _required(inner) or self._worth_storing(inner, roots, can_join=False)
+        first = _required(inner) or self._worth_storing(inner, roots, ())
         if first or readers:
-            self.store(*first or (readers[0], _OVERWRITTEN))
+            self.store(*first or (self._source(readers[0], overwritten, roots), _OVERWRITTEN))
         return bool(first or readers)
+
+    def relieve(self, roots: Sequence[Value], waiting: Collection[Value]) -> bool:
+        """Store one value that the roots' kernel had better not compute at other indices."""
+        if not any(value.moves for value in reached(roots)):
+            return False
+        footprint = self._footprint(roots)
+        source = overworked(footprint, self._oracle, self._target, waiting)
+        if source is not None:
+            self.store(source, OVERWORKED, waiting)
+        return source is not None
+
+    def _footprint(self, roots: Sequence[Value]) -> Footprint:
+        if roots[0].target is None:
+            return Footprint(roots, self._oracle)
+        return map_footprint(roots, self._oracle, self._target)
+
+    def _source(self, reader: Value, targets: Sequence[View], cut: Collection[Value]) -> Value:
+        """Return what to store of a value that reads the targets: a source serves all its views."""
+        for value in sorted(reached([reader], cut), key=_position):
+            for source in [value.operands[k] for k in value.views]:
+                assert isinstance(source, Value)
+                is_free = not (source.is_stored or source in cut)
+                if is_free and self._progress.is_reader(source, targets, cut):
+                    return source
+        return reader
 
     def store(self, first: Value, reason: str, waiting: Collection[Value] = ()) -> None:
         """Add a kernel that stores a value, after those that must precede it.
@@ -67,7 +106,13 @@ class Grouping:
         operands = first.operands
         while first.operands is operands:
             home = self._progress.home(first)
+            if self.relieve([first], waiting):
+                continue
             if home is not None and self._progress.reads([first], [home]):
+                if (source := self._source(first, [home], waiting)) is not first:
+                    self.store(source, _IN_ITS_OWN_WAY, waiting)
+                    continue
+                self._progress.regret([first] if first.placed is not None else [])
                 self._store_apart(first, waiting)
             else:
                 self._try_group({first: home}, reason, waiting)
@@ -95,11 +140,12 @@ class Grouping:
                 group = {first: None}
                 break
             if readers:
-                if not self._join(group, readers[-1], waiting):
-                    self.store(readers[-1], _OVERWRITTEN, {*waiting, first})
+                reader = self._source(readers[-1], _homes(group), {*group, *heirs, *waiting})
+                if not self._join(group, reader, waiting):
+                    self.store(reader, _OVERWRITTEN, {*waiting, first})
                     return
             elif extra or not self._join_companion(group, waiting):
-                extra = extra or self._worth_storing(inner, {*group, *waiting, *heirs}, True)
+                extra = extra or self._worth_storing(inner, {*group, *waiting, *heirs}, group)
                 if not extra:
                     break
                 if not self._join(group, extra[0], waiting):
@@ -130,10 +176,10 @@ class Grouping:
     def _inner(self, roots: Collection[Value], spared: Collection[Value]) -> list[Value]:
         """Return the values that the roots compute in passing, in the program's order."""
         inner = [v for v in reached(roots) if not (v.is_stored or v in roots or v in spared)]
-        return sorted(inner, key=lambda value: value.position)
+        return sorted(inner, key=_position)
 
     def _worth_storing(
-        self, inner: Sequence[Value], cut: Collection[Value], can_join: bool
+        self, inner: Sequence[Value], cut: Collection[Value], group: Collection[Value]
     ) -> tuple[Value, str] | None:
         """Return one of them that is wanted other than through `cut`, and is better stored."""
         if not inner or self._state.is_frugal:
@@ -141,13 +187,14 @@ class Grouping:
         others = [value for value in self._progress.wanted() if value not in cut]
         in_use = [v for v in others if v.must_store or v.last_use >= self._progress.position]
         used, held = reached(in_use, cut), reached(others, cut)
-        for value in reversed(inner):
-            # While a call is under way, its caller holds temporaries that it is about to drop.
-            is_kept = value in held and (self._state.cause is not Cause.CALL or value.recomputed)
-            if value in used or is_kept:
-                candidate = self._candidate(value, value in used, can_join)
-                if reason := costs.reason_to_store(candidate, self._target):
-                    return value, reason
+        # While a call is under way, its caller holds temporaries that it is about to drop.
+        is_call = self._state.cause is Cause.CALL
+        wanted = [v for v in inner if v in used or (v in held and (v.recomputed or not is_call))]
+        aligned = reached_aligned(group) if wanted else ()
+        for value in reversed(wanted[-costs.MOST_CANDIDATES :]):
+            candidate = self._candidate(value, value in used, value in aligned)
+            if reason := costs.reason_to_store(candidate, self._target):
+                return value, reason
         return None
 
     def _candidate(self, value: Value, is_used_again: bool, can_join: bool) -> costs.Candidate:
@@ -180,13 +227,12 @@ class Grouping:
         members, homes = [*group, value], [*filter(None, (*group.values(), home))]
         if len(members) > costs.MAX_OUTPUTS or value in waiting:
             return False
-        storage = self._progress.storage(value)
-        if home is not None and any(
-            each.position != value.position and self._progress.storage(each) == storage
-            for each in group
-        ):
+        if not oracle.are_alike(first.layout, value.layout):
             return False
-        if not oracle.are_alike(first.layout, value.layout) or self._progress.reads(members, homes):
+        others = [own for each, own in group.items() if own and each.position != value.position]
+        if home is not None and not all(self._progress.are_apart(home, own) for own in others):
+            return False
+        if self._progress.reads(members, homes):
             return False
         if self._progress.doubts and (
             self._progress.doubts_of(views_of(reached([first])))
@@ -199,11 +245,13 @@ class Grouping:
             home and any(each in waiting for each in self._progress.readers([home], members))
         ):
             return False
+        if footprint.lowering and overworked(self._footprint(members), oracle, self._target):
+            return False
         group[value] = home
         return True
 
     def _join_companion(self, group: _Group, waiting: Collection[Value]) -> bool:
-        """Add a value that must be stored anyway, and that shares an input or a statement."""
+        """Add a value that must be stored anyway, and that shares a buffer or a statement."""
         if len(group) >= costs.MAX_OUTPUTS:
             return False
         others = [
@@ -216,11 +264,14 @@ class Grouping:
             return False
         values = reached(group)
         slots = {view.slot for view in views_of(values)}
+        written = {home.slot for home in _homes(group)}
         positions = {value.position for value in values if not value.is_stored}
         for value in others:
             own = reached([value])
-            if slots.isdisjoint(view.slot for view in views_of(own)) and positions.isdisjoint(
-                each.position for each in own
+            if (
+                slots.isdisjoint(view.slot for view in views_of(own))
+                and positions.isdisjoint(each.position for each in own)
+                and not (value.target and value.target.slot in written)
             ):
                 continue
             trial = {**group}
@@ -237,31 +288,36 @@ class Grouping:
         return True
 
     def _add_group(self, group: _Group, reason: str) -> None:
-        members = sorted(group, key=lambda value: value.position)
-        heirs, footprint = self._heirs(group), Footprint(members, self._oracle)
+        members = sorted(group, key=_position)
+        heirs, footprint = self._heirs(group), self._footprint(members)
         program, scalars = footprint.program()
         outputs = [group[member] or self._progress.temporary(member) for member in members]
-        defines = tuple(
-            [
-                v.slot in self._progress.unwritten and v.slot not in self._progress.declared
-                for v in outputs
-            ]
-        )
-        own = instruction(Role.MAP, program, program.output_dtypes, defines)
-        step = Step(
-            own, footprint.inputs, outputs, scalars, [], self._progress.computed(footprint), reason
-        )
-        self._progress.add(step, -1)
+        parts = outputs if footprint.slabs is None else self._slabs(outputs, footprint.slabs)
+        progress = self._progress
+        progress.regret(wasteful(footprint, self._oracle, self._target))
+        defines = [v.slot in progress.unwritten and v.slot not in progress.declared for v in parts]
+        own = instruction(Role.MAP, program, program.output_dtypes, tuple(defines))
+        positions = progress.computed(footprint)
+        progress.add(Step(own, footprint.inputs, parts, scalars, [], positions, reason), -1)
         for member, output in zip(members, outputs, strict=True):
             _redefine(member, output, self._target)
             if output is member.target:
-                self._progress.written[self._oracle.storage(output)] = member.position
-                member.must_store, member.is_held = None, False
-                self._progress.lazy = [
-                    value for value in self._progress.lazy if value is not member
-                ]
+                progress.arrive(member)
         for heir, member in heirs.items():
             _redefine(heir, outputs[members.index(member)], self._target)
+
+    def _slabs(self, outputs: Sequence[View], slabs: Slabs) -> list[View]:
+        oracle, progress, parts = self._oracle, self._progress, []
+        for output in outputs:
+            if output.slot in progress.unwritten and output.slot not in progress.declared:
+                progress.reserve(output, [])
+            layout = (
+                oracle.derive(maps.result_of, output.layout) if output.is_packed else output.layout
+            )
+            for number in range(slabs.extent):
+                offsets = oracle.derive(maps.followed, slabs.at(number, layout, oracle), layout)
+                parts.append(moved(output, offsets, oracle))
+        return parts
 
 
 def _required(values: Sequence[Value]) -> tuple[Value, str] | None:
@@ -274,5 +330,6 @@ def _homes(group: _Group) -> list[View]:
 
 def _redefine(value: Value, memory: View, target: costs.Target) -> None:
     value.program, value.operands, value.scalars = copying(value.dtype), [memory], []
+    value.views, value.placed, value.is_blank, value.is_fixed = {}, None, False, False
     value.is_stored, value.inputs, value.fullness = True, 1, target.fullness(1, 1, 0)
     value.cost, value.may_count = value.program.cost, False

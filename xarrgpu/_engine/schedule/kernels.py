@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
-from xarrgpu._engine import costs
-from xarrgpu._engine.schedule.graph import Value, View
+from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine.schedule.graph import NO_SLOT, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.lowering import Inputs, Lowering, Slabs
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.program import Builder, Program
+from xarrgpu._kernels.program import Builder, Program, slot_bytes
 
-_position = attrgetter("position")
+_position, _moves = attrgetter("position"), attrgetter("moves")
 
 
 def reached(roots: Iterable[Value], cut: Collection[Value] = ()) -> dict[Value, None]:
@@ -28,15 +29,22 @@ def reached(roots: Iterable[Value], cut: Collection[Value] = ()) -> dict[Value, 
 
 
 def views_of(values: Iterable[Value]) -> list[View]:
-    return [each for value in values for each in value.operands if type(each) is View]
+    """Return the memory that they read, before any view of them has moved it."""
+    return [o for value in values for o in value.operands if type(o) is View and o.slot != NO_SLOT]
 
 
-def counts_positions(values: Iterable[Value]) -> bool:
-    return any(_counts_positions(value.program) for value in values)
+def reached_aligned(roots: Iterable[Value]) -> set[Value]:
+    """Return the roots and what they compute at their own indices."""
+    found = {*roots}
+    ahead = [*found]
+    while ahead:
+        ahead += (operands := [o for o in ahead.pop().aligned_operands() if o not in found])
+        found.update(operands)
+    return found
 
 
 @lru_cache(4096)
-def _counts_positions(program: Program) -> bool:
+def counts_positions(program: Program) -> bool:
     return any(node.operation is ops.INDEX for node in program.nodes)
 
 
@@ -47,43 +55,56 @@ def own_nodes(value: Value) -> int:
 class Footprint:
     """The values that a kernel computes for its roots, and the distinct views that it reads."""
 
-    __slots__ = ("_numbers", "cost", "inputs", "nodes", "roots", "scalar_bytes", "values")
+    __slots__ = (
+        "_inputs",
+        "cost",
+        "inputs",
+        "lowering",
+        "nodes",
+        "roots",
+        "scalar_bytes",
+        "slabs",
+        "values",
+    )
 
-    def __init__(self, roots: Sequence[Value], oracle: Oracle) -> None:
-        self.roots = roots
+    def __init__(self, roots: Sequence[Value], oracle: Oracle, slabs: Slabs | None = None) -> None:
+        self.roots, self.slabs = roots, slabs
         self.values = values = sorted(reached(roots), key=_position)
-        self.inputs: list[View] = []
-        self._numbers: dict[View, int] = {}
-        for view in views_of(values):
-            if view not in self._numbers:
-                self._numbers[view] = self._number(view, oracle)
-        self.nodes = len(self.inputs) + sum(map(own_nodes, values))
-        self.cost = sum([value.program.cost for value in values])
-        self.scalar_bytes = sum([value.program.scalar_bytes for value in values])
-
-    def _number(self, view: View, oracle: Oracle) -> int:
-        for number, known in enumerate(self.inputs):
-            if known.slot == view.slot and oracle.are_same(view, known):
-                return number
-        self.inputs.append(view)
-        return len(self.inputs) - 1
+        self.lowering = Lowering(roots, oracle, slabs) if any(map(_moves, values)) else None
+        if self.lowering is None:
+            self._inputs = Inputs(oracle)
+            for value in values:
+                for each in value.operands:
+                    if type(each) is View:
+                        self._inputs.number(each)
+            self.nodes = len(self._inputs.views) + sum(map(own_nodes, values))
+            self.cost = sum([value.program.cost for value in values])
+            self.scalar_bytes = sum([value.program.scalar_bytes for value in values])
+        else:
+            nodes, self._inputs = self.lowering.builder.nodes, self.lowering.inputs
+            # A value that adds no node still takes time to follow.
+            self.nodes = max(len(nodes), self.lowering.visits // 4)
+            self.cost = sum([node.operation.cost for node in nodes])
+            self.scalar_bytes = sum(
+                [slot_bytes(n.dtype) for n in nodes if n.operation is ops.SCALAR]
+            )
+        self.inputs = self._inputs.views
 
     def fullness(self, target: costs.Target) -> float:
-        return target.fullness(self.nodes, len(self.inputs), self.scalar_bytes)
+        depth = self.lowering.depth / movement_costs.DEEPEST if self.lowering else 0
+        return max(target.fullness(self.nodes, len(self.inputs), self.scalar_bytes), depth)
 
     def program(self) -> tuple[Program, list[int]]:
         """Return the program, which takes `inputs`, and the places of its scalars."""
+        if self.lowering is not None:
+            return self.lowering.builder.finish(*self.lowering.results), [*self.lowering.scalars]
         builder, nodes = Builder(), dict[Value, int]()
         scalars: dict[int, int] = {}
         for value in self.values:
             operands = [
-                nodes[each] if isinstance(each, Value) else self._input(builder, each)
+                nodes[each] if isinstance(each, Value) else self._inputs.load(builder, each)
                 for each in value.operands
             ]
             slots = [scalars.setdefault(place, len(scalars)) for place in value.scalars]
             nodes[value] = builder.inline(value.program, operands, slots)
         return builder.finish(*[nodes[root] for root in self.roots]), [*scalars]
-
-    def _input(self, builder: Builder, view: View) -> int:
-        assert view.dtype is not None
-        return builder.add(view.use, view.dtype, self._numbers[view])

@@ -32,7 +32,8 @@ def _donate(step: Step, oracle: Oracle) -> None:
             and costs.is_heavy(oracle.elements(output.layout) * output.dtype.itemsize)
         ):
             for slot in spare:
-                if all(_is_in_step(v, output, oracle) for v in step.inputs if v.slot == slot):
+                read = [v for v in step.inputs if v.slot == slot and v.use is not ops.OFFSET]
+                if read and all(_is_in_step(view, output, oracle) for view in read):
                     step.donors[output.slot] = slot
                     spare.remove(slot)
                     break

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xarrgpu._engine.schedule.graph import Step, View
 
 
-def close_gaps(steps: Sequence[Step], first: int) -> int:
-    """Number the slots from `first` on in order of use, and return the count of all slots."""
-    numbers: dict[int, int] = {}
+def close_gaps(
+    steps: Sequence[Step], first: int, moved: Mapping[int, int]
+) -> tuple[int, list[tuple[int, int]]]:
+    """Number the slots from `first` on. Return the count of all slots, and the new `moved`."""
+    numbers = {old: number for number, old in enumerate(moved.values(), first)}
 
     def renumbered(view: View) -> View:
         if view.slot < first:
@@ -23,4 +25,4 @@ def close_gaps(steps: Sequence[Step], first: int) -> int:
         )
         step.frees = [numbers.get(slot, slot) for slot in step.frees]
         step.donors = {numbers.get(a, a): numbers.get(b, b) for a, b in step.donors.items()}
-    return first + len(numbers)
+    return first + len(numbers), [(slot, numbers[old]) for slot, old in moved.items()]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from xarrgpu._dtypes import INT32, DType
 from xarrgpu._engine import costs
-from xarrgpu._engine.instructions import Role
-from xarrgpu._engine.schedule.graph import ZERO, State, Statement, Step, Value, View
+from xarrgpu._engine.instructions import Role, instruction
+from xarrgpu._engine.schedule.foresight import by_elements
+from xarrgpu._engine.schedule.graph import NO_SLOT, ZERO, State, Statement, Step, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.index_maps import single
 from xarrgpu._engine.schedule.kernels import Footprint, reached, views_of
 
 
@@ -15,7 +18,9 @@ class Progress:
     def __init__(
         self, statements: Sequence[Statement], new: set[int], state: State, oracle: Oracle
     ) -> None:
-        self._oracle = oracle
+        self._oracle, self._by_elements = oracle, by_elements(statements, oracle)
+        # The positions of the writes that had better not have made patches.
+        self.regrets: set[int] = set()
         self.steps: list[Step] = []
         self.slots = len(state.live)
         self.position = 0
@@ -44,9 +49,6 @@ class Progress:
         self.lazy = [v for v in self.lazy if v.must_store or v.is_held or v.last_use >= now]
         return self.lazy
 
-    def storage(self, value: Value) -> int | None:
-        return value.target and self._oracle.storage(value.target)
-
     def reads(
         self,
         values: Collection[Value],
@@ -56,9 +58,11 @@ class Progress:
     ) -> bool:
         """Tell whether a kernel could not compute `values` while it writes `targets`."""
         storage, storages = self._oracle.storage, {*map(self._oracle.storage, targets)}
-        views = [
-            v for v in views_of(reached(values, cut) if targets else ()) if storage(v) in storages
-        ]
+        found = reached(values, cut) if targets else {}
+        views = [view for view in views_of(found) if storage(view) in storages]
+        if views and any(value.moves for value in found):
+            inputs = Footprint([*values], self._oracle).inputs
+            views = [view for view in inputs if storage(view) in storages]
         return any(self._oracle.conflict(v, t, is_scattered) for t in targets for v in views)
 
     def readers(self, targets: Sequence[View], group: Collection[Value]) -> list[Value]:
@@ -68,13 +72,23 @@ class Progress:
         return [v for v in self.wanted() if v not in group and self.is_reader(v, targets, group)]
 
     def is_reader(self, value: Value, targets: Sequence[View], cut: Collection[Value]) -> bool:
-        read = map(self._oracle.storage, views_of(reached([value], cut)))
-        return not {*map(self._oracle.storage, targets)}.isdisjoint(read)
+        storage, storages = self._oracle.storage, {*map(self._oracle.storage, targets)}
+        views = [view for view in views_of(reached([value], cut)) if storage(view) in storages]
+        return not all(self.are_apart(view, target) for view in views for target in targets)
+
+    def are_apart(self, view: View, other: View) -> bool:
+        if view.slot in self._by_elements and view.slot == other.slot:
+            return False
+        return self._oracle.are_apart(view, other)
 
     def home(self, value: Value) -> View | None:
         """Return its target, unless a later write is there or nothing gives that memory."""
         target = value.target
-        if target is None or self.written.get(self._oracle.storage(target), -1) > value.position:
+        if target is None or value.is_covered:
+            return None
+        # Ahead of one that must be stored, only other parts of its buffer are written.
+        written = self.written.get(self._oracle.storage(target), -1)
+        if written > value.position and not value.must_store:
             return None
         has_memory = target.slot not in self.unwritten or target.slot in self.declared
         return target if value.defines or has_memory else None
@@ -94,13 +108,47 @@ class Progress:
             value.recomputed = min(value.recomputed + 1, costs.MOST_RECOMPUTED)
         return sorted({value.position for value in (*lazy, *footprint.roots)})
 
+    def arrive(self, value: Value) -> None:
+        """Note that a value has been stored at its target, where its views can now load it."""
+        assert value.target is not None
+        storage = self._oracle.storage(value.target)
+        self.written[storage] = max(value.position, self.written[storage])
+        value.must_store, value.is_held = None, False
+        self.lazy = [each for each in self.lazy if each is not value]
+        for viewer in value.viewers:
+            for k in [k for k in viewer.views if viewer.operands[k] is value]:
+                viewer.operands[k] = viewer.views.pop(k)
+
+    def regret(self, patches: Sequence[Value]) -> None:
+        self.regrets.update([patch.position for patch in patches])
+
     def temporary(self, value: Value) -> View:
+        return self._spare(value.layout, value.dtype, value.last_use)
+
+    def _spare(self, layout: int, dtype: DType, last_read: int) -> View:
         self.unwritten.add(slot := self.slots)
         self.slots += 1
-        self.last_read[slot] = value.last_use
-        return View(slot, value.layout, ZERO, value.dtype, is_packed=True)
+        self.last_read[slot] = last_read
+        return View(slot, layout, ZERO, dtype, is_packed=True)
+
+    def anchored(self, inputs: list[View]) -> list[View]:
+        """Give a buffer to the inputs that read none, since a launch takes one for each."""
+        if all(view.slot != NO_SLOT for view in inputs):
+            return inputs
+        slot = max(view.slot for view in inputs)
+        if slot == NO_SLOT:
+            spare = self._spare(self._oracle.derive(single), INT32, -1)
+            self.reserve(spare, [])
+            slot = spare.slot
+        return [view._replace(slot=slot) if view.slot == NO_SLOT else view for view in inputs]
+
+    def reserve(self, whole: View, positions: list[int]) -> None:
+        """Give memory to a new buffer."""
+        own = instruction(Role.DECLARE, 0, (whole.dtype,), (True,))
+        self.add(Step(own, [], [whole], [], [], positions, "it is new"), -1)
 
     def add(self, step: Step, position: int) -> None:
+        step.inputs = self.anchored(step.inputs)
         for view in (*step.inputs, *step.outputs):
             self.declare(view.slot)
         doubts = self.doubts_of(step.inputs)
@@ -119,5 +167,4 @@ class Progress:
     def declare(self, slot: int) -> None:
         """Its memory is taken as late as possible."""
         if (statement := self.declared.pop(slot, None)) is not None:
-            own, outputs = statement.instruction, statement.targets
-            self.add(Step(own, [], outputs, [], [], [statement.position], "it is new"), -1)
+            self.reserve(statement.targets[0], [statement.position])

@@ -1,0 +1,86 @@
+"""What a first look at the whole tape says about following a buffer's parts.
+
+Every such choice is right either way, so most of this needs no guards.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from operator import itemgetter
+
+from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine.schedule.graph import Statement, Value, View
+from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._kernels import operations as ops
+
+
+class Foresight:
+    def __init__(self, statements: Sequence[Statement], oracle: Oracle, target: costs.Target):
+        self._oracle, self._target = oracle, target
+        # By slot, in order: the position of each access, and its view unless it is a write.
+        self._accesses: dict[int, list[tuple[int, View | None]]] = {}
+        parts: set[tuple[int, object]] = set()
+        for each in statements:
+            for view in each.inputs:
+                if view.use is not ops.OFFSET:
+                    self._accesses.setdefault(view.slot, []).append((each.position, view))
+            for view, is_new in zip(each.targets, each.instruction.defines, strict=True):
+                if not is_new:
+                    self._accesses.setdefault(view.slot, []).append((each.position, None))
+                    parts.add((view.slot, oracle.hint(view)))
+        self._parts = Counter(map(itemgetter(0), parts))
+        self._by_elements = by_elements(statements, oracle)
+
+    def follows(self, view: View) -> bool:
+        return not (self._oracle.is_cautious or view.slot in self._by_elements)
+
+    def has_few_parts(self, view: View) -> bool:
+        return self._parts[view.slot] <= movement_costs.MOST_PARTS
+
+    def is_overviewed(self, value: Value, position: int) -> bool:
+        """Tell whether the views from here would plainly compute it too often, as in a loop."""
+        assert value.target is not None
+        if value.turns >= movement_costs.MOST_TURNS:
+            return True
+        oracle, accesses = self._oracle, self._accesses[value.target.slot]
+        views: dict[object, View] = {}
+        for _, view in accesses[bisect_left(accesses, position, key=itemgetter(0)) :]:
+            if view is None:
+                break
+            views[oracle.hint(view) if view.use is ops.LOAD else view] = view
+        if len(views) < 2:
+            return False
+        loads = [view for view in views.values() if view.use is ops.LOAD]
+        rolls = len(views) - len(loads)
+        copies = rolls + sum([min(oracle.share(view.layout, value.layout), 1) for view in loads])
+        if copies <= 1:
+            return False
+        allowance = oracle.allowance(value.layout, self._target)
+        most = movement_costs.most_viewed_work(copies, value.dtype.itemsize, allowance)
+        return _work(value, most, rolls > 0) > most
+
+
+def by_elements(statements: Sequence[Statement], oracle: Oracle) -> set[int]:
+    """Return the slots whose elements a loop goes over. Following each access would not pay."""
+    loads = [v for each in statements for v in (*each.inputs, *each.targets) if v.use is ops.LOAD]
+    singles = Counter(view.slot for view in loads if not oracle.peek(view.layout).shape)
+    return {slot for slot, count in singles.items() if count > movement_costs.MOST_ELEMENTS}
+
+
+def _work(root: Value, most: float, is_rolled: bool) -> float:
+    """Estimate a value's work, but stop once that is more than `most`."""
+    # A value is computed again for each view on the way to it.
+    ahead: list[tuple[Value, View | None]] = [(root, None)]
+    seen, total = {*ahead}, 0
+    while ahead and total <= most:
+        value, way = ahead.pop()
+        total += movement_costs.own_work(value.program, value.placed is not None, is_rolled)
+        for k, operand in enumerate(value.operands):
+            if isinstance(operand, View) or operand.must_store:
+                total += movement_costs.work_of(ops.LOAD)
+            elif (visit := (operand, value.views.get(k, way))) not in seen:
+                seen.add(visit)
+                ahead.append(visit)
+    return total

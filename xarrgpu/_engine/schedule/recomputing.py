@@ -1,0 +1,101 @@
+"""Weighs what a kernel computes again for the sake of views, or in vain for that of patches."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from operator import attrgetter
+
+from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine.schedule import index_maps as maps
+from xarrgpu._engine.schedule.derived import given
+from xarrgpu._engine.schedule.graph import Value
+from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.kernels import Footprint, reached
+from xarrgpu._engine.schedule.lowering import Slabs
+
+_position = attrgetter("position")
+
+
+def map_footprint(members: Sequence[Value], oracle: Oracle, target: costs.Target) -> Footprint:
+    """Where each index of a short axis has its own formula, a position computes them all."""
+    footprint = Footprint(members, oracle)
+    if not footprint.lowering or any(member.is_fixed for member in members):
+        return footprint
+    question = given(maps.short_axis, movement_costs.MOST_PARTS // len(members))
+    axes = Counter(
+        axis
+        for _, bounds in footprint.lowering.selects.values()
+        for axis in dict.fromkeys([oracle.ask(question, bound) for bound in bounds])
+        if axis is not None
+    )
+    for (axis, extent), patches in axes.items():
+        if patches >= extent - 1:
+            unrolled = Footprint(members, oracle, Slabs(axis, extent))
+            sizes = unrolled.nodes, len(unrolled.inputs), len(members) * extent
+            if target.holds(*sizes, unrolled.scalar_bytes, oracle.rank(members[0].layout)):
+                return unrolled
+    return footprint
+
+
+def overworked(
+    footprint: Footprint, oracle: Oracle, target: costs.Target, spared: Collection[Value] = ()
+) -> Value | None:
+    """Return the earliest value that is read through views and is better stored."""
+    if (lowering := footprint.lowering) is None:
+        return None
+    layout, slabs = footprint.roots[0].layout, footprint.slabs.extent if footprint.slabs else 1
+    sources = [each for each in lowering.sources if not (each.is_stored or each in spared)]
+    sources.sort(key=_position)
+    for source in sources:
+        own = [lowering.work[each] for each in reached([source]) if each in lowering.work]
+        if movement_costs.is_better_stored(
+            (sum(map(sum, own)) / slabs, sum(map(max, own))),
+            len(lowering.work.get(source, ())) / slabs,
+            source.dtype.itemsize // (2 if source.must_store else 1),
+            oracle.share(source.layout, layout),
+            oracle.allowance(layout, target),
+        ):
+            return source
+    return None
+
+
+def wasteful(footprint: Footprint, oracle: Oracle, target: costs.Target) -> list[Value]:
+    """Return the patches that had better be written by themselves."""
+    if (lowering := footprint.lowering) is None or not lowering.selects:
+        return []
+    allowance = oracle.allowance(footprint.roots[0].layout, target)
+    chains: dict[Value, dict[Value, float]] = {}
+    for patch, (work, _) in lowering.selects.items():
+        part = patch.operands[1]
+        assert isinstance(part, Value)
+        share = oracle.share(part.layout, patch.layout)
+        gain = movement_costs.pass_work(patch.dtype.itemsize, share) + allowance
+        chains.setdefault(_bottom(patch), {})[patch] = gain * (not part.is_stored) - work * (
+            1 - share
+        )
+    found = []
+    for bottom, gains in chains.items():
+        # Without patches, memory that is stored or blank would take no pass of its own.
+        own = movement_costs.pass_work(bottom.dtype.itemsize, 1) + allowance
+        own = own if bottom.is_stored else own / 2 if bottom.is_blank else 0
+        first = _first(bottom, gains)
+        is_alone = bottom.is_blank and first in footprint.roots
+        if own and (is_alone or sum(gains.values()) < own):
+            found.append(first)
+        elif sum([min(gain, allowance) for gain in gains.values()]) < -movement_costs.FREE_WORK:
+            found.append(first if bottom.is_blank else min(gains, key=gains.__getitem__))
+    return found
+
+
+def _bottom(patch: Value) -> Value:
+    while patch.placed is not None:
+        patch = patch.operands[0]  # type: ignore[assignment]
+    return patch
+
+
+def _first(bottom: Value, patches: Collection[Value]) -> Value:
+    patch = min(patches, key=_position)
+    while patch.operands[0] is not bottom:
+        patch = patch.operands[0]  # type: ignore[assignment]
+    return patch
