@@ -192,12 +192,14 @@ class Grouping:
         wanted = [v for v in inner if v in used or (v in held and (v.recomputed or not is_call))]
         aligned = reached_aligned(group) if wanted else ()
         for value in reversed(wanted[-costs.MOST_CANDIDATES :]):
-            candidate = self._candidate(value, value in used, value in aligned)
+            candidate = self._candidate(value, value in used, value in aligned, len(group))
             if reason := costs.reason_to_store(candidate, self._target):
                 return value, reason
         return None
 
-    def _candidate(self, value: Value, is_used_again: bool, can_join: bool) -> costs.Candidate:
+    def _candidate(
+        self, value: Value, is_used_again: bool, can_join: bool, outputs: int
+    ) -> costs.Candidate:
         oracle, footprint, home = (
             self._oracle,
             Footprint([value], self._oracle),
@@ -219,6 +221,7 @@ class Grouping:
             home is not None and home.slot not in self._progress.unwritten,
             is_used_again,
             can_join,
+            outputs,
         )
 
     def _join(self, group: _Group, value: Value, waiting: Collection[Value]) -> bool:
