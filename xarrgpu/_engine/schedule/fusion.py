@@ -230,9 +230,7 @@ class Fusion:
         return hoarders(self._progress, self._state.live, self._oracle)
 
     def _release_hoards(self) -> None:
-        for value in self._hoarders():
-            if not value.is_stored:
-                self._grouping.store(value, _HOARDING)
+        self._grouping.evict(self._hoarders(), _HOARDING)
 
     def _finish(self) -> None:
         while True:
@@ -242,8 +240,9 @@ class Fusion:
                 self._grouping.settle(due)
             elif any(self._grouping.relieve([value], ()) for value in [*self._progress.lazy]):
                 continue
-            elif hoarder := next(filterfalse(self._is_being_read, self._hoarders()), None):
-                hoarder.must_store = _HOARDING
+            elif hoarding := [*filterfalse(self._is_being_read, self._hoarders())]:
+                for value in hoarding:
+                    value.must_store = _HOARDING
             else:
                 break
         for slot in [*self._progress.declared]:

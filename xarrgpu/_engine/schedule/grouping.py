@@ -35,13 +35,23 @@ class Grouping:
         self, progress: Progress, state: State, oracle: Oracle, target: costs.Target
     ) -> None:
         self._progress, self._state, self._oracle, self._target = progress, state, oracle, target
-        # Those that must be stored ahead of the generator or call that is being added.
+        # Those that are about to be stored, though not for the sake of their targets.
         self._evicted: list[Value] = []
 
     def settle(self, values: Sequence[Value]) -> None:
         for value in values:
             while value.must_store:
                 self.store(value, value.must_store)
+
+    def evict(self, values: list[Value], reason: str) -> None:
+        """Store values somewhere. Those that have an input in common may share a kernel."""
+        self._evicted = values
+        try:
+            for value in values:
+                if not value.is_stored:
+                    self.store(value, reason)
+        finally:
+            self._evicted = []
 
     def make_way(self, roots: Sequence[Value], overwritten: Sequence[View]) -> bool:
         """Store one value that must precede a generator or a call, if there is any."""
