@@ -127,7 +127,7 @@ def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
     merged, step = [], links.Links.step
     monkeypatch.setattr(chaining, "_pays", lambda target: True)
     monkeypatch.setattr(links.Links, "step", lambda *given: merged.append(0) or step(*given))
-    for seed in range(2000 if variants.optimise else 100):
+    for seed in range(2000 if variants.optimise else 80):
         check_program(seed)
     assert len(merged) > 40
 

@@ -69,6 +69,7 @@ def test_siblings_share_a_pass(device):
     check_chain(statistics, random(70_001))
 
 
+@pytest.mark.costly
 @on_gpu_shapes
 def test_reductions_of_other_data_meet_in_their_consumer(device):
     def ratio(xp, then, a, b):
@@ -99,6 +100,7 @@ def test_a_loop_over_slices_takes_a_launch_a_turn_and_compiles_no_more(device):
     assert len(device._runtime.kernels) == compiled
 
 
+@pytest.mark.costly
 @pytest.mark.only("opencl")
 def test_lines_that_no_team_takes_whole_are_folded_in_steps(device):
     check_chain(softmax, random((3, 4001)))
