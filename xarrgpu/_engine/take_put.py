@@ -131,13 +131,6 @@ def pick(array: Tensor, way: Way) -> ndarray:
     return picked
 
 
-def picked_by(array: Tensor, route: Route, places: Tensor) -> ndarray:
-    """The same, for places that may be empty."""
-    if places._layout.size:
-        return pick(array, Way(route, places))
-    return allocate(array._runtime, array.dtype, dense(picked_shape(route, 0)))
-
-
 def few_places(mask: Tensor, stored: Sequence[Tensor] = ()) -> ndarray:
     """Return the int32 places that a small mask that is not empty chooses.
 

@@ -24,6 +24,7 @@ from xarrgpu._engine.intervals import pass_range
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import is_pending, is_shared
+from xarrgpu._engine.selections import Computed, Picked, picked_among, selection
 from xarrgpu._engine.take_put import PLACES, few_places
 from xarrgpu._engine.tensor import Tensor, as_term, blank
 from xarrgpu._runtime import strictness
@@ -73,37 +74,6 @@ class Choice:
         return [each for one in members or self.members if type(each := one()) is Uncounted.kind]
 
 
-class _Picked:
-    """A selection that is taken from a value for each position."""
-
-    __slots__ = ("facts", "original", "owner", "trail", "values")
-    depth = 0
-
-    def __init__(self, values: ndarray, trail: int) -> None:
-        self.values, self.trail = values, trail
-        # What they are a copy of. Reading that spares storing them, while it has these facts.
-        self.original: ndarray | None = None
-        self.facts: object = None
-        self.owner: Callable[[], object] = bool
-
-    @property
-    def is_intact(self) -> bool:
-        return self.original is not None and self.original._buffer.facts is self.facts
-
-
-class _Computed:
-    """A selection that is a function of others, which then runs on the chosen elements alone."""
-
-    __slots__ = ("depth", "function", "operands")
-
-    def __init__(self, function: Callable[..., ndarray], operands: Sequence[Any]) -> None:
-        self.function, self.operands = function, operands
-        self.depth: int = 1 + max([each.depth for each in operands if type(each) in _SOURCES])
-
-
-_SOURCES = (_Picked, _Computed)
-
-
 class State:
     __slots__ = ("base", "choice", "is_aliased", "is_large", "source", "trail", "values")
 
@@ -111,21 +81,21 @@ class State:
         # The mask's axes are among those of the values, with so many after them.
         self.choice, self.values, self.trail = choice, values, trail
         # How the chosen elements are found. Without one, they are picked from the values.
-        self.source: _Picked | _Computed | None = None
+        self.source: Picked | Computed | None = None
         # Of a view: the array that will own the memory. Both are then aliased.
         self.base: ndarray | None = None
         self.is_aliased = False
         # Whether it may be better to work on the chosen alone, which a captured step cannot.
         self.is_large = values._layout.size > choice.few
 
-    def traced(self) -> _Picked | _Computed:
-        source = self.source = self.source or _Picked(self.values, self.trail)
+    def traced(self) -> Picked | Computed:
+        source = self.source = self.source or Picked(self.values, self.trail)
         return source
 
     def derive(self, function: Callable[..., ndarray], operands: Sequence[Any]) -> bool:
         """Say that it is a function of states and of constants, unless that leads too far back."""
         sources = [each.traced() if type(each) is State else each for each in operands]
-        source = self.source = _Computed(function, sources)
+        source = self.source = Computed(function, sources)
         return source.depth <= costs.MOST_CHOSEN
 
 
@@ -179,7 +149,7 @@ def choose(array: Tensor, mask: Tensor, cover: Cover, read: Reader) -> ndarray |
     state = State(choice, values := snapshot(original, cover.dense), cover.trail)
     if facts:
         pass_range(array, values)
-    source = state.source = _Picked(values, cover.trail)
+    source = state.source = Picked(values, cover.trail)
     if cover.route is not None and not scope.trace:
         base = array._base
         source.original, source.facts = original, facts
@@ -289,48 +259,25 @@ def _count(choice: Choice) -> None:
 
 def _selections(choice: Choice, states: Sequence[State]) -> list[ndarray]:
     sources = [state.traced() for state in states]
-    picked = _picked_among(sources)
+    picked = picked_among(sources)
     is_last_use = choice.mask() is None and len(picked) == 1
     if len(picked) > 1 and not any(state.is_large for state in states):
         _find_places(choice, picked)
+
+    def read(array: ndarray, trail: int) -> ndarray:
+        return choice.read(array, choice.flags, choice.notes, trail, is_last_use)
+
     found: dict[object, ndarray] = {}
-    return [_selection(choice, source, is_last_use, found) for source in sources]
+    return [selection(source, read, found) for source in sources]
 
 
-def _find_places(choice: Choice, picked: Sequence[_Picked]) -> None:
+def _find_places(choice: Choice, picked: Sequence[Picked]) -> None:
     """Have the flush that counts a small mask store all that is picked from, by few kernels."""
     flags = choice.flags
     if PLACES not in choice.notes and flags.size <= costs.SMALL_MASK and values_of(flags) is None:
         tables = [each.original if each.is_intact else each.values for each in picked]
         pending = [each for each in tables if each is not None and is_pending(each)]
         choice.notes[PLACES] = few_places(flags, pending)
-
-
-def _selection(choice: Choice, source: Any, is_last_use: bool, found: dict[Any, ndarray]) -> Any:
-    if type(source) not in _SOURCES:
-        return source
-    if source not in found:
-        if type(source) is _Computed:
-            operands = [_selection(choice, each, is_last_use, found) for each in source.operands]
-            found[source] = source.function(*operands)
-        else:
-            rest = choice.flags, choice.notes, source.trail, is_last_use
-            if source.is_intact:
-                found[source] = choice.read(source.original, *rest)
-            # Another thread may have written to it meanwhile.
-            if not source.is_intact:
-                found[source] = choice.read(source.values, *rest)
-    return found[source]
-
-
-def _picked_among(sources: Sequence[object]) -> list[_Picked]:
-    # In a fixed order, so that a loop records the same sequence each time.
-    seen, ahead = dict[object, None](), [*sources][::-1]
-    while ahead:
-        if type(source := ahead.pop()) in _SOURCES and source not in seen:
-            seen[source] = None
-            ahead += source.operands if type(source) is _Computed else ()
-    return [source for source in seen if type(source) is _Picked]
 
 
 def _release_hoards(runtime: Runtime) -> None:
@@ -340,7 +287,7 @@ def _release_hoards(runtime: Runtime) -> None:
         states = [state for state in map(state_of, choice.arrays()) if type(state) is State]
         own = sum(
             each.values.size > choice.few and not (each.is_intact and each.owner() is not None)
-            for each in _picked_among([state.source for state in states])
+            for each in picked_among([state.source for state in states])
         )
         if hoarded + own > costs.MOST_HOARDED:
             _count_once(runtime, choice)

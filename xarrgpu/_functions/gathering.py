@@ -13,7 +13,7 @@ from xarrgpu._engine.addressing import one_of_each
 from xarrgpu._engine.expressions import Operand
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.indexed import Addressing, Verdict, addressing, gather, keys_of, scatter
-from xarrgpu._engine.intervals import interval_of, pass_range
+from xarrgpu._engine.intervals import lies_within, pass_range
 from xarrgpu._engine.layout import broadcasts_to, dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.uncounted import State, Uncounted, made
@@ -152,11 +152,8 @@ def _by_uncounted(array: ndarray, items: Sequence[Any], *others: Any) -> tuple[A
 
 def _harmless(addressed: Addressed, flags: ndarray) -> Addressed:
     """Keep the indices that are not chosen from being out of range."""
-    for k, (index, extent) in enumerate(
-        zip(addressed.indices, addressed.plan.extents, strict=True)
-    ):
-        low, high = interval_of(index)
-        if low < -extent or high >= extent:
+    for k, index in enumerate(addressed.indices):
+        if not lies_within(index, addressed.plan.extents[k], []):
             addressed.indices[k] = where(flags, index, 0)
     return addressed
 
