@@ -250,7 +250,7 @@ class Candidate(NamedTuple):
     # Whether that kernel could store it too, without another launch.
     can_join: bool
     # That kernel's outputs so far. A reduction, scan or scatter has none.
-    outputs: int = 0
+    outputs: int
 
 
 def reason_to_store(value: Candidate, target: Target) -> str | None:

@@ -52,6 +52,7 @@ def _firsts(values: Sequence[Value], parameters: Sequence[Any]) -> dict[Value, V
         return operand.slot, given(operand.layout), given(operand.offset)
 
     for value in values:
-        key = value.program, *map(looks, value.operands), *map(given, value.scalars)
+        read = *value.operands, *value.views.values()
+        key = value.program, *map(looks, read), *map(given, value.scalars)
         first_of[value] = by_looks.setdefault(key, value)
     return first_of
