@@ -104,6 +104,7 @@ _LONG = 16
 _SHORT = 6
 # From this many, a small value is stored rather than copied into the code of later kernels.
 _LONG_CODE = 64
+_MOST_DEFERRED_PARTS = 1 << 14
 # A value that a loop extends between its flushes is stored from this many nodes.
 _LONGEST_CARRIED = 128
 # Above one, since a cached block may be a quarter larger than the array in it.
@@ -175,6 +176,14 @@ def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
     """
     is_long = nodes >= _LONGEST_CARRIED
     return (is_carried and (is_cut or is_long)) or (is_cut and nodes >= 4 * _LONGEST_CARRIED)
+
+
+def is_history(nodes: int, extends_deferred: bool, parts: int) -> bool:
+    """Tell whether a held value is stored because each of a list would hold a copy of the last.
+
+    `parts` counts the instructions in all that the flush would defer.
+    """
+    return nodes >= _LONG_CODE and (extends_deferred or parts > _MOST_DEFERRED_PARTS)
 
 
 def size_class(elements: int) -> int:
