@@ -56,7 +56,7 @@ USER_OPERAND_COST = 512
 # items take so many bytes, and a step looks so far back for one to join.
 MAX_FOLDS = 8
 MAX_ITEM_BYTES = 80
-CHAIN_WINDOW = 8
+CHAIN_WINDOW = 16
 # The work that a chain may take on, and the other launches that one consumer may bring into it.
 MAX_CHAIN_COST = 512
 MOST_GATHERED = 2
