@@ -76,6 +76,11 @@ def cost_of(array: Tensor) -> int:
     return cost
 
 
+def is_computed(array: Tensor) -> bool:
+    """Tell whether it is more than a copy of what is in memory."""
+    return bool(cost_of(array)) or any(each[0].allocation is None for each in sources_of(array))
+
+
 def are_equal(array: Tensor, other: Tensor) -> bool:
     """Tell whether two new arrays were recorded lately by the same steps, from the same values."""
     runtime = array._form.runtime

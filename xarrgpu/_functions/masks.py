@@ -6,15 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from xarrgpu._dtypes import BOOL, MAX_RANK
+from xarrgpu._dtypes import BOOL
 from xarrgpu._engine import costs
 from xarrgpu._engine.covers import Cover, covered, route_of, select
-from xarrgpu._engine.definitions import cost_of, is_expression, sources_of
+from xarrgpu._engine.definitions import is_computed, is_expression, sources_of
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense
-from xarrgpu._engine.memory import allocate, is_pending
+from xarrgpu._engine.memory import allocate, evaluate_one, is_pending
 from xarrgpu._engine.take_put import (
     PLACES,
     Route,
@@ -79,14 +79,18 @@ def _cover_of(array: ndarray, items: Sequence[Any]) -> Cover | None:
     return Subscript(array, items).cover()
 
 
+def _is_large(mask: ndarray) -> bool:
+    return mask._layout.size > costs.most_to_select(mask._runtime.host_visible)
+
+
 def _places_of(mask: ndarray, notes: dict[Any, Any]) -> ndarray:
     """The first time, this waits to count them."""
     places: ndarray | None = notes.get(PLACES)
     if places is None:
-        # Finding the places may take two passes, and a mask is mostly used again. Read through
-        # another view, it is stored by the flush that counts it.
-        is_stored = mask._layout.size > costs.SMALL_MASK and mask.ndim < MAX_RANK and cost_of(mask)
-        places = notes[PLACES] = narrow_places(mask[None] if is_stored else mask)
+        # Finding the places may take two passes, and a mask is mostly used again.
+        if _is_large(mask) and is_computed(mask):
+            evaluate_one(mask)
+        places = notes[PLACES] = narrow_places(mask)
     return places
 
 
@@ -126,7 +130,7 @@ def _read(
         return _read(copy_as(array, dense(layout.shape)), mask, notes, trail, is_last_use)
     if PLACES not in notes and not route.at and values_of(mask) is None:
         # Compaction takes no memory for places.
-        is_few = mask._layout.size <= costs.most_to_select(mask._runtime.host_visible)
+        is_few = not _is_large(mask)
         has_budget = array._runtime.scope.get().pool._limit is not None
         if has_budget or (not is_few and _is_better_compacted(array, mask)):
             return masked(array, mask)
