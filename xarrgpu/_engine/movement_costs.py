@@ -18,6 +18,10 @@ MOST_TURNS = 3
 DEEPEST = 48
 # A tape is fused at most so often, each time with fewer patches.
 ROUNDS = 4
+# Costly derivations are worked out for so many other distances, before a cautious schedule takes
+# over. Each of the several times for a new size counts less, since a program may well have many.
+PATIENCE = 12
+PATIENCE_FOR_A_SIZE = 1 / 32
 
 _WORK_OF_A_BYTE = 3
 # So much hides behind the wait for memory, in a kernel that must run anyway.
@@ -79,6 +83,11 @@ def own_work(program: Program, is_patch: bool, is_rolled: bool) -> int:
 def most_viewed_work(copies: float, itemsize: int, allowance: int) -> float:
     """Return the work beyond which a value is plainly better stored. Copies may share half."""
     return (2 * pass_work(itemsize, 1) + allowance) / (copies - 1)
+
+
+def is_too_derived(evaluations: int, statements: int, elements: int, target: Target) -> bool:
+    """Tell whether a loop could not afford so many derivations and guards for each of its tapes."""
+    return evaluations > 64 + 2 * statements + 64 * elements // launch_work(target)
 
 
 def is_bulk(share: float, allowance: int) -> bool:

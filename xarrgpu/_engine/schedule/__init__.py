@@ -9,9 +9,9 @@ from xarrgpu._engine import costs, movement_costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.chaining import chained
 from xarrgpu._engine.schedule.dependences import connect
-from xarrgpu._engine.schedule.derived import Derivations
+from xarrgpu._engine.schedule.derived import Derivations, picker
 from xarrgpu._engine.schedule.fusion import Fusion
-from xarrgpu._engine.schedule.graph import State, Statement, Step, statements_of
+from xarrgpu._engine.schedule.graph import ZERO, State, Statement, Step, statements_of
 from xarrgpu._engine.schedule.guards import Guards, Oracle
 from xarrgpu._engine.schedule.liveness import without_dead
 from xarrgpu._engine.schedule.memory import plan_lifetimes
@@ -60,8 +60,15 @@ def schedule(
     steps = chained(fused.steps, kept, state, oracle, target)
     plan_lifetimes(steps, kept, oracle)
     slots, pairs = close_gaps([*steps, *fused.deferred], given, moved)
-    guards = oracle.guards(moves=False), oracle.guards(moves=True), equal
-    return Schedule(steps, fused.deferred, slots - given, slots, *guards, oracle.derivations, pairs)
+    derivations, on_offsets = oracle.derivations, oracle.guards(moves=True)
+    elements = sum([oracle.peek(view.layout).size for step in steps for view in step.outputs])
+    if not is_cautious and movement_costs.is_too_derived(
+        oracle.evaluations, len(statements), elements, target
+    ):
+        derivations.patience = movement_costs.PATIENCE
+        on_offsets = ((derivations.has_patience, (picker([ZERO]),), [True]), *on_offsets)
+    guards = oracle.guards(moves=False), on_offsets, equal
+    return Schedule(steps, fused.deferred, slots - given, slots, *guards, derivations, pairs)
 
 
 def _with_slots(state: State, slots: int) -> State:

@@ -32,6 +32,7 @@ from xarrgpu._kernels.program import LEAVES, Builder, Program
 
 WRITTEN = "it is written to an array"
 OVERWORKED = "its views would compute it too often"
+SELECTS = "a later kernel would compute all its parts at each position"
 _NEEDED = "a scatter, a library's routine or a written kernel needs its memory"
 
 
@@ -88,6 +89,7 @@ class _Connection:
                 operands = [each for each in value.operands if isinstance(each, Value)]
                 value.is_fixed = _calls(value.program) or any(each.is_fixed for each in operands)
                 lazy = [each for each in value.aligned_operands() if not each.must_store]
+                value.is_patched = any(each.is_patched for each in lazy)
                 value.turns = max([each.turns + bool(each.viewers) for each in lazy], default=0)
         if instruction.role is Role.MAP:
             for value in statement.values:
@@ -201,7 +203,8 @@ class _Connection:
     def _patch(self, base: Value, part: Value, placed: int) -> Value:
         target, program = _target(base), patching(base.dtype)
         patch = Value(self._position, program, [base, part], [], base.layout, target, base.defines)
-        patch.placed, base.is_covered, part.is_covered = placed, True, True
+        patch.placed, patch.is_patched = placed, True
+        base.is_covered = part.is_covered = True
         own = mapping(program, False)
         self.statements.append(Statement(self._position, own, [], [target], [], [], [patch]))
         return patch
@@ -247,6 +250,8 @@ def _settle_last(value: Value, state: State, oracle: Oracle, existing: Collectio
         return
     if not value.defines or slot in existing:
         value.must_store = WRITTEN
+    elif value.is_patched and state.cause is Cause.LENGTH:
+        value.must_store = SELECTS
     elif state.demanded is not None and slot not in state.demanded:
         value.is_held = True
     elif state.cause is Cause.READ and isinstance(value.copied, View):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from operator import itemgetter, sub
 from typing import Any, NamedTuple, TypeAlias
+
+from xarrgpu._engine import movement_costs
 
 Picker: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -40,8 +43,14 @@ class Derivation(NamedTuple):
 class Derivations:
     """Most depend only on the distances between offsets, which most loops keep as they move."""
 
-    def __init__(self, derivations: Iterable[Derivation], first: int) -> None:
+    def __init__(
+        self, derivations: Iterable[Derivation], first: int, layouts: Sequence[int]
+    ) -> None:
+        """The first has the place `first`. `layouts` are the places of those that plans take."""
         self._all = [*derivations]
+        # How often they may yet be worked out anew, before that has cost more than it gains.
+        self.patience = math.inf
+        self._layouts = picker([place - first for place in layouts])
         numbered = [*enumerate(self._all)]
         distances = {n: each.places for n, each in numbered if each.function is distance}
         self._ends = [picker([pair[side] for pair in distances.values()]) for side in (0, 1)]
@@ -55,6 +64,12 @@ class Derivations:
     def __iter__(self) -> Iterator[Derivation]:
         return iter(self._all)
 
+    def have_same_layouts(self, derived: list[Any], known: list[Any]) -> bool:
+        return self._layouts(derived) == self._layouts(known)
+
+    def has_patience(self, *_: object) -> bool:
+        return self.patience > 0
+
     def extend(self, parameters: list[Any], known: list[Any]) -> list[Any]:
         if not self._all:
             return parameters
@@ -65,6 +80,7 @@ class Derivations:
                 for place, function, pick in self._absolute:
                     whole[place] = function(*pick(whole))
                 return whole
+        self.patience -= 1 if known else movement_costs.PATIENCE_FOR_A_SIZE
         whole = parameters[:]
         for number, (function, places, moves, _) in enumerate(self._all):
             is_known = known and not moves

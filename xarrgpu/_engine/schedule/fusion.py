@@ -15,7 +15,7 @@ from operator import attrgetter
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import ANY, Capacity, Role, instruction, mapping
 from xarrgpu._engine.movement_costs import DEEPEST
-from xarrgpu._engine.schedule.dependences import OVERWORKED, WRITTEN
+from xarrgpu._engine.schedule.dependences import OVERWORKED, SELECTS, WRITTEN
 from xarrgpu._engine.schedule.graph import (
     Cause,
     State,
@@ -269,7 +269,7 @@ class Fusion:
             footprint = Footprint([value], self._oracle)
             has_selects = footprint.lowering is not None and bool(footprint.lowering.selects)
             if has_selects and (is_cut or wasteful(footprint, self._oracle, self._target)):
-                return "a later kernel would compute all its parts at each position"
+                return SELECTS
         return "a loop carries it on" if costs.ends_growth(nodes, is_carried, is_cut) else None
 
     def _deferred(self, value: Value) -> Step:

@@ -89,6 +89,8 @@ class Value:
     # the index map from that part to the whole. Both operands are then covered, and have no home.
     placed: int | None = None
     is_covered: bool = False
+    # Whether it is a patch, or computes one at its own indices.
+    is_patched: bool = False
     # Whether it stands for memory that has no values, and whether it cannot be viewed.
     is_blank: bool = False
     is_fixed: bool = False

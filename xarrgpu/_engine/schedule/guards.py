@@ -111,7 +111,8 @@ class Oracle:
 
     @property
     def derivations(self) -> Derivations:
-        return Derivations(self._derivations, self._given)
+        layouts = [place for place in self._moving if type(self._parameters[place]) is Layout]
+        return Derivations(self._derivations, self._given, layouts)
 
     def derive(self, function: Callable[..., object], *places: int, moves: bool = False) -> int:
         """Return the place of a new parameter, such as a layout, an offset or a packed scalar.
@@ -189,6 +190,11 @@ class Oracle:
     def allowance(self, layout: int, target: costs.Target) -> int:
         question = given(_allowance, movement_costs.launch_work(target))
         return self.ask(question, layout)  # type: ignore[no-any-return]
+
+    @property
+    def evaluations(self) -> int:
+        """Of derivations and questions, whenever the distances between offsets change."""
+        return len(self._moving) + len(self._answers[True])
 
     def guards(self, moves: bool) -> Guards:
         asked: dict[Question, list[tuple[Any, ...]]] = {}

@@ -47,7 +47,7 @@ def renamed(
 ) -> Renamed:
     """`wholes` has the place of the layout of each buffer that has memory and may leave it."""
     slots = len(state.live)
-    if state.is_frugal or oracle.is_cautious or not any(map(_updates, statements)):
+    if state.is_frugal or not any(map(_updates, statements)):
         return Renamed(statements, slots, {})
     search = _Search(statements, state, oracle, target, wholes)
     if not search.starts:
@@ -169,6 +169,8 @@ class _Search:
         oracle, whole = self._oracle, self.wholes[view.slot]
         if not (oracle.ask(_is_dense_array, whole) and self._box(view)):
             return False
+        if oracle.is_cautious:
+            return bool(oracle.peek(view.layout) is oracle.peek(whole))
         share = oracle.share(view.layout, whole)
         return movement_costs.is_bulk(share, oracle.allowance(whole, self._target))
 
@@ -194,6 +196,7 @@ class _Search:
         whole = self.wholes[slot]
         if (
             len(run) <= movement_costs.MOST_PARTS
+            and not oracle.is_cautious
             and oracle.ask(_is_dense_array, whole)
             and movement_costs.is_small(oracle.allowance(whole, self._target))
         ):
