@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xarrgpu._engine import costs, movement_costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.chaining import chained
+from xarrgpu._engine.schedule.complex_parts import read_whole_numbers
 from xarrgpu._engine.schedule.dependences import connect
 from xarrgpu._engine.schedule.derived import Derivations, picker
 from xarrgpu._engine.schedule.fusion import Fusion
@@ -49,6 +50,7 @@ def schedule(
     oracle, given = Oracle(parameters, state, is_cautious), len(state.live)
     statements = statements_of(uses)
     if not is_cautious:
+        read_whole_numbers(statements, oracle)
         unroll(statements, oracle, target)
     state = _with_slots(state, max(_defined(statements), default=0) + 1)
     statements, slots, moved = renamed(statements, state, oracle, target, wholes)

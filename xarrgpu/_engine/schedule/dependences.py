@@ -71,6 +71,8 @@ class _Connection:
         self.latest: dict[int, list[Value]] = {}
         # By slot: the place among the statements of a declaration that nothing has touched since.
         self._untouched: dict[int, int] = {}
+        # The slots of single totals, and the values that are computed from those.
+        self._totals, self._from_totals = set[int](), set[Value]()
         for statement in statements:
             self._position = statement.position
             self._take(statement)
@@ -88,6 +90,8 @@ class _Connection:
             for value in statement.values:
                 operands = [each for each in value.operands if isinstance(each, Value)]
                 value.is_fixed = _calls(value.program) or any(each.is_fixed for each in operands)
+                if self._totals and any(map(self._has_total, value.operands)):
+                    self._from_totals.add(value)
                 lazy = [each for each in value.aligned_operands() if not each.must_store]
                 value.is_patched = any(each.is_patched for each in lazy)
                 value.turns = max([each.turns + bool(each.viewers) for each in lazy], default=0)
@@ -97,8 +101,15 @@ class _Connection:
         else:
             for view in statement.targets:
                 self._require(view, _NEEDED)
+                if instruction.role is Role.GENERATE and not self._oracle.rank(view.layout):
+                    self._totals.add(view.slot)
         if instruction.role is Role.DECLARE:
             self._untouched[statement.targets[0].slot] = len(self.statements) - 1
+
+    def _has_total(self, operand: Value | View) -> bool:
+        return (
+            operand.slot in self._totals if type(operand) is View else operand in self._from_totals
+        )
 
     def _require(self, view: View, reason: str, spared: Sequence[Value] = ()) -> None:
         """Have the latest values of a storage stored ahead of this statement."""
@@ -113,7 +124,9 @@ class _Connection:
     def _apart(self, view: View, values: Sequence[Value]) -> list[Value]:
         if not self._foresight.follows(view) or len(values) >= costs.MAX_OUTPUTS:
             return []
-        return [v for v in values if not v.defines and self._oracle.are_apart(view, _target(v))]
+        # What a total goes into does not wait for company: the reduction's own kernel stores it.
+        waiting = [v for v in values if not (v.defines or v in self._from_totals)]
+        return [v for v in waiting if self._oracle.are_apart(view, _target(v))]
 
     def _read(self, view: View, is_regular: bool) -> tuple[Value | View, View | None]:
         """Return an operand, and the view through which it is read if it is a value."""

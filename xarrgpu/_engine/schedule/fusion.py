@@ -8,7 +8,7 @@ values that read it are stored: by the same kernel if they can be, or else ahead
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import filterfalse
 from operator import attrgetter
 
@@ -234,8 +234,10 @@ class Fusion:
 
     def _finish(self) -> None:
         while True:
-            for value in self._progress.wanted():
-                value.must_store = value.must_store or self._reason_not_to_defer(value)
+            held = {v: reached([v]) for v in self._progress.wanted() if not v.must_store}
+            parts = sum(map(len, held.values()))
+            for value, values in held.items():
+                value.must_store = self._reason_not_to_defer(value, values, parts)
             if due := [value for value in self._progress.lazy if value.must_store]:
                 self._grouping.settle(due)
             elif any(self._grouping.relieve([value], ()) for value in [*self._progress.lazy]):
@@ -254,22 +256,25 @@ class Fusion:
         cause, demanded = self._state.cause, self._state.demanded or ()
         return cause is Cause.READ and value.target is not None and value.target.slot in demanded
 
-    def _reason_not_to_defer(self, value: Value) -> str | None:
+    def _reason_not_to_defer(
+        self, value: Value, values: Collection[Value], parts: int
+    ) -> str | None:
+        """It is computed from `values`, and all that are held from so many `parts`."""
         assert value.target is not None
         if value.target.slot not in self._progress.unwritten:
             return WRITTEN
-        values = reached([value])
         if any(map(self._oracle.is_shared, views_of(values))):
             return "it reads memory that another library can change"
-        is_carried = any(
-            v.is_resumed and not v.is_stored and self._progress.is_gone(v) for v in values
-        )
+        resumed = [v for v in values if v.is_resumed and not v.is_stored]
+        is_carried = any(map(self._progress.is_gone, resumed))
         nodes, is_cut = sum(map(own_nodes, values)), self._state.cause is Cause.LENGTH
         if any(each.placed is not None for each in values):
             footprint = Footprint([value], self._oracle)
             has_selects = footprint.lowering is not None and bool(footprint.lowering.selects)
             if has_selects and (is_cut or wasteful(footprint, self._oracle, self._target)):
                 return SELECTS
+        if costs.is_history(nodes, any(v is not value for v in resumed), parts):
+            return "each value that extends it would hold a copy of it"
         return "a loop carries it on" if costs.ends_growth(nodes, is_carried, is_cut) else None
 
     def _deferred(self, value: Value) -> Step:
