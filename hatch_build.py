@@ -14,8 +14,8 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMPILED = """
-buffer cache deferred elements evaluation executor flushing form known layout operators recipes
-recording replay slicing subscripts tape tensor trie
+buffer cache deferred elements entering evaluation executor flushing form known layout operators
+recipes recording replay slicing subscripts tape tensor trie
 """
 
 # The types of all other modules count as Any, so the build needs no NumPy and checks none of them.

@@ -71,6 +71,17 @@ def test_a_warm_loop_only_records(fresh_device):
     assert found.calls <= 6 * 5
 
 
+def test_a_loop_that_branches_at_random_stops_meeting_new_sequences(fresh_device):
+    x, y, choices = ones(512), ones(512), random.Random(0)
+
+    def step(k):
+        for _ in range(4):
+            x[:] = x * 0.5 + y if choices.random() < 0.5 else y - x
+
+    # Its turns would fill about 40 tapes, no two of them alike.
+    assert costs_of(fresh_device, step, warming=3 * TURNS).schedules <= 8
+
+
 def test_changing_scalars_cost_nothing(fresh_device):
     steady = costs_of(fresh_device, oscillator())
     changing = costs_of(fresh_device, oscillator(lambda k: 1 / (k + 1)), warming=20)

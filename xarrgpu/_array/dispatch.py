@@ -71,6 +71,15 @@ def _namesake(module: str, name: str) -> Any:
 def array_ufunc(x: ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """Run NumPy's ufuncs on the device, which is also how `host + x` gets there."""
     # `np.float64(2) * x` comes this way, and loops are full of that.
+    if (
+        inputs[-1] is x
+        and type(inputs[0]) in QUICK_SCALARS
+        and method == "__call__"
+        and not options
+    ):
+        quick = BY_NUMPY_UFUNC.get(ufunc) if type(x) is Tensor._public else None
+        if quick is not None and (result := quick._reflected(x, inputs[0])) is not NotImplemented:
+            return result
     kinds = {*map(type, (*inputs, *options.get("out", ()), options.get("where")))}
     for kind in kinds - _NEVER_FOREIGN - {Tensor._public}:
         if _is_foreign(kind, "__array_ufunc__"):

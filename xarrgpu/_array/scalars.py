@@ -6,6 +6,7 @@ import math
 import operator
 from typing import Any
 
+from xarrgpu._engine.elements import known_number
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download, read_scalar
 
@@ -19,12 +20,14 @@ class Convertible(Tensor):
         return read_scalar(self)
 
     def __bool__(self) -> bool:
+        if (value := known_number(self)) is not None:
+            return bool(value)
         if self._layout.size != 1:
             raise ValueError(
                 f"The truth value of an array of shape {self._layout.shape} is ambiguous. "
                 "Use a.any() or a.all()"
             )
-        return bool(download(self) if self._layout.shape else read_scalar(self))
+        return bool(download(self))
 
     def __int__(self) -> int:
         return int(self._scalar().item())

@@ -18,10 +18,10 @@ from xarrgpu._dtypes import UINT8, HostArray
 from xarrgpu._engine import costs, flushing
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.form import Form, scalar_form, stored_form
-from xarrgpu._engine.known import DEPTH, as_argument, is_default, is_small, replace
+from xarrgpu._engine.known import DEPTH, as_argument, is_default, is_small, reads, replace
 from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.recording import put_on_tape
-from xarrgpu._engine.tensor import Tensor, array_on
+from xarrgpu._engine.tensor import Tensor, array_on, settled
 from xarrgpu._engine.views import ELEMENT
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.exact import is_exact
@@ -29,7 +29,7 @@ from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.numpy_source import on_values
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._runtime import transfer
+from xarrgpu._runtime import strictness, transfer
 from xarrgpu._runtime.observing import observers
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.stressing import stressors
@@ -71,9 +71,22 @@ def known_scalar(form: Form, value: Any) -> ndarray:
     return array_on(buffer, form, SCALAR)
 
 
+def known_number(array: Tensor) -> Any:
+    """Return the value of a known scalar, unless a guard must see the read. Otherwise None."""
+    value = settled(array)._buffer.value
+    if value is None or array._layout is not SCALAR:
+        return None
+    if strictness.in_process or strictness.in_context.get() is not None:
+        return None
+    reads.note()
+    return value
+
+
 def known_pair(on_host: Callable[[Any, Any], Any], form: Form, a: Any, b: Any) -> ndarray | None:
     """Apply one of `OPERATORS`, unless the device would round otherwise, or lacks the type."""
     value = QUIET.copy().run(on_host, a, b)
+    if type(value) is form.real_type:
+        return known_scalar(form, value)
     forms = form.steps.get(known_pair) or form.steps.setdefault(known_pair, {})
     result: Form | None = forms.get(type(value))
     if result is None:
@@ -233,8 +246,8 @@ def note_read(stream: Stream, buffer: Buffer, count: int = 1) -> None:
         if allocation is None or allocation.block.shared or buffer.value is not None:
             return
         buffer.facts, nbytes = facts, allocation.block.size
-        reads = facts[_READS] = facts.get(_READS, 0) + count
-    if allocation.layout.shape and costs.is_worth_mirroring(nbytes, reads):
+        total = facts[_READS] = facts.get(_READS, 0) + count
+    if allocation.layout.shape and costs.is_worth_mirroring(nbytes, total):
         copy, region = np.empty(nbytes, _UNTYPED), flushing.store(runtime, buffer)
         assert region is not None
         transfer.download(stream, region, copy.view(UINT8), UINT8)

@@ -31,6 +31,7 @@ class Form:
         "dtype",
         "itemsize",
         "program",
+        "real_type",
         "runtime",
         "steps",
         "stored",
@@ -42,6 +43,8 @@ class Form:
         self.program = program
         self.dtype = program.output_dtypes[0]
         self.itemsize: int = self.dtype.itemsize
+        # NumPy's class of its scalars, unless those are complex.
+        self.real_type: type | None = None if self.dtype.kind == "c" else self.dtype.type
         # That of an array of its result.
         self.stored: Form = self if is_stored else stored_form(runtime, self.dtype)
         # The instructions that store its results in new buffers, and in views of existing ones.

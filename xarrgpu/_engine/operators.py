@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias, final
+from typing import TYPE_CHECKING, Any, Final, TypeAlias, final
 
 import numpy as np
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 Unary: TypeAlias = Callable[["ndarray"], "ndarray"]
 Binary: TypeAlias = Callable[["ndarray", Any], "ndarray"]
 
-_COMPLEX_SCALARS = (complex, np.complex64, np.complex128)
-QUICK_SCALARS = (int, float, *[np.dtype(code).type for code in "?bBhHiIlLqQefd"], *_COMPLEX_SCALARS)
+_COMPLEX_SCALARS: Final = frozenset([complex, np.complex64, np.complex128])
+QUICK_SCALARS = frozenset([int, float, complex, *[np.dtype(c).type for c in "?bBhHiIlLqQefdFD"]])
 UNPACKABLE = (struct.error, OverflowError)
 
 

@@ -94,21 +94,20 @@ def plainly_indexed(layout: Layout, key: Any) -> tuple[Layout | None, int]:
 def _sliced(item: Any, extent: int) -> tuple[int, object]:
     """Return where a slice starts, and what decides its layout, or None if it is not valid."""
     first, last = item.start, item.stop
-    if item.step is None and (first is None or type(first) is int):
-        start: int = 0 if first is None else first
-        if last is None or type(last) is int:
-            stop: int = extent if last is None else last
-            if start < 0:
-                start += extent
-            if stop < 0:
-                stop += extent
-            if 0 <= start <= stop <= extent:
-                return start, stop - start
+    start = 0 if first is None else first if type(first) is int else _integer(first)
+    stop = extent if last is None else last if type(last) is int else _integer(last)
+    if start is not None and stop is not None and item.step is None:
+        if start < 0:
+            start += extent
+        if stop < 0:
+            stop += extent
+        if 0 <= start <= stop <= extent:
+            return start, stop - start
     try:
-        start, stop, step = item.indices(extent)
+        begin, end, step = item.indices(extent)
     except synchronous((TypeError, ValueError)):
         return 0, None
-    return start, (stop - start, step)
+    return begin, (end - begin, step)
 
 
 def _integer(item: Any) -> int | None:

@@ -161,11 +161,8 @@ def _known_values(array: Tensor, out: HostArray | None) -> HostArray | None:
 
 def read_scalar(array: Tensor) -> Any:
     """Return the one element of a 0-d array, as NumPy's scalar."""
-    value = array._buffer.value
-    if value is None or array._layout is not SCALAR or strictness.guard():
-        return download(array)[()]
-    known.reads.note()
-    return value
+    value = elements.known_number(array)
+    return download(array)[()] if value is None else value
 
 
 def _download_scalar(array: Tensor, stream: Stream, host: HostArray) -> None:

@@ -28,6 +28,7 @@ class Node:
         "ends_statement",
         "first",
         "first_new",
+        "forks",
         "formula",
         "has_statement",
         "key",
@@ -54,6 +55,10 @@ class Node:
         self.listing: Any = None
         self.length: int = parent.length + key[0].length if parent else 0
         self.first: Code | None = parent.first if parent else None
+        # How often its path has left an older one, after a statement.
+        self.forks: int = (
+            parent.forks + (parent.has_statement and bool(parent.children)) if parent else 0
+        )
         self.has_statement: bool = bool(parent and parent.has_statement)
         self.ends_statement: bool = bool(parent and parent.ends_statement)
         # The slot of the one long formula that the tape has resumed, if it has no other effects.
@@ -94,10 +99,12 @@ class Node:
     def is_cut_before(self, code: Code) -> bool:
         """A cut at a fixed length would fall at another place in each turn of a loop.
 
-        This depends on the sequence alone, so a program's second run meets no new schedule.
+        This depends on the node alone, so a program's second run meets no new schedule.
         """
         if self.formula >= 0 and self.length + code.length <= costs.LONG_FORMULA:
             return False
+        if self.forks >= costs.MOST_FORKS and self.ends_statement:
+            return True
         if self.length < costs.SHORTEST_TAPE:
             # Where an inner loop ends, or each turn of the outer one would be cut elsewhere.
             is_over = self.ends_statement and code is not self.first
