@@ -116,7 +116,8 @@ class Wired:
     def __init__(self, found: Schedule, state: State) -> None:
         self.schedule, self.is_pinned = found, state.cause is Cause.REPLAY
         self.moved: list[tuple[int, int]] = found.moved
-        self.needs_offsets = bool(found.offset_guards) or any(d.moves for d in found.derivations)
+        guards = found.offset_guards or found.scalar_guards
+        self.needs_offsets = bool(guards) or any(d.moves for d in found.derivations)
         roles = [step.instruction.role for step in found.steps]
         declared = {s.outputs[0].slot for s in found.steps if s.instruction.role is Role.DECLARE}
         self.wirings = [_wiring(step, declared) for step in found.steps]
@@ -169,12 +170,14 @@ def _wiring(step: Step, declared: set[int]) -> Wiring:
 
 def _is_repeatable(step: Step, declared: set[int], storages: dict[int, int]) -> bool:
     own = step.instruction
+    if step.donors:
+        return False
     if own.role is Role.MAP:
         read, written = (
             {storages.get(view.slot, view.slot) for view in side}
             for side in (step.inputs, step.outputs)
         )
-        return not step.donors and read.isdisjoint(written)
+        return read.isdisjoint(written)
     outputs = zip(step.outputs, own.defines, strict=True)
     return own.role is not Role.CHECK and all(new or v.slot in declared for v, new in outputs)
 
@@ -217,32 +220,38 @@ class PlanFailure(Exception):
 
 def matching(binding: Binding | None, listing: Listing, parameters: list[Any]) -> Binding | None:
     offsets = listing.offsets(parameters)
-    while binding is not None and binding.offsets != offsets:
+    while binding is not None:
         found, known = binding.wired.schedule, binding.derived
-        whole = extended(parameters, found.derivations, known)
-        derived = whole[len(parameters) :]
-        if _have_same_layouts(derived, known) and hold(found.offset_guards, whole):
-            binding.offsets, binding.derived = offsets, derived
-            break
+        if not found.scalar_guards or hold(found.scalar_guards, parameters):
+            if binding.offsets == offsets:
+                break
+            whole = extended(parameters, found.derivations, known)
+            derived = whole[len(parameters) :]
+            is_alike = found.derivations.have_same_layouts(derived, known)
+            if is_alike and hold(found.offset_guards, whole):
+                binding.offsets, binding.derived = offsets, derived
+                break
         binding = binding.other
     return binding
 
 
-def _have_same_layouts(derived: list[Any], known: list[Any]) -> bool:
-    return all(a is b or type(b) is not Layout for a, b in zip(derived, known, strict=True))
-
-
 def scheduled(runtime: Runtime, listing: Listing, state: State, parameters: list[Any]) -> Wired:
     """Return a schedule whose guards hold, making one if there is none."""
-    variants = listing.schedules.get(state, [])
+    variants, shares_scalars = listing.schedules.get(state, []), True
     for wired in variants:
         found, whole = wired.schedule, wired.extended(parameters)
-        if hold(found.layout_guards, whole) and hold(found.offset_guards, whole):
+        if not hold(found.scalar_guards, parameters):
+            # They were equal by chance, and each new pattern would be a new kernel.
+            shares_scalars = False
+        elif hold(found.layout_guards, whole) and hold(found.offset_guards, whole):
             return wired
-    target = costs.Target(runtime.host_visible, runtime.driver.traits.argument_bytes)
+    target = costs.Target(
+        runtime.host_visible, runtime.driver.traits.argument_bytes, shares_scalars
+    )
     first = len(parameters) - len(listing.rewritten)
     wholes = {slot: first + k for k, (slot, _) in enumerate(listing.rewritten)}
-    is_cautious = len(variants) >= _MANY_VARIANTS
+    is_patient = all(wired.schedule.derivations.has_patience() for wired in variants)
+    is_cautious = len(variants) >= _MANY_VARIANTS or not is_patient
     wired = Wired(schedule(listing.uses, parameters, state, target, wholes, is_cautious), state)
     compile_side_by_side(runtime, wired.schedule.steps, wired.extended(parameters))
     with runtime.lock:
