@@ -19,6 +19,7 @@ from xarrgpu._kernels.llvm_expressions import Function, has_text, has_type
 from xarrgpu._kernels.numba_stages import GAP_BYTES, PIECE, loop_of, operands_of, stages_of
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import LEAVES, Program
+from xarrgpu._kernels.windows import windows_of
 
 # Beside a launch's own places, an operand may lie in the thread's room or at a fixed address.
 ROOM, NOWHERE = -1, -2
@@ -156,6 +157,9 @@ class _Writer(_Kernel):
         numbers = range(len(self._nodes))
         self._stages, self._last = stages_of(nest.program, numbers, self._loops)
         kept = _buffered(nest.program, self._loops, self._stays)
+        # The gathers that are masked loads of adjacent elements.
+        windows = windows_of(nest.program).items()
+        self._runs = {n: window for n, window in windows if nest.steps[window.operand] == 1}
         self._buffers = {n: _BUFFER_PITCH * k for k, n in enumerate(sorted(kept), 1)}
 
     def _is_leaf(self, number: int) -> bool:
@@ -272,9 +276,9 @@ class _Writer(_Kernel):
         lanes = _VECTOR_BYTES // max(node.dtype.itemsize for node in nodes)
         # What is moved a lane at a time.
         apart = sum(
-            operation in (ops.GATHER, ops.OFFSET)
-            or (operation is ops.LOAD and steps[args[0]] is None)
-            for operation, _, args in nodes
+            (operation is ops.GATHER and number not in self._runs)
+            or (operation in (ops.LOAD, ops.OFFSET) and steps[args[0]] is None)
+            for number, (operation, _, args) in zip(used, nodes, strict=True)
         )
         if is_last:
             stored = steps[len(self._program.input_dtypes) :]
@@ -293,6 +297,9 @@ class _Writer(_Kernel):
             return self.constant(args[0], dtype)
         if operation is ops.TABLE:
             return self._rows[args[0]]
+        if operation is ops.OFFSET and (step := self._nest.steps[args[0]]) is not None:
+            first = self.add(f"ptrtoint ptr {self._element(args[0], index)} to i64")
+            return self._counted(first, step, dtype)
         if operation is ops.OFFSET:
             offsets = self.assembled(
                 INT64,
@@ -304,6 +311,11 @@ class _Writer(_Kernel):
         if operation is ops.LOAD:
             return self._load(args[0], index, dtype)
         operands, last = [values[arg] for arg in args], self._nodes[args[-1]].dtype
+        run = self._runs.get(number) if self.lanes > 1 and dtype != BOOL else None
+        if run is not None and run.flag in values and run.offsets in values:
+            return self._masked_load(
+                operands[0], values[run.offsets], last, values[run.flag], dtype
+            )
         if operation is ops.GATHER:
             return self.assembled(
                 dtype,
@@ -316,9 +328,27 @@ class _Writer(_Kernel):
 
     def _positions(self, index: str) -> str:
         start = self.add(f"add i64 {self._position}, {self._done}")
-        first = self.spread(self.add(f"add i64 {start}, {index}"), INT64)
-        lanes = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
-        return first if self.lanes == 1 else self.apply(ops.ADD, (first, f"<{lanes}>"), INT64)
+        return self._counted(self.add(f"add i64 {start}, {index}"), 1, INT64)
+
+    def _counted(self, first: str, step: int, dtype: DType) -> str:
+        """Return the integers that go up from an int64 by a step for each lane."""
+        lanes, self.lanes = self.lanes, 1
+        first, element, self.lanes = self.cast(first, INT64, dtype), self.type(dtype), lanes
+        steps = ", ".join(f"{element} {lane * step}" for lane in range(lanes))
+        spread = self.spread(first, dtype)
+        return self.apply(ops.ADD, (spread, f"<{steps}>"), dtype) if lanes > 1 and step else spread
+
+    def _masked_load(self, table: str, offsets: str, kind: DType, flags: str, dtype: DType) -> str:
+        own, mask, lanes = self.type(dtype), self.type(BOOL), self.lanes
+        first, self.lanes = self.add(f"extractelement {self.type(kind)} {offsets}, i32 0"), 1
+        pointer, self.lanes = self._item(table, first, kind, dtype), lanes
+        name = (
+            f"@llvm.masked.load.v{lanes}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.p0"
+        )
+        self.declarations.add(f"declare {own} {name}(ptr, i32, {mask}, {own})")
+        return self.add(
+            f"call {own} {name}(ptr {pointer}, i32 1, {mask} {flags}, {own} zeroinitializer)"
+        )
 
     def _load(self, k: int, index: str, dtype: DType) -> str:
         if self._nest.steps[k] is None:

@@ -9,6 +9,7 @@ from xarrgpu._kernels.c_binding import MAX_SCAN_WIDTH, vector_width
 from xarrgpu._kernels.geometry import Access, Geometry
 from xarrgpu._kernels.procedure import LOOP_COST, Call
 from xarrgpu._kernels.program import Program
+from xarrgpu._kernels.windows import windows_of
 
 # Below this many positions, a kernel that suits the shape gains too little to be worth compiling.
 SPECIAL_SIZE = 1 << 14
@@ -59,7 +60,8 @@ def _widest(program: Program, has_short_rows: bool) -> int:
 
 def _has_slices(program: Program, geometry: Geometry) -> bool:
     """Tell whether the rows of some operand that is no broadcast may start at any alignment."""
-    return any(program.use_of(k) is ops.LOAD and all(geometry.strides[k]) for k in geometry.strided)
+    loads = [k for k in geometry.strided if program.use_of(k) is ops.LOAD]
+    return bool(windows_of(program)) or any(all(geometry.strides[k]) for k in loads)
 
 
 def _fitting(program: Program, geometry: Geometry, positions: int) -> int:
