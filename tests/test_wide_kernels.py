@@ -223,3 +223,30 @@ def test_a_long_nest_that_calls_numpy_has_its_bits(device, size):
         check(formula, np.linspace(-1, 1, size))
         after = host_nests._kernel.cache_info()
     assert after.hits + after.misses > before.hits + before.misses
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("start", [xg.positive, xg.sqrt], ids=["periodic", "after a prologue"])
+def test_a_list_of_states_holds_no_long_copies(device, start):
+    x = xg.asarray(np.ones(300))
+    states = [x if start is xg.positive else start(x)]
+    for _ in range(250):
+        states.append(states[-1] * 0.5 + 1)
+    xg.evaluate(states[-1])
+    deferred = [each._buffer.deferred for each in states]
+    assert sum(len(each.code.program.nodes) for each in deferred if each) < 3000
+    assert_same(states[100], np.full(300, 2.0))
+
+
+@pytest.mark.only("cpu")
+def test_names_for_a_formulas_terms_do_not_split_it(device):
+    kept = []
+
+    def formula(xp, x):
+        terms = [xp.sqrt(abs(x))]
+        for k in range(70):
+            terms.append(terms[-1] * x + k)
+        kept.append(terms)
+        return terms[-1]
+
+    assert launches_for(device, formula, np.linspace(-1, 1, 300)) == 1
