@@ -42,7 +42,9 @@ class Compiler:
         self.account_of = lru_cache(4096)(self._open)
 
     def price(self, program: Program) -> float:
-        return self._seconds + self._node_seconds * len(program.nodes)
+        # Many operands compete for registers.
+        steps = len(program.nodes) + len(program.input_dtypes) ** 2 // 8
+        return self._seconds + self._node_seconds * steps
 
     def _open(self, program: Program, variant: Hashable) -> Account:
         return Account(self, self.price(program))
