@@ -50,6 +50,9 @@ class _Arrangement(NamedTuple):
 @lru_cache(16384)
 def _arrange(layout: Layout, axes: Axes, keepdims: bool, in_c_order: bool) -> _Arrangement:
     """Follow memory, but bring the reduced axes together, where the innermost of them is."""
+    if len(layout.shape) == 1 and axes != () and not keepdims:
+        # A loop over slices comes here for each new length.
+        return _Arrangement((0,), Lines(1, layout.size, 1), SCALAR)
     shape, order = layout.shape, result_layout(layout).axes
     reduced = [axis for axis in order if axes is None or axis in axes]
     last = max((order.index(axis) for axis in reduced if shape[axis] != 1), default=len(order))
@@ -95,7 +98,7 @@ def _reduction(
 
     kept = [fold.dtypes[k] for k in fold.kept]
     frame = Frame(layout.shape, order, tuple(sorted(order if axes is None else axes)))
-    nbytes = result.size * sum(each.itemsize for each in kept)
+    nbytes = result.size * sum([each.itemsize for each in kept])
     generator = Generator(fold.name, nbytes, plan, Reduced(fold, frame, lines))
     return generator, fold.lift.input_dtypes[:-1], [(dtype, result) for dtype in kept]
 

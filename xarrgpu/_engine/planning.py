@@ -46,9 +46,8 @@ def layout_of(view: View, parameters: Sequence[Any]) -> Layout:
 def plan_step(runtime: Runtime, step: Step, parameters: Sequence[Any]) -> Planned:
     """This compiles, if need be."""
     own, role = step.instruction, step.instruction.role
-    inputs, layouts = (
-        [layout_of(v, parameters) for v in side] for side in (step.inputs, step.outputs)
-    )
+    inputs = [layout_of(view, parameters) for view in step.inputs]
+    layouts = [layout_of(view, parameters) for view in step.outputs]
     kinds = zip(layouts, own.dtypes, own.defines, strict=True)
     outputs = [(layout, bytes_for(layout, dtype) if new else 0) for layout, dtype, new in kinds]
     if role is Role.CALL:

@@ -6,10 +6,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from xarrgpu._backends.base import KernelTooLargeError, in_turn
-from xarrgpu._dtypes import DType
 from xarrgpu._kernels.c_binding import (
     MAX_SCAN_WIDTH,
     Macros,
@@ -40,13 +38,26 @@ UNROLLED_SIZE = 1 << 21
 _STAGED_BYTES = 32 << 10
 
 
-class _Items(NamedTuple):
-    """What a kernel folds, in one pass."""
+class _Items:
+    """What a kernel folds in one pass. A loop over slices plans one for each length."""
 
-    text: Fold | OnePass
-    folds: tuple[Fold, ...]
-    # The outputs that are not among the geometry's operands.
-    buffers: tuple[str, ...]
+    def __init__(self, text: Fold | OnePass, folds: Sequence[Fold], buffers: Sequence[str]) -> None:
+        """`buffers` are the outputs that are not among the geometry's operands."""
+        self.text, self.buffers = text, tuple(buffers)
+        self.taken = [fold.lift.input_dtypes[0] for fold in folds]
+        self.ordered_bytes = max(fold.ordered_bytes for fold in folds)
+        self.is_plain = all(fold.operator is not None for fold in folds)
+        self.nbytes = item_bytes([dtype for fold in folds for dtype in fold.dtypes])
+
+    def width(self, program: Program, lines: Lines) -> int:
+        """The order of a floating-point sum must not depend on what was fused with it."""
+        if lines.inner == 1 and lines.is_tiny:
+            return 1
+        if self.ordered_bytes:
+            return VECTOR_BYTES // self.ordered_bytes
+        if lines.inner == 1 and self.is_plain:
+            return vector_width(program.input_dtypes or self.taken)
+        return min(vector_width([*program.input_dtypes, *self.taken]), MAX_SCAN_WIDTH)
 
 
 class CReductions(CScans, ABC):
@@ -63,8 +74,7 @@ class CReductions(CScans, ABC):
         return tile(lines, width, self._group_size, units, is_scan=False, is_held=is_held)
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
-        items = _Items(fold, (fold,), tuple([f"kept{k}" for k in fold.kept]))
-        return self._in_one_pass(program, geometry, items, lines)
+        return self._in_one_pass(program, geometry, _alone(fold), lines)
 
     def chain(
         self, chain: Chain, frame: Frame, lines: Lines, strides: Sequence[Strides]
@@ -95,23 +105,22 @@ class CReductions(CScans, ABC):
         return True
 
     def _siblings(self, chain: Chain, geometry: Geometry, lines: Lines) -> Plan | None:
-        program = _first_wave(chain)
-        if not self._is_short(geometry, lines):
-            width = _width(program, chain.folds, lines)
-            if self._passed_bytes(chain, lines, width) > self._local_bytes:
-                return None
-        return self._in_one_pass(program, geometry, _Items(OnePass(chain), chain.folds, ()), lines)
+        program, items = _first_wave(chain)
+        passed = self._passed_bytes(items.nbytes, lines, items.width(program, lines))
+        if passed > self._local_bytes and not self._is_short(geometry, lines):
+            return None
+        return self._in_one_pass(program, geometry, items, lines)
 
-    def _passed_bytes(self, chain: Chain, lines: Lines, width: int) -> int:
-        widest = max(item_bytes(item_dtypes(chain, wave)) for wave in chain.waves)
-        return widest * self._group_size * (width if lines.inner > 1 else 1)
+    def _passed_bytes(self, nbytes: int, lines: Lines, width: int) -> int:
+        """Return the local memory in which a group's threads combine items of `nbytes`."""
+        return nbytes * self._group_size * (width if lines.inner > 1 else 1)
 
     def _in_one_pass(
         self, program: Program, geometry: Geometry, items: _Items, lines: Lines
     ) -> Plan:
         if self._is_short(geometry, lines):
             return self._short_rows(program, geometry, items, lines.length)
-        width = _width(program, items.folds, lines)
+        width = items.width(program, lines)
         names = (*Tiling._fields, "source", "target", "whole_length")
         signature = signature_of(program, geometry, width, (*items.buffers, "scratch"), names)
         files = ("lines.h", "team.h", "reduce_lines.c")
@@ -121,7 +130,7 @@ class CReductions(CScans, ABC):
         )
         launches, source, target, left = [], -1, 0, lines
         while True:
-            tiling = self._team(left, width, is_held=any(f.ordered_bytes for f in items.folds))
+            tiling = self._team(left, width, is_held=items.ordered_bytes > 0)
             integers = (*tiling, source, target, lines.length)
             launches.append(
                 self._bind(
@@ -129,12 +138,12 @@ class CReductions(CScans, ABC):
                 )
             )
             if tiling.parts == 1:
-                return Plan(in_turn(launches), target and target * _stride(items.folds), not target)
+                return Plan(in_turn(launches), target * items.nbytes, not target)
             left = left._replace(length=tiling.parts)
             source, target = target, target + math.prod(left)
 
     def _short_rows(self, program: Program, geometry: Geometry, items: _Items, length: int) -> Plan:
-        width = min(vector_width(program.input_dtypes or _taken(items.folds)), MAX_SCAN_WIDTH)
+        width = min(vector_width(program.input_dtypes or items.taken), MAX_SCAN_WIDTH)
         while (
             width > 1
             and packs_that_fit(program, width, packs := length // math.gcd(length, width)) < packs
@@ -150,14 +159,15 @@ class CReductions(CScans, ABC):
 
     def _in_phases(self, phases: Phases, geometry: Geometry, lines: Lines) -> Plan | None:
         chain, (outer, length, inner) = phases.chain, lines
-        program, is_short = _first_wave(chain), self._is_short(geometry, lines)
+        (program, items), is_short = _first_wave(chain), self._is_short(geometry, lines)
         if is_short:
-            width = math.gcd(vector_width(_taken(chain.folds)), MAX_SCAN_WIDTH, length)
+            width = math.gcd(vector_width(items.taken), MAX_SCAN_WIDTH, length)
             tiling = Tiling(*lines, 0, 0, length // width, 1, 1, outer, self._group_size)
         else:
-            width = min(_width(program, chain.folds, lines), MAX_SCAN_WIDTH)
+            width = min(items.width(program, lines), MAX_SCAN_WIDTH)
             tiling = self._team(lines, width, is_held=True)
-        passed = 0 if is_short else self._passed_bytes(chain, lines, width)
+        largest = max(item_bytes(item_dtypes(chain, wave)) for wave in chain.waves)
+        passed = 0 if is_short else self._passed_bytes(largest, lines, width)
         if tiling.parts > 1 or passed > self._local_bytes:
             return None
         packs = ceil_divide(length, (1 if inner > 1 else width) << tiling.along)
@@ -192,35 +202,19 @@ class CReductions(CScans, ABC):
         )
 
 
-def _taken(folds: Sequence[Fold]) -> list[DType]:
-    return [fold.lift.input_dtypes[0] for fold in folds]
-
-
-def _width(program: Program, folds: Sequence[Fold], lines: Lines) -> int:
-    """The order of a floating-point sum must not depend on what was fused with it."""
-    dtypes = _taken(folds)
-    if lines.is_tiny and lines.inner == 1:
-        return 1
-    if ordered := [fold.ordered_bytes for fold in folds if fold.ordered_bytes]:
-        return VECTOR_BYTES // ordered[0]
-    if lines.inner == 1 and all(fold.operator is not None for fold in folds):
-        return vector_width(program.input_dtypes or dtypes)
-    return min(vector_width([*program.input_dtypes, *dtypes]), MAX_SCAN_WIDTH)
-
-
-def _stride(folds: Sequence[Fold]) -> int:
-    """Return a bound on the size of an item."""
-    fields = [dtype.itemsize for fold in folds for dtype in fold.dtypes]
-    return len(fields) * max(fields)
+@lru_cache(1024)
+def _alone(fold: Fold) -> _Items:
+    return _Items(fold, [fold], [f"kept{k}" for k in fold.kept])
 
 
 @lru_cache(1024)
-def _first_wave(chain: Chain) -> Program:
-    """Return a program with the chain's operands and results, which needs no totals."""
+def _first_wave(chain: Chain) -> tuple[Program, _Items]:
+    """Return a program with the chain's operands and results but no totals, and its folds."""
     taken = [node for number in chain.waves[0] for node in chain.folded[number]]
     if chain.is_one_pass:
         taken += [chain.program.outputs[k] for k in chain.stored(per_line=False)]
-    return chain.pruned(chain.program.outputs, taken, chain.inputs)
+    program = chain.pruned(chain.program.outputs, taken, chain.inputs)
+    return program, _Items(OnePass(chain), chain.folds, ())
 
 
 def _repeated(strides: Sequence[Strides], axes: Collection[int]) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -43,11 +43,11 @@ class Fold:
     # From the fields of a whole line's item, to what is stored in place of the first.
     finish: Program | None = None
 
-    @property
+    @cached_property
     def dtypes(self) -> tuple[DType, ...]:
         return self.combine.output_dtypes
 
-    @property
+    @cached_property
     def ordered_bytes(self) -> int:
         """The size of the values, if the order in which they are folded shows. Otherwise 0."""
         dtype = self.lift.input_dtypes[0]

@@ -74,7 +74,9 @@ def seat_of(generator: Generator, space: Layout) -> Seat | None:
     """Axes of length one come and go, but the others must keep their order."""
     if generator.reduced is None:
         return None
-    frame, rank = generator.reduced.frame, len(space.shape)
+    (_, frame, lines), rank = generator.reduced, len(space.shape)
+    if not rank and lines.is_single:
+        return Seat(True, (0,) * len(frame.shape), True)
     own = {axis - rank: extent for axis, extent in enumerate(space.shape) if extent != 1}
     for per_line, shape in (True, frame.kept_shape), (False, frame.shape):
         if [extent for extent in shape if extent != 1] == [*own.values()]:
