@@ -1,35 +1,34 @@
-"""Cuts a map into boxes in which its gathers are plain strided loads.
+"""Cuts a map into boxes in which its gathers are plain strided loads, and its selects are known.
 
-The offsets of a `roll` depend only on the position, and jump only where it comes round. The CPU
-loads adjacent elements many times faster than it gathers them.
+The offsets of a `roll` or of a window depend only on the position, and jump only at its edges. The
+CPU loads adjacent elements many times faster than it gathers them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import add, sub
-from typing import TypeAlias
+from operator import add, mul, sub
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from xarrgpu._backends.base import Place, Shifted
-from xarrgpu._dtypes import INT64
+from xarrgpu._dtypes import BOOL, INT32, INT64
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Geometry, Shape
 from xarrgpu._kernels.host_blocks import Work
-from xarrgpu._kernels.host_compiled import map_work
-from xarrgpu._kernels.host_compiling import DEVICELESS
-from xarrgpu._kernels.host_frames import Host
 from xarrgpu._kernels.numba_stages import needed_for, operands_of
-from xarrgpu._kernels.program import Node, Program
+from xarrgpu._kernels.program import INPUTS, LEAVES, Builder, Program
 
 # Each box is planned and run by itself, so it must have this many positions on average.
-_POSITIONS_TO_A_BOX = 1 << 14
+_POSITIONS_TO_A_BOX = 1 << 13
 _REMEMBERED_SHIFTS = 16
 
 # A value in a box: at its first position, and then its step along each axis.
 Affine: TypeAlias = tuple[int, ...]
+# Its work, and the place and the shift of each operand.
+_Box: TypeAlias = tuple[Work, list[tuple[int, int]]]
 
 
 class _NotAffineError(Exception):
@@ -39,56 +38,96 @@ class _NotAffineError(Exception):
         self.axis, self.index = axis, index
 
 
-def in_boxes(host: Host, program: Program, geometry: Geometry) -> Work | None:
-    """Return None unless some gather's offsets are piecewise linear in the position."""
-    gathers = _regular_gathers(program)
-    if not gathers:
+class _Regular(NamedTuple):
+    """The gathers and the selects of a program that depend only on the position."""
+
+    gathers: list[int]
+    selects: list[int]
+
+
+def in_boxes(
+    program: Program, geometry: Geometry, plan_map: Callable[[Program, Geometry], Work]
+) -> Work | None:
+    """Return None unless some gather's offsets are piecewise linear in the position.
+
+    The boxes depend on the scalars, so `plan_map` is called inside the job.
+    """
+    gathers, selects = _regular(program)
+    if not gathers or geometry.size < 2 * _POSITIONS_TO_A_BOX:
         return None
-    # The boxes depend on the scalars, so they are planned inside the job.
-    host, inputs = host._replace(kernels=DEVICELESS), len(program.input_dtypes)
-    nodes = list(program.nodes)
-    for slot, number in enumerate(gathers, inputs):
-        nodes[number] = Node(ops.LOAD, nodes[number].dtype, (slot,))
-    loading = Program(nodes, program.outputs)
-    tables, offsets = zip(*(program.nodes[number].args for number in gathers), strict=True)
-    # For each operand of `loading`, the place that it lies in.
-    sources = list(range(len(geometry.accesses)))
-    sources[inputs:inputs] = [nodes[table].args[0] for table in tables]
-    is_repeated = [access is Access.REPEATED for access in geometry.accesses]
-    is_repeated[inputs:inputs] = [False] * len(gathers)
-    arithmetic = needed_for(program, offsets)
+    nodes, inputs = program.nodes, len(program.input_dtypes)
+    flags = [nodes[number].args[0] for number in selects]
+    arithmetic = needed_for(program, [*flags, *[nodes[number].args[1] for number in gathers]])
     slots = [nodes[n].args[0] for n in arithmetic if nodes[n].operation is ops.SCALAR]
-    words = [program.scalar_offset(slot) // INT64.itemsize for slot in slots]
+    kinds = [(program.scalar_dtypes[slot], program.scalar_offset(slot)) for slot in slots]
+
+    def planned(corner: Shape, shape: Shape, values: dict[int, Affine]) -> _Box:
+        own, loaded = _in_box(program, tuple([bool(values[flag][0]) for flag in flags]))
+        # Each operand's place, its offsets, and whether it is the same at every position.
+        operands: list[tuple[int, Affine, bool]] = []
+        for operation, _, args in [nodes[number] for number in loaded]:
+            is_gather = operation is ops.GATHER
+            operands.append(
+                (nodes[args[0]].args[0], values[args[1]], False)
+                if is_gather
+                else given(args[0], corner)
+            )
+        operands += [given(k, corner) for k in range(inputs, len(geometry.accesses))]
+        places, offsets, is_repeated = zip(*operands, strict=True)
+        box = Geometry(shape, [each[1:] for each in offsets], range(len(shape)))
+        # However thin a box is, it must not need a body of its own.
+        box.accesses = tuple(map(_access, box.accesses, is_repeated))
+        dtypes = own.input_dtypes + own.output_dtypes
+        shifts = [each[0] * dtype.itemsize for each, dtype in zip(offsets, dtypes, strict=True)]
+        return plan_map(own, box), [*zip(places, shifts, strict=True)]
+
+    def given(k: int, corner: Shape) -> tuple[int, Affine, bool]:
+        return k, _from(corner, geometry.strides[k]), geometry.accesses[k] is Access.REPEATED
 
     @lru_cache(_REMEMBERED_SHIFTS)
-    def plan(*numbers: int) -> list[tuple[Work, list[int]]]:
+    def plan(*numbers: int) -> list[_Box]:
         cutter = _Cutter(program, geometry, arithmetic, dict(zip(slots, numbers, strict=True)))
-        boxes, dtypes = [], loading.input_dtypes + loading.output_dtypes
-        for corner, shape, values in cutter.boxes():
-            operands = [_from(corner, strides) for strides in geometry.strides]
-            operands[inputs:inputs] = [values[offset] for offset in offsets]
-            box = Geometry(shape, [operand[1:] for operand in operands], range(len(shape)))
-            # However thin a box is, it must not need a body of its own.
-            box.accesses = tuple(map(_access, box.accesses, is_repeated))
-            shifts = [
-                each[0] * dtype.itemsize for each, dtype in zip(operands, dtypes, strict=True)
-            ]
-            boxes.append((map_work(host, loading, box), shifts))
-        return boxes
+        return [planned(*box) for box in cutter.boxes()]
 
     @lru_cache(1)
     def gathering() -> Work:
-        return map_work(host, program, geometry)
+        return plan_map(program, geometry)
 
     def work(places: Sequence[Place], scalars: bytes) -> None:
-        boxes = plan(*np.frombuffer(scalars, INT64)[words].tolist())
-        for store, shifts in boxes:
-            pairs = zip(sources, shifts, strict=True)
-            store([Shifted(places[k], shift) for k, shift in pairs], scalars)
+        boxes = plan(*[np.frombuffer(scalars, dtype, 1, start).item() for dtype, start in kinds])
+        for store, operands in boxes:
+            store([Shifted(places[k], shift) for k, shift in operands], scalars)
         if not boxes:
             gathering()(places, scalars)
 
     return work
+
+
+@lru_cache(1024)
+def _in_box(program: Program, choices: tuple[bool, ...]) -> tuple[Program, list[int]]:
+    """Return what is left once the selects are known, and the node that each input stands for."""
+    gathers, selects = _regular(program)
+    nodes, needed = program.nodes, {*program.outputs}
+    chosen = {n: nodes[n].args[1 if c else 2] for n, c in zip(selects, choices, strict=True)}
+    for number in reversed(range(len(nodes))):
+        if number in needed and number not in gathers:
+            needed.update([chosen[number]] if number in chosen else operands_of(program, number))
+    builder, numbers, loaded = Builder(), dict[int, int](), list[int]()
+    for number, (operation, dtype, args) in enumerate(nodes):
+        # Every scalar keeps its slot.
+        if number not in needed and operation is not ops.SCALAR:
+            continue
+        if number in chosen:
+            numbers[number] = numbers[chosen[number]]
+        elif number in gathers or operation in INPUTS:
+            numbers[number] = builder.add(
+                ops.LOAD if number in gathers else operation, dtype, len(loaded)
+            )
+            loaded.append(number)
+        else:
+            own = args if operation in LEAVES else [numbers[arg] for arg in args]
+            numbers[number] = builder.add(operation, dtype, *own)
+    return builder.finish(*[numbers[number] for number in program.outputs]), loaded
 
 
 def _access(in_box: Access, is_repeated: bool) -> Access:
@@ -97,26 +136,28 @@ def _access(in_box: Access, is_repeated: bool) -> Access:
     return Access.STRIDED if in_box is Access.REPEATED else in_box
 
 
-def _regular_gathers(program: Program) -> list[int]:
-    """Return the gathers that `_Cutter` can follow, unless the rest needs to know its position."""
+@lru_cache(1024)
+def _regular(program: Program) -> _Regular:
+    """Return those that `_Cutter` can follow, unless the rest needs to know its position."""
     leaves, steps = (ops.OFFSET, ops.SCALAR, ops.CONSTANT), (ops.ADD, ops.SUBTRACT, ops.WHERE)
-    regular, gathers, positional = set[int](), [], set[int]()
+    found, regular, positional = _Regular([], []), set[int](), set[int]()
     for number, (operation, dtype, args) in enumerate(program.nodes):
-        if operation in leaves:
-            is_regular = dtype == INT64
+        operands = operands_of(program, number)
+        if operation in (ops.LESS, ops.LOGICAL_AND):
+            is_regular = dtype == BOOL
         else:
-            is_regular = operation in (*steps, ops.LESS) and regular.issuperset(args)
-            # Of flags, only the comparison itself is followed.
-            is_regular &= (dtype == INT64) != (operation is ops.LESS)
-        if is_regular:
+            is_regular = operation in (*leaves, *steps) and dtype in (INT32, INT64)
+        if is_regular and regular.issuperset(operands):
             regular.add(number)
         if operation is ops.GATHER and args[1] in regular:
-            gathers.append(number)
-        elif operation in (ops.OFFSET, ops.INDEX) or not positional.isdisjoint(
-            operands_of(program, number)
-        ):
+            found.gathers.append(number)
+            continue
+        if operation is ops.WHERE and args[0] in regular and args[0] in positional:
+            found.selects.append(number)
+            operands = operands[1:]
+        if operation in (ops.OFFSET, ops.INDEX) or not positional.isdisjoint(operands):
             positional.add(number)
-    return gathers if positional.isdisjoint(program.outputs) else []
+    return found if positional.isdisjoint(program.outputs) else _Regular([], [])
 
 
 def _from(corner: Shape, strides: Sequence[int]) -> Affine:
@@ -150,13 +191,15 @@ class _Cutter:
     def _values(self, corner: Shape, shape: Shape) -> dict[int, Affine]:
         values, level = dict[int, Affine](), (0,) * len(shape)
         for number in self._nodes:
-            operation, _, args = self._program.nodes[number]
+            operation, dtype, args = self._program.nodes[number]
             if operation is ops.OFFSET:
                 value = _from(corner, self._geometry.strides[args[0]])
             elif operation in (ops.SCALAR, ops.CONSTANT):
                 value = (self._scalars[args[0]] if operation is ops.SCALAR else args[0], *level)
             elif operation is ops.WHERE:
                 value = values[args[1] if values[args[0]][0] else args[2]]
+            elif operation is ops.LOGICAL_AND:
+                value = (values[args[0]][0] and values[args[1]][0], *level)
             else:
                 value = tuple(
                     map(add if operation is ops.ADD else sub, values[args[0]], values[args[1]])
@@ -164,6 +207,10 @@ class _Cutter:
                 if operation is ops.LESS:
                     value = (_is_negative(value, shape), *level)
             values[number] = value
+            # Arithmetic that wraps round is not linear.
+            reach = abs(value[0]) + sum(map(mul, map(abs, value[1:]), shape))
+            if dtype != BOOL and reach >> 8 * dtype.itemsize - 1:
+                raise _NotAffineError(None)
         return values
 
 

@@ -45,6 +45,7 @@ from xarrgpu._kernels.operations import Operation, text_for
 from xarrgpu._kernels.plan import Lines, Plan
 from xarrgpu._kernels.program import Program, identity
 from xarrgpu._kernels.scan_steps import ScanSteps
+from xarrgpu._kernels.windows import windows_of
 from xarrgpu._runtime.kernel_cache import KernelCache
 
 _SEARCHED_ROW = 128
@@ -68,12 +69,18 @@ class HostGenerators:
         self._host = Host(kernels, driver.limits.compute_units, self._always_compile)
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
+        has_windows = windows_of(program) and not self._always_compile
+        if has_windows and (work := in_boxes(program, geometry, self._quick_work)):
+            return _plan(program, geometry, work)
         if not self._compiles(program, geometry) or self._is_best_nested(program, geometry):
             return _plan(program, geometry, *self._quick_map(program, geometry))
-        work = self._tiered(
-            "map", _compiled_map, program, geometry, lambda: self._quick_map(program, geometry).work
+        quick = partial(self._quick_work, program, geometry)
+        return _plan(
+            program, geometry, self._tiered("map", _compiled_map, program, geometry, quick)
         )
-        return _plan(program, geometry, work)
+
+    def _quick_work(self, program: Program, geometry: Geometry) -> Work:
+        return self._quick_map(program, geometry).work
 
     def _is_best_nested(self, program: Program, geometry: Geometry) -> bool:
         return (
@@ -263,7 +270,8 @@ class HostGenerators:
 
 
 def _compiled_map(host: Host, program: Program, geometry: Geometry) -> Work:
-    work = in_boxes(host, program, geometry) if geometry.size >= COMPILE_SIZE else None
+    plan_box = partial(host_compiled.map_work, host._replace(kernels=DEVICELESS))
+    work = in_boxes(program, geometry, plan_box) if geometry.size >= COMPILE_SIZE else None
     return work or host_compiled.map_work(host, program, geometry)
 
 
