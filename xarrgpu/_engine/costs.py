@@ -64,6 +64,8 @@ CHAIN_WINDOW = 16
 # The work that a chain may take on, and the other launches that one consumer may bring into it.
 MAX_CHAIN_COST = 512
 MOST_GATHERED = 2
+# A single line has one group of threads, where a map of its own would have many.
+MAX_SINGLE_LINE_COST = 48
 # From here a reduction of long lines has threads enough to do a map's work as fast as a map.
 STREAMING_ELEMENTS = 1 << 21
 # So many later statements are searched for what becomes of a short reduction's results.

@@ -58,8 +58,12 @@ class _Link(NamedTuple):
 
     @property
     def program(self) -> Program:
-        assert self.step.instruction.program is not None
-        return self.step.instruction.program
+        return _program(self.step)
+
+
+def _program(step: Step) -> Program:
+    assert step.instruction.program is not None
+    return step.instruction.program
 
 
 def can_link(step: Step) -> bool:
@@ -74,8 +78,7 @@ def _calls(program: Program) -> bool:
 
 
 def _counts_positions(step: Step) -> bool:
-    program = step.instruction.program
-    return program is not None and any(node.operation is ops.INDEX for node in program.nodes)
+    return any(node.operation is ops.INDEX for node in _program(step).nodes)
 
 
 class Links:
@@ -154,8 +157,11 @@ class Links:
         # A map may number its positions, which only the frame's own order repeats.
         if (seat.per_line or step.outputs[0].is_packed) and _counts_positions(step):
             return False
-        if seat.per_line or self._outline.suits_one_team:
+        if seat.per_line:
             return True
+        if self._outline.suits_one_team:
+            is_alone = is_map and self._outline.is_single
+            return not is_alone or _program(step).cost <= costs.MAX_SINGLE_LINE_COST
         if is_late or not is_map:
             return not is_late
         return oracle.elements(self._space) >= costs.STREAMING_ELEMENTS and all(
