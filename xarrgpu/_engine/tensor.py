@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Final, cast
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, Final
 
 from mypy_extensions import mypyc_attr
 
@@ -55,12 +56,13 @@ class Tensor:
 
 # Makes an instance of a subclass, with no fields set.
 blank: Final[Callable[[type[Tensor]], Any]] = Tensor.__new__
+_look_up: Final = attrgetter("_layout")
 
 
 def settled(array: Tensor) -> Tensor:
     """A subclass may fill in the fields when they are looked up, which compiled code skips."""
     if type(array) is not Tensor._public:
-        cast(Any, array)._layout  # noqa: B018
+        _look_up(array)
     return array
 
 
