@@ -125,8 +125,13 @@ _LARGEST_MIRROR = 1 << 24
 
 # Views and patches. *Work* is counted for each of a kernel's positions, in additions.
 # A tape that takes more single elements of a buffer, or writes more of its parts, loops over it.
-MOST_ELEMENTS = 8
-MOST_PARTS = 16
+MOST_ELEMENTS = 12
+MOST_PARTS = 48
+# Of one buffer.
+MOST_PATCHES = 16
+# So many turns of a loop over a buffer's parts share a kernel, unless it has only a few parts.
+_WAITING_TURNS = 4
+_MOST_COMPONENTS = 32
 # A state that a loop extends and views is stored after so many turns, so that its kernels repeat.
 MOST_TURNS = 3
 # Of views and patches, one inside another.
@@ -146,8 +151,9 @@ _WORK_OF_A_LAUNCH = {False: 1 << 23, True: 1 << 16}
 # More would cost time to compile, whatever it saves.
 _MOST_FOR_A_LAUNCH = 64
 _MOST_REPEATED = 256
-_PATCH_WORK = 16
-_WORK = {ops.LOAD: 2, ops.OFFSET: 1, ops.GATHER: 4}
+# Of a patch with its windows. A view keeps few of those that join or pad.
+_PATCH_WORK, _JOIN_WORK = 16, 2
+_WORK = {ops.LOAD: 2, ops.OFFSET: 1, ops.GATHER: 2}
 
 
 class Target(NamedTuple):
@@ -355,11 +361,15 @@ def is_better_stored(
     return extra > pass_work(itemsize, share) + allowance or total - once > _MOST_REPEATED
 
 
-def own_work(program: Program, is_patch: bool, is_rolled: bool) -> int:
+def patch_work(is_join: bool) -> int:
+    return _JOIN_WORK if is_join else _PATCH_WORK
+
+
+def own_work(program: Program, is_rolled: bool) -> int:
     """Estimate the work of a program without its loads. In a roll, its offsets take divisions."""
     operations = [node.operation for node in program.nodes if node.operation is not ops.LOAD]
     divisions = operations.count(ops.OFFSET) * work_of(ops.FLOOR_DIVIDE) * is_rolled
-    return _PATCH_WORK if is_patch else sum(map(work_of, operations)) + divisions
+    return sum(map(work_of, operations)) + divisions
 
 
 def most_viewed_work(copies: float, itemsize: int, allowance: int) -> float:
@@ -370,6 +380,11 @@ def most_viewed_work(copies: float, itemsize: int, allowance: int) -> float:
 def is_too_derived(evaluations: int, statements: int, elements: int, target: Target) -> bool:
     """Tell whether a loop could not afford so many derivations and guards for each of its tapes."""
     return evaluations > 64 + 2 * statements + 64 * elements // launch_work(target)
+
+
+def may_wait(writes: int, parts: int) -> bool:
+    """Tell whether so many like writes may wait for another, in a buffer of so many such parts."""
+    return writes < (parts if _WAITING_TURNS < parts <= _MOST_COMPONENTS else _WAITING_TURNS)
 
 
 def is_bulk(share: float, allowance: int) -> bool:
