@@ -40,6 +40,7 @@ def compiled(patch):
     """The CPU backend compiles at once, and soon batches."""
     _hold_to(patch, "llvm")
     patch.setattr(Script, "hot_runs", 2)
+    patch.setattr(costs, "FEW_LAUNCHES", 0)
 
 
 def mirrors(patch):
@@ -170,6 +171,7 @@ def batches(patch, apart=None):
             state.operands = ()
 
     patch.setattr(cache, "plan_step", plan_part)
+    patch.setattr(costs, "FEW_LAUNCHES", 0)
     patch.setattr(Stream, "_submit", submit_and_tell)
     return state
 

@@ -96,6 +96,9 @@ CUSTOM_SCAN_COST = 256
 
 # A schedule whose new buffers take more is not replayed in batches, which take all at the start.
 REPLAYED_BYTES = 64 << 20
+# Nor is one whose launches each move this much. With fewer launches, a run gains little.
+_LONG_LAUNCH_BYTES = 64 << 20
+FEW_LAUNCHES = 6
 
 # Below this many elements, all sizes are scheduled alike: launches and compiles are all the cost.
 SMALL_ELEMENTS = 1 << 13
@@ -246,9 +249,18 @@ def weight_of_run(launches_since: int) -> float:
     return 1.0 if launches_since <= 512 else 0.25
 
 
-def runs_before_listing(launches: int, is_captured: bool) -> int:
-    """Return the runs after which launches that no batch holds are replayed, or 0 for never."""
-    return int(launches > 1) if is_captured else 4 * (launches > 2)
+def runs_before_replay(for_batches: int, launches: int, nbytes: int, is_captured: bool) -> int:
+    """Return the runs after which a replay pays, or 0 for never.
+
+    `for_batches` is its backend's count, if it has batches. Its launches move `nbytes` in all.
+    """
+    if is_captured:
+        return for_batches or int(launches > 1)
+    # The host keeps ahead of long kernels anyway.
+    if nbytes >= launches * _LONG_LAUNCH_BYTES:
+        return 0
+    runs = for_batches or 4 * (launches > 2)
+    return runs if launches >= FEW_LAUNCHES else runs and max(runs, 8)
 
 
 def checks_before_bounding(elements: int) -> int:

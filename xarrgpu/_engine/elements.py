@@ -276,7 +276,7 @@ def read_by_elements(buffer: Buffer) -> list[ref[Buffer]]:
 
 def original_of(scalar: Tensor) -> tuple[Buffer, int] | None:
     """Return where the element is of which a pending scalar is a mere copy. Needs the lock."""
-    deferred = scalar._buffer.deferred
+    deferred = settled(scalar)._buffer.deferred
     if deferred is None or getattr(deferred.code, "program", None) != scalar._form.program:
         return None
     original, (layout, offset, own) = deferred.inputs[0], deferred.parameters[:3]
@@ -287,7 +287,7 @@ def original_of(scalar: Tensor) -> tuple[Buffer, int] | None:
 
 def value_of_original(scalar: Tensor) -> Any:
     """Return the value of an element that was taken before its array became known, or None."""
-    if scalar._buffer.deferred is None or not scalar._form.runtime.has_mirrors:
+    if settled(scalar)._buffer.deferred is None or not scalar._form.runtime.has_mirrors:
         return None
     with scalar._form.runtime.lock:
         found = original_of(scalar)

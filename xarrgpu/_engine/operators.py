@@ -69,7 +69,7 @@ def _learnt(result: Any, operation: Operation, *operands: Tensor) -> Form | None
     """Return the form of a result that is just `operation` on these arrays and any scalar."""
     if not isinstance(result, Tensor):
         return None
-    found = definition_of(result, depth=1)
+    found = definition_of(settled(result), depth=1)
     if not isinstance(found, Definition) or found.program.nodes[-1].operation is not operation:
         return None
     if found.inputs != [(each._buffer, each._layout, each._offset) for each in operands]:

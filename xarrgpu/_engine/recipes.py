@@ -32,7 +32,7 @@ class Result:
 
     def __init__(self, array: Tensor, is_new: bool, number: int, shift: int) -> None:
         self.is_new, self.number, self.shift = is_new, number, shift
-        self.form: Form = array._form
+        self.form: Form = settled(array)._form
         self.layout: Layout = array._layout
         self.is_writable = array._is_writable
         self.facts = array._buffer.facts if is_new else None

@@ -24,7 +24,7 @@ from xarrgpu._engine.schedule.guards import Picker, picker
 from xarrgpu._engine.tape import Tape
 from xarrgpu._runtime.checks import VERDICT_BYTES
 from xarrgpu._runtime.free_list import FreeList
-from xarrgpu._runtime.observing import Label, labelled
+from xarrgpu._runtime.observing import Label, label_of, labelled
 from xarrgpu._runtime.pool import Pool, block_size
 from xarrgpu._runtime.stream import Stream
 
@@ -240,4 +240,5 @@ def batches_in(binding: Binding) -> tuple[list[list[int]], int]:
         if has_parts and len(parts) >= parts[0].fewest:
             runs.append([number for number, _ in own])
             hot_runs = parts[0].hot_runs
-    return runs, hot_runs or costs.runs_before_listing(len(launches), binding.wired.is_pinned)
+    moved = sum([label.nbytes for plan in plans if (label := label_of(plan.launch))])
+    return runs, costs.runs_before_replay(hot_runs, len(launches), moved, binding.wired.is_pinned)
