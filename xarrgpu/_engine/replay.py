@@ -241,4 +241,6 @@ def batches_in(binding: Binding) -> tuple[list[list[int]], int]:
             runs.append([number for number, _ in own])
             hot_runs = parts[0].hot_runs
     moved = sum([label.nbytes for plan in plans if (label := label_of(plan.launch))])
-    return runs, costs.runs_before_replay(hot_runs, len(launches), moved, binding.wired.is_pinned)
+    # Each check is a download, and a replay has one for all.
+    count = len(launches) + len(checked_slots(wirings))
+    return runs, costs.runs_before_replay(hot_runs, count, moved, binding.wired.is_pinned)
