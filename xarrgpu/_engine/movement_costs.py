@@ -11,7 +11,9 @@ from xarrgpu._kernels.program import Program
 
 # A tape that takes more single elements of a buffer, or writes more of its parts, loops over it.
 MOST_ELEMENTS = 8
-MOST_PARTS = 16
+MOST_PARTS = 48
+# Of one buffer.
+MOST_PATCHES = 16
 # A state that a loop extends and views is stored after so many turns, so that its kernels repeat.
 MOST_TURNS = 3
 # Of views and patches, one inside another.
@@ -23,6 +25,8 @@ ROUNDS = 4
 PATIENCE = 12
 PATIENCE_FOR_A_SIZE = 1 / 32
 
+_WAITING_TURNS = 4
+_MOST_COMPONENTS = 32
 _WORK_OF_A_BYTE = 3
 # So much hides behind the wait for memory, in a kernel that must run anyway.
 FREE_WORK = 24
@@ -88,6 +92,11 @@ def most_viewed_work(copies: float, itemsize: int, allowance: int) -> float:
 def is_too_derived(evaluations: int, statements: int, elements: int, target: Target) -> bool:
     """Tell whether a loop could not afford so many derivations and guards for each of its tapes."""
     return evaluations > 64 + 2 * statements + 64 * elements // launch_work(target)
+
+
+def may_wait(writes: int, parts: int) -> bool:
+    """Tell whether so many like writes may wait for another, in a buffer of so many such parts."""
+    return writes < (parts if _WAITING_TURNS < parts <= _MOST_COMPONENTS else _WAITING_TURNS)
 
 
 def is_bulk(share: float, allowance: int) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xarrgpu._engine import costs, movement_costs
@@ -55,7 +55,7 @@ def schedule(
     state = _with_slots(state, max(_defined(statements), default=0) + 1)
     statements, slots, moved = renamed(statements, state, oracle, target, wholes)
     state = _with_slots(state, slots)
-    fused, oracle, equal = _fused(statements, parameters, state, oracle, target, moved)
+    fused, oracle, equal = _fused(statements, parameters, state, oracle, target, wholes)
     kept = {slot for slot, is_live in enumerate(state.live) if is_live}
     kept.update(slot for slot, _ in state.shared)
     kept.update(view.slot for step in fused.deferred for view in step.inputs)
@@ -88,13 +88,13 @@ def _fused(
     state: State,
     oracle: Oracle,
     target: costs.Target,
-    moved: Collection[int],
+    wholes: Mapping[int, int],
 ) -> tuple[Fusion, Oracle, Guards]:
     """Only fusion finds which patches do not pay, so then it starts again without those."""
     unpatched: set[int] = set()
     for _ in range(movement_costs.ROUNDS):
         trial = oracle.copy()
-        connected = connect(statements, state, trial, target, unpatched, moved)
+        connected = connect(statements, state, trial, target, unpatched, wholes)
         equal = share_scalars(connected, parameters) if target.shares_scalars else ()
         connected = without_dead(connected, state, trial)
         fused = Fusion(connected, _defined(statements), state, trial, target)

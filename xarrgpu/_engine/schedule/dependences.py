@@ -6,7 +6,7 @@ that it may overlap.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from xarrgpu._dtypes import INT32, DType
@@ -42,17 +42,19 @@ def connect(
     oracle: Oracle,
     target: costs.Target,
     unpatched: Collection[int] = (),
-    existing: Collection[int] = (),
+    wholes: Mapping[int, int] = {},
 ) -> list[Statement]:
     """Return the statements with their values and patches. Mark what must be stored or is held.
 
-    The writes at the positions `unpatched` make no patches. The `existing` slots are defined on
-    the tape, but the program had their arrays before.
+    The writes at the positions `unpatched` make no patches. `wholes` has the place of the layout of
+    some buffers that the program had before, of which the tape may define a new version.
     """
-    connection = _Connection(statements, oracle, Foresight(statements, oracle, target), unpatched)
+    connection = _Connection(
+        statements, oracle, Foresight(statements, oracle, target, wholes), unpatched
+    )
     for values in connection.latest.values():
         for value in values:
-            _settle_last(value, state, oracle, existing)
+            _settle_last(value, state, oracle, wholes)
     return connection.statements
 
 
@@ -122,7 +124,7 @@ class _Connection:
             self.latest[storage] = [*spared]
 
     def _apart(self, view: View, values: Sequence[Value]) -> list[Value]:
-        if not self._foresight.follows(view) or len(values) >= costs.MAX_OUTPUTS:
+        if not (values and self._foresight.follows(view) and self._foresight.may_wait(values)):
             return []
         # What a total goes into does not wait for company: the reduction's own kernel stores it.
         waiting = [v for v in values if not (v.defines or v in self._from_totals)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
 from xarrgpu._engine import costs, movement_costs
@@ -17,27 +17,44 @@ from xarrgpu._kernels import operations as ops
 
 
 class Foresight:
-    def __init__(self, statements: Sequence[Statement], oracle: Oracle, target: costs.Target):
-        self._oracle, self._target = oracle, target
+    def __init__(
+        self,
+        statements: Sequence[Statement],
+        oracle: Oracle,
+        target: costs.Target,
+        wholes: Mapping[int, int],
+    ) -> None:
+        self._oracle, self._target, self._wholes = oracle, target, {**wholes}
         # By slot, in order: the position of each access, and its view unless it is a write.
         self._accesses: dict[int, list[tuple[int, View | None]]] = {}
-        parts: set[tuple[int, object]] = set()
         for each in statements:
             for view in each.inputs:
                 if view.use is not ops.OFFSET:
                     self._accesses.setdefault(view.slot, []).append((each.position, view))
             for view, is_new in zip(each.targets, each.instruction.defines, strict=True):
-                if not is_new:
+                if is_new:
+                    self._wholes[view.slot] = view.layout
+                else:
                     self._accesses.setdefault(view.slot, []).append((each.position, None))
-                    parts.add((view.slot, oracle.hint(view)))
-        self._parts = Counter(map(itemgetter(0), parts))
-        self._by_elements = by_elements(statements, oracle)
+        self._parts, self._crowded = _parts(statements, oracle), crowded(statements, oracle)
 
     def follows(self, view: View) -> bool:
-        return not (self._oracle.is_cautious or view.slot in self._by_elements)
+        return not (self._oracle.is_cautious or view.slot in self._crowded)
 
     def has_few_parts(self, view: View) -> bool:
-        return self._parts[view.slot] <= movement_costs.MOST_PARTS
+        return self._parts[view.slot] <= movement_costs.MOST_PATCHES
+
+    def may_wait(self, values: Sequence[Value]) -> bool:
+        """Tell whether the latest writes to a buffer may wait for others, to share a kernel.
+
+        A loop over a long axis leaves any count of them on a tape, and each is another kernel.
+        """
+        peek, last = self._oracle.peek, values[-1]
+        assert last.target is not None
+        layout, whole = peek(last.layout), self._wholes.get(last.target.slot)
+        alike = sum([peek(value.layout).shape == layout.shape for value in values])
+        parts = peek(whole).size // max(layout.size, 1) if whole else 0
+        return len(values) < costs.MAX_OUTPUTS and movement_costs.may_wait(alike, parts)
 
     def is_overviewed(self, value: Value, position: int) -> bool:
         """Tell whether the views from here would plainly compute it too often, as in a loop."""
@@ -62,11 +79,20 @@ class Foresight:
         return _work(value, most, rolls > 0) > most
 
 
-def by_elements(statements: Sequence[Statement], oracle: Oracle) -> set[int]:
-    """Return the slots whose elements a loop goes over. Following each access would not pay."""
+def crowded(statements: Sequence[Statement], oracle: Oracle) -> set[int]:
+    """Return the slots that have so many single elements or parts that following them is slow."""
     loads = [v for each in statements for v in (*each.inputs, *each.targets) if v.use is ops.LOAD]
     singles = Counter(view.slot for view in loads if not oracle.peek(view.layout).shape)
-    return {slot for slot, count in singles.items() if count > movement_costs.MOST_ELEMENTS}
+    found = {slot for slot, count in singles.items() if count > movement_costs.MOST_ELEMENTS}
+    parts = _parts(statements, oracle)
+    return found | {slot for slot, count in parts.items() if count > movement_costs.MOST_PARTS}
+
+
+def _parts(statements: Sequence[Statement], oracle: Oracle) -> Counter[int]:
+    """Count the distinct views of each slot that are written, but for that which defines it."""
+    pairs = [zip(each.targets, each.instruction.defines, strict=True) for each in statements]
+    parts = {oracle.hint(v): v.slot for own in pairs for v, is_new in own if not is_new}
+    return Counter(parts.values())
 
 
 def _work(root: Value, most: float, is_rolled: bool) -> float:

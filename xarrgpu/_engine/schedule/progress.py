@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from xarrgpu._dtypes import INT32, DType
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role, instruction
-from xarrgpu._engine.schedule.foresight import by_elements
+from xarrgpu._engine.schedule.foresight import crowded
 from xarrgpu._engine.schedule.graph import NO_SLOT, ZERO, State, Statement, Step, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.index_maps import single
@@ -18,7 +18,7 @@ class Progress:
     def __init__(
         self, statements: Sequence[Statement], new: set[int], state: State, oracle: Oracle
     ) -> None:
-        self._oracle, self._by_elements = oracle, by_elements(statements, oracle)
+        self._oracle, self._crowded = oracle, crowded(statements, oracle)
         # The positions of the writes that had better not have made patches.
         self.regrets: set[int] = set()
         self.steps: list[Step] = []
@@ -77,7 +77,7 @@ class Progress:
         return not all(self.are_apart(view, target) for view in views for target in targets)
 
     def are_apart(self, view: View, other: View) -> bool:
-        if view.slot in self._by_elements and view.slot == other.slot:
+        if view.slot in self._crowded and view.slot == other.slot:
             return False
         return self._oracle.are_apart(view, other)
 

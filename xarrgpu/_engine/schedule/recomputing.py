@@ -22,15 +22,11 @@ def map_footprint(members: Sequence[Value], oracle: Oracle, target: costs.Target
     footprint = Footprint(members, oracle)
     if not footprint.lowering or any(member.is_fixed for member in members):
         return footprint
-    question = given(maps.short_axis, movement_costs.MOST_PARTS // len(members))
-    axes = Counter(
-        axis
-        for _, bounds in footprint.lowering.selects.values()
-        for axis in dict.fromkeys([oracle.ask(question, bound) for bound in bounds])
-        if axis is not None
-    )
-    for (axis, extent), patches in axes.items():
-        if patches >= extent - 1:
+    question = given(maps.short_axis, movement_costs.MOST_PATCHES // len(members))
+    bounds = {bound: None for _, own in footprint.lowering.selects.values() for bound in own}
+    axes = Counter(filter(None, [oracle.ask(question, bound) for bound in bounds]))
+    for (axis, extent), cuts in axes.items():
+        if cuts >= extent - 1:
             unrolled = Footprint(members, oracle, Slabs(axis, extent))
             sizes = unrolled.nodes, len(unrolled.inputs), len(members) * extent
             if target.holds(*sizes, unrolled.scalar_bytes, oracle.rank(members[0].layout)):

@@ -16,7 +16,7 @@ from xarrgpu._engine.instructions import Role, mapping
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.overlap import conflicts
 from xarrgpu._engine.schedule import index_maps as maps
-from xarrgpu._engine.schedule.foresight import by_elements
+from xarrgpu._engine.schedule.foresight import crowded
 from xarrgpu._engine.schedule.graph import ZERO, State, Statement, View, copying
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
@@ -92,7 +92,7 @@ class _Search:
         self._oracle, self._target, self.wholes = oracle, target, {**wholes}
         # By position: the slot whose next version that statement starts.
         self.starts: dict[int, int] = {}
-        barred = {*state.doubted, *dict(state.shared), *by_elements(statements, oracle)}
+        barred = {*state.doubted, *dict(state.shared), *crowded(statements, oracle)}
         updated = {each.targets[0].slot for each in statements if _updates(each)}
         self._versions = dict.fromkeys(updated - barred, 0)
         # By new slot: how it was defined, and what it reads while it is lazy.
@@ -195,7 +195,7 @@ class _Search:
             return
         whole = self.wholes[slot]
         if (
-            len(run) <= movement_costs.MOST_PARTS
+            len(run) <= movement_costs.MOST_PATCHES
             and not oracle.is_cautious
             and oracle.ask(_is_dense_array, whole)
             and movement_costs.is_small(oracle.allowance(whole, self._target))
