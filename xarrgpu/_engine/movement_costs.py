@@ -10,7 +10,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import Program
 
 # A tape that takes more single elements of a buffer, or writes more of its parts, loops over it.
-MOST_ELEMENTS = 8
+MOST_ELEMENTS = 12
 MOST_PARTS = 48
 # Of one buffer.
 MOST_PATCHES = 16

@@ -171,13 +171,15 @@ class _Connection:
     def _write(self, value: Value, siblings: Sequence[Value]) -> None:
         oracle, target = self._oracle, _target(value)
         storage = oracle.storage(target)
+        # A statement's patches follow it, so all its writes to a buffer make one or none does.
+        peers = [each for each in siblings if oracle.storage(_target(each)) == storage]
         may_patch = (
             self._position not in self._unpatched
             and self._foresight.has_few_parts(target)
-            and not (value.is_fixed or oracle.is_shared(target))
+            and not (oracle.is_shared(target) or any(each.is_fixed for each in peers))
         )
         if may_patch and target.slot in self._untouched:
-            self._fill_in(value)
+            self._fill_in(target.slot, peers)
         earlier = self.latest.get(storage, [])
         for k, other in enumerate(earlier):
             if other not in siblings and oracle.are_same(_target(other), target):
@@ -186,39 +188,39 @@ class _Connection:
         spared = [each for each in earlier if each in siblings]
         spared += self._apart(target, [each for each in earlier if each not in siblings])
         met = [each for each in earlier if each not in spared]
-        if may_patch and len(met) == 1 and (placed := self._placed(value, met[0])) is not None:
-            earlier[earlier.index(met[0])] = self._patch(met[0], value, placed)
+        if may_patch and len(met) == 1 and self._can_patch(met[0], peers):
+            earlier[earlier.index(met[0])] = self._patch(met[0], value)
         else:
             self._require(target, "a later write covers another part of it", spared)
             self.latest.setdefault(storage, []).append(value)
 
-    def _fill_in(self, first: Value) -> None:
+    def _fill_in(self, slot: int, parts: Sequence[Value]) -> None:
         """Turn a declaration into a value, so that the first write can patch that."""
-        place = self._untouched[_target(first).slot]
+        place = self._untouched[slot]
         declaration = self.statements[place]
         (whole,), position = declaration.targets, declaration.position
         assert whole.dtype is not None
         program = _zero(whole.dtype)
         blank = Value(position, program, [], [], whole.layout, whole, defines=True, is_blank=True)
-        if self._placed(first, blank) is not None:
+        if self._can_patch(blank, parts):
             del self._untouched[whole.slot]
             own = mapping(program, True)
             self.statements[place] = Statement(position, own, [], [whole], [], [], [blank])
             self.latest[whole.slot] = [blank]
 
-    def _placed(self, part: Value, base: Value) -> int | None:
-        """Return the map from a part to the base that it could patch."""
+    def _can_patch(self, base: Value, parts: Sequence[Value]) -> bool:
+        """Tell whether each part is a box in the base."""
         oracle = self._oracle
-        if not self._can_move(_target(part), base):
-            return None
-        index = oracle.located(_target(part), _target(base))
-        is_box = index is not None and oracle.ask(bool, oracle.derive(maps.inverted, index))
-        return index if is_box else None
+        for part in map(_target, parts):
+            index = oracle.located(part, _target(base)) if self._can_move(part, base) else None
+            if index is None or not oracle.ask(bool, oracle.derive(maps.inverted, index)):
+                return False
+        return True
 
-    def _patch(self, base: Value, part: Value, placed: int) -> Value:
+    def _patch(self, base: Value, part: Value) -> Value:
         target, program = _target(base), patching(base.dtype)
         patch = Value(self._position, program, [base, part], [], base.layout, target, base.defines)
-        patch.placed, patch.is_patched = placed, True
+        patch.placed, patch.is_patched = self._oracle.located(_target(part), target), True
         base.is_covered = part.is_covered = True
         own = mapping(program, False)
         self.statements.append(Statement(self._position, own, [], [target], [], [], [patch]))

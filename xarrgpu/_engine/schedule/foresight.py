@@ -82,8 +82,12 @@ class Foresight:
 def crowded(statements: Sequence[Statement], oracle: Oracle) -> set[int]:
     """Return the slots that have so many single elements or parts that following them is slow."""
     loads = [v for each in statements for v in (*each.inputs, *each.targets) if v.use is ops.LOAD]
-    singles = Counter(view.slot for view in loads if not oracle.peek(view.layout).shape)
-    found = {slot for slot, count in singles.items() if count > movement_costs.MOST_ELEMENTS}
+    singles = {oracle.hint(view): view.slot for view in loads if not oracle.peek(view.layout).shape}
+    found = {
+        slot
+        for slot, count in Counter(singles.values()).items()
+        if count > movement_costs.MOST_ELEMENTS
+    }
     parts = _parts(statements, oracle)
     return found | {slot for slot, count in parts.items() if count > movement_costs.MOST_PARTS}
 

@@ -174,10 +174,11 @@ class Fusion:
                 or (is_visited and not oracle.visit_alike(operand.layout, value.layout))
             )
         ):
-            if operand.is_fixed or operand.target is None:
+            whole = operand.target
+            if operand.is_fixed or whole is None or oracle.located(whole, whole) is None:
                 self._grouping.store(operand, "it counts its own positions")
                 return
-            value.view(k, operand.target)
+            value.view(k, whole)
         if reason := self._misfit(value, k, operand, capacity):
             self._grouping.store(operand, reason)
 

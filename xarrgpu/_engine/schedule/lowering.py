@@ -136,7 +136,8 @@ class Lowering:
             elif operation is ops.SCALAR:
                 number = self._scalar(value.scalars[args[0]], dtype)
             elif operation is ops.INDEX and context != "top":
-                number = self._offsets_as(self._derive(maps.visiting, value.layout), context, dtype)
+                visited = self._derive(maps.visiting, value.layout)
+                number = self.builder.cast(self._offsets_as(visited, context, INT64), dtype)
             elif operation is ops.GATHER:
                 offset = self._or_zero(self._validity(context), numbers[args[1]])
                 if (k := nodes[args[0]].args[0]) in value.views:
@@ -321,8 +322,7 @@ class Lowering:
         return _Offsets(False, reduce(self._operation(ops.ADD, INT64), terms))
 
     def _offsets_as(self, layout: int, context: _Context, dtype: DType) -> int:
-        offsets = self._offsets(layout, context)
-        return self.builder.cast(self._node(offsets, INT32 if dtype == INT32 else INT64), dtype)
+        return self._node(self._offsets(layout, context), dtype)
 
     def _shifted(self, offsets: _Offsets, shift: int) -> _Offsets:
         if offsets.is_linear:

@@ -7,6 +7,7 @@ for its boundary conditions, which then share a launch.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -93,6 +94,11 @@ class _Search:
         # By position: the slot whose next version that statement starts.
         self.starts: dict[int, int] = {}
         barred = {*state.doubted, *dict(state.shared), *crowded(statements, oracle)}
+        # A whole is counted in elements of one type.
+        typed = {(view.slot, view.dtype) for each in statements for view in each.targets}
+        barred.update(
+            slot for slot, count in Counter(slot for slot, _ in typed).items() if count > 1
+        )
         updated = {each.targets[0].slot for each in statements if _updates(each)}
         self._versions = dict.fromkeys(updated - barred, 0)
         # By new slot: how it was defined, and what it reads while it is lazy.
@@ -144,8 +150,7 @@ class _Search:
     def _can_move(self, view: View) -> bool:
         """A copy of flags would not keep the other bits of bytes that are viewed as flags."""
         assert view.dtype is not None
-        defined = self._defined.get(view.slot, view)
-        is_plain = view.dtype == defined.dtype and (view.dtype.kind != "b" or defined is not view)
+        is_plain = view.dtype.kind != "b" or view.slot in self._defined
         return is_plain and view.slot in self._versions and view.slot in self.wholes
 
     def _is_in_own_way(self, view: View, reads: frozenset[_Read]) -> bool:
