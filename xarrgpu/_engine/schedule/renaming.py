@@ -96,9 +96,7 @@ class _Search:
         barred = {*state.doubted, *dict(state.shared), *crowded(statements, oracle)}
         # A whole is counted in elements of one type.
         typed = {(view.slot, view.dtype) for each in statements for view in each.targets}
-        barred.update(
-            slot for slot, count in Counter(slot for slot, _ in typed).items() if count > 1
-        )
+        barred.update(slot for slot, n in Counter(slot for slot, _ in typed).items() if n > 1)
         updated = {each.targets[0].slot for each in statements if _updates(each)}
         self._versions = dict.fromkeys(updated - barred, 0)
         # By new slot: how it was defined, and what it reads while it is lazy.
