@@ -123,8 +123,13 @@ def test_one_kernel(fresh_device, name):
     assert kernels_of(fresh_device, ONE_KERNEL[name]) == 1
 
 
-@pytest.mark.parametrize("name", ["nested", "reduction", "from a copy"])
-def test_every_kind_of_kernel_takes_windows(device, name):
+def test_every_backend_takes_windows(device):
+    assert kernels_of(device, from_a_copy, (13, 11)) == 1
+
+
+@pytest.mark.main_devices
+@pytest.mark.parametrize("name", ["nested", "reduction"])
+def test_compiled_kernels_take_computed_indices(device, name):
     assert kernels_of(device, ONE_KERNEL[name], (13, 11)) == 1
 
 

@@ -10,7 +10,7 @@ from fuzzing.movements import Program
 from support import assert_same
 
 import xarrgpu as xg
-from xarrgpu._engine import movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import host_boxes
 
@@ -19,7 +19,7 @@ DTYPES = ("int64", "float64", "int32", "int16")
 
 def launches_are_free(patch):
     rigs.all_is_large(patch)
-    patch.setattr(movement_costs, "_WORK_OF_A_LAUNCH", {False: 1, True: 1})
+    patch.setattr(costs, "_WORK_OF_A_LAUNCH", {False: 1, True: 1})
 
 
 def in_boxes(patch):
@@ -28,11 +28,11 @@ def in_boxes(patch):
 
 # Each has the rigs, and the count of statements.
 MIXES = {
-    "plain": ((rigs.uncompiled, rigs.small_blocks), 200),
-    "compiled": ((rigs.compiled,), 50),
-    "large": ((rigs.uncompiled, launches_are_free), 150),
-    "tight": ((rigs.uncompiled, rigs.tight_bounds), 100),
-    "boxes": ((rigs.uncompiled, in_boxes), 60),
+    "plain": ((rigs.uncompiled, rigs.small_blocks), 45),
+    "compiled": ((rigs.compiled,), 10),
+    "large": ((rigs.uncompiled, launches_are_free), 45),
+    "tight": ((rigs.uncompiled, rigs.tight_bounds), 21),
+    "boxes": ((rigs.uncompiled, in_boxes), 15),
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.chaining import chained
 from xarrgpu._engine.schedule.complex_parts import read_whole_numbers
@@ -64,10 +64,10 @@ def schedule(
     slots, pairs = close_gaps([*steps, *fused.deferred], given, moved)
     derivations, on_offsets = oracle.derivations, oracle.guards(moves=True)
     elements = sum([oracle.peek(view.layout).size for step in steps for view in step.outputs])
-    if not is_cautious and movement_costs.is_too_derived(
+    if not is_cautious and costs.is_too_derived(
         oracle.evaluations, len(statements), elements, target
     ):
-        derivations.patience = movement_costs.PATIENCE
+        derivations.patience = costs.PATIENCE
         on_offsets = ((derivations.has_patience, (picker([ZERO]),), [True]), *on_offsets)
     guards = oracle.guards(moves=False), on_offsets, equal
     return Schedule(steps, fused.deferred, slots - given, slots, *guards, derivations, pairs)
@@ -92,7 +92,7 @@ def _fused(
 ) -> tuple[Fusion, Oracle, Guards]:
     """Only fusion finds which patches do not pay, so then it starts again without those."""
     unpatched: set[int] = set()
-    for _ in range(movement_costs.ROUNDS):
+    for _ in range(costs.ROUNDS):
         trial = oracle.copy()
         connected = connect(statements, state, trial, target, unpatched, wholes)
         equal = share_scalars(connected, parameters) if target.shares_scalars else ()

@@ -8,7 +8,7 @@ from functools import cache, partial
 from operator import itemgetter, sub
 from typing import Any, NamedTuple, TypeAlias
 
-from xarrgpu._engine import movement_costs
+from xarrgpu._engine import costs
 
 Picker: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -80,7 +80,7 @@ class Derivations:
                 for place, function, pick in self._absolute:
                     whole[place] = function(*pick(whole))
                 return whole
-        self.patience -= 1 if known else movement_costs.PATIENCE_FOR_A_SIZE
+        self.patience -= 1 if known else costs.PATIENCE_FOR_A_SIZE
         whole = parameters[:]
         for number, (function, places, moves, _) in enumerate(self._all):
             is_known = known and not moves

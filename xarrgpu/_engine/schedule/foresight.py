@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
-from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.schedule.graph import Statement, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
@@ -42,7 +42,7 @@ class Foresight:
         return not (self._oracle.is_cautious or view.slot in self._crowded)
 
     def has_few_parts(self, view: View) -> bool:
-        return self._parts[view.slot] <= movement_costs.MOST_PATCHES
+        return self._parts[view.slot] <= costs.MOST_PATCHES
 
     def may_wait(self, values: Sequence[Value]) -> bool:
         """Tell whether the latest writes to a buffer may wait for others, to share a kernel.
@@ -54,12 +54,12 @@ class Foresight:
         layout, whole = peek(last.layout), self._wholes.get(last.target.slot)
         alike = sum([peek(value.layout).shape == layout.shape for value in values])
         parts = peek(whole).size // max(layout.size, 1) if whole else 0
-        return len(values) < costs.MAX_OUTPUTS and movement_costs.may_wait(alike, parts)
+        return len(values) < costs.MAX_OUTPUTS and costs.may_wait(alike, parts)
 
     def is_overviewed(self, value: Value, position: int) -> bool:
         """Tell whether the views from here would plainly compute it too often, as in a loop."""
         assert value.target is not None
-        if value.turns >= movement_costs.MOST_TURNS:
+        if value.turns >= costs.MOST_TURNS:
             return True
         oracle, accesses = self._oracle, self._accesses[value.target.slot]
         views: dict[object, View] = {}
@@ -75,7 +75,7 @@ class Foresight:
         if copies <= 1:
             return False
         allowance = oracle.allowance(value.layout, self._target)
-        most = movement_costs.most_viewed_work(copies, value.dtype.itemsize, allowance)
+        most = costs.most_viewed_work(copies, value.dtype.itemsize, allowance)
         return _work(value, most, rolls > 0) > most
 
 
@@ -84,12 +84,10 @@ def crowded(statements: Sequence[Statement], oracle: Oracle) -> set[int]:
     loads = [v for each in statements for v in (*each.inputs, *each.targets) if v.use is ops.LOAD]
     singles = {oracle.hint(view): view.slot for view in loads if not oracle.peek(view.layout).shape}
     found = {
-        slot
-        for slot, count in Counter(singles.values()).items()
-        if count > movement_costs.MOST_ELEMENTS
+        slot for slot, count in Counter(singles.values()).items() if count > costs.MOST_ELEMENTS
     }
     parts = _parts(statements, oracle)
-    return found | {slot for slot, count in parts.items() if count > movement_costs.MOST_PARTS}
+    return found | {slot for slot, count in parts.items() if count > costs.MOST_PARTS}
 
 
 def _parts(statements: Sequence[Statement], oracle: Oracle) -> Counter[int]:
@@ -106,10 +104,12 @@ def _work(root: Value, most: float, is_rolled: bool) -> float:
     seen, total = {*ahead}, 0
     while ahead and total <= most:
         value, way = ahead.pop()
-        total += movement_costs.own_work(value.program, value.placed is not None, is_rolled)
+        if value.placed is not None:
+            total += costs.patch_work(value.bottom.is_blank)
+        total += costs.own_work(value.program, is_rolled)
         for k, operand in enumerate(value.operands):
             if isinstance(operand, View) or operand.must_store:
-                total += movement_costs.work_of(ops.LOAD)
+                total += costs.work_of(ops.LOAD)
             elif (visit := (operand, value.views.get(k, way))) not in seen:
                 seen.add(visit)
                 ahead.append(visit)

@@ -13,8 +13,8 @@ from itertools import filterfalse
 from operator import attrgetter
 
 from xarrgpu._engine import costs
+from xarrgpu._engine.costs import DEEPEST
 from xarrgpu._engine.instructions import ANY, Capacity, Role, instruction, mapping
-from xarrgpu._engine.movement_costs import DEEPEST
 from xarrgpu._engine.schedule.dependences import OVERWORKED, SELECTS, WRITTEN
 from xarrgpu._engine.schedule.graph import (
     Cause,

@@ -123,6 +123,14 @@ class Value:
     def moves(self) -> bool:
         return bool(self.views) or self.placed is not None
 
+    @property
+    def bottom(self) -> Value:
+        """What lies under it and under any earlier patches."""
+        value = self
+        while value.placed is not None:
+            value = value.operands[0]  # type: ignore[assignment]
+        return value
+
     def aligned_operands(self) -> list[Value]:
         """Return the values that it takes at its own indices."""
         operands = enumerate(self.operands if self.placed is None else ())

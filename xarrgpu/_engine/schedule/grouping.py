@@ -47,11 +47,14 @@ class Grouping:
         """Store values somewhere. Those that have an input in common may share a kernel."""
         self._evicted = values
         try:
-            for value in values:
-                if not value.is_stored:
-                    self.store(value, reason)
+            self._store_each(values, reason)
         finally:
             self._evicted = []
+
+    def _store_each(self, values: Sequence[Value], reason: str) -> None:
+        for value in values:
+            if not value.is_stored:
+                self.store(value, reason)
 
     def make_way(self, roots: Sequence[Value], overwritten: Sequence[View]) -> bool:
         """Store one value that must precede a generator or a call, if there is any."""

@@ -7,7 +7,7 @@ from copy import copy
 from operator import add, eq, is_, sub
 from typing import Any, TypeAlias
 
-from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.overlap import are_apart, conflicts
 from xarrgpu._engine.schedule import index_maps as maps
@@ -67,11 +67,11 @@ def _at_starts(
 
 
 def _share(layout: Layout, whole: Layout) -> float:
-    return movement_costs.share(layout.size, whole.size)
+    return costs.share(layout.size, whole.size)
 
 
 def _allowance(launch: int, layout: Layout) -> int:
-    return movement_costs.allowance(launch, layout.size)
+    return costs.allowance(launch, layout.size)
 
 
 class Oracle:
@@ -188,7 +188,7 @@ class Oracle:
         return 1 if layout == whole else self.ask(_share, layout, whole)
 
     def allowance(self, layout: int, target: costs.Target) -> int:
-        question = given(_allowance, movement_costs.launch_work(target))
+        question = given(_allowance, costs.launch_work(target))
         return self.ask(question, layout)  # type: ignore[no-any-return]
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
-from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.schedule.graph import NO_SLOT, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.lowering import Inputs, Lowering, Slabs
@@ -91,7 +91,7 @@ class Footprint:
         self.inputs = self._inputs.views
 
     def fullness(self, target: costs.Target) -> float:
-        depth = self.lowering.depth / movement_costs.DEEPEST if self.lowering else 0
+        depth = self.lowering.depth / costs.DEEPEST if self.lowering else 0
         return max(target.fullness(self.nodes, len(self.inputs), self.scalar_bytes), depth)
 
     def program(self) -> tuple[Program, list[int]]:

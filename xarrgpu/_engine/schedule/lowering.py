@@ -16,7 +16,7 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from xarrgpu._dtypes import BOOL, INT32, INT64, DType
-from xarrgpu._engine import movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.schedule import index_maps as maps
 from xarrgpu._engine.schedule.derived import given
 from xarrgpu._engine.schedule.graph import NO_SLOT, ZERO, Value, View
@@ -124,7 +124,7 @@ class Lowering:
 
     def _new_work(self) -> int:
         nodes = self.builder.nodes
-        work = sum([movement_costs.work_of(node.operation) for node in nodes[self._weighed :]])
+        work = sum([costs.work_of(node.operation) for node in nodes[self._weighed :]])
         self._weighed, self._total = len(nodes), self._total + work
         return work
 

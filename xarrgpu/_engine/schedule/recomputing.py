@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from operator import attrgetter
 
-from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.schedule import index_maps as maps
 from xarrgpu._engine.schedule.derived import given
 from xarrgpu._engine.schedule.graph import Value
@@ -22,7 +22,7 @@ def map_footprint(members: Sequence[Value], oracle: Oracle, target: costs.Target
     footprint = Footprint(members, oracle)
     if not footprint.lowering or any(member.is_fixed for member in members):
         return footprint
-    question = given(maps.short_axis, movement_costs.MOST_PATCHES // len(members))
+    question = given(maps.short_axis, costs.MOST_PATCHES // len(members))
     bounds = {bound: None for _, own in footprint.lowering.selects.values() for bound in own}
     axes = Counter(filter(None, [oracle.ask(question, bound) for bound in bounds]))
     for (axis, extent), cuts in axes.items():
@@ -45,7 +45,7 @@ def overworked(
     sources.sort(key=_position)
     for source in sources:
         own = [lowering.work[each] for each in reached([source]) if each in lowering.work]
-        if movement_costs.is_better_stored(
+        if costs.is_better_stored(
             (sum(map(sum, own)) / slabs, sum(map(max, own))),
             len(lowering.work.get(source, ())) / slabs,
             source.dtype.itemsize // (2 if source.must_store else 1),
@@ -66,32 +66,25 @@ def wasteful(footprint: Footprint, oracle: Oracle, target: costs.Target) -> list
         part = patch.operands[1]
         assert isinstance(part, Value)
         share = oracle.share(part.layout, patch.layout)
-        gain = movement_costs.pass_work(patch.dtype.itemsize, share) + allowance
-        chains.setdefault(_bottom(patch), {})[patch] = gain * (not part.is_stored) - work * (
-            1 - share
-        )
+        gain = costs.pass_work(patch.dtype.itemsize, share) + allowance
+        waste = work * (1 - share)
+        chains.setdefault(patch.bottom, {})[patch] = (0 if part.is_stored else gain) - waste
     found = []
     for bottom, gains in chains.items():
         # Without patches, memory that is stored or blank would take no pass of its own.
-        own = movement_costs.pass_work(bottom.dtype.itemsize, 1) + allowance
+        own = costs.pass_work(bottom.dtype.itemsize, 1) + allowance
         own = own if bottom.is_stored else own / 2 if bottom.is_blank else 0
-        first = _first(bottom, gains)
+        first = _first(gains)
         is_alone = bottom.is_blank and first in footprint.roots
         if own and (is_alone or sum(gains.values()) < own):
             found.append(first)
-        elif sum([min(gain, allowance) for gain in gains.values()]) < -movement_costs.FREE_WORK:
+        elif sum([min(gain, allowance) for gain in gains.values()]) < -costs.FREE_WORK:
             found.append(first if bottom.is_blank else min(gains, key=gains.__getitem__))
     return found
 
 
-def _bottom(patch: Value) -> Value:
-    while patch.placed is not None:
-        patch = patch.operands[0]  # type: ignore[assignment]
-    return patch
-
-
-def _first(bottom: Value, patches: Collection[Value]) -> Value:
+def _first(patches: Collection[Value]) -> Value:
     patch = min(patches, key=_position)
-    while patch.operands[0] is not bottom:
+    while patch.operands[0] is not patch.bottom:
         patch = patch.operands[0]  # type: ignore[assignment]
     return patch

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from xarrgpu._engine import costs, movement_costs
+from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role, mapping
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.overlap import conflicts
@@ -175,7 +175,7 @@ class _Search:
         if oracle.is_cautious:
             return bool(oracle.peek(view.layout) is oracle.peek(whole))
         share = oracle.share(view.layout, whole)
-        return movement_costs.is_bulk(share, oracle.allowance(whole, self._target))
+        return costs.is_bulk(share, oracle.allowance(whole, self._target))
 
     def _extend_run(self, statement: Statement) -> None:
         (view,), peek = statement.targets, self._oracle.peek
@@ -198,10 +198,10 @@ class _Search:
             return
         whole = self.wholes[slot]
         if (
-            len(run) <= movement_costs.MOST_PATCHES
+            len(run) <= costs.MOST_PATCHES
             and not oracle.is_cautious
             and oracle.ask(_is_dense_array, whole)
-            and movement_costs.is_small(oracle.allowance(whole, self._target))
+            and costs.is_small(oracle.allowance(whole, self._target))
         ):
             self.starts[run[0].position] = slot
 
