@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from chains import check_chain, softmax
-from support import has, random
+from support import assert_same, has, random
 
+import xarrgpu as xg
+from xarrgpu._engine.schedule import chaining
 from xarrgpu._kernels import c_reductions
 
 on_gpu_shapes = pytest.mark.only("opencl-gpu-shaped", "cuda")
@@ -85,6 +87,18 @@ def test_a_large_update_shares_a_pass_with_its_sum(device):
         return then(xp.sum(then(r) * r))
 
     check_chain(residual, random(2**21 + 3), random(2**21 + 3, seed=1))
+
+
+@pytest.mark.composed
+def test_a_chain_overwrites_an_input_that_has_died(fresh_device, monkeypatch):
+    monkeypatch.setattr(chaining, "_pays", lambda target: True)
+    host = random((2048, 2048))
+    with xg.Pool() as pool:
+        x = xg.array(host)
+        x = x - x.max(1, keepdims=True)
+        xg.evaluate(x)
+        assert pool.stats().peak_in_use < 1.5 * host.nbytes
+        assert_same(x, host - host.max(1, keepdims=True))
 
 
 @on_gpu_shapes

@@ -169,6 +169,8 @@ class Step:
     # The statements whose work it does, and why it takes in no later ones.
     positions: list[int]
     reason: str
+    # Whether it is a chain, which like a map may overwrite the element that a position has read.
+    is_chain: bool = False
     # The dead input whose memory a new buffer may take over, by that buffer's slot.
     donors: dict[int, int] = field(default_factory=dict)
     # The slots whose memory nothing needs afterwards.

@@ -275,6 +275,7 @@ class Links:
             [self._space, generator],
             sorted({position for link in self._links for position in link.step.positions}),
             _REASON,
+            is_chain=True,
         )
 
     def _in_frame(self, read: _Access) -> View:

@@ -18,7 +18,7 @@ def plan_lifetimes(steps: Sequence[Step], kept: Collection[int], oracle: Oracle)
         if slot not in kept:
             step.frees.append(slot)
     for step in steps:
-        if step.instruction.role is Role.MAP and step.frees:
+        if step.frees and (step.instruction.role is Role.MAP or step.is_chain):
             _donate(step, oracle)
 
 
@@ -30,6 +30,7 @@ def _donate(step: Step, oracle: Oracle) -> None:
             is_new
             and spare
             and costs.is_heavy(oracle.elements(output.layout) * output.dtype.itemsize)
+            and not (step.is_chain and oracle.is_smaller(output.layout, step.added[0]))
         ):
             for slot in spare:
                 read = [v for v in step.inputs if v.slot == slot and v.use is not ops.OFFSET]
