@@ -22,6 +22,7 @@ from xarrgpu._engine.schedule.graph import (
     Statement,
     Value,
     View,
+    copying,
     patching,
     values_of,
 )
@@ -50,7 +51,7 @@ def connect(
     some buffers that the program had before, of which the tape may define a new version.
     """
     connection = _Connection(
-        statements, oracle, Foresight(statements, oracle, target, wholes), unpatched
+        statements, oracle, Foresight(statements, oracle, target, wholes), unpatched, state.cause
     )
     for values in connection.latest.values():
         for value in values:
@@ -65,9 +66,11 @@ class _Connection:
         oracle: Oracle,
         foresight: Foresight,
         unpatched: Collection[int],
+        cause: Cause,
     ) -> None:
         self._oracle, self._unpatched, self._position = oracle, unpatched, 0
         self._foresight, self._viewed = foresight, set[Value]()
+        self._cause = cause
         self.statements: list[Statement] = []
         # By storage: the values that were written last, which do not overlap.
         self.latest: dict[int, list[Value]] = {}
@@ -86,8 +89,8 @@ class _Connection:
             for view in statement.inputs:
                 self._require(view, _NEEDED)
         else:
-            tables = _regular_tables(instruction.program)
-            read = [self._read(view, k in tables) for k, view in enumerate(statement.inputs)]
+            viewable = self._viewable(statement, instruction.program)
+            read = [self._read(view, k in viewable) for k, view in enumerate(statement.inputs)]
             statement.values = values_of(statement, read)
             for value in statement.values:
                 operands = [each for each in value.operands if isinstance(each, Value)]
@@ -107,6 +110,13 @@ class _Connection:
                     self._totals.add(view.slot)
         if instruction.role is Role.DECLARE:
             self._untouched[statement.targets[0].slot] = len(self.statements) - 1
+
+    def _viewable(self, statement: Statement, program: Program) -> Collection[int]:
+        """Return the inputs that may view values. The host reads a single element where it lies."""
+        is_copy = self._cause is Cause.READ and program == copying(program.output_dtypes[0])
+        if is_copy and not self._oracle.peek(statement.inputs[0].layout).shape:
+            return ()
+        return _viewable_inputs(program)
 
     def _has_total(self, operand: Value | View) -> bool:
         return (
@@ -130,7 +140,7 @@ class _Connection:
         waiting = [v for v in values if not (v.defines or v in self._from_totals)]
         return [v for v in waiting if self._oracle.are_apart(view, _target(v))]
 
-    def _read(self, view: View, is_regular: bool) -> tuple[Value | View, View | None]:
+    def _read(self, view: View, is_viewable: bool) -> tuple[Value | View, View | None]:
         """Return an operand, and the view through which it is read if it is a value."""
         oracle = self._oracle
         if view.use is ops.OFFSET:
@@ -141,7 +151,7 @@ class _Connection:
                 return value, None
         spared = self._apart(view, earlier)
         reason = f"it is read {'through another view' if view.use is ops.LOAD else 'by indices'}"
-        for value in earlier if view.use is ops.LOAD or is_regular else ():
+        for value in earlier if is_viewable else ():
             if value not in spared and self._can_view(view, value):
                 if value in self._viewed or not self._foresight.is_overviewed(
                     value, self._position
@@ -173,8 +183,16 @@ class _Connection:
         storage = oracle.storage(target)
         # A statement's patches follow it, so all its writes to a buffer make one or none does.
         peers = [each for each in siblings if oracle.storage(_target(each)) == storage]
+        if peers[0].is_covered:
+            own = self.latest[storage]
+            k = next(
+                k for k, each in enumerate(own) if each.placed and each.position == self._position
+            )
+            own[k] = self._patch(own[k], value)
+            return
         may_patch = (
-            self._position not in self._unpatched
+            value is peers[0]
+            and self._position not in self._unpatched
             and self._foresight.has_few_parts(target)
             and not (oracle.is_shared(target) or any(each.is_fixed for each in peers))
         )
@@ -245,8 +263,8 @@ def _calls(program: Program) -> bool:
 
 
 @lru_cache(4096)
-def _regular_tables(program: Program) -> frozenset[int]:
-    """Return the tables that are only gathered from, at offsets that depend on no array."""
+def _viewable_inputs(program: Program) -> frozenset[int]:
+    """Return those that are loaded, or only gathered from at offsets that depend on no array."""
     tables = {
         n: node.args[0] for n, node in enumerate(program.nodes) if node.operation is ops.TABLE
     }
@@ -258,7 +276,8 @@ def _regular_tables(program: Program) -> frozenset[int]:
             operation not in LEAVES and not loaded.isdisjoint(args)
         ):
             loaded.add(number)
-    return frozenset([slot for number, slot in tables.items() if number not in others])
+    loads = [k for k, use in enumerate(program.input_uses) if use is ops.LOAD]
+    return frozenset(loads + [slot for number, slot in tables.items() if number not in others])
 
 
 def _settle_last(value: Value, state: State, oracle: Oracle, existing: Collection[int]) -> None:
