@@ -140,8 +140,6 @@ class Oracle:
             answers[key] = question(*[self._parameters[place] for place in places])
         return answers[key]
 
-    _ask = ask
-
     def peek(self, place: int) -> Any:
         """Return a parameter with no guard, for a choice that is right either way."""
         return self._parameters[place]

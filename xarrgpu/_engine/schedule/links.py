@@ -99,7 +99,7 @@ class Links:
         reduction = next((s for s in (*steps, *later) if s.instruction.role is not Role.MAP), None)
         if reduction is None or not all(map(can_link, steps)):
             return None
-        outline = oracle._ask(frames.outline_of, reduction.added[1])
+        outline = oracle.ask(frames.outline_of, reduction.added[1])
         links = outline and cls(reduction, outline, oracle, target)
         return links if links and all(links.add(step, must_gain=False) for step in steps) else None
 
@@ -140,7 +140,7 @@ class Links:
 
     def _seats(self, step: Step) -> tuple[Fold | None, Seat, Seat] | None:
         """Return a step's fold if it has one, and the seats of its inputs and of its outputs."""
-        ask, fold = self._oracle._ask, None
+        ask, fold = self._oracle.ask, None
         if step.instruction.role is Role.GENERATE:
             generator = step.added[1]
             if generator != self._generator and not ask(
@@ -165,7 +165,7 @@ class Links:
         if is_late or not is_map:
             return not is_late
         return oracle.elements(self._space) >= costs.STREAMING_ELEMENTS and all(
-            oracle._ask(frames.is_dense, view.layout) for view in (*step.inputs, *step.outputs)
+            oracle.ask(frames.is_dense, view.layout) for view in (*step.inputs, *step.outputs)
         )
 
     def _source(self, read: _Access, reads: list[_Access]) -> _Access | int | None:
@@ -215,7 +215,7 @@ class Links:
 
     def _are_same(self, one: _Access, other: _Access) -> bool:
         """Tell whether two accesses take the same element at each position."""
-        view, its, ask = one.view, other.view, self._oracle._ask
+        view, its, ask = one.view, other.view, self._oracle.ask
         if view.slot != its.slot or view.dtype != its.dtype or view.use is not its.use:
             return False
         return bool(
@@ -232,7 +232,7 @@ class Links:
         assert written.dtype is not None
         question = frames.distance(view.dtype.itemsize, written.dtype.itemsize)
         places = view.layout, view.offset, written.layout, written.offset
-        return bool(self._oracle._ask(question, *places, moves=True))
+        return bool(self._oracle.ask(question, *places, moves=True))
 
     def _fits(self, links: list[_Link], reads: int, writes: int) -> bool:
         folds = [link.fold for link in links if link.fold]

@@ -33,7 +33,7 @@ def unroll(statements: list[Statement], oracle: Oracle, target: costs.Target) ->
         own = statement.instruction
         if own.role is not Role.GENERATE or own.defines != (True,) or not _only_loads(own.program):
             continue
-        short = oracle._ask(_short, statement.added[1])
+        short = oracle.ask(_short, statement.added[1])
         if short is None or (target.is_host and not _is_in_order_on_host(short.fold)):
             continue
         later = statements[number + 1 : number + 1 + costs.FORESIGHT]
