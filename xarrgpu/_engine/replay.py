@@ -240,7 +240,8 @@ def batches_in(binding: Binding) -> tuple[list[list[int]], int]:
         if has_parts and len(parts) >= parts[0].fewest:
             runs.append([number for number, _ in own])
             hot_runs = parts[0].hot_runs
-    moved = sum([label.nbytes for plan in plans if (label := label_of(plan.launch))])
+    labels = [label_of(plan.launch) for plan in plans if plan.launch]
+    moved = sum([label.nbytes for label in labels if label])
     # Each check is a download, and a replay has one for all.
     count = len(launches) + len(checked_slots(wirings))
     return runs, costs.runs_before_replay(hot_runs, count, moved, binding.wired.is_pinned)
