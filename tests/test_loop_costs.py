@@ -90,7 +90,7 @@ def test_changing_scalars_cost_nothing(fresh_device):
 
 
 def test_changing_offsets_cost_nothing(fresh_device):
-    rows = ones(2 * TURNS + 1, 64)
+    rows = ones(3 * TURNS + 1, 64)
 
     def loop(row_of):
         def step(k):
@@ -99,7 +99,9 @@ def test_changing_offsets_cost_nothing(fresh_device):
 
         return step
 
-    steady, moving = (costs_of(fresh_device, loop(f)) for f in (lambda k: k % 2 * 2, lambda k: k))
+    # A tape holds many turns, and is batched only after a dozen runs.
+    rows_of = lambda k: k % 2 * 2, lambda k: k
+    steady, moving = (costs_of(fresh_device, loop(f), warming=2 * TURNS) for f in rows_of)
     assert (moving.schedules, moving.kernels) == (0, 0)
     assert moving.launches <= 1.1
     assert moving.calls <= 1.5 * steady.calls
