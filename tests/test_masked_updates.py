@@ -202,6 +202,11 @@ def test_a_captured_step_allows_for_arguments_that_overlap(device):
         xg.capture(step, xg.zeros(4), xg.zeros(4))
 
 
+def test_a_selection_that_grows_large_keeps_its_operand_s_values(device, monkeypatch):
+    monkeypatch.setattr(costs, "most_to_select", lambda is_host: 20)
+    compare("s = a[m][:, None] * v[0]; v[0] = 0; g[:8, :3] = s", operands())
+
+
 _TERMS = ["a[M]", "v[M, 1]", "v[M][:, 0]", "k[M]", "s", "s", "(E + E)", "(E * 0.5)", "abs(E)"]
 _TERMS += ["xp.where(E > 0, E, 1.0)", "xp.minimum(1, E)", "E[::-1]", "E.copy()", "w[:, 2]"]
 _LINES = ["s = E * 1.0", "s += E", "a[M] = E", "a[M] -= E", "v[M, 2] = E", "k[M] += 1", "a *= -1"]

@@ -55,18 +55,21 @@ def _are_like(state: State, other: State) -> bool:
     return state.choice is other.choice or are_equal(state.choice.flags, other.choice.flags)
 
 
-def _constant(operand: Any, state: State) -> Any:
-    """Return an operand that is the same for each chosen place, or else None."""
-    kind, rank = type(operand), state.trail
+def _constant(operand: Any, rank: int) -> Any:
+    """Return an operand that has at most the `rank` axes after the mask's, or else None."""
+    kind = type(operand)
     if kind is list or kind is tuple:
         return np.array(operand) if rank and _NUMBERS.issuperset(map(type, operand)) else None
     if kind is np.ndarray:
         return operand.copy() if operand.ndim <= rank and operand.dtype.kind in "biufc" else None
-    if kind is not Tensor._public or len((layout := operand._layout).shape) > rank:
-        return None
-    # The function may be called again, after a write to the operand.
-    is_kept = layout is not SCALAR and state.is_large
-    return snapshot(operand, dense(layout.shape)) if is_kept else operand
+    return operand if kind is Tensor._public and len(operand._layout.shape) <= rank else None
+
+
+def _kept(operand: Any) -> Any:
+    """Return it as it is now, for a function that may be called again after a write to it."""
+    if type(operand) is not Tensor._public or operand._layout is SCALAR:
+        return operand
+    return snapshot(operand, dense(operand._layout.shape))
 
 
 def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) -> State | None:
@@ -91,7 +94,7 @@ def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) ->
     for place, operand in enumerate(given if has_others else ()):
         kind = type(operand)
         if kind is not State and kind not in _NUMBERS and not isinstance(operand, _SETTINGS):
-            given[place] = values[place] = _constant(operand, first)
+            given[place] = values[place] = _constant(operand, first.trail)
             if given[place] is None:
                 return None
     if is_power and _may_refuse(*values):
@@ -106,7 +109,7 @@ def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) ->
     if type(result) is not Tensor._public:
         return None
     state = State(first.choice, result, first.trail)
-    return state if not state.is_large or state.derive(function, given) else None
+    return state if not state.is_large or state.derive(function, [*map(_kept, given)]) else None
 
 
 def _may_refuse(base: Any, exponent: Any) -> bool:
