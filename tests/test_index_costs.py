@@ -7,6 +7,7 @@ import pytest
 from support import assert_same, check, random
 
 import xarrgpu as xg
+from xarrgpu._backends import fates
 from xarrgpu._engine import replay
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.checks import next_serial
@@ -103,6 +104,27 @@ def test_a_failure_in_a_replay_spoils_only_what_came_of_it(device, hot, monkeypa
     assert results[2].tolist()[-1] == 56
     with pytest.raises(IndexError, match="index 9"):
         results[bad].get()
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_verdict_that_never_arrives_spoils_what_came_of_it(device, hot, monkeypatch, is_lost):
+    def fail(stream, source, checks, fetch=transfer.fetch_verdicts):
+        if not is_lost:
+            raise RuntimeError("out of order")
+        # As if a later kernel had failed that shares the workspace.
+        fates.fate_of(source.block).lose("out of order")
+        fetch(stream, source, checks)
+
+    hot[1].set(np.array([0.0, 9.0]))
+    with monkeypatch.context() as patch:
+        patch.setattr(transfer, "fetch_verdicts", fail)
+        xg.evaluate(*(results := look_ups(*hot)))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="out of order"):
+            results[0].get()
+    assert results[2].tolist()[-1] == 56
+    xg.synchronize()
 
 
 @pytest.mark.only("cpu")

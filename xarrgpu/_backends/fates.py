@@ -29,12 +29,15 @@ class Fate:
             self.cause = cause
             lost.add(weakref.ref(self, lost.discard))
 
+    def error(self) -> RuntimeError:
+        return RuntimeError(
+            f"This array has no values, since work that it depends on failed ({self.cause}). "
+            "Compute it again, or overwrite all of it."
+        )
+
     def raise_if_lost(self) -> None:
         if self.cause is not None:
-            raise RuntimeError(
-                f"This array has no values, since work that it depends on failed ({self.cause}). "
-                "Compute it again, or overwrite all of it."
-            )
+            raise self.error()
 
 
 class Fated(Protocol):

@@ -12,6 +12,7 @@ from xarrgpu._engine.region import Allocation, View
 from xarrgpu._runtime import transfer
 from xarrgpu._runtime.checks import MOST_AT_ONCE, VERDICT_BYTES, Check
 from xarrgpu._runtime.stream import Stream
+from xarrgpu._threads.interrupts import synchronous
 
 
 def checked_slots(wirings: Sequence[Wiring]) -> list[int]:
@@ -75,11 +76,7 @@ class ReplayedChecks:
         before: list[Sequence[Check]],
     ) -> None:
         """After the launches, which have passed the doubts of all inputs on to all outputs."""
-        checks = [parameters[place].due(stream) for _, place in self._checks]
-        for base, shift, numbers in self._downloads:
-            source = View(memory[base], SCALAR, shift)
-            transfer.fetch_verdicts(stream, source, [checks[number] for number in numbers])
-        doubts = [*before, *zip(checks)]
+        doubts = [*before, *zip(self._start(stream, memory, parameters, len(self._wirings)))]
         for base, reaching in self._written:
             found = {c: None for each in reaching for c in doubts[each] if not c.has_passed}
             memory[base].block.doubts = tuple(found)
@@ -88,9 +85,19 @@ class ReplayedChecks:
         self, stream: Stream, memory: Sequence[Allocation], parameters: Sequence[Any], done: int
     ) -> None:
         """Start the checks among the steps that have run, with doubts on all that is written."""
-        written = [memory[0], *[memory[base] for base, _ in self._written]]
+        checks = tuple(self._start(stream, memory, parameters, done))
+        for base in [0, *[base for base, _ in self._written]]:
+            memory[base].block.doubts += checks
+
+    def _start(
+        self, stream: Stream, memory: Sequence[Allocation], parameters: Sequence[Any], done: int
+    ) -> list[Check]:
+        checks = [parameters[place].due(stream) for step, place in self._checks if step < done]
         for base, shift, numbers in self._downloads:
-            for k, (step, place) in enumerate(map(self._checks.__getitem__, numbers)):
-                if step < done:
-                    source = View(memory[base], SCALAR, shift + k * VERDICT_BYTES)
-                    transfer.check_later(stream, source, parameters[place].due(stream), written)
+            if own := [checks[number] for number in numbers if number < len(checks)]:
+                try:
+                    transfer.fetch_verdicts(stream, View(memory[base], SCALAR, shift), own)
+                except synchronous(Exception) as error:
+                    # The steps that used the indices have run, so this cannot be left for later.
+                    stream._runtime.checks.fail(own, error)
+        return checks

@@ -72,6 +72,12 @@ class Check:
         return self.has_failed and not (self.was_raised and block.is_updated)
 
 
+def _finding(error: Exception) -> Judge:
+    """Return a judge that gives this error, without its traceback, whatever the verdict."""
+    bare = copy.copy(error)
+    return lambda _: copy.copy(bare)
+
+
 def _failures_of(block: Block) -> list[Check]:
     return [check for check in block.doubts if check.has_failed and check.spoils(block)]
 
@@ -136,9 +142,16 @@ class Checks:
         checks[-1].page, self.in_doubt = page, True
         self._open.setdefault(mark.stream, deque()).extend(checks)
 
+    def fail(self, checks: Sequence[Check], error: Exception) -> None:
+        """End the checks whose verdicts cannot be fetched, with the error that prevents that."""
+        for check in checks:
+            check.judge, check.verdict, check.has_failed = _finding(error), 0, True
+            self._note_failure(check)
+        self.in_doubt = True
+
     def spoil(self, block: Block, error: Exception) -> None:
         """Make reading `block`, or what comes of it, raise an error that was found elsewhere."""
-        check = self.new_check(block.stream, lambda _: copy.copy(error))
+        check = self.new_check(block.stream, _finding(error))
         check.verdict, check.has_failed, check.was_raised = 0, True, True
         with self._runtime.lock:
             self._spoiling.add(check)
@@ -217,9 +230,11 @@ class Checks:
             while checks and (checks[0].mark is passed or checks[0].mark.is_done()):
                 check = checks[0]
                 verdict, passed = check.slot.item(), check.mark
-                # A verdict that was lost is noise, and all that it would spoil is lost with it.
-                is_lost = check.fate is not None and check.fate.cause is not None
-                check.has_failed = not is_lost and check.judge(verdict) is not None
+                if check.fate is not None and check.fate.cause is not None:
+                    # A lost verdict may have been a bad one. The stream raises the loss itself.
+                    check.judge = _finding(check.fate.error())
+                    check.thread, check.was_raised = None, True
+                check.has_failed = check.judge(verdict) is not None
                 if check.has_failed:
                     self._note_failure(check)
                 else:
