@@ -214,3 +214,11 @@ def test_elements_are_scalars(device):
 )
 def test_errors(device, function, message):
     check_error(function, CUBE, match=message)
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("flag", [0, 1, np.False_, np.True_])
+def test_writeable_takes_any_truth_value(device, flag):
+    x, tricks = xg.arange(4), xg.lib.stride_tricks
+    assert tricks.as_strided(x, (2,), (8,), writeable=flag).flags.writeable is bool(flag)
+    assert tricks.sliding_window_view(x, 1, writeable=flag).flags.writeable is bool(flag)

@@ -51,7 +51,7 @@ def as_strided(
             f"a view of shape {extents} with strides {steps} reaches outside the {high - low} "
             "bytes that the array is part of"
         )
-    return view(array, layout, writable=writeable and not _may_overlap(layout))
+    return view(array, layout, writable=bool(writeable) and not _may_overlap(layout))
 
 
 def _owned_bounds(array: ndarray) -> tuple[int, int]:
@@ -100,4 +100,4 @@ def sliding_window_view(
     layout = strided(as_shape((*counts, *window)), (*strides, *[strides[along] for along in axes]))
     if writeable and _may_overlap(layout):
         raise ValueError("overlapping windows cannot be writeable: writes to them would race")
-    return view(array, layout, writable=writeable)
+    return view(array, layout, writable=bool(writeable))
