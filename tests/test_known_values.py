@@ -1,6 +1,7 @@
 """The host keeps small arrays' values, and does exact work on them with no launch or download."""
 
 import contextlib
+import dataclasses
 import itertools
 import sys
 from collections import Counter
@@ -347,6 +348,35 @@ def test_an_interrupt_leaves_the_host_and_the_device_agreed(device, write, has_m
         place.run(lambda x=x: exec(code, {"x": x, "large": large}))
         assert x.tolist() in ([1, 2], [1, 3])
         assert x.tolist() == (x + large[:2] * 0).tolist()
+
+
+@on_cpu
+def test_good_indices_are_not_taken_for_earlier_bad_ones(device):
+    x = xg.asarray(np.arange(MANY))
+
+    def look_up(second):
+        xg.synchronize()
+        index = xg.array([0, second, 2**40])
+        on_the_tape = x + index[:, None]
+        return x[index[:2]].tolist(), on_the_tape.shape
+
+    with pytest.raises(IndexError, match=str(2**40)):
+        look_up(2**40)
+    assert look_up(1)[0] == [0, 1]
+
+
+@on_cpu
+@pytest.mark.parametrize("source", ["w / 3", "xp.sqrt(w)", "w[0] / 3", "3 / w[1]", "xp.sqrt(w[0])"])
+def test_a_device_that_rounds_otherwise_does_its_own_float32(fresh_device, monkeypatch, source):
+    device = fresh_device
+    monkeypatch.setattr(device._runtime, "reads_directly", False)
+    traits = dataclasses.replace(device._driver.traits, exact_float32=False)
+    monkeypatch.setattr(device._driver, "traits", traits)
+    before = launches(device)
+    assert_same(run(xg, source), run(np, source))
+    assert launches(device) > before
+    with no_launch(device):
+        assert (xg.array([1, 3]) / 4).tolist() == [0.25, 0.75]
 
 
 @pytest.mark.only("opencl-weak")

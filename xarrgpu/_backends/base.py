@@ -57,6 +57,8 @@ class Traits:
     always_compile: bool = False
     # Whether each instruction runs alone and at once, as a reference for the scheduler.
     is_eager: bool = False
+    # Whether float32 has NumPy's bits: division and roots round correctly, and subnormals stay.
+    exact_float32: bool = True
     # Whether a 64-bit word can be replaced atomically.
     wide_atomics: bool = True
     # Whether its C may hold NVIDIA's assembly language. Its prelude then defines TAKES_PTX.

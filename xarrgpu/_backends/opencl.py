@@ -140,6 +140,7 @@ class OpenCLDriver(base.CompilingDriver):
         )
         style = _settings.opencl_kernels()
         groups = self.is_gpu if style == "auto" else style == "gpu"
+        rounds = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.traits = base.Traits(
             "groups" if groups and self.limits.max_group_size >= _SMALLEST_GROUP else "chunks",
             device.max_parameter_size,
@@ -154,9 +155,10 @@ class OpenCLDriver(base.CompilingDriver):
             parallel_builds=self.platform != "Oclgrind",
             takes_ptx=nvidia,
             wide_atomics="cl_khr_int64_base_atomics" in extensions,
+            exact_float32=rounds and bool(device.single_fp_config & cl.device_fp_config.DENORM),
         )
         self._options = ["-w"]
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        if rounds:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if nvidia:
             major, minor = device.compute_capability_major_nv, device.compute_capability_minor_nv

@@ -24,7 +24,7 @@ from xarrgpu._engine.recording import put_on_tape
 from xarrgpu._engine.tensor import Tensor, array_on, settled
 from xarrgpu._engine.views import ELEMENT
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.exact import is_exact
+from xarrgpu._kernels.exact import IN_FLOAT32, is_exact
 from xarrgpu._kernels.geometry import Access
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.numpy_source import on_values
@@ -85,6 +85,8 @@ def known_number(array: Tensor) -> Any:
 def known_pair(on_host: Callable[[Any, Any], Any], form: Form, a: Any, b: Any) -> ndarray | None:
     """Apply one of `OPERATORS`, unless the device would round otherwise, or lacks the type."""
     value = QUIET.copy().run(on_host, a, b)
+    if type(value) in IN_FLOAT32 and not form.runtime.driver.traits.exact_float32:
+        return None
     if type(value) is form.real_type:
         return known_scalar(form, value)
     forms = form.steps.get(known_pair) or form.steps.setdefault(known_pair, {})
@@ -101,7 +103,8 @@ def known_result(form: Form, value: Any) -> ndarray | None:
     """Apply a form of one operand, if the NumPy calls of a small kernel have the device's bits."""
     function = form.steps.get(known_result)
     if function is None:
-        is_alike = form.runtime.reads_directly or is_exact(form.program)
+        exact_float32 = form.runtime.driver.traits.exact_float32
+        is_alike = form.runtime.reads_directly or is_exact(form.program, exact_float32)
         function = is_alike and on_values(form.program, (Access.REPEATED,))
         form.steps[known_result] = function
     if function is False:

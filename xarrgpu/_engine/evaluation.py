@@ -137,7 +137,7 @@ def evaluate(
     # Without operands, the first layout is a result's.
     if scope.trace or not may_know(runtime, 0 if operands else parameters[0].size):
         return False
-    places = _planned_by(code)
+    places = _planned_by(code, runtime.driver.traits.exact_float32)
     plan = None if places is None else _plan(code, *[parameters[n] for n in places])
     if plan is None:
         return False
@@ -243,13 +243,13 @@ def _renew(values: list[Any], number: int, operands: Sequence[Buffer]) -> None:
 
 
 @lru_cache(4096)
-def _planned_by(code: Code) -> list[int] | None:
+def _planned_by(code: Code, exact_float32: bool) -> list[int] | None:
     """Return the places of its layouts and generators, or None if the host never runs it."""
     places, start = list[int](), 0
     for own, numbers in code.body():
         if own.role not in (Role.MAP, Role.GENERATE, Role.DECLARE):
             return None
-        if own.program is not None and not is_exact(own.program):
+        if own.program is not None and not is_exact(own.program, exact_float32):
             return None
         end = start + 2 * len(numbers)
         places += [*range(start, end, 2), *range(end + own.scalars, start + own.width)]

@@ -59,8 +59,8 @@ def lies_within(index: Tensor, extent: int, unbounded: list[Source]) -> bool:
     known = _noted(buffer, index._form.dtype, trace)
     if known and -extent <= known[0] and known[1] < extent:
         return True
-    # What made them is the same wherever the tape has the same sequence.
-    node = buffer.tape.node if buffer.allocation is None else None
+    # What made them is the same wherever the tape has the same sequence, unless the host did.
+    node = buffer.tape.node if buffer.allocation is None and buffer.value is None else None
     key = node and (lies_within, node, buffer.slot)
     if key in runtime.recipes and not buffer.facts:
         return False

@@ -25,6 +25,8 @@ _EXACT_ON_COMPLEX = frozenset(
         *(ops.ADD, ops.SUBTRACT, ops.NEGATIVE, ops.POSITIVE, ops.EQUAL, ops.NOT_EQUAL),
     ]
 )
+# The types that a device computes in float32.
+IN_FLOAT32 = frozenset([np.float16, np.float32, np.complex64])
 # NumPy's calls compile nothing.
 _HOST = Host(cast(Any, None), threads=1)
 
@@ -33,10 +35,11 @@ class Inexact(Exception):
     """A device might give other bits."""
 
 
-def is_exact(program: Program) -> bool:
+def is_exact(program: Program, exact_float32: bool) -> bool:
+    """`exact_float32` is the device's trait."""
     nodes = program.nodes
     for operation, dtype, args in nodes:
-        if operation not in _TABLE:
+        if operation not in _TABLE or (dtype.type in IN_FLOAT32 and not exact_float32):
             return False
         if operation in LEAVES:
             continue
