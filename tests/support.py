@@ -16,6 +16,7 @@ import xarrgpu as xg
 from xarrgpu._dtypes import SUPPORTED
 from xarrgpu._engine import memory
 from xarrgpu._engine.flushing import flush_tapes
+from xarrgpu._engine.uncounted import Uncounted
 
 DTYPES = [dtype.name for dtype in SUPPORTED]
 ROOT = Path(__file__).parent.parent
@@ -107,6 +108,10 @@ def is_pending(array):
     """Tell whether it is left without memory once the recorded effects have been launched."""
     flush_tapes(array._runtime)
     return memory.is_pending(array)
+
+
+def is_uncounted(array):
+    return type(array) is Uncounted.kind
 
 
 def launches(device):

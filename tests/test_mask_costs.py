@@ -7,11 +7,10 @@ import threading
 
 import numpy as np
 import pytest
-from support import assert_same, check, launches, random
+from support import assert_same, check, is_uncounted, launches, random
 
 import xarrgpu as xg
 from xarrgpu._engine.costs import MOST_UNCOUNTED
-from xarrgpu._engine.uncounted import is_uncounted
 
 pytestmark = pytest.mark.main_devices
 

@@ -4,11 +4,10 @@ import random as choices
 
 import numpy as np
 import pytest
-from support import assert_same, check, launches, random
+from support import assert_same, check, is_uncounted, launches, random
 
 import xarrgpu as xg
 from xarrgpu._engine import costs
-from xarrgpu._engine.uncounted import is_uncounted
 
 pytestmark = pytest.mark.composed
 

@@ -83,20 +83,20 @@ def select(array: Tensor, cover: Cover, mask: Tensor, value: Term) -> None:
 
 
 def select_if_dense(
-    array: Tensor, cover: Cover, flags: Tensor, values: Tensor, notes: dict[Any, Any]
+    array: Tensor, cover: Cover, flags: Tensor, values: Tensor, facts: dict[Any, Any]
 ) -> bool:
     """The same, unless a large mask chooses so few that gathering them costs less.
 
     Finding out takes a wait, which would end a kernel. So a mask is taken to be like the last one
-    of its shape, until the tape that has that one's update is flushed. `notes` are its facts.
+    of its shape, until the tape that has that one's update is flushed. `facts` are the mask's.
     """
     runtime, latest = flags._form.runtime, flags._form.steps
     tape, layout, share = latest.get(_share_of, (None, None, 0.0))
     is_like_the_last = layout is flags._layout and tape is tape_of(runtime.scope.get())
     cost = cost_of(values)
-    if _share_of not in notes and not (is_like_the_last and tape.is_open):
-        notes[_share_of] = _share_of(flags)
-    share = notes.get(_share_of, share)
+    if _share_of not in facts and not (is_like_the_last and tape.is_open):
+        facts[_share_of] = _share_of(flags)
+    share = facts.get(_share_of, share)
     if not costs.is_worth_selecting(share, cost, runtime.host_visible):
         return False
     select(array, cover, flags, as_term(values))

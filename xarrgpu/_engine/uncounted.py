@@ -52,18 +52,18 @@ class Choice:
     __slots__ = (
         "__weakref__",
         "context",
+        "facts",
         "few",
         "flags",
         "mask",
         "members",
-        "notes",
         "read",
         "scope",
     )
 
-    def __init__(self, mask: Tensor, notes: dict[Any, Any], read: Reader) -> None:
+    def __init__(self, mask: Tensor, facts: dict[Any, Any], read: Reader) -> None:
         self.flags = snapshot(mask, dense(mask._layout.shape))
-        self.mask, self.notes, self.read = ref(mask), notes, read
+        self.mask, self.facts, self.read = ref(mask), facts, read
         self.members: list[ref[Any]] = []
         # It is counted on the stream, and in the pool, that chose by it.
         self.context, self.scope = copy_context(), mask._form.runtime.scope.get()
@@ -118,10 +118,6 @@ class Uncounted(Tensor):
         _set(self, name, value)
 
 
-def is_uncounted(value: object) -> bool:
-    return type(value) is Uncounted.kind
-
-
 def most_to_select(runtime: Runtime) -> float:
     return math.inf if runtime.scope.get().trace else costs.most_to_select(runtime.host_visible)
 
@@ -136,36 +132,36 @@ def choose(array: Tensor, mask: Tensor, cover: Cover, read: Reader) -> ndarray |
         return None
     if runtime.careful and (is_shared(array) or is_shared(mask)):
         return None
-    notes = facts_about(mask)
-    choice = _known_choice(notes, scope)
+    facts = facts_about(mask)
+    choice = _known_choice(facts, scope)
     if cover.layout.size > (choice.few if choice else most_to_select(runtime)):
         if cover.route is None:
             return None
         _release_hoards(runtime)
-    if PLACES in notes:
+    if PLACES in facts:
         return None
-    choice, original = choice or _new_choice(mask, notes, read), covered(array, cover)
-    facts = array._buffer.facts or facts_of(array)
+    choice, original = choice or _new_choice(mask, facts, read), covered(array, cover)
+    its_facts = array._buffer.facts or facts_of(array)
     state = State(choice, values := snapshot(original, cover.dense), cover.trail)
-    if facts:
+    if its_facts:
         pass_range(array, values)
     source = state.source = Picked(values, cover.trail)
     if cover.route is not None and not scope.trace:
         base = array._base
-        source.original, source.facts = original, facts
+        source.original, source.facts = original, its_facts
         source.owner = ref(array if base is None else base)
     return made(state)
 
 
-def _known_choice(notes: dict[Any, Any], scope: object) -> Choice | None:
-    known = notes.get(Choice)
+def _known_choice(facts: dict[Any, Any], scope: object) -> Choice | None:
+    known = facts.get(Choice)
     choice: Choice | None = known and known()
     return choice if choice is not None and choice.scope is scope else None
 
 
-def _new_choice(mask: Tensor, notes: dict[Any, Any], read: Reader) -> Choice:
+def _new_choice(mask: Tensor, facts: dict[Any, Any], read: Reader) -> Choice:
     runtime = mask._form.runtime
-    notes[Choice] = reference = ref(choice := Choice(mask, notes, read))
+    facts[Choice] = reference = ref(choice := Choice(mask, facts, read))
     # What a captured step leaves behind has no values to count.
     if not choice.scope.trace:
         runtime.uncounted.append(reference)
@@ -265,7 +261,7 @@ def _selections(choice: Choice, states: Sequence[State]) -> list[ndarray]:
         _find_places(choice, picked)
 
     def read(array: ndarray, trail: int) -> ndarray:
-        return choice.read(array, choice.flags, choice.notes, trail, is_last_use)
+        return choice.read(array, choice.flags, choice.facts, trail, is_last_use)
 
     found: dict[object, ndarray] = {}
     return [selection(source, read, found) for source in sources]
@@ -274,10 +270,10 @@ def _selections(choice: Choice, states: Sequence[State]) -> list[ndarray]:
 def _find_places(choice: Choice, picked: Sequence[Picked]) -> None:
     """Have the flush that counts a small mask store all that is picked from, by few kernels."""
     flags = choice.flags
-    if PLACES not in choice.notes and flags.size <= costs.SMALL_MASK and values_of(flags) is None:
+    if PLACES not in choice.facts and flags.size <= costs.SMALL_MASK and values_of(flags) is None:
         tables = [each.original if each.is_intact else each.values for each in picked]
         pending = [each for each in tables if each is not None and is_pending(each)]
-        choice.notes[PLACES] = few_places(flags, pending)
+        choice.facts[PLACES] = few_places(flags, pending)
 
 
 def _release_hoards(runtime: Runtime) -> None:
@@ -342,4 +338,4 @@ def put_uncounted(array: Tensor, cover: Cover, state: State) -> bool:
     if cover.layout.size <= choice.few:
         select(array, cover, choice.flags, as_term(state.values))
         return True
-    return select_if_dense(array, cover, choice.flags, state.values, choice.notes)
+    return select_if_dense(array, cover, choice.flags, state.values, choice.facts)

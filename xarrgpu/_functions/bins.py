@@ -133,10 +133,10 @@ def extremes(values: ndarray) -> HostArray:
     """Wait for the least and the greatest of a vector's values; for none if it is empty."""
     if values.size == 0:
         return np.empty(0, values.dtype)
-    notes = facts_about(values)
-    ends: HostArray | None = notes.get(extremes)
+    facts = facts_about(values)
+    ends: HostArray | None = facts.get(extremes)
     if ends is None:
-        ends = notes[extremes] = asnumpy(_extremes(values))
+        ends = facts[extremes] = asnumpy(_extremes(values))
     return ends
 
 

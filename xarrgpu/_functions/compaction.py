@@ -100,8 +100,8 @@ def flat_places(mask: ndarray) -> ndarray:
 
 def as_distinct(indices: list[ndarray]) -> tuple[ndarray, ...]:
     """Note that new indices together choose no element twice."""
-    notes, *others = map(facts_about, indices)
-    notes[DISTINCT] = others, None
+    facts, *others = map(facts_about, indices)
+    facts[DISTINCT] = others, None
     return tuple(indices)
 
 

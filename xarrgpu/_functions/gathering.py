@@ -84,17 +84,17 @@ class Addressed:
 
     def _last_of_all(self) -> ndarray | None:
         """Return None if the indices all differ. The flags serve until an index is written to."""
-        facts = [*map(facts_about, self.indices)]
-        for index, own in zip(self.indices, facts, strict=True):
+        of_each = [*map(facts_about, self.indices)]
+        for index, own in zip(self.indices, of_each, strict=True):
             if own.get(DISTINCT) == ([], None) and index._layout.size == self.plan.chosen.size:
                 return None
         # Which elements are the same depends on the extents and strides.
-        (notes, *others), key = facts, (one_of_each, self.plan.scalars)
-        for known in (notes.get(DISTINCT), notes.get(key)):
+        (facts, *others), key = of_each, (one_of_each, self.plan.scalars)
+        for known in (facts.get(DISTINCT), facts.get(key)):
             if known and len(known[0]) == len(others) and all(map(is_, known[0], others)):
                 return known[1]  # type: ignore[no-any-return]
         flags = self._last_of(constant(self.array._runtime, True, BOOL))
-        notes[key] = others, flags
+        facts[key] = others, flags
         return flags
 
 

@@ -48,9 +48,9 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
     # As an unsigned number a negative label is the largest, so one reduction finds either.
     low, largest = interval_of(labels)
     if low < 0 or largest >= length:
-        notes = facts_about(labels)
-        if (largest := notes.get(bincount, -1)) < 0:
-            largest = notes[bincount] = int(folding.reduce(ops.MAXIMUM, labels, UINT64))
+        facts = facts_about(labels)
+        if (largest := facts.get(bincount, -1)) < 0:
+            largest = facts[bincount] = int(folding.reduce(ops.MAXIMUM, labels, UINT64))
     if largest >= 2**63:
         raise ValueError(f"bincount needs non-negative integers, not {largest - 2**64}")
     labels = astype(labels, UINT8) if labels.dtype == BOOL else labels

@@ -10,9 +10,9 @@ import numpy as np
 
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._functions.operands import NUMBER_TYPES
 from xarrgpu._kernels.host_threads import QUIET
 
-_NUMBERS = frozenset([bool, int, float, complex, *[np.dtype(c).type for c in "?bBhHiIlLqQefdFD"]])
 # These say where a result goes, or what shape it has.
 _FOR_ARRAYS = frozenset(["out", "where", "device", "keepdims"])
 _SCALAR_FUNCTIONS = """all amax amin angle any around clip dot fix i0 imag isclose iscomplex
@@ -23,13 +23,13 @@ SCALAR_FUNCTIONS = frozenset(_SCALAR_FUNCTIONS.split())
 
 def are_numbers(args: Sequence[Any], options: Mapping[str, Any]) -> bool:
     """Tell whether a call has only Python's and NumPy's scalars to compute with."""
-    if not args or not _NUMBERS.issuperset(map(type, args)):
+    if not args or not NUMBER_TYPES.issuperset(map(type, args)):
         return False
     return _FOR_ARRAYS.isdisjoint(options) and all(map(_is_plain_option, options.values()))
 
 
 def _is_plain_option(value: Any) -> bool:
-    return value is None or type(value) in _NUMBERS or isinstance(value, (str, type, np.dtype))
+    return value is None or type(value) in NUMBER_TYPES or isinstance(value, (str, type, np.dtype))
 
 
 def of_numbers(theirs: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:

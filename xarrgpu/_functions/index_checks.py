@@ -77,8 +77,8 @@ def checked(
     # The largest of uint64 count from the end.
     if (values := values_of(index)) is not None and (ends := bounds_of(values))[1] < 2**63:
         raise _refusal(ends[ends[0] >= -extent], extent, axis, name)
-    notes = facts_about(index)
-    again, check = notes.get((checked, extent), (None, None))
+    facts = facts_about(index)
+    again, check = facts.get((checked, extent), (None, None))
     if check is not None and check.has_passed:
         return None
     # An assignment needs a check of its own, to raise even after another has.
@@ -91,7 +91,7 @@ def checked(
             _bound(*found)
     farthest = _farthest(index)
     judge = partial(_judge, extent, axis, name)
-    notes[checked, extent] = weakly(farthest), check_later(farthest, judge)
+    facts[checked, extent] = weakly(farthest), check_later(farthest, judge)
     return farthest
 
 

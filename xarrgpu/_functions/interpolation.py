@@ -104,11 +104,11 @@ def _in_order(knots: ndarray, given: Piece) -> ndarray:
     if capturing.current() is not None and isinstance(given, Tensor):
         is_ordered = checked_later(astype(_never_falls(given), UINT64), _disorder)
         return where(is_ordered, knots, np.nan)
-    notes = facts_about(given) if isinstance(given, Tensor) else {}
-    if not notes.get(_in_order):
+    facts = facts_about(given) if isinstance(given, Tensor) else {}
+    if not facts.get(_in_order):
         if not _never_falls(given):
             raise NotImplementedError("its knots are out of order, or one is NaN")
-        notes[_in_order] = True
+        facts[_in_order] = True
     return knots
 
 

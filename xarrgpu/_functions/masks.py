@@ -83,14 +83,14 @@ def _is_large(mask: ndarray) -> bool:
     return mask._layout.size > costs.most_to_select(mask._runtime.host_visible)
 
 
-def _places_of(mask: ndarray, notes: dict[Any, Any]) -> ndarray:
+def _places_of(mask: ndarray, facts: dict[Any, Any]) -> ndarray:
     """The first time, this waits to count them."""
-    places: ndarray | None = notes.get(PLACES)
+    places: ndarray | None = facts.get(PLACES)
     if places is None:
         # Finding the places may take two passes, and a mask is mostly used again.
         if _is_large(mask) and is_computed(mask):
             evaluate_one(mask)
-        places = notes[PLACES] = narrow_places(mask)
+        places = facts[PLACES] = narrow_places(mask)
     return places
 
 
@@ -99,11 +99,11 @@ def known_count(mask: ndarray) -> int | None:
     return None if places is None else int(places.size)
 
 
-def _way_of(mask: ndarray, notes: dict[Any, Any], route: Route) -> Way | None:
+def _way_of(mask: ndarray, facts: dict[Any, Any], route: Route) -> Way | None:
     """Return None if the mask chooses nothing."""
-    way: Way | None = notes.get(route)
-    if way is None and (places := _places_of(mask, notes))._layout.size:
-        way = notes[route] = Way(route, places)
+    way: Way | None = facts.get(route)
+    if way is None and (places := _places_of(mask, facts))._layout.size:
+        way = facts[route] = Way(route, places)
     return way
 
 
@@ -121,14 +121,14 @@ def read_masked(array: ndarray, items: Sequence[Any]) -> ndarray | None:
 
 
 def _read(
-    array: ndarray, mask: ndarray, notes: dict[Any, Any], trail: int, is_last_use: bool
+    array: ndarray, mask: ndarray, facts: dict[Any, Any], trail: int, is_last_use: bool
 ) -> ndarray:
     """Return what a mask chooses along the axes before the last `trail`."""
     rank, layout = len(mask._layout.shape), array._layout
     route = route_of(layout, rank, trail)
     if route is None:
-        return _read(copy_as(array, dense(layout.shape)), mask, notes, trail, is_last_use)
-    if PLACES not in notes and not route.at and values_of(mask) is None:
+        return _read(copy_as(array, dense(layout.shape)), mask, facts, trail, is_last_use)
+    if PLACES not in facts and not route.at and values_of(mask) is None:
         # Compaction takes no memory for places.
         is_few = not _is_large(mask)
         has_budget = array._runtime.scope.get().pool._limit is not None
@@ -137,7 +137,7 @@ def _read(
         if is_last_use and not trail and is_few:
             return few_chosen(array, mask)
     try:
-        way = _way_of(mask, notes, route)
+        way = _way_of(mask, facts, route)
     except OutOfMemoryError:
         if route.at:
             raise
@@ -172,9 +172,9 @@ def write_masked(array: ndarray, items: Sequence[Any], value: Any) -> bool:
             if put_uncounted(array, cover, state):
                 return True
             # The masks are equal, so reading and writing can take one way.
-            notes = facts_about(mask)
-            _places_of(mask, notes)
-            state.choice.notes = notes
+            facts = facts_about(mask)
+            _places_of(mask, facts)
+            state.choice.facts = facts
         count(value)
     if type(value) is not Tensor._public or value._form is not form or cover.route is None:
         return False

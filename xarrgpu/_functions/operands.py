@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 _SEQUENCES = (list, tuple)
 _BY_SCALAR_TYPE = {np.dtype(code).type: canonical(code) for code in "?bBhHiIlLqQefdFD"}
+NUMBER_TYPES = frozenset((*PYTHON_SCALARS, *_BY_SCALAR_TYPE))
 _ANY_STREAM = nullcontext()
 _HOST_TYPES = frozenset((*PYTHON_SCALARS, np.ndarray, list, tuple))
 

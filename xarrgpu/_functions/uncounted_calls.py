@@ -23,6 +23,7 @@ from xarrgpu._engine.uncounted import (
     state_of,
     view_made,
 )
+from xarrgpu._functions.operands import NUMBER_TYPES
 from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ Function: TypeAlias = Callable[..., Any]
 # Takes a function, and the arguments and the options of a call.
 Rule: TypeAlias = Callable[[Function, Sequence[Any], dict[str, Any]], Any]
 
-_NUMBERS = frozenset([bool, int, float, complex, *[np.dtype(c).type for c in "?bBhHiIlLqQefdFD"]])
 _SETTINGS = (type(None), type, str, np.dtype)
 _OPTIONS = frozenset(["a_max", "a_min", "casting", "copy", "decimals", "dtype", "max", "min"])
 
@@ -59,7 +59,7 @@ def _constant(operand: Any, rank: int) -> Any:
     """Return an operand that has at most the `rank` axes after the mask's, or else None."""
     kind = type(operand)
     if kind is list or kind is tuple:
-        return np.array(operand) if rank and _NUMBERS.issuperset(map(type, operand)) else None
+        return np.array(operand) if rank and NUMBER_TYPES.issuperset(map(type, operand)) else None
     if kind is np.ndarray:
         return operand.copy() if operand.ndim <= rank and operand.dtype.kind in "biufc" else None
     return operand if kind is Tensor._public and len(operand._layout.shape) <= rank else None
@@ -77,7 +77,7 @@ def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) ->
     first, given, values, has_others = None, [*operands], [*operands], False
     for place, operand in enumerate(operands):
         if type(operand) is not Uncounted.kind:
-            has_others = has_others or type(operand) not in _NUMBERS
+            has_others = has_others or type(operand) not in NUMBER_TYPES
             continue
         state = given[place] = state_of(operand)
         if type(state) is not State:
@@ -93,7 +93,7 @@ def mapped_state(function: Function, operands: Sequence[Any], is_power: bool) ->
         return None
     for place, operand in enumerate(given if has_others else ()):
         kind = type(operand)
-        if kind is not State and kind not in _NUMBERS and not isinstance(operand, _SETTINGS):
+        if kind is not State and kind not in NUMBER_TYPES and not isinstance(operand, _SETTINGS):
             given[place] = values[place] = _constant(operand, first.trail)
             if given[place] is None:
                 return None
