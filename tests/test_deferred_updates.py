@@ -80,7 +80,7 @@ def test_an_update_that_reads_other_elements_of_its_target(device):
 
 @pytest.mark.parametrize("reach", [lambda x: x[:], lambda x: x.native(), lambda x: x.T.T])
 def test_an_update_is_seen_through_whatever_else_reaches_the_memory(device, reach):
-    x = xg.arange(4)
+    x = xg.asarray(np.arange(4))
     other = reach(x)
     x += 1
     assert not is_pending(x)
@@ -89,7 +89,7 @@ def test_an_update_is_seen_through_whatever_else_reaches_the_memory(device, reac
 
 
 def test_updates_are_fused_whatever_views_and_readers_there_are(device):
-    x = xg.arange(4)
+    x = xg.asarray(np.arange(4))
     view, earlier, before = x[1:], x * 2, launches(device)
     x += 1
     x *= 3

@@ -155,7 +155,7 @@ def test_a_function_of_a_large_selection_is_computed_for_the_chosen_alone(device
     xg.evaluate(x, mask)
     with xg.profile() as profile:
         assert_same(xg.sqrt(x[mask]) + 1, np.sqrt(np.arange(5.0)) + 1)
-    (root,) = [record for record in profile.records if "sqrt" in record.name]
+    (root,) = [each for each in profile.records if each.kind == "kernel" and "sqrt" in each.name]
     assert root.nbytes < 1000
 
 

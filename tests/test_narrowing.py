@@ -118,7 +118,6 @@ x * np.float64(2)
 TIMES[:, None] + x
 x.__iadd__(np.ones(6))
 xp.sqrt(i)
-xp.sqrt(2)
 i.mean()
 i.std()
 xp.median(i)

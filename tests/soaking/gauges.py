@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from xarrgpu._engine import cache, facts, planning, tape, tracing, trie, views
+from xarrgpu._engine import cache, facts, planning, slicing, tape, tracing, trie
 from xarrgpu._functions import masks
 from xarrgpu._threads import dismiss_idle_threads
 
@@ -76,7 +76,8 @@ def _empty_bounded_caches(runtime):
         "plans": (runtime.plans, planning.MAX_PLANS),
         "bindings": (runtime.bindings, cache.MAX_BOUND_STEPS + 1),
         "buffers with facts": (runtime.noted, facts._MOST_BUFFERS),
-        "views": (views._known, views.MAX_KNOWN),
+        "subscripts": (slicing._prefixes, slicing.MAX_PREFIXES),
+        "sliced layouts": (slicing._roots, slicing.MAX_PREFIXES),
         "routes": (masks._routes, masks._MAX_ROUTES),
     }
     for name, (table, bound) in tables.items():
