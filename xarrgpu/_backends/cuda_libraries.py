@@ -173,7 +173,8 @@ class CudaLibraries(Libraries):
         ) -> None:
             self._with_solver(queue, partial(call, *[place.address for place in places]))
 
-        calls = (cholesky,) if routine == "cholesky" else (lu, solve)
+        # Right sides without columns have no memory to point at.
+        calls = (cholesky,) if routine == "cholesky" else (lu, solve) if columns else (lu,)
         return [partial(launch, call) for call in calls], used + 4 * n
 
     def decompose(
