@@ -35,6 +35,8 @@ class Operation:
     numba_import: str = ""
     # Whether it only moves real numbers or their signs, so that a NaN's bits show in its result.
     keeps_bits: bool = False
+    # The operand for which a wrong integer may fault, raise or loop for ever. Zero is never wrong.
+    restricted: int | None = None
 
     def __repr__(self) -> str:
         return self.name
@@ -139,7 +141,7 @@ OFFSET = Operation("offset", cost=0)
 
 CAST = Operation("astype", cost=0)
 # Reads the table that is its first operand, at the offset that is its second.
-GATHER = Operation("take", cost=16, keeps_bits=True)
+GATHER = Operation("take", cost=16, keeps_bits=True, restricted=1)
 WHERE = Operation(
     "where",
     None,
@@ -190,6 +192,7 @@ POWER = Operation(
     {"f": "np.power({0}, {1})"},
     cost=24,
     approximate=True,
+    restricted=1,
 )
 FLOAT_POWER = replace(
     POWER,

@@ -18,7 +18,11 @@ from xarrgpu._kernels.program import Builder
 
 
 def _operation(
-    function: Callable[..., Lanes], result: DType, cost: int, real: DType | None = None
+    function: Callable[..., Lanes],
+    result: DType,
+    cost: int,
+    real: DType | None = None,
+    restricted: int | None = None,
 ) -> Operation:
     """Describe a function of `philox`, or one of `variates` that computes in the type `real`."""
     code, name = function.__code__, function.__name__
@@ -43,6 +47,7 @@ def _operation(
         numpy=evaluate,
         headers=(("philox.h", None), *([] if real is None else [("variates.h", real)])),
         numba_import=f"from xarrgpu._kernels.random_numba import {module}",
+        restricted=restricted,
     )
     return operation
 
@@ -60,7 +65,7 @@ WORD = _operation(philox.word, UINT64, 40)
 LOW_WORD = _operation(philox.low_word, UINT64, 32)
 HIGH_WORD = _operation(philox.high_word, UINT64, 32)
 BOUNDED = _operation(philox.bounded, UINT64, 12)
-SCRAMBLED = _operation(philox.scrambled, UINT64, 512)
+SCRAMBLED = _operation(philox.scrambled, UINT64, 512, restricted=0)
 
 
 class Samplers(NamedTuple):

@@ -6,6 +6,7 @@ the indices.
 
 Beside a patch, its part is computed at indices that it does not have, and the result is dropped.
 So a load that could leave its view there becomes a gather, which then takes the first element.
+Any other operand that is `restricted`, such as an integer's exponent, is zero there too.
 """
 
 from __future__ import annotations
@@ -138,17 +139,23 @@ class Lowering:
             elif operation is ops.INDEX and context != "top":
                 visited = self._derive(maps.visiting, value.layout)
                 number = self.builder.cast(self._offsets_as(visited, context, INT64), dtype)
-            elif operation is ops.GATHER:
-                offset = self._or_zero(self._validity(context), numbers[args[1]])
-                if (k := nodes[args[0]].args[0]) in value.views:
-                    number = self._gathered(value, k, offset)
-                else:
-                    number = self.builder.add(operation, dtype, numbers[args[0]], offset)
             else:
-                own = args if operation in LEAVES else [numbers[arg] for arg in args]
-                number = self.builder.add(operation, dtype, *own)
+                own = [*args] if operation in LEAVES else [numbers[arg] for arg in args]
+                if operation.restricted is not None:
+                    own[operation.restricted] = self._made_safe(own[operation.restricted], context)
+                if operation is ops.GATHER and (k := nodes[args[0]].args[0]) in value.views:
+                    number = self._gathered(value, k, own[1])
+                else:
+                    number = self.builder.add(operation, dtype, *own)
             numbers.append(number)
         return numbers[value.program.outputs[0]]
+
+    def _made_safe(self, node: int, context: _Context) -> int:
+        """Return an integer that is zero at the indices that do not exist, where it may be any."""
+        operation, dtype, _ = self.builder.nodes[node]
+        if dtype.kind not in "iu" or operation in (ops.SCALAR, ops.CONSTANT):
+            return node
+        return self._or_zero(self._validity(context), node)
 
     def _operand(self, value: Value, k: int, context: _Context) -> int:
         operand, view = value.operands[k], value.views.get(k)
@@ -290,7 +297,7 @@ class Lowering:
         lowest = derive(given(maps.lowest_in_bytes, view.dtype.itemsize), layout)
         start = oracle.shifted(view.offset, lowest)
         table = View(view.slot, derive(maps.single), start, view.dtype, ops.TABLE)
-        offset = self._or_zero(self._validity(context), offset)
+        offset = self._made_safe(offset, context)
         return self.builder.add(
             ops.GATHER, view.dtype, self.inputs.load(self.builder, table), offset
         )
