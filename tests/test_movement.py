@@ -8,6 +8,7 @@ from support import assert_same, is_pending, launches, random
 
 import xarrgpu as xg
 from xarrgpu._engine import memory
+from xarrgpu._kernels import philox
 
 SHAPE = (24, 30)
 
@@ -64,6 +65,11 @@ def by_its_own_row(xp, a, b):
     return a
 
 
+def through_a_reshape(xp, a, b):
+    in_place(xp, a.reshape(a.shape[::-1]), b)
+    return a
+
+
 def boundary_conditions(xp, a, b):
     a[:, -1] = a[:, -2]
     a[0, :] = a[1, :]
@@ -100,6 +106,7 @@ ONE_KERNEL = {
     "pieces of a stack": runge_kutta,
     "in place": in_place,
     "from a copy": from_a_copy,
+    "in place through a reshape": through_a_reshape,
     "all in place": by_its_own_row,
     "boundary conditions": boundary_conditions,
     "columns": columns,
@@ -222,6 +229,32 @@ def test_a_join_of_a_users_function_and_an_expression(device):
     double = xg.elementwise(lambda x: 2 * x)
     x = xg.asarray(host := random(300))
     assert_same(xg.stack([x + 1, double(x)])[:, 1:], np.stack([host + 1, 2 * host])[:, 1:])
+
+
+@pytest.mark.only("cpu")
+def test_a_join_takes_no_power_beside_its_parts(fresh_device, monkeypatch):
+    rigs.uncompiled(monkeypatch)
+    assert_same(xg.pad(2 ** xg.arange(40), 3), np.pad(2 ** np.arange(40), 3))
+    rising = np.arange(90).reshape(10, 9) % 9
+    steps, framed = xg.array(rising), xg.zeros((10, 9), int)
+    framed[:, 1:] = 3 ** (steps[:, 1:] - steps[:, :-1])
+    assert_same(framed, 3 * (rising > 0))
+
+
+@pytest.mark.only("cpu")
+def test_a_join_scrambles_no_index_beside_its_parts(fresh_device, monkeypatch):
+    """From there, the walk to a value in range may never end."""
+    rigs.uncompiled(monkeypatch)
+    count, starts, feistel = 2**16 + 1, [], philox._feistel
+
+    def watched(value, *others):
+        starts.append(int(value.max()))
+        return feistel(value, *others)
+
+    monkeypatch.setattr(philox, "_feistel", watched)
+    padded = xg.pad(xg.random.default_rng(0).choice(count, 2000, replace=False), 1).get()
+    assert starts[0] < count
+    assert len({*padded[1:-1]}) == 2000
 
 
 @pytest.mark.composed

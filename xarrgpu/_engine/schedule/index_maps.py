@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
+from itertools import pairwise
 from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
@@ -329,6 +330,15 @@ def result_of(layout: Layout) -> Layout:
 def visiting(layout: Layout) -> Layout:
     """Return the layout that numbers the positions as a kernel over this one does."""
     return strided(layout.shape, dense_strides(layout.shape, layout.axes))
+
+
+def framing(view: Layout, whole: Layout) -> Layout:
+    """Return a dense `whole` reshaped so that its axes have the strides of a view, if they can."""
+    steps = {1, *map(abs, view.strides_in(view.shape))} - {0}
+    spans = [whole.size, *sorted(steps, reverse=True)]
+    if not whole.is_dense or any(outer % inner for outer, inner in pairwise(spans)):
+        return whole
+    return strided(tuple([outer // inner for outer, inner in pairwise(spans)]), tuple(spans[1:]))
 
 
 def counting_along(axis: int, layout: Layout) -> Layout:

@@ -123,8 +123,9 @@ class _Search:
                     self._reads[view.slot] = reads
             elif own.role is not Role.MAP or len(targets) > 1 or not self._can_move(view):
                 self._end_run(view.slot)
-            elif self._is_in_own_way(view, reads) and self._is_bulk(view):
+            elif self._is_in_own_way(view, reads) and (whole := self._whole_around(view)):
                 self._end_run(view.slot)
+                self.wholes[view.slot] = whole
                 self._start(statement)
                 reads = frozenset()
             elif view.slot not in self._reads:
@@ -161,16 +162,26 @@ class _Search:
             if read[:2] == (view.slot, version)
         )
 
-    def _box(self, view: View) -> maps.Box | None:
+    def _box(self, view: View, whole: int) -> maps.Box | None:
         assert view.dtype is not None
         peek = self._oracle.peek
         distance = maps.in_elements(view.dtype.itemsize, peek(view.offset))
-        index = maps.located(peek(view.layout), distance, peek(self.wholes[view.slot]))
+        index = maps.located(peek(view.layout), distance, peek(whole))
         return maps.image(index) if maps.inverted(index) else None
 
-    def _is_bulk(self, view: View) -> bool:
-        oracle, whole = self._oracle, self.wholes[view.slot]
-        if not (oracle.ask(_is_dense_array, whole) and self._box(view)):
+    def _whole_around(self, view: View) -> int | None:
+        """Return the place of a layout of all its buffer, of which the view is the bulk.
+
+        An array may be a reshape of its buffer. All the versions of one have the same layout.
+        """
+        whole = self.wholes[view.slot]
+        if not (self._box(view, whole) or view.slot in self.starts.values()):
+            whole = self._oracle.derive(maps.framing, view.layout, whole)
+        return whole if self._is_bulk(view, whole) else None
+
+    def _is_bulk(self, view: View, whole: int) -> bool:
+        oracle = self._oracle
+        if not (oracle.ask(_is_dense_array, whole) and self._box(view, whole)):
             return False
         if oracle.is_cautious:
             return bool(oracle.peek(view.layout) is oracle.peek(whole))
@@ -180,7 +191,7 @@ class _Search:
     def _extend_run(self, statement: Statement) -> None:
         (view,), peek = statement.targets, self._oracle.peek
         whole = peek(self.wholes[view.slot])
-        box = self._box(view) if _is_dense_array(whole) else None
+        box = self._box(view, self.wholes[view.slot]) if _is_dense_array(whole) else None
         is_border = box is not None and all(
             2 * (stop - first) >= extent or first == 0 or stop == extent
             for (first, stop), extent in zip(box, whole.shape, strict=True)
