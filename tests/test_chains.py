@@ -71,6 +71,16 @@ def test_siblings_share_a_pass(device):
     check_chain(statistics, random(70_001))
 
 
+@pytest.mark.only("cpu")
+def test_siblings_share_a_pass_with_their_stored_operand(fresh_device, monkeypatch):
+    def moments(xp, then, a, b):
+        product = a * b
+        return then(product.sum(1)), then((product * product).sum(1)), then(product.max(1))
+
+    monkeypatch.setattr(chaining, "_pays", lambda target: True)
+    check_chain(moments, random((37, 10)), random((37, 10), seed=1))
+
+
 @pytest.mark.costly
 @on_gpu_shapes
 def test_reductions_of_other_data_meet_in_their_consumer(device):

@@ -35,6 +35,12 @@ class _Launch:
         self.read |= other.read
         self.written |= other.written
 
+    def anticipates(self, later: _Launch) -> bool:
+        """Tell whether it is a reduction that does all the work of another's first step."""
+        is_reduction = self.steps[-1].instruction.role is Role.GENERATE
+        done = {position for step in self.steps for position in step.positions}
+        return is_reduction and done.issuperset(later.steps[0].positions)
+
     def precedes(self, later: _Launch) -> bool:
         """Tell whether their order matters."""
         return not (
@@ -109,9 +115,16 @@ def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs
 def _gather(
     launches: list[_Launch], place: int, read: set[int], oracle: Oracle, target: costs.Target
 ) -> None:
-    """Move into a chain the other launches whose new arrays its last step has `read`."""
+    """Move into a chain the other launches whose new arrays its last step has `read`.
+
+    So does a reduction that has computed in passing what the chain starts by storing.
+    """
     chain, window = launches[place], range(place - 1, -1, -1)[: costs.CHAIN_WINDOW]
-    sources = [each for each in window if not launches[each].written.isdisjoint(read)]
+    sources = [
+        each
+        for each in window
+        if not launches[each].written.isdisjoint(read) or launches[each].anticipates(chain)
+    ]
     # So many are a loop's running total, whose every count would be another kernel.
     for source in sources if len(sources) <= costs.MOST_GATHERED else ():
         earlier, between = launches[source], launches[source + 1 : place]
