@@ -24,8 +24,6 @@ from xarrgpu._kernels.windows import windows_of
 # Beside a launch's own places, an operand may lie in the thread's room or at a fixed address.
 ROOM, NOWHERE = -1, -2
 _VECTOR_BYTES = 32
-# From this cost, each step would wait for the last unless two vectors go side by side.
-_LONG_CHAIN = 32
 # Vectors that are put together or taken apart pay only with this much arithmetic for each.
 _COST_OF_A_MOVE, _LANES_APART = 2, 4
 # The start of a thread's room. What a generator leaves out is stored at its very start.
@@ -254,13 +252,16 @@ class _Writer(_Kernel):
                 used.update(operands_of(self._program, number))
         if not used:
             return
-        lanes = self._lanes_for(used, bool(results))
+        computed = used.intersection(own).union(filter(self._is_leaf, used))
+        hoisted, lanes = self._hoisted(computed), self._lanes_for(used, bool(results))
         whole = self.add(f"and i64 {count}, {-lanes}") if lanes > 1 else "0"
         for self.lanes, start, stop in [(lanes, "0", whole)] * (lanes > 1) + [(1, whole, count)]:
             with self.loop(start, stop, self.lanes) as index:
                 values: dict[int, str] = {}
                 for n in sorted(used):
-                    if self._is_leaf(n) or (self._stages[n] == stage and n not in self._loops):
+                    if n in hoisted:
+                        values[n] = self.spread(hoisted[n], self._nodes[n].dtype)
+                    elif n in computed:
                         values[n] = self._value(n, values, index)
                     else:
                         values[n] = self.load(self._buffer(n, index), self._nodes[n].dtype)
@@ -268,6 +269,21 @@ class _Writer(_Kernel):
                     self.store(values[n], self._buffer(n, index), self._nodes[n].dtype)
                 if results:
                     self._deliver([values[n] for n in results], index)
+
+    def _hoisted(self, numbers: Collection[int]) -> dict[int, str]:
+        """Compute once those that are the same all along a row. No optimiser would."""
+        values, self.lanes = dict[int, str](), 1
+        for number in sorted(numbers):
+            operation, _, args = self._nodes[number]
+            if operation in (ops.LOAD, ops.OFFSET):
+                is_invariant = self._nest.steps[args[0]] == 0
+            elif operation in LEAVES:
+                is_invariant = operation in (ops.SCALAR, ops.CONSTANT)
+            else:
+                is_invariant = all(arg in values for arg in args)
+            if is_invariant:
+                values[number] = self._value(number, values, "0")
+        return values
 
     def _lanes_for(self, used: set[int], is_last: bool) -> int:
         nodes, steps = [self._nodes[n] for n in used], self._nest.steps
@@ -285,21 +301,21 @@ class _Writer(_Kernel):
             apart += len(stored) - stored.count(1) if stored else len(self._program.outputs)
         arithmetic = sum(node.operation.cost for node in nodes if node.operation is not ops.GATHER)
         if not apart:
-            # Of many short rows, more would be left to the loop over single positions.
-            return 2 * lanes if arithmetic >= _LONG_CHAIN and self._nest.rank == 1 else lanes
+            # Two go side by side, but many short rows would leave more to be done singly.
+            return 2 * lanes if self._nest.rank == 1 else lanes
         return min(lanes, _LANES_APART) if arithmetic > _COST_OF_A_MOVE * apart else 1
 
     def _value(self, number: int, values: dict[int, str], index: str) -> str:
         operation, dtype, args = self._nodes[number]
         if operation is ops.SCALAR:
-            return self.spread(self._uniform[args[0]], dtype)
+            return self._uniform[args[0]]
         if operation is ops.CONSTANT:
             return self.constant(args[0], dtype)
         if operation is ops.TABLE:
             return self._rows[args[0]]
-        if operation is ops.OFFSET and (step := self._nest.steps[args[0]]) is not None:
+        if operation is ops.OFFSET and self._nest.steps[args[0]] is not None:
             first = self.add(f"ptrtoint ptr {self._element(args[0], index)} to i64")
-            return self._counted(first, step, dtype)
+            return self._counted(first, dtype)
         if operation is ops.OFFSET:
             offsets = self.assembled(
                 INT64,
@@ -328,15 +344,15 @@ class _Writer(_Kernel):
 
     def _positions(self, index: str) -> str:
         start = self.add(f"add i64 {self._position}, {self._done}")
-        return self._counted(self.add(f"add i64 {start}, {index}"), 1, INT64)
+        return self._counted(self.add(f"add i64 {start}, {index}"), INT64)
 
-    def _counted(self, first: str, step: int, dtype: DType) -> str:
-        """Return the integers that go up from an int64 by a step for each lane."""
+    def _counted(self, first: str, dtype: DType) -> str:
+        """Return the integers that go up from an int64 by one for each lane."""
         lanes, self.lanes = self.lanes, 1
         first, element, self.lanes = self.cast(first, INT64, dtype), self.type(dtype), lanes
-        steps = ", ".join(f"{element} {lane * step}" for lane in range(lanes))
+        steps = ", ".join(f"{element} {lane}" for lane in range(lanes))
         spread = self.spread(first, dtype)
-        return self.apply(ops.ADD, (spread, f"<{steps}>"), dtype) if lanes > 1 and step else spread
+        return self.apply(ops.ADD, (spread, f"<{steps}>"), dtype) if lanes > 1 else spread
 
     def _masked_load(self, table: str, offsets: str, kind: DType, flags: str, dtype: DType) -> str:
         own, mask, lanes = self.type(dtype), self.type(BOOL), self.lanes
@@ -355,11 +371,7 @@ class _Writer(_Kernel):
             return self.assembled(
                 dtype, lambda lane: self.load(self._element(k, index, lane), dtype)
             )
-        if self._nest.steps[k]:
-            return self.load(self._element(k, index), dtype)
-        lanes, self.lanes = self.lanes, 1
-        value, self.lanes = self.load(self._rows[k], dtype), lanes
-        return self.spread(value, dtype)
+        return self.load(self._element(k, index), dtype)
 
     def _item(self, table: str, offset: str, offset_dtype: DType, dtype: DType) -> str:
         return self._at(table, self._times(self.cast(offset, offset_dtype, INT64), dtype.itemsize))
