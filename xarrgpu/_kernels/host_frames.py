@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from xarrgpu._runtime.kernel_cache import KernelCache
 TASK_SIZE = 1 << 16
 # Waking a thread takes about as long as this much `effort`.
 _THREAD_EFFORT = 1 << 20
+# Sharing out a kernel at all takes Python a tenth of a millisecond, and keeps it out of a batch.
+_SHARED_EFFORT = 1 << 23
 _CACHE_LINE = 64
 
 
@@ -41,7 +44,16 @@ def effort(program: Program, geometry: Geometry) -> int:
 
 
 def threads_for(host: Host, program: Program, geometry: Geometry) -> int:
-    return min(host.threads, effort(program, geometry) // _THREAD_EFFORT) or 1
+    own = effort(program, geometry)
+    if own < _THREAD_EFFORT or own + geometry.size * _slow_cost(program) < _SHARED_EFFORT:
+        return 1
+    return min(host.threads, max(own // _THREAD_EFFORT, 2))
+
+
+@lru_cache(4096)
+def _slow_cost(program: Program) -> int:
+    """Return the further effort of what is no single instruction, at each position."""
+    return sum(each.cost * dtype.itemsize for each, dtype, _ in program.nodes if each.cost > 2)
 
 
 class Frames:
