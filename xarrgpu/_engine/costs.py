@@ -104,8 +104,8 @@ FEW_LAUNCHES = 6
 SMALL_ELEMENTS = 1 << 13
 # From this cost, a value is stored rather than recomputed all along a broadcast.
 COSTLY = 8
-# Arithmetic up to this cost hides behind the wait for memory.
-_FREE_COST = 16
+# Arithmetic up to this cost hides behind the wait for memory, on a GPU and on the host.
+_FREE_COST = {False: 16, True: 4}
 # On a GPU, moving this much more costs less than a launch.
 NEGLIGIBLE_BYTES = 1 << 23
 # From this many nodes, a value that keeps growing is stored, or each kernel would be a new one.
@@ -325,7 +325,7 @@ def reason_to_store(value: Candidate, target: Target) -> str | None:
         if is_cheap or value.is_used_again or value.recomputed:
             return "each kernel that uses it would compile it again"
     # The bytes for each element that recomputing takes, beyond reading a stored result.
-    excess = max(value.input_bytes, value.cost - _FREE_COST) - value.itemsize
+    excess = max(value.input_bytes, value.cost - _FREE_COST[target.is_host]) - value.itemsize
     if excess <= 0 or (not target.is_host and value.elements * excess < NEGLIGIBLE_BYTES):
         return None
     is_likely = value.can_join and has_room and is_heavy(value.elements * value.itemsize)
