@@ -36,6 +36,7 @@ from xarrgpu._kernels.host_tiers import (
     NUMBA,
     is_left_to_nests,
     numpy_seconds,
+    seconds_without_numba,
     tiered,
 )
 from xarrgpu._kernels.llvm_source import Nest, loops_for
@@ -219,7 +220,7 @@ class HostGenerators:
             return make(self._host, program, geometry)
         # Later it is compiled inside a job.
         fast = partial(make, self._host._replace(kernels=DEVICELESS), program, geometry)
-        return tiered(account, numpy_seconds(program, geometry.size), slow, fast)
+        return tiered(account, seconds_without_numba(program, geometry.size), slow, fast)
 
     def _in_fixed_order(
         self,

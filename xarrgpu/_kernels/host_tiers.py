@@ -1,24 +1,30 @@
 """Decides when compiling pays. Until then, work runs in a slower form that has the same bits.
 
-Times are estimates in seconds and never read from a clock, so every run decides alike.
+Times are estimates in seconds and never read from a clock, so every run waits for the same
+kernels. A spare core may have compiled them by then.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import cache, lru_cache
 
 from xarrgpu import _settings
 from xarrgpu._backends import disk_cache
 from xarrgpu._backends.base import Place
+from xarrgpu._kernels.host_ahead import AHEAD
 from xarrgpu._kernels.host_blocks import Work
 from xarrgpu._kernels.host_compiling import DEVICELESS
 from xarrgpu._kernels.llvm_source import loops_for
 from xarrgpu._kernels.program import Program
+from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads.interrupts import suppress
 
 # Compiling may take this many times as long as the work that it would have sped up.
 LEVERAGE = 4.0
+# LLVM needs the GIL for a tenth of its time, so on a spare core it starts this many times sooner.
+HEAD_START = 8.0
 # From this many positions, numba compiles a program at first sight, unless that is a habit.
 LARGE_SIZE = 1 << 20
 _MOST_CREDIT = 16.0
@@ -28,6 +34,13 @@ _NUMBA_NODES = 160
 
 def numpy_seconds(program: Program, size: int) -> float:
     return 3e-6 + 1e-6 * len(program.nodes) + 5e-10 * size * (program.cost + 1)
+
+
+def seconds_without_numba(program: Program, size: int) -> float:
+    """A nest has taken over by the time that numba might, and does arithmetic about as fast."""
+    if loops_for(program) is None:
+        return numpy_seconds(program, size)
+    return 5e-10 * size * (program.cost / 16 + 1)
 
 
 def is_left_to_nests(program: Program) -> bool:
@@ -56,10 +69,11 @@ class Compiler:
 class Account:
     """The work that one kernel would have done, at any size."""
 
-    __slots__ = ("_compiler", "_price", "_spent", "is_compiled")
+    __slots__ = ("_compiler", "_price", "_spent", "is_compiled", "is_offered")
 
     def __init__(self, compiler: Compiler, price: float) -> None:
         self._compiler, self._price, self._spent, self.is_compiled = compiler, price, 0.0, False
+        self.is_offered = False
 
     def pays(self, seconds: float) -> bool:
         """Count a launch that is about to start. A first one must pay for the compiling alone."""
@@ -67,6 +81,11 @@ class Account:
         self._spent += seconds
         self._compiler.spent += seconds
         return self.is_compiled or (worth >= self._price and self._compiler.is_worth_starting())
+
+    def will_pay(self, seconds: float) -> bool:
+        """Tell whether work that has just repeated should be offered to the spare core."""
+        is_near = self._spent > seconds and self._spent * LEVERAGE * HEAD_START >= self._price
+        return is_near and self._compiler is LLVM and LLVM.is_worth_starting()
 
 
 @cache
@@ -111,14 +130,22 @@ def tiered(
         return fast()
     current, is_settled = slow(), False
 
+    def compile_() -> None:
+        nonlocal current
+        current = fast()
+        account.is_compiled = True
+
     def work(places: Sequence[Place], scalars: bytes) -> None:
-        nonlocal current, is_settled
-        if not is_settled and account.pays(seconds):
+        nonlocal is_settled
+        if is_settled:
+            pass
+        elif account.pays(seconds):
             is_settled = True
-            # The slow form still serves.
-            with suppress(Exception):
-                current = fast()
-                account.is_compiled = True
+            # The slow form still serves. The lock waits for a compilation that is under way.
+            with suppress(Exception), nullcontext() if account.is_compiled else host_compiler:
+                compile_()
+        elif not account.is_offered and account.will_pay(seconds):
+            account.is_offered = AHEAD.offer(compile_)
         current(places, scalars)
 
     return work
