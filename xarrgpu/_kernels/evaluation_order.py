@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xarrgpu._kernels.procedure import Call
 from xarrgpu._kernels.program import LEAVES, Program
 
 # No order of fewer nodes runs short of registers.
@@ -21,7 +20,7 @@ def evaluation_order(program: Program) -> Sequence[int]:
     nodes = program.nodes
     written = range(len(nodes))
     # The first of the users' functions to fail must stay the first.
-    if len(nodes) < _LONG_PROGRAM or any(isinstance(node.operation, Call) for node in nodes):
+    if len(nodes) < _LONG_PROGRAM or program.has_calls:
         return written
     leaves = [n for n in written if nodes[n].operation in LEAVES]
     is_leaf = {*leaves}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.c_binding import MAX_SCAN_WIDTH, vector_width
 from xarrgpu._kernels.geometry import Access, Geometry
-from xarrgpu._kernels.procedure import LOOP_COST, Call
+from xarrgpu._kernels.procedure import LOOP_COST
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.windows import windows_of
 
@@ -43,7 +43,7 @@ def group_shape(program: Program, geometry: Geometry) -> MapShape:
     if width > MAX_SCAN_WIDTH or not _has_slices(program, geometry):
         return MapShape(_fitting(program, geometry, width))
     # A thread may compute a position twice, which a user's function could show.
-    if geometry.size < CROWDED_SIZE or any(type(node.operation) is Call for node in program.nodes):
+    if geometry.size < CROWDED_SIZE or program.has_calls:
         return MapShape(1)
     widest = max(dtype.itemsize for dtype in program.input_dtypes + program.output_dtypes)
     return MapShape(1, _fitting(program, geometry, min(_STREAMED_BYTES // widest, MAX_SCAN_WIDTH)))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xarrgpu._dtypes import DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
+from xarrgpu._kernels.procedure import Call
 
 INPUTS = (ops.LOAD, ops.TABLE, ops.OFFSET)
 LEAVES = (*INPUTS, ops.SCALAR, ops.CONSTANT, ops.INDEX)
@@ -48,6 +49,15 @@ class Program:
 
     def scalar_offset(self, slot: int) -> int:
         return sum(map(slot_bytes, self.scalar_dtypes[:slot]))
+
+    @cached_property
+    def has_calls(self) -> bool:
+        """Whether it calls a user's procedure, which may check its operands or loop on them."""
+        return any(isinstance(node.operation, Call) for node in self.nodes)
+
+    @cached_property
+    def counts_positions(self) -> bool:
+        return any(node.operation is ops.INDEX for node in self.nodes)
 
     @cached_property
     def _operation_names(self) -> str:

@@ -1,4 +1,4 @@
-"""The first pass: a load takes the value of an earlier store that covers it.
+"""A load takes the value of an earlier store that covers it.
 
 A store to a part of such a value *patches* it. Any other access needs in memory the earlier stores
 that it may overlap.
@@ -28,7 +28,6 @@ from xarrgpu._engine.schedule.graph import (
 )
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.procedure import Call
 from xarrgpu._kernels.program import LEAVES, Builder, Program
 
 WRITTEN = "it is written to an array"
@@ -94,7 +93,8 @@ class _Connection:
             statement.values = values_of(statement, read)
             for value in statement.values:
                 operands = [each for each in value.operands if isinstance(each, Value)]
-                value.is_fixed = _calls(value.program) or any(each.is_fixed for each in operands)
+                # A procedure must see each of its operands once, and no others.
+                value.is_fixed = value.program.has_calls or any(o.is_fixed for o in operands)
                 if self._totals and any(map(self._has_total, value.operands)):
                     self._from_totals.add(value)
                 lazy = [each for each in value.aligned_operands() if not each.must_store]
@@ -254,12 +254,6 @@ def _target(value: Value) -> View:
 def _zero(dtype: DType) -> Program:
     builder = Builder()
     return builder.finish(builder.cast(builder.add(ops.CONSTANT, INT32, 0), dtype))
-
-
-@lru_cache(4096)
-def _calls(program: Program) -> bool:
-    """A procedure may check its operands or loop on them, so it must see each of them once."""
-    return any(isinstance(node.operation, Call) for node in program.nodes)
 
 
 @lru_cache(4096)

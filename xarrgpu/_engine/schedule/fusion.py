@@ -1,4 +1,4 @@
-"""The third pass: decides which values are stored, and by which kernels, in which order.
+"""Decides which values are stored, and by which kernels, in which order.
 
 It goes through the statements in turn. A value stays *lazy* until something needs it in memory,
 and until then each kernel that uses it computes it. So before memory is overwritten, the lazy
@@ -7,42 +7,23 @@ values that read it are stored: by the same kernel if they can be, or else ahead
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 from itertools import filterfalse
 from operator import attrgetter
 
 from xarrgpu._engine import costs
-from xarrgpu._engine.costs import DEEPEST
-from xarrgpu._engine.instructions import ANY, Capacity, Role, instruction, mapping
-from xarrgpu._engine.schedule.dependences import OVERWORKED, SELECTS, WRITTEN
-from xarrgpu._engine.schedule.graph import (
-    Cause,
-    State,
-    Statement,
-    Step,
-    Value,
-    View,
-    copying,
-    is_table,
-)
+from xarrgpu._engine.instructions import Role, instruction, mapping
+from xarrgpu._engine.schedule.bounding import Bounding
+from xarrgpu._engine.schedule.dependences import SELECTS, WRITTEN
+from xarrgpu._engine.schedule.graph import Cause, State, Statement, Step, Value, is_table
 from xarrgpu._engine.schedule.grouping import Grouping
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.hoarding import hoarders
-from xarrgpu._engine.schedule.kernels import (
-    Footprint,
-    counts_positions,
-    own_nodes,
-    reached,
-    views_of,
-)
+from xarrgpu._engine.schedule.kernels import Footprint, own_nodes, reached, views_of
 from xarrgpu._engine.schedule.progress import Progress
-from xarrgpu._engine.schedule.recomputing import overworked, wasteful
+from xarrgpu._engine.schedule.recomputing import wasteful
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.numba_expressions import can_compile
-from xarrgpu._kernels.procedure import Call
 
-_USER_KERNEL = Capacity(cost=costs.USER_OPERAND_COST)
 _HOARDING = "it keeps more memory alive than it takes"
 
 _ENDINGS = {
@@ -64,6 +45,7 @@ class Fusion:
         self._state, self._oracle, self._target = state, oracle, target
         self._progress = progress = Progress(statements, new, state, oracle)
         self._grouping = Grouping(progress, state, oracle, target)
+        self._bounding = Bounding(self._grouping, oracle, target)
         # By storage: the values that must reach their targets, and may not have yet.
         self._due: dict[int, list[Value]] = {}
         # The values that are left undone, as the instructions that will compute them.
@@ -90,7 +72,7 @@ class Fusion:
             self._release_hoards()
         self._grouping.settle(due)
         if values:
-            self._bound(statement)
+            self._bounding.bound(statement)
         if role is Role.MAP:
             self._progress.lazy += values
             for value in values:
@@ -104,102 +86,6 @@ class Fusion:
             return waiting or []
         waiting[:] = [value for value in waiting if value.must_store]
         return [value for value in waiting if value.due <= self._progress.position]
-
-    def _bound(self, statement: Statement) -> None:
-        """Store the operands that this statement had better not compute."""
-        oracle, values, capacity = self._oracle, statement.values, _capacity(statement)
-        layout = values[0].layout
-        operands = [*{o: None for v in values for o in v.operands if isinstance(o, Value)}]
-        for value in values if values[0].placed is None else ():
-            for k, operand in enumerate([*value.operands]):
-                if isinstance(operand, Value) and not operand.is_stored:
-                    self._fit(value, k, statement, capacity)
-        fullness, inputs = self._estimate(values)
-        while fullness > 1 or not self._has_room(fullness, inputs, layout):
-            footprint = Footprint(values, oracle)
-            fullness, inputs = footprint.fullness(self._target), len(footprint.inputs)
-            lazy = [each for each in operands if not each.is_stored]
-            if not lazy or (fullness <= 1 and self._has_room(fullness, inputs, layout)):
-                break
-            if source := overworked(footprint, oracle, self._target):
-                self._grouping.store(source, OVERWORKED)
-            else:
-                largest = max(lazy, key=lambda each: len(reached([each])))
-                self._grouping.store(largest, "the kernel is full")
-            fullness = math.inf
-        cost = sum([each.cost for each in operands])
-        for value in values:
-            value.fullness, value.inputs = fullness, inputs
-            value.cost = min(value.program.cost + cost, costs.COSTLY)
-            aligned = value.aligned_operands() if value.placed is None else operands[:1]
-            value.may_count = counts_positions(value.program) or any(o.may_count for o in aligned)
-
-    def _estimate(self, values: Sequence[Value]) -> tuple[float, int]:
-        """Return at least the fullness and the inputs of a kernel for some values."""
-        leaves, operands = 0, dict[tuple[Value, View | None], None]()
-        for value in values:
-            for k, operand in enumerate(value.operands):
-                if isinstance(operand, Value):
-                    operands[operand, value.views.get(k)] = None
-                else:
-                    leaves += 1
-        nodes, scalar_bytes = (
-            sum(map(own_nodes, values)),
-            sum([v.program.scalar_bytes for v in values]),
-        )
-        fullness, inputs = self._target.fullness(nodes + leaves, leaves, scalar_bytes), leaves
-        for operand, view in operands:
-            fullness, inputs = fullness + operand.fullness, inputs + operand.inputs
-            if view is not None:
-                # Offsets gain a shift, and indices that are not linear take far more.
-                target = operand.target if view.use is ops.LOAD else None
-                is_linear = target is not None and self._oracle.located(view, target) is not None
-                fullness += operand.fullness / 2 + 1 / DEEPEST if is_linear else math.inf
-                inputs += operand.may_count
-        return (fullness if values[0].placed is None else math.inf), inputs
-
-    def _has_room(self, fullness: float, inputs: int, layout: int) -> bool:
-        return self._target.has_room(fullness, inputs, lambda: self._oracle.rank(layout))
-
-    def _fit(self, value: Value, k: int, statement: Statement, capacity: Capacity) -> None:
-        """Prepare a lazy operand for a value, by storing it if need be."""
-        oracle, operand = self._oracle, value.operands[k]
-        assert isinstance(operand, Value)
-        is_visited = statement.instruction.role is Role.MAP
-        if (
-            operand.may_count
-            and k not in value.views
-            and (
-                oracle.is_smaller(operand.layout, value.layout)
-                or (is_visited and not oracle.visit_alike(operand.layout, value.layout))
-            )
-        ):
-            whole = operand.target
-            if operand.is_fixed or whole is None or oracle.located(whole, whole) is None:
-                self._grouping.store(operand, "it counts its own positions")
-                return
-            value.view(k, whole)
-        if reason := self._misfit(value, k, operand, capacity):
-            self._grouping.store(operand, reason)
-
-    def _misfit(self, value: Value, k: int, operand: Value, capacity: Capacity) -> str | None:
-        oracle, view = self._oracle, value.views.get(k)
-        layouts = operand.layout, view.layout if view and view.use is ops.LOAD else operand.layout
-        if (
-            operand.cost >= costs.COSTLY
-            and any(oracle.is_smaller(layout, value.layout) for layout in layouts)
-            and sum([each.program.cost for each in reached([operand])]) >= costs.COSTLY
-        ):
-            return "it is costly, and is broadcast"
-        if capacity is ANY:
-            return None
-        footprint = Footprint([operand if view is None else _viewing(value, k)], oracle)
-        program, cost = footprint.program()[0], footprint.cost
-        if capacity.needs_numba and self._target.is_host and not can_compile(program, False):
-            return "numba would change its bits"
-        if cost > capacity.cost or program.input_bytes > capacity.input_bytes:
-            return "the kernel that uses it has no registers to spare"
-        return None
 
     def _add_statement(self, statement: Statement) -> None:
         """Give its step to a statement that is not a map."""
@@ -291,22 +177,3 @@ class Fusion:
         positions = sorted({each.position for each in (*lazy, value)})
         inputs = self._progress.anchored(footprint.inputs)
         return Step(own, inputs, [value.target], scalars, [], positions, "it is deferred")
-
-
-def _viewing(value: Value, k: int) -> Value:
-    """Return a value that is just one operand of another, as that views it."""
-    operand, view = value.operands[k], value.views[k]
-    if view.use is not ops.LOAD:
-        return value
-    assert view.dtype is not None
-    return Value(
-        value.position, copying(view.dtype), [operand], [], view.layout, None, views={0: view}
-    )
-
-
-def _capacity(statement: Statement) -> Capacity:
-    own = statement.instruction
-    if own.role is Role.MAP and own.program is not None:
-        is_users = any(isinstance(node.operation, Call) for node in own.program.nodes)
-        return _USER_KERNEL if is_users else ANY
-    return own.capacity

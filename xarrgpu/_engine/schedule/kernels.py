@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
 from operator import attrgetter
 
 from xarrgpu._engine import costs
@@ -41,11 +40,6 @@ def reached_aligned(roots: Iterable[Value]) -> set[Value]:
         ahead += (operands := [o for o in ahead.pop().aligned_operands() if o not in found])
         found.update(operands)
     return found
-
-
-@lru_cache(4096)
-def counts_positions(program: Program) -> bool:
-    return any(node.operation is ops.INDEX for node in program.nodes)
 
 
 def own_nodes(value: Value) -> int:

@@ -8,7 +8,7 @@ for positions are stored after the last fold, and results for lines after that.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from operator import eq
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.chains import Chain
 from xarrgpu._kernels.folds import Fold
-from xarrgpu._kernels.procedure import Call
 from xarrgpu._kernels.program import INPUTS, Builder, Node, Program, slot_bytes
 
 # Of the arguments by which a kernel finds its lines.
@@ -69,16 +68,7 @@ def _program(step: Step) -> Program:
 def can_link(step: Step) -> bool:
     """A procedure may have effects."""
     program = step.instruction.program
-    return program is not None and not _calls(program)
-
-
-@lru_cache(4096)
-def _calls(program: Program) -> bool:
-    return any(isinstance(node.operation, Call) for node in program.nodes)
-
-
-def _counts_positions(step: Step) -> bool:
-    return any(node.operation is ops.INDEX for node in _program(step).nodes)
+    return program is not None and not program.has_calls
 
 
 class Links:
@@ -155,7 +145,7 @@ class Links:
         """Long lines are folded in parts, so no position can have a total."""
         oracle, is_map = self._oracle, step.instruction.role is Role.MAP
         # A map may number its positions, which only the frame's own order repeats.
-        if (seat.per_line or step.outputs[0].is_packed) and _counts_positions(step):
+        if (seat.per_line or step.outputs[0].is_packed) and _program(step).counts_positions:
             return False
         if seat.per_line:
             return True

@@ -1,4 +1,4 @@
-"""The second pass: drops the statements whose results nothing can read."""
+"""Drops the statements whose results nothing can read."""
 
 from __future__ import annotations
 
