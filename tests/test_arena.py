@@ -152,7 +152,7 @@ def test_a_loop_that_gets_hot_takes_no_more_memory_from_the_driver(device):
     x = xg.asarray(np.arange(3000))
 
     def step():
-        xg.evaluate((x + 1)[::-1] + (x + 2)[::-1] + (x + 3)[::-1])
+        xg.evaluate((x + 1).cumsum()[::-1] + (x + 2).cumsum()[::-1] + (x + 3).cumsum()[::-1])
 
     with xg.Pool() as pool:
         step()

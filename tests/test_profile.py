@@ -72,7 +72,8 @@ def test_times_are_the_devices_and_streams_are_not_serialised(device):
 def test_generators_libraries_and_fallbacks_have_names(device):
     m = xg.asarray(random((128, 128)))
     with xg.profile() as profile:
-        xg.evaluate((m * m).sum(), m.cumsum(), m[m > 0], m @ m, xg.sort(m), xg.linalg.inv(m))
+        xg.evaluate((m * m).sum(), m.cumsum(), m[m > 0], m @ m, xg.sort(m))
+        xg.evaluate(xg.linalg.solve(m, m), *xg.linalg.eigh(m))
     names = {record.name.removeprefix("linalg.") for record in profile.records}
     expected = {
         "reduce(add) of multiply",
@@ -80,7 +81,8 @@ def test_generators_libraries_and_fallbacks_have_names(device):
         "compact of greater",
         "matmul",
         "sort",
-        "inv",
+        "solve",
+        "eigh",
     }
     assert expected <= names
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from xarrgpu._engine import cache, facts, planning, slicing, tape, tracing, trie
-from xarrgpu._functions import masks
+from xarrgpu._functions import gathering, masks
 from xarrgpu._threads import dismiss_idle_threads
 
 
@@ -78,7 +78,8 @@ def _empty_bounded_caches(runtime):
         "buffers with facts": (runtime.noted, facts._MOST_BUFFERS),
         "subscripts": (slicing._prefixes, slicing.MAX_PREFIXES),
         "sliced layouts": (slicing._roots, slicing.MAX_PREFIXES),
-        "routes": (masks._routes, masks._MAX_ROUTES),
+        "covers": (masks._covers, masks._MAX_COVERS),
+        "addressings": (gathering._plans, gathering._MAX_PLANS),
     }
     for name, (table, bound) in tables.items():
         assert len(table) <= bound, f"the table of {name} has outgrown its bound"

@@ -21,6 +21,7 @@ from xarrgpu._kernels import (
     host_compiling,
     host_frames,
     host_movers,
+    map_shapes,
 )
 from xarrgpu._kernels.budgets import full_budget
 from xarrgpu._kernels.host_scripts import Script
@@ -29,7 +30,7 @@ from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS
 from xarrgpu._kernels.uploads import PAYLOAD_BYTES
 from xarrgpu._testing.pauses import pause
 
-_ONLY_FOR_GROUPS = {"group.h", "map_tiles.c", "reduce_short.c", "tally.c"}
+_ONLY_FOR_GROUPS = {"group.h", "map_elements.c", "map_tiles.c", "reduce_short.c", "tally.c"}
 # NumPy's side of a user's scan takes a pass for each bit of the length.
 _LARGEST_CUSTOM = 1 << 18
 
@@ -176,6 +177,24 @@ def hot_loop(s):
     for n in s.sizes([64]):
         for _ in range(Script.hot_runs + 3):
             s.check(relax, numbers(n))
+
+
+@case("map_elements.c")
+def slices(s):
+    """A thread takes several positions, a group apart, as it does in a large array."""
+
+    def shifted(xp, a, out):
+        out[:, 1:] = a[:, 1:] - a[:, :-1]
+
+    def make(n):
+        return numbers((2, n // 2 + 2)), numbers((2, n // 2 + 2), seed=1)
+
+    def edges(k):
+        return k.GROUP_SIZE, k.PACKS * k.GROUP_SIZE, 2 * k.PACKS * k.GROUP_SIZE
+
+    if s.style == "groups":
+        with mock.patch.multiple(map_shapes, SPECIAL_SIZE=1, CROWDED_SIZE=1):
+            sweep_sizes(s, "map_elements.c", edges, shifted, make)
 
 
 @case("map_tiles.c", "panel", bytes=["uint8"], longs=["int64"])

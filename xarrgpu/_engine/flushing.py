@@ -131,7 +131,7 @@ def _run_if_bound(
         if binding is None or not (is_ready or _can_start(runtime, scope, binding, is_due)):
             miss = _Miss(key, listing, parameters[:])
             miss.binding, miss.is_due, miss.is_ready = binding, is_due, is_ready
-            if tape.node is node:
+            if _is_at(tape, node):
                 return miss
         elif _run(tape, node, binding, parameters, is_all_or_nothing):
             return None
@@ -141,6 +141,11 @@ def _run_if_bound(
             "starting. Have it set a flag, and use the array in the main program."
         )
     return None
+
+
+def _is_at(tape: Tape, node: Node) -> bool:
+    """Compiled code would take a field that it has tested before to be unchanged."""
+    return tape.node is node
 
 
 def _slots(tape: Tape, buffers: Sequence[Buffer]) -> tuple[int, ...]:
