@@ -203,6 +203,15 @@ def test_a_stencil_in_place_keeps_views_and_earlier_values(device):
 
 
 @pytest.mark.composed
+def test_a_stencil_in_place_is_one_kernel_if_the_host_reads_it(device):
+    u = xg.array(host := random(SHAPE))
+    with xg.profile() as profile:
+        found = in_place(xg, u, None).get()
+    assert sum(record.kind == "kernel" for record in profile.records) == 1
+    assert_same(found, in_place(np, host, None))
+
+
+@pytest.mark.composed
 def test_exported_memory_stays_where_it_is(device):
     host = random(SHAPE)
     u = xg.array(host)
@@ -210,6 +219,20 @@ def test_exported_memory_stays_where_it_is(device):
     in_place(xg, u, None)
     assert memory.materialize(u).address == address
     assert_same(xg.asarray(exported), in_place(np, host, None))
+
+
+@pytest.mark.composed
+def test_an_array_that_moved_can_be_used_after_an_index_error(device):
+    x, wrong = xg.array(host := random(400)), xg.array(np.arange(399)) ** 2
+    xg.evaluate(x, wrong)
+
+    def step():
+        x[1:] = x[:-1] + xg.array(host)[wrong]
+        return x.get()
+
+    with pytest.raises(IndexError):
+        step()
+    assert x.get()[0] == host[0]
 
 
 @pytest.mark.composed

@@ -120,7 +120,8 @@ class Wired:
         self.needs_offsets = bool(guards) or any(d.moves for d in found.derivations)
         roles = [step.instruction.role for step in found.steps]
         declared = {s.outputs[0].slot for s in found.steps if s.instruction.role is Role.DECLARE}
-        self.wirings = [_wiring(step, declared) for step in found.steps]
+        moved = {slot for slot, _ in found.moved}
+        self.wirings = [_wiring(step, declared, moved) for step in found.steps]
         self.deferred = [(step, picker(places_of(step))) for step in found.deferred]
         # Whether running it twice does no harm, so that it need not put off signals.
         self.is_repeatable = (
@@ -139,14 +140,17 @@ def places_of(step: Step) -> list[int]:
     return [*views, *step.scalars, *step.added]
 
 
-def _wiring(step: Step, declared: set[int]) -> Wiring:
+def _wiring(step: Step, declared: set[int], moved: set[int]) -> Wiring:
     own, views = step.instruction, (*step.inputs, *step.outputs)
     read, outputs = {view.slot for view in step.inputs}, [*enumerate(step.outputs)]
     updates = [
         (own.reads + k, own.role is Role.MAP and view.slot not in read)
         for k, view in outputs
-        if not (own.defines[k] or own.role is Role.CHECK)
-        and (own.role is Role.GENERATE or view.slot not in declared)
+        if own.role is not Role.CHECK
+        and (
+            view.slot in moved
+            or not (own.defines[k] or (own.role is not Role.GENERATE and view.slot in declared))
+        )
     ]
     # A table's layout says nothing to a kernel, and a generator knows that of what it updates.
     planned_on = [view for view in step.inputs if view.use is not ops.TABLE]

@@ -81,6 +81,8 @@ def materialize(array: Tensor) -> Region:
         trace.refuse_memory()
     allocation = buffer.allocation
     if allocation is None or buffer.tape.is_open or buffer.deferred is not None:
+        # A buffer whose memory is held cannot move to other memory.
+        allocation = None
         allocation = flushing.store(runtime, buffer)
         assert allocation is not None
     known.forget_small(buffer)
