@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import ref
 
 from xarrgpu._dtypes import DType
 from xarrgpu._engine.instructions import Instruction, Role, Use
@@ -64,7 +65,7 @@ class View(NamedTuple):
     is_packed: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Value:
     """One result of a program, which a kernel can compute from its operands wherever it is used."""
 
@@ -81,8 +82,8 @@ class Value:
     recomputed: int = 0
     # By operand: the view through which it reads a value, if that is not the value's target.
     views: dict[int, View] = field(default_factory=dict)
-    # The values that read it so.
-    viewers: list[Value] = field(default_factory=list)
+    # The values that read it so, weakly, or each schedule would leave cycles behind.
+    viewers: list[ref[Value]] = field(default_factory=list)
     # Of the values that it has grown from, how many in a row were viewed, as a loop's state is.
     turns: int = 0
     # Set in a patch, which is its first operand with a part replaced by its second: the place of
@@ -140,7 +141,7 @@ class Value:
         source = self.operands[k]
         assert isinstance(source, Value)
         self.views[k] = view
-        source.viewers.append(self)
+        source.viewers.append(ref(self))
 
 
 @dataclass(eq=False, slots=True)

@@ -115,7 +115,7 @@ class Progress:
         self.written[storage] = max(value.position, self.written[storage])
         value.must_store, value.is_held = None, False
         self.lazy = [each for each in self.lazy if each is not value]
-        for viewer in value.viewers:
+        for viewer in filter(None, [each() for each in value.viewers]):
             for k in [k for k in viewer.views if viewer.operands[k] is value]:
                 viewer.operands[k] = viewer.views.pop(k)
 
