@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xarrgpu as xg
-from xarrgpu._engine.recording import one_call
+from xarrgpu._engine.calls import one_call
 
 
 @pytest.mark.only("cpu")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions.operands import own, runtime_of
 from xarrgpu._runtime.runtime import Runtime

@@ -278,6 +278,11 @@ def most_to_select(is_host: bool) -> int:
     return 1 << 14 if is_host else SMALL_MASK
 
 
+def is_worth_sampling(positions: int, cost: int, is_host: bool) -> bool:
+    """Tell whether computing all positions could take longer than the waits for a sparse mask."""
+    return positions * (2 + cost / 16) > most_to_select(is_host) * (1 if is_host else 128)
+
+
 def is_worth_selecting(share: float, cost: int, is_host: bool) -> bool:
     """Weigh computing all positions against gathering and scattering the `share` that is chosen."""
     # The host takes about as long to find the places as to stream a cheap update.

@@ -94,6 +94,9 @@ def select_if_dense(
     tape, layout, share = latest.get(_share_of, (None, None, 0.0))
     is_like_the_last = layout is flags._layout and tape is tape_of(runtime.scope.get())
     cost = cost_of(values)
+    if not costs.is_worth_sampling(cover.layout.size, cost, runtime.host_visible):
+        select(array, cover, flags, as_term(values))
+        return True
     if _share_of not in facts and not (is_like_the_last and tape.is_open):
         facts[_share_of] = _share_of(flags)
     share = facts.get(_share_of, share)

@@ -10,7 +10,6 @@ from xarrgpu._engine.buffer import Access, Buffer
 from xarrgpu._engine.form import Form, Term, combined_form, leaf_form, stored_form
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.recording import new_array, record
-from xarrgpu._engine.recording import one_call as one_call
 from xarrgpu._engine.tensor import Tensor, array_on, as_term, refuse_if_absurd
 from xarrgpu._kernels.operations import INDEX, Operation
 from xarrgpu._runtime.runtime import Runtime

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any, Final
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.calls import attend, call_in
-from xarrgpu._engine.calls import in_one_step as in_one_step
-from xarrgpu._engine.calls import one_call as one_call
 from xarrgpu._engine.entering import (
     Crowded,
     InTheWay,

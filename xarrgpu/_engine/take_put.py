@@ -10,7 +10,8 @@ from xarrgpu._dtypes import BOOL, INT32, INT64, DType
 from xarrgpu._engine import costs
 from xarrgpu._engine.addressing import from_lowest
 from xarrgpu._engine.buffer import Access
-from xarrgpu._engine.expressions import combine, counting, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import combine, counting
 from xarrgpu._engine.folding import compact, generate, in_c_order
 from xarrgpu._engine.form import Form, Term, form_of, leaf_form, pack_integer
 from xarrgpu._engine.generator import Generator

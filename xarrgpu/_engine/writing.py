@@ -10,7 +10,6 @@ from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.expressions import Operand, cast_term, fuse, parameters_of
 from xarrgpu._engine.form import Term
 from xarrgpu._engine.layout import Layout
-from xarrgpu._engine.recording import in_one_step as in_one_step
 from xarrgpu._engine.recording import note_work, record
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tensor import check_writable as check_writable

@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT16, INT64, UINT64, DType, canonical
 from xarrgpu._engine import folding
+from xarrgpu._engine.calls import in_one_step
 from xarrgpu._engine.expressions import Operand, combine, counting
 from xarrgpu._engine.layout import SCALAR, Layout, broadcasts_to, dense, result_layout
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download
-from xarrgpu._engine.writing import assign, check_writable, in_one_step
+from xarrgpu._engine.writing import assign, check_writable
 from xarrgpu._errors import HostOutputError, NoFloat64Error, user_stack_level
 from xarrgpu._functions.operands import (
     PYTHON_SCALARS,

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64, DType, canonical
 from xarrgpu._engine import folding
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.layout import Layout, broadcasts_to, result_layout
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions.application import constant, elementwise, warn_if_imaginary_is_lost

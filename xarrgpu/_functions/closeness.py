@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.layout import broadcast_shape
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import elementwise as ew

@@ -10,7 +10,8 @@ import numpy as np
 
 from xarrgpu._dtypes import BOOL, INT32, INT64
 from xarrgpu._engine import costs, folding
-from xarrgpu._engine.expressions import copy_as, counting, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as, counting
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.intervals import note_range
 from xarrgpu._engine.known import values_of

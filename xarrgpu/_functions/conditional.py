@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, canonical
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import elementwise as ew

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, HostArray
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.layout import dense, strided
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.routines import run_on_host

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, real_part
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, check_order, copied, dense, result_layout
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import moved

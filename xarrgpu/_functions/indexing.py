@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import DType, HostArray
-from xarrgpu._engine.expressions import Operand, copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import Operand, copy_as
 from xarrgpu._engine.form import Term
 from xarrgpu._engine.layout import SCALAR, broadcasts_to, copied, dense
 from xarrgpu._engine.subscripts import getter, setter

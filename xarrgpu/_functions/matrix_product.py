@@ -10,7 +10,8 @@ from xarrgpu._backends.base import Launch
 from xarrgpu._backends.libraries import Libraries, Matrices, Product
 from xarrgpu._dtypes import FLOAT32, INT32, DType
 from xarrgpu._engine import views
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, Layout, broadcast_shape, dense, strided
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.recording import note_work

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL, DType, HostArray, canonical
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import result_layout
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download

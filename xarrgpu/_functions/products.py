@@ -13,11 +13,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType
+from xarrgpu._engine.calls import in_one_step
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
-from xarrgpu._engine.writing import in_one_step
 from xarrgpu._functions.elementwise import astype, conjugated, multiply
 from xarrgpu._functions.manipulation import expand_dims, in_shape, moveaxis, reshape, transpose
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products

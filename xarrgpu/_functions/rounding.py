@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xarrgpu._dtypes import FLOAT64, INT64, UINT64, DType
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.operands import ArrayLike, input_array

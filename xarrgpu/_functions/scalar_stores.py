@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 
 from xarrgpu._dtypes import COMPLEX64, FLOAT64, INT64, UINT64, DType, real_part
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.checking import checked_later
-from xarrgpu._engine.expressions import one_call
 from xarrgpu._engine.intervals import interval_of
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import SCALAR

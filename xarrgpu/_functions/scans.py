@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import DType
 from xarrgpu._engine import folding
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._functions.application import constant, warn_if_imaginary_is_lost

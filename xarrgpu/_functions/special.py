@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.layout import result_layout
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions.application import constant, elementwise

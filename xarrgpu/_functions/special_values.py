@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, broadcasts_to, result_layout
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import elementwise as ew

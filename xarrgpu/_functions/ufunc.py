@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import in_one_step, one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, Layout, check_order, dense, result_layout
 from xarrgpu._engine.operators import QUICK_SCALARS
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.uncounted import Uncounted
-from xarrgpu._engine.writing import check_writable, in_one_step
+from xarrgpu._engine.writing import check_writable
 from xarrgpu._errors import HostOutputError
 from xarrgpu._functions import operators
 from xarrgpu._functions.application import apply, elementwise, resolve, update_with, write_result

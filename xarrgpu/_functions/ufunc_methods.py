@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, DType, canonical
-from xarrgpu._engine.expressions import copy_as, one_call
+from xarrgpu._engine.calls import one_call
+from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.indexed import Verdict
 from xarrgpu._engine.layout import broadcasts_to, result_layout
 from xarrgpu._engine.tracing import memoised

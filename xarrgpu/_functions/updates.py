@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._engine.expressions import one_call
+from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.memory import is_pending, start_effects
 from xarrgpu._functions.application import output_array, update_with, write_result
 from xarrgpu._functions.elementwise import add, multiply
