@@ -3,6 +3,8 @@
 `--fuzz-seed` chooses other programs, and `--fuzz-operations` sets the count of statements.
 """
 
+from functools import cache
+
 import numpy as np
 import pytest
 from fuzzing import rigs
@@ -12,7 +14,8 @@ from support import assert_same
 import xarrgpu as xg
 from xarrgpu._engine import costs
 from xarrgpu._engine.schedule.guards import Oracle
-from xarrgpu._kernels import host_boxes
+from xarrgpu._engine.schedule.lowering import Lowering
+from xarrgpu._kernels import host_blocks, host_boxes, numpy_source
 
 DTYPES = ("int64", "float64", "int32", "int16")
 
@@ -26,11 +29,25 @@ def in_boxes(patch):
     patch.setattr(host_boxes, "_POSITIONS_TO_A_BOX", 1)
 
 
+class Table(np.ndarray):
+    def take(self, offsets):
+        assert np.min(offsets) >= 0, "a gather reads before its table"
+        return np.asarray(self).take(offsets)
+
+
+def strict_gathers(patch):
+    """NumPy takes a negative offset from the end, where a GPU would fault."""
+    rest_of = numpy_source.rest_of
+    for module in (numpy_source, host_blocks):
+        patch.setattr(module, "rest_of", lambda *place: rest_of(*place).view(Table))
+    patch.setattr(host_blocks, "on_places", cache(numpy_source.on_places.__wrapped__))
+
+
 # Each has the rigs, and the count of statements.
 MIXES = {
-    "plain": ((rigs.uncompiled, rigs.small_blocks), 45),
+    "plain": ((rigs.uncompiled, rigs.small_blocks, strict_gathers), 45),
     "compiled": ((rigs.compiled,), 10),
-    "large": ((rigs.uncompiled, launches_are_free), 45),
+    "large": ((rigs.uncompiled, launches_are_free, strict_gathers), 45),
     "tight": ((rigs.uncompiled, rigs.tight_bounds), 21),
     "boxes": ((rigs.uncompiled, in_boxes), 15),
 }
@@ -64,6 +81,17 @@ def test_programs_agree(fresh_device, monkeypatch, pytestconfig, mix):
 def test_compiled_kernels_agree(device, pytestconfig):
     seed, wanted = map(pytestconfig.getoption, ("--fuzz-seed", "--fuzz-operations"))
     run(seed, wanted or (150 if device.is_gpu else 3), ("int32", "int64"), repeats=1)
+
+
+@pytest.mark.only("cpu")
+def test_reads_before_a_window_are_found(fresh_device, monkeypatch):
+    rigs.uncompiled(monkeypatch)
+    strict_gathers(monkeypatch)
+    monkeypatch.setattr(Lowering, "_validity", lambda self, context: None)
+    x = xg.array(np.arange(300))
+    with pytest.raises(AssertionError, match="before its table"):
+        xg.pad(x, (2, 0)).get()
+    fresh_device.close()
 
 
 @pytest.mark.only("cpu")
