@@ -55,10 +55,10 @@ def test_a_loop_s_kernel_is_listed_once(x):
 
 def test_an_overlap_is_named(x):
     with xg.explain(quiet=True) as explanation:
-        x[2::2] += x[:-2:2]
+        x[3::3] += x[:-3:3]
     assert explanation.launches == 2
     assert "ends because it reads elements that other positions overwrite" in str(explanation)
-    assert_same(x, np.array([0, 1, 2, 3, 6, 5, 10, 7], "float32"))
+    assert_same(x, np.array([0, 1, 2, 3, 4, 5, 9, 7], "float32"))
 
 
 def test_a_deferred_value_keeps_its_line(x):
