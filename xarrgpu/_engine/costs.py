@@ -278,6 +278,14 @@ def most_to_select(is_host: bool) -> int:
     return 1 << 14 if is_host else SMALL_MASK
 
 
+def is_always_gathered(cost: int, is_host: bool) -> bool:
+    """Tell whether a large mask's gathers would hardly add to the time for a formula.
+
+    The flush for a sample would defer each value that is held apart, to be computed apart.
+    """
+    return is_host and cost >= 3 * COSTLY
+
+
 def is_worth_sampling(positions: int, cost: int, is_host: bool) -> bool:
     """Tell whether computing all positions could take longer than the waits for a sparse mask."""
     return positions * (2 + cost / 16) > most_to_select(is_host) * (1 if is_host else 128)

@@ -94,6 +94,8 @@ def select_if_dense(
     tape, layout, share = latest.get(_share_of, (None, None, 0.0))
     is_like_the_last = layout is flags._layout and tape is tape_of(runtime.scope.get())
     cost = cost_of(values)
+    if costs.is_always_gathered(cost, runtime.host_visible):
+        return False
     if not costs.is_worth_sampling(cover.layout.size, cost, runtime.host_visible):
         select(array, cover, flags, as_term(values))
         return True
