@@ -84,13 +84,18 @@ class HostGenerators:
         return self._quick_map(program, geometry).work
 
     def _is_best_nested(self, program: Program, geometry: Geometry) -> bool:
+        if self._always_compile or loops_for(program) is None:
+            return False
+        pairs = zip(geometry.strides, program.input_dtypes + program.output_dtypes, strict=True)
+        strided = [dtype.itemsize for strides, dtype in pairs if strides[-1] not in (0, 1)]
+        # numba's kernel moves each column through a buffer, which pays only for narrow elements.
+        if len(geometry.shape) == 1 and len(strided) > 1 and min(strided) >= 4:
+            return True
         return (
-            not self._always_compile
-            and geometry.size < LARGE_SIZE
+            geometry.size < LARGE_SIZE
             and geometry.shape[-1] >= _NESTED_ROW
-            and all(strides[-1] in (0, 1) for strides in geometry.strides)
+            and not strided
             and all(use is ops.LOAD for use in program.input_uses)
-            and loops_for(program) is not None
         )
 
     def _quick_map(self, program: Program, geometry: Geometry) -> _Quick:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.program import Node, Program
+from xarrgpu._kernels.program import LEAVES, Node, Program
 
 
 class Window(NamedTuple):
@@ -33,6 +33,18 @@ def windows_of(program: Program) -> dict[int, Window]:
             if is_zero and nodes[first].operation is ops.OFFSET:
                 found[number] = Window(flag, offsets, nodes[first].args[0])
     return found
+
+
+@lru_cache(4096)
+def gathers_rows(program: Program) -> bool:
+    """Tell whether some gather's offsets come both from loaded indices and from the position."""
+    sources: list[set[ops.Operation]] = []
+    for operation, _, args in program.nodes:
+        if operation is ops.GATHER and sources[args[1]] >= {ops.LOAD, ops.OFFSET}:
+            return True
+        own = [{operation}] if operation in LEAVES else [sources[arg] for arg in args]
+        sources.append(set().union(*own))
+    return False
 
 
 def _is_scalar(node: Node) -> bool:

@@ -13,6 +13,7 @@ from xarrgpu._engine.schedule.graph import Value
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.kernels import Footprint, reached
 from xarrgpu._engine.schedule.lowering import Slabs
+from xarrgpu._kernels.windows import gathers_rows
 
 _position = attrgetter("position")
 
@@ -61,6 +62,10 @@ def wasteful(footprint: Footprint, oracle: Oracle, target: costs.Target) -> list
     if (lowering := footprint.lowering) is None or not lowering.selects:
         return []
     allowance = oracle.allowance(footprint.roots[0].layout, target)
+    # The host could not cut such a kernel into boxes, and would test each position.
+    is_large_on_host = target.is_host and not costs.is_small(allowance)
+    if is_large_on_host and any(gathers_rows(value.program) for value in footprint.values):
+        return [*lowering.selects]
     chains: dict[Value, dict[Value, float]] = {}
     for patch, (work, _) in lowering.selects.items():
         part = patch.operands[1]
