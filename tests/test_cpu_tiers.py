@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import itertools
-import os
 import weakref
 
 import numpy as np
@@ -16,7 +15,7 @@ from xarrgpu._backends.cpu import CpuDriver
 from xarrgpu._kernels import host_nests, host_scripts, host_tiers, llvm_expressions, llvm_support
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE
 from xarrgpu._runtime.device import Device
-from xarrgpu._threads import Latch, is_our_thread
+from xarrgpu._threads import Latch
 
 pytestmark = [
     pytest.mark.only("cpu"),
@@ -215,78 +214,6 @@ def test_repeated_work_is_compiled_once_for_all_sizes(fresh, built):
         )
         assert n > 2005 or not built
     assert len(built) == 1
-
-
-@pytest.fixture
-def spare_core(fresh, monkeypatch):
-    """Each compilation on it waits for `go`, after setting `begun`."""
-    begun, go, threads, build = Latch(), Latch(), [], llvm_support.build
-
-    def held(source):
-        threads.append(is_our_thread())
-        begun.set()
-        go.wait(20)
-        return build(source)
-
-    host_scripts._interpreter()
-    monkeypatch.setenv("XARRGPU_CPU_THREADS", "2")
-    monkeypatch.setattr(host_tiers, "HEAD_START", 16)
-    monkeypatch.setattr(llvm_support, "build", held)
-    yield begun, go, threads
-    go.set()
-
-
-def test_a_spare_core_compiles_while_the_work_goes_on(spare_core):
-    (begun, go, threads), host = spare_core, random(3000, "int16")
-    x = xg.asarray(host)
-
-    def step():
-        assert_same((x ^ 5) * x - (x | 9), (host ^ 5) * host - (host | 9))
-
-    for _ in range(12):
-        step()
-    begun.wait(20)
-    for _ in range(12):
-        step()
-    assert threads == [True]
-    go.set()
-    for _ in range(200):
-        step()
-    assert threads == [True]
-
-
-ENDING = """
-import os, time
-import xarrgpu as xg
-from xarrgpu._kernels import host_tiers, llvm_support
-from xarrgpu._threads import Latch
-
-begun, build = Latch(), llvm_support.build
-
-def slowly(source):
-    begun.set()
-    time.sleep(0.2)
-    native = build(source)
-    print("built", flush=True)
-    return native
-
-llvm_support.build, host_tiers.LLVM.spent = slowly, 1e6
-x = xg.ones(3000)
-for _ in range(30):
-    xg.evaluate(x * x + x, x)
-begun.wait(20)
-llvm_support.build = build
-if {forks} and os.fork() == 0:
-    os._exit(int(sum(float((x * x + x)[5]) for _ in range(300)) != 600))
-print(os.wait()[1] if {forks} else 0, flush=True)
-"""
-
-
-@pytest.mark.parametrize("forks", [False, True][: 1 + hasattr(os, "fork")])
-def test_a_fork_and_the_exit_wait_for_the_spare_core(forks):
-    settings = {"XARRGPU_DEVICE": "cpu", "XARRGPU_CPU_THREADS": "2", "PYTHONWARNINGS": "ignore"}
-    said = output_of(ENDING.format(forks=forks), **settings).split()
-    assert said == (["built", "0"] if forks else ["0", "built"])
 
 
 def test_only_long_kernels_are_shared_among_threads(monkeypatch):

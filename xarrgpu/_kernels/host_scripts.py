@@ -97,9 +97,7 @@ class Script(Part):
 
 class _Joined(Batch):
     def __init__(self, parts: Sequence[Script], places: Sequence[int]) -> None:
-        # The lock waits for a compilation that is under way.
-        with host_compiler:
-            self._records = [part.records() for part in parts]
+        self._records = [part.records() for part in parts]
         pieces, first_place, first_scalar = [], 0, 0
         for part, records, count in zip(parts, self._records, places, strict=True):
             pieces.append(_encoded(records, first_place, first_scalar))

@@ -1,30 +1,22 @@
 """Decides when compiling pays. Until then, work runs in a slower form that has the same bits.
 
-Times are estimates in seconds and never read from a clock, so every run waits for the same
-kernels. A spare core may have compiled them by then.
+Times are estimates in seconds and never read from a clock, so every run decides alike.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
 from functools import cache, lru_cache
 
 from xarrgpu import _settings
 from xarrgpu._backends import disk_cache
 from xarrgpu._backends.base import Place
-from xarrgpu._kernels.host_ahead import AHEAD
 from xarrgpu._kernels.host_blocks import Work
 from xarrgpu._kernels.host_compiling import DEVICELESS
 from xarrgpu._kernels.llvm_source import loops_for
 from xarrgpu._kernels.program import Program
-from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads.interrupts import suppress
 
-# Compiling may take this many times as long as the work that it would have sped up.
-LEVERAGE = 4.0
-# LLVM needs the GIL for a tenth of its time, so on a spare core it starts this many times sooner.
-HEAD_START = 8.0
 # From this many positions, numba compiles a program at first sight, unless that is a habit.
 LARGE_SIZE = 1 << 20
 _MOST_CREDIT = 16.0
@@ -48,10 +40,15 @@ def is_left_to_nests(program: Program) -> bool:
 
 
 class Compiler:
-    def __init__(self, seconds: float, node_seconds: float, start: Callable[[], float]) -> None:
-        """`start` gives the time to load it, which the work of all programs pays for together."""
+    def __init__(
+        self, seconds: float, node_seconds: float, start: Callable[[], float], leverage: float
+    ) -> None:
+        """`start` gives the time to load it, which the work of all programs pays for together.
+
+        Compiling may take `leverage` times as long as the work that it would have sped up.
+        """
         self._seconds, self._node_seconds, self._start = seconds, node_seconds, start
-        self.spent = 0.0
+        self.leverage, self.spent = leverage, 0.0
         self.account_of = lru_cache(4096)(self._open)
 
     def price(self, program: Program) -> float:
@@ -63,29 +60,23 @@ class Compiler:
         return Account(self, self.price(program))
 
     def is_worth_starting(self) -> bool:
-        return self.spent * LEVERAGE >= self._start()
+        return self.spent * self.leverage >= self._start()
 
 
 class Account:
     """The work that one kernel would have done, at any size."""
 
-    __slots__ = ("_compiler", "_price", "_spent", "is_compiled", "is_offered")
+    __slots__ = ("_compiler", "_price", "_spent", "is_compiled")
 
     def __init__(self, compiler: Compiler, price: float) -> None:
         self._compiler, self._price, self._spent, self.is_compiled = compiler, price, 0.0, False
-        self.is_offered = False
 
     def pays(self, seconds: float) -> bool:
         """Count a launch that is about to start. A first one must pay for the compiling alone."""
-        worth = (self._spent + seconds) * LEVERAGE if self._spent else seconds
+        worth = (self._spent + seconds) * self._compiler.leverage if self._spent else seconds
         self._spent += seconds
         self._compiler.spent += seconds
         return self.is_compiled or (worth >= self._price and self._compiler.is_worth_starting())
-
-    def will_pay(self, seconds: float) -> bool:
-        """Tell whether work that has just repeated should be offered to the spare core."""
-        is_near = self._spent > seconds and self._spent * LEVERAGE * HEAD_START >= self._price
-        return is_near and self._compiler is LLVM and LLVM.is_worth_starting()
 
 
 @cache
@@ -98,9 +89,10 @@ def _numba_start() -> float:
     return 0.0 if DEVICELESS else 0.8 if _has_numba_kernels_on_disk() else 4.0
 
 
-# LLVM takes about three times as long to load, which a short program hardly feels.
-LLVM = Compiler(3e-3, 2e-4, lambda: 0.02)
-NUMBA = Compiler(0.1, 5e-3, _numba_start)
+# LLVM takes about three times as long to load, which a short program hardly feels. A nest costs
+# about as much as a schedule, so it is made early, and does not hold up a later run.
+LLVM = Compiler(3e-3, 2e-4, lambda: 0.02, leverage=16)
+NUMBA = Compiler(0.1, 5e-3, _numba_start, leverage=4)
 
 
 class Credit:
@@ -130,22 +122,14 @@ def tiered(
         return fast()
     current, is_settled = slow(), False
 
-    def compile_() -> None:
-        nonlocal current
-        current = fast()
-        account.is_compiled = True
-
     def work(places: Sequence[Place], scalars: bytes) -> None:
-        nonlocal is_settled
-        if is_settled:
-            pass
-        elif account.pays(seconds):
+        nonlocal current, is_settled
+        if not is_settled and account.pays(seconds):
             is_settled = True
-            # The slow form still serves. The lock waits for a compilation that is under way.
-            with suppress(Exception), nullcontext() if account.is_compiled else host_compiler:
-                compile_()
-        elif not account.is_offered and account.will_pay(seconds):
-            account.is_offered = AHEAD.offer(compile_)
+            # The slow form still serves.
+            with suppress(Exception):
+                current = fast()
+                account.is_compiled = True
         current(places, scalars)
 
     return work

@@ -275,10 +275,6 @@ class Crew:
                 self._idle.append(worker)
             lingers = worker.wake.acquire(timeout=_IDLE_SECONDS)
 
-    @property
-    def is_dismissed(self) -> bool:
-        return not self._lingers
-
     def dismiss(self) -> list[_Worker]:
         """Have each thread end as soon as it has no work."""
         with self._lock:
