@@ -23,6 +23,8 @@ LONGEST_TAPE = 1200
 LONG_FORMULA = 1024
 # A shorter tape is cut where a loop of assignments ends, if it holds nothing else and this many.
 SHORTEST_LOOP = 12
+# Up to this length, a tape waits for a loop that fills a new array in parts.
+LONGEST_FILLING = 512
 # Ahead of a write, more deferred readers than this are stored apart: scheduling is quadratic.
 MOST_READERS = 32
 # After each so many deferred values, those that keep dead inputs alive are stored. So are the
@@ -139,6 +141,8 @@ _MOST_COMPONENTS = 32
 MOST_TURNS = 3
 # Of views and patches, one inside another.
 DEEPEST = 48
+# A formula that computes its values more often, on average, is weighed before it grows further.
+MOST_COPIES = 4
 # A tape is fused at most so often, each time with fewer patches.
 ROUNDS = 4
 # Costly derivations are worked out for so many other distances, before a cautious schedule takes
@@ -149,6 +153,8 @@ PATIENCE_FOR_A_SIZE = 1 / 32
 _WORK_OF_A_BYTE = 3
 # So much hides behind the wait for memory, in a kernel that must run anyway.
 FREE_WORK = 24
+# No launch is made to spare each position so little, however small the stored value is.
+_TRIFLING_WORK = 2
 # A launch takes as long as this much work at one position.
 _WORK_OF_A_LAUNCH = {False: 1 << 23, True: 1 << 16}
 # More would cost time to compile, whatever it saves.
@@ -383,7 +389,8 @@ def is_better_stored(
     """
     total, once = works
     extra = total - once * share - copies * _WORK[ops.LOAD]
-    return extra > pass_work(itemsize, share) + allowance or total - once > _MOST_REPEATED
+    saved = max(pass_work(itemsize, share) + allowance, _TRIFLING_WORK)
+    return extra > saved or total - once > _MOST_REPEATED
 
 
 def patch_work(is_join: bool) -> int:
