@@ -9,7 +9,6 @@ import variants
 from xarrgpu._backends import BACKENDS
 from xarrgpu._engine import costs
 from xarrgpu._functions import fallback
-from xarrgpu._kernels import host_tiers
 
 # These test values alone, so they also run on a device that launches each instruction at once.
 EAGER_MODULES = ("test_everyday_programs", "test_sets", "test_statistics", "test_views")
@@ -70,8 +69,6 @@ def pytest_configure(config):
         "oclgrind: needs Oclgrind, and runs where there is no CUDA card or with --thorough",
     )
     variants.optimise = config.getoption("--thorough")
-    # No core is spare here, and a test must not find a thread that an earlier one started.
-    host_tiers.HEAD_START = 1
     # So that the weak device can run the tests that are written for every device.
     os.environ["XARRGPU_NARROW_FLOAT64"] = "1"
     if "XARRGPU_CACHE_DIR" not in os.environ:
