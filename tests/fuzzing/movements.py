@@ -93,7 +93,8 @@ class Program:
                 pieces = xp.stack([inner(deeper=2) for _ in range(calls.randint(2, 3))], axis)
                 return calls.choice((xp.max, xp.sum))(pieces * 2, axis).astype(self._dtype)
             case 11:
-                return self._part(xp.pad(inner(), calls.randint(1, 2)), shape)
+                mode = calls.choice(("constant",) * 4 + ("edge", "wrap", "reflect", "symmetric"))
+                return self._part(xp.pad(inner(), calls.randint(1, 2), mode), shape)
             case 12:
                 counted = xp.arange(math.prod(along(1)), dtype=self._dtype).reshape(along(1))
                 return inner() + counted

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from xarrgpu._engine.layout import copied
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import reductions
+from xarrgpu._functions.continuing import can_continue, continued, is_interior
 from xarrgpu._functions.creation import array as new_array
 from xarrgpu._functions.creation import empty_like
 from xarrgpu._functions.elementwise import absolute, astype, where
@@ -90,6 +92,9 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
                 f"shape {array.shape} is too small for a gradient along axis {along}, "
                 f"which needs {max(edge_order, 1) + 1} elements"
             )
+        if edge_order == 1 and _can_gather(array, along, spacing):
+            results.append(_gathered_slopes(array, along, spacing))
+            continue
         results.append(empty_like(array))
         values, slopes = moveaxis(array, along, 0), moveaxis(results[-1], along, 0)
         if np.ndim(spacing):
@@ -98,6 +103,28 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
             step = spacing[()] if isinstance(spacing, np.ndarray) else spacing
             _even_slopes(values, step, edge_order, slopes)
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _can_gather(array: ndarray, axis: int, step: Any) -> bool:
+    """The step must be a scalar that leaves the array's type as it is."""
+    is_alike = type(step) in (int, float) or (
+        type(step) not in PYTHON_SCALARS and not step.ndim and step.dtype == array.dtype
+    )
+    widths = [(int(k == axis),) * 2 for k in range(array.ndim)]
+    return is_alike and array.dtype.char in "fd" and can_continue(array, "edge", widths)
+
+
+def _gathered_slopes(array: ndarray, axis: int, step: Any) -> ndarray:
+    """An end is its own neighbour, so one formula serves every position."""
+    layout = copied(array._layout, "K")
+    later, earlier = (
+        continued(array, "edge", [shift * (k == axis) for k in range(array.ndim)], layout)
+        for shift in (-1, 1)
+    )
+    spans = [
+        each if isinstance(each, Tensor) else array.dtype.type(each) for each in (2.0 * step, step)
+    ]
+    return (later - earlier) / where(is_interior(array, axis, layout), *spans)
 
 
 def _gaps(coordinates: ndarray, values: ndarray) -> ndarray:

@@ -15,6 +15,7 @@ from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.views import indexed
 from xarrgpu._engine.writing import write_parts
 from xarrgpu._functions import quantiles, reductions
+from xarrgpu._functions.continuing import can_continue, continued
 from xarrgpu._functions.elementwise import rint
 from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.manipulation import broadcast_to, flip, moveaxis, section
@@ -76,7 +77,12 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any)
         if not extent and any(widths[axis]) and mode not in ("constant", "empty"):
             raise ValueError(f"can't extend empty axis {axis} in mode {mode!r}")
     spans = list(zip(widths, source.shape, strict=True))
-    result = allocate_like(source, as_shape([before + n + after for (before, after), n in spans]))
+    shape = as_shape([before + n + after for (before, after), n in spans])
+    is_copied = mode in ("edge", "wrap") or (mode in ("reflect", "symmetric") and option != "odd")
+    if is_copied and can_continue(source, mode, widths):
+        layout = dense(shape, "F" if is_fortran(source._layout) else "C")
+        return continued(source, mode, [before for before, _ in widths], layout)
+    result = allocate_like(source, shape)
     inside = [slice(before, before + n) for (before, _), n in spans]
     result[(*inside, ...)] = source
     if mode == "empty":
