@@ -124,14 +124,14 @@ def _is_better_fused(
     runtime: Runtime, libraries: Libraries | None, left: ndarray, right: ndarray, dtype: DType
 ) -> bool:
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    is_streamed = min(rows, columns) == 1 or sorted((rows, inner, columns))[1] <= _SHORT
     if libraries:
         each = rows * inner * columns
         batch = math.prod(broadcast_shape(left.shape[:-2], right.shape[:-2]))
-        is_streamed = min(rows, columns) == 1 or sorted((rows, inner, columns))[1] <= _SHORT
         return not runtime.host_visible and (is_streamed or each <= _TINY or batch * each <= _SMALL)
     tile = tiling(runtime.driver, dtype, full_budget(runtime.driver)).tile
     computed = ceil_divide(rows, tile) * ceil_divide(columns, tile) * tile * tile
-    return min(rows, columns) == 1 or computed > _FUSED_COST * rows * columns
+    return is_streamed or computed > _FUSED_COST * rows * columns
 
 
 def _by_fused_sum(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
