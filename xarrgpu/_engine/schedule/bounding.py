@@ -38,10 +38,13 @@ class Bounding:
             footprint = Footprint(values, oracle)
             fullness, inputs = footprint.fullness(self._target), len(footprint.inputs)
             lazy = [each for each in operands if not each.is_stored]
-            if not lazy or (fullness <= 1 and self._has_room(fullness, inputs, layout)):
+            fits = fullness <= 1 and self._has_room(fullness, inputs, layout)
+            if not lazy or (fits and not _is_repetitive(footprint)):
                 break
             if source := overworked(footprint, oracle, self._target):
                 self._grouping.store(source, OVERWORKED)
+            elif fits:
+                break
             else:
                 largest = max(lazy, key=lambda each: len(reached([each])))
                 self._grouping.store(largest, "the kernel is full")
@@ -119,6 +122,14 @@ class Bounding:
         if cost > capacity.cost or program.input_bytes > capacity.input_bytes:
             return "the kernel that uses it has no registers to spare"
         return None
+
+
+def _is_repetitive(footprint: Footprint) -> bool:
+    """Views of views multiply, and each later statement would follow them all again."""
+    lowering = footprint.lowering
+    if lowering is None or lowering.selects:
+        return False
+    return lowering.visits > costs.MOST_COPIES * len(footprint.values)
 
 
 def _viewing(value: Value, k: int) -> Value:

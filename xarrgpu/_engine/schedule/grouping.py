@@ -142,7 +142,7 @@ class Grouping:
 
     def _try_group(self, group: _Group, reason: str, waiting: Collection[Value]) -> None:
         """Add the kernel of a group that starts with one value, or one that must precede it."""
-        first = next(iter(group))
+        first, refused = next(iter(group)), set[Value]()
         while True:
             heirs = self._heirs(group)
             inner = self._inner(group, {*waiting, *heirs})
@@ -157,7 +157,7 @@ class Grouping:
                 if not self._join(group, reader, waiting):
                     self.store(reader, _OVERWRITTEN, {*waiting, first})
                     return
-            elif extra or not self._join_companion(group, waiting):
+            elif extra or not self._join_companion(group, waiting, refused):
                 extra = extra or self._worth_storing(inner, {*group, *waiting, *heirs}, group)
                 if not extra:
                     break
@@ -261,20 +261,27 @@ class Grouping:
             home and any(each in waiting for each in self._progress.readers([home], members))
         ):
             return False
-        if footprint.lowering and overworked(self._footprint(members), oracle, self._target):
+        if footprint.lowering and footprint.lowering.selects:
+            footprint = self._footprint(members)
+        if overworked(footprint, oracle, self._target):
             return False
         group[value] = home
         return True
 
-    def _join_companion(self, group: _Group, waiting: Collection[Value]) -> bool:
-        """Add a value that must be stored anyway, and that shares a buffer or a statement."""
+    def _join_companion(
+        self, group: _Group, waiting: Collection[Value], refused: set[Value]
+    ) -> bool:
+        """Add a value that must be stored anyway, and that shares a buffer or a statement.
+
+        One that does not fit is `refused` from then on, since the group only grows.
+        """
         if len(group) >= costs.MAX_OUTPUTS:
             return False
         others = [
             value
             for value in self._progress.wanted()
             if (value.must_store or (value in self._evicted and not value.is_stored))
-            and value not in group
+            and not (value in group or value in refused)
         ]
         if not others:
             return False
@@ -291,7 +298,9 @@ class Grouping:
             ):
                 continue
             trial = {**group}
-            if self._join(trial, value, waiting) and self._takes_its_readers(trial, waiting):
+            if not self._join(trial, value, waiting):
+                refused.add(value)
+            elif self._takes_its_readers(trial, waiting):
                 group.update(trial)
                 return True
         return False

@@ -101,6 +101,8 @@ class Oracle:
         self._shifts: dict[int, tuple[int, int]] = {}
         # By slot: the offset from which the others are measured.
         self._origins: dict[int, int] = {}
+        # What `located` has found, which lowering asks again for each copy of a value.
+        self._located: dict[tuple[View, View], int | None] = {}
 
     def copy(self) -> Oracle:
         """Return one whose further answers leave no guards in this."""
@@ -173,10 +175,11 @@ class Oracle:
 
     def located(self, view: View, target: View) -> int | None:
         """Return the place of the index map from a view to another of its buffer, if any."""
-        index = self.derive(
-            maps.located, view.layout, self.elements_between(view, target), target.layout
-        )
-        return index if self.ask(bool, index) else None
+        if (key := (view, target)) not in self._located:
+            between = self.elements_between(view, target)
+            index = self.derive(maps.located, view.layout, between, target.layout)
+            self._located[key] = index if self.ask(bool, index) else None
+        return self._located[key]
 
     def lies_in_dense(self, view: View, target: View) -> bool:
         places = view.layout, self.elements_between(view, target), target.layout

@@ -84,6 +84,7 @@ class Lowering:
         self.builder, self.inputs, self.scalars = Builder(), Inputs(oracle), dict[int, int]()
         self._nodes: dict[tuple[Value, _Context], int] = {}
         self._validities: dict[int, int | None] = {}
+        self._flags: dict[int, int] = {}
         # For each value: the work that it added wherever it was computed.
         self.work: dict[Value, list[int]] = {}
         # The lazy values that were read through views.
@@ -245,14 +246,16 @@ class Lowering:
         return [self._oracle.unified(self._item(found, k)) for k in range(len(sides))]
 
     def _all(self, bounds: Sequence[int]) -> int | None:
-        flags = []
-        for bound in bounds:
+        return self._both([*map(self._holds, bounds)])
+
+    def _holds(self, bound: int) -> int:
+        if bound not in self._flags:
             dtype = self._integer_type(bound)
             offset = self._offset(self._derive(maps.layout_in, bound), dtype)
             limit = self._number(self._item(bound, 1), dtype)
             is_upper = self._ask(given(maps.item, (2,)), bound)
-            flags.append(self._less(offset, limit) if is_upper else self._less(limit, offset))
-        return self._both(flags)
+            self._flags[bound] = self._less(*((offset, limit) if is_upper else (limit, offset)))
+        return self._flags[bound]
 
     def _is_numbered_in(self, box: int, patch: Value, context: _Numbered) -> int | None:
         assert patch.placed is not None
