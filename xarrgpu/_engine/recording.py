@@ -167,5 +167,8 @@ def note_work(runtime: Runtime, elements: int) -> None:
             scope.trace.waiting += elements
         elif (tape := tape_of(scope)) is not NO_TAPE:
             tape.waiting += elements
-            if tape.waiting >= costs.WAITING_ELEMENTS and not call_in(scope):
+            if tape.waiting < costs.WAITING_ELEMENTS or call_in(scope):
+                return
+            # Once a fill has been launched, the parts that follow cannot spare it.
+            if (node := tape.node) is None or not node.is_filling():
                 flush_quietly(tape, Cause.CALL)

@@ -26,6 +26,7 @@ class Node:
         "code",
         "cut_before",
         "ends_statement",
+        "filled",
         "first",
         "first_new",
         "forks",
@@ -36,8 +37,10 @@ class Node:
         "listing",
         "overwritten",
         "parent",
+        "parts",
         "recent",
         "slots",
+        "turn",
     )
 
     def __init__(self, parent: Node | None = None, key: tuple[Any, ...] = ()) -> None:
@@ -67,6 +70,32 @@ class Node:
             self.first = self.first or key[0]
             self.ends_statement = key[0].ends_statement
             self.has_statement |= self.ends_statement
+        # The slot of an array that came onto the tape by a fill, as `zeros` does, while nothing has
+        # read it and no assignment has gone elsewhere. It has had so many assignments since.
+        self.filled: int = parent.filled if parent else _NEVER
+        self.parts: int = parent.parts if parent else 0
+        # The entry with which the latest of those statements began.
+        self.turn: Code | None = parent.turn if parent else None
+        if parent:
+            self._follow_filling(parent, key[0])
+
+    def _follow_filling(self, parent: Node, code: Code) -> None:
+        written = [self.slots[number] for number in code.overwritten]
+        known = parent.first_new + parent.code.defined if parent.code else 0
+        is_part = len(written) == self.slots.count(self.filled) == written.count(self.filled)
+        if code.ends_statement and self.slots == written == [known]:
+            self.filled, self.parts, self.turn = known, 0, None
+        elif not is_part:
+            self.filled = _NEVER
+        elif not code.is_resumed:
+            self.parts += int(code.ends_statement)
+            if parent.ends_statement:
+                self.turn = code
+
+    def is_filling(self) -> bool:
+        """Tell whether it ends with the fill of an array, or one of a few assignments after it."""
+        is_early = self.parts <= costs.MOST_PATCHES and self.length < costs.LONGEST_FILLING
+        return is_early and self.filled >= 0 and self.ends_statement
 
     def following(self, code: Code, operands: Sequence[Buffer], first_new: int) -> Node | None:
         """Return the child for an entry whose operands have slots, if there is one."""
@@ -105,6 +134,9 @@ class Node:
             return False
         if self.forks >= costs.MOST_FORKS and self.ends_statement:
             return True
+        if code is self.turn and self.is_filling():
+            # Another turn of a loop whose parts may share one kernel, with no fill beneath them.
+            return False
         if self.length < costs.SHORTEST_TAPE:
             # Where an inner loop ends, or each turn of the outer one would be cut elsewhere.
             is_over = self.ends_statement and code is not self.first
