@@ -156,8 +156,12 @@ def _can_start(runtime: Runtime, scope: Scope, binding: Binding, is_due: bool) -
     """Not if it takes much memory, while deferred values keep some that they could free."""
     if is_due or runtime.crossings:
         return False
-    is_large = binding.largest >= pools.LARGE or scope.pool._limit is not None
-    return not (is_large and runtime.deferred and hoards.latest_hoarders(runtime))
+    may_be_short = runtime.deferred and _takes_much(scope, binding)
+    return not (may_be_short and hoards.latest_hoarders(runtime))
+
+
+def _takes_much(scope: Scope, binding: Binding) -> bool:
+    return bool(binding.largest >= pools.LARGE or scope.pool._limit is not None)
 
 
 def _run(
@@ -223,7 +227,8 @@ def _get_ready(tape: Tape, binding: Binding) -> None:
         with runtime.lock:
             sides = _memory_used(tape, binding.wired) if tape.node is not None else ((), ())
         runtime.let_crossings_pass(*sides)
-    if runtime.deferred:
+    # Otherwise a replay that falls due would change what the program's next tapes hold.
+    if runtime.deferred and _takes_much(tape.scope, binding):
         release_hoards(runtime)
 
 
