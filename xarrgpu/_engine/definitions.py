@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from xarrgpu._dtypes import DType
 from xarrgpu._engine.buffer import Access, Buffer
 from xarrgpu._engine.instructions import Instruction, Role
 from xarrgpu._engine.layout import Layout
@@ -29,10 +30,12 @@ class Overwritten(tuple[Buffer, Layout, int]):
     """An input that has been written to since, so that what is known of it now does not hold."""
 
 
-def definition_of(array: Tensor, depth: int = 16, known: object = None) -> Definition | Access:
+def definition_of(
+    array: Tensor, depth: int = 16, known: object = None, kinds: str | None = None
+) -> Definition | Access:
     """Return its own elements if it is stored, or if no single map gives them.
 
-    The search stops too at any buffer that has the fact `known`.
+    The search stops too at any buffer that has the fact `known`, or whose type is not of `kinds`.
     """
     runtime = array._form.runtime
     access = array._buffer, array._layout, array._offset
@@ -43,7 +46,7 @@ def definition_of(array: Tensor, depth: int = 16, known: object = None) -> Defin
         node = tape.node
         # A finaliser or a signal's handler may add to the tape, or flush it.
         try:
-            found = _Search(tape, bool(trace), known).find(access, array.dtype, 0, depth)
+            found = _Search(tape, bool(trace), known, kinds).find(access, array.dtype, 0, depth)
         except synchronous(Exception):
             if tape.node is node:
                 raise
@@ -162,14 +165,16 @@ def _backwards(tape: Any) -> Iterator[_Entry]:
 
 
 class _Search:
-    def __init__(self, tape: Any, is_traced: bool, known: object) -> None:
-        self._tape, self._is_traced, self._known = tape, is_traced, known
+    def __init__(self, tape: Any, is_traced: bool, known: object, kinds: str | None) -> None:
+        self._tape, self._is_traced, self._known, self._kinds = tape, is_traced, known, kinds
         self._budget = _REACH
         self._entries: list[_Entry] = []
         self._earlier = _backwards(tape)
 
-    def find(self, access: Access, dtype: object, skipped: int, depth: int) -> Definition | Access:
+    def find(self, access: Access, dtype: DType, skipped: int, depth: int) -> Definition | Access:
         """Look at the tape's instructions, but for so many of the latest."""
+        if self._kinds is not None and dtype.kind not in self._kinds:
+            return access
         found = self._find(access, dtype, skipped, depth)
         if found is access and skipped:
             slot = self._tape.slot_of(access[0])
@@ -178,7 +183,7 @@ class _Search:
                     return Overwritten(access)
         return found
 
-    def _find(self, access: Access, dtype: object, skipped: int, depth: int) -> Definition | Access:
+    def _find(self, access: Access, dtype: DType, skipped: int, depth: int) -> Definition | Access:
         buffer, tape, entries = access[0], self._tape, self._entries
         if buffer.allocation is not None or not depth or self._budget <= 0:
             return access
@@ -213,7 +218,7 @@ class _Search:
         operands: list[Buffer],
         parameters: Any,
         access: Access,
-        dtype: object,
+        dtype: DType,
         skipped: int,
         depth: int,
     ) -> Definition | Access:

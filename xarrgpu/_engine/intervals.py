@@ -102,10 +102,10 @@ def interval_of(array: Tensor, unbounded: list[Source] | None = None) -> Interva
         return known
     unbounded = [] if unbounded is None else unbounded
     if trace or array._buffer.allocation is not None:
-        return _interval(definition_of(array), dtype, trace, unbounded)
+        return _interval(definition_of(array, kinds="iu"), dtype, trace, unbounded)
     # They are taken first: after another thread's write, they are nobody's.
     facts = facts_of(array)
-    source = definition_of(array, known=note_range)
+    source = definition_of(array, known=note_range, kinds="iu")
     found = _interval(source, dtype, trace, unbounded)
     # Only what fills its buffer has a definition.
     if isinstance(source, Definition) and found != _limits(dtype):
