@@ -107,13 +107,16 @@ def _way_of(mask: ndarray, facts: dict[Any, Any], route: Route) -> Way | None:
     return way
 
 
-def read_masked(array: ndarray, items: Sequence[Any]) -> ndarray | None:
-    """Return what one mask chooses, or None if the subscript is of another kind."""
+def read_masked(array: ndarray, items: Sequence[Any], counts: bool = False) -> ndarray | None:
+    """Return what one mask chooses, or None if the subscript is of another kind.
+
+    If it `counts`, that is a plain array, even where the count could be put off.
+    """
     found = _covering(array, items)
     if found is None:
         return None
     cover, mask = found
-    if (chosen := choose(array, mask, cover, _read)) is not None:
+    if not counts and (chosen := choose(array, mask, cover, _read)) is not None:
         return chosen
     if cover.route is None:
         return None

@@ -97,7 +97,11 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
             if is_pandas_object(args[0]):
                 return call_for_pandas(getattr(np, name), args, options)
         try:
-            if may_be_special and (has_others or not args or type(args[0]) is not plain):
+            if may_be_special and (
+                not args
+                or type(args[0]) is not plain
+                or (has_others and (options or {*map(type, args)} != {plain}))
+            ):
                 return _with_host_operands(ours, theirs, args, options)
             return ours(*args, **options)
         except synchronous((TypeError, NotImplementedError)) as error:

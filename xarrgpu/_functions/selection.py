@@ -10,7 +10,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT64
-from xarrgpu._engine import uncounted
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
@@ -32,7 +31,7 @@ from xarrgpu._functions.inspection import isscalar
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import Selection, look_up, look_up_along
 from xarrgpu._functions.manipulation import as_vector, in_shape, ravel, reshape, section
-from xarrgpu._functions.masks import known_count
+from xarrgpu._functions.masks import known_count, read_masked
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
@@ -287,8 +286,9 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> ndarray:
     flags, array = as_arrays(condition, arr)
     if flags.ndim and flags.shape == array.shape:
         # No assignment under the mask is likely to follow, so its count will be needed.
-        uncounted.count(chosen := get_item(array, astype(flags, BOOL, copy=False)))
-        return chosen
+        mask = flags if flags.dtype is BOOL else astype(flags, BOOL)
+        if (chosen := read_masked(array, (mask,), counts=True)) is not None:
+            return chosen
     return compress(ravel(flags), array)
 
 
