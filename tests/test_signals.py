@@ -141,7 +141,7 @@ def test_a_pending_update_keeps_the_inputs_of_its_line(device):
 @pytest.mark.only("cpu")
 def test_work_on_shared_memory_is_still_launched_at_once(device):
     x = xg.ones(4)
-    host = np.from_dlpack(x)
+    host = np.asarray(x.native())
     for place in places(Interrupt):
         host[...] = 1
         place.run(x.mean)
