@@ -37,3 +37,15 @@ def test_a_long_loop_starts_before_it_ends(fresh_device):
     found = filled(xg, u, 2 * costs.MOST_PATCHES)
     assert launches(fresh_device) > before
     assert_same(found, filled(np, host, 2 * costs.MOST_PATCHES))
+
+
+def test_other_work_that_started_with_zeros_cuts_no_tape(fresh_device):
+    u = xg.array(random((16, 16), "float32"))
+    xg.evaluate(u)
+    for part in (lambda: -u, lambda: u * 0.1 - u):
+        f = xg.zeros((9, 16, 16), "float32")
+        f[0] = part()
+        xg.evaluate(f)
+    before = launches(fresh_device)
+    xg.evaluate(filled(xg, u, 9))
+    assert launches(fresh_device) - before == 1

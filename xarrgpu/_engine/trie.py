@@ -31,7 +31,6 @@ class Node:
         "first_new",
         "forks",
         "formula",
-        "has_statement",
         "key",
         "length",
         "listing",
@@ -40,6 +39,7 @@ class Node:
         "parts",
         "recent",
         "slots",
+        "statements",
         "turn",
     )
 
@@ -59,17 +59,15 @@ class Node:
         self.length: int = parent.length + key[0].length if parent else 0
         self.first: Code | None = parent.first if parent else None
         # How often its path has left an older one, after a statement.
-        self.forks: int = (
-            parent.forks + (parent.has_statement and bool(parent.children)) if parent else 0
-        )
-        self.has_statement: bool = bool(parent and parent.has_statement)
+        self.forks: int = parent.forks + int(parent._is_fork()) if parent else 0
+        self.statements: int = parent.statements if parent else 0
         self.ends_statement: bool = bool(parent and parent.ends_statement)
         # The slot of the one long formula that the tape has resumed, if it has no other effects.
         self.formula: int = _formula_after(parent.formula, key) if parent else _NOT_YET
         if parent and not key[0].is_resumed:
             self.first = self.first or key[0]
             self.ends_statement = key[0].ends_statement
-            self.has_statement |= self.ends_statement
+            self.statements += int(self.ends_statement)
         # The slot of an array that came onto the tape by a fill, as `zeros` does, while nothing has
         # read it and no assignment has gone elsewhere. It has had so many assignments since.
         self.filled: int = parent.filled if parent else _NEVER
@@ -78,6 +76,11 @@ class Node:
         self.turn: Code | None = parent.turn if parent else None
         if parent:
             self._follow_filling(parent, key[0])
+
+    def _is_fork(self) -> bool:
+        """A first fill is no statement here: unrelated work often starts with `zeros`."""
+        is_filled = self.filled >= 0 and not self.parts
+        return bool(self.children) and self.statements > int(is_filled)
 
     def _follow_filling(self, parent: Node, code: Code) -> None:
         written = [self.slots[number] for number in code.overwritten]
@@ -143,7 +146,7 @@ class Node:
             return is_over and self.length >= costs.SHORTEST_LOOP and self._turns() >= 4
         if self.length + code.length > costs.LONGEST_TAPE:
             return True
-        if self.has_statement:
+        if self.statements:
             return self.ends_statement and (code is self.first or self.length >= costs.LONG_TAPE)
         return code is self.first and self._turns() > 1
 
