@@ -61,6 +61,9 @@ class Progress:
         found = reached(values, cut) if targets else {}
         views = [view for view in views_of(found) if storage(view) in storages]
         if views and any(value.moves for value in found):
+            # A gather that is computed at other positions no longer follows the scatter's way.
+            if is_scattered and not storages.isdisjoint(map(storage, _moved_views(found, cut))):
+                return True
             inputs = Footprint([*values], self._oracle).inputs
             views = [view for view in inputs if storage(view) in storages]
         return any(self._oracle.conflict(v, t, is_scattered) for t in targets for v in views)
@@ -168,3 +171,15 @@ class Progress:
         """Its memory is taken as late as possible."""
         if (statement := self.declared.pop(slot, None)) is not None:
             self.reserve(statement.targets[0], [statement.position])
+
+
+def _moved_views(values: Collection[Value], cut: Collection[Value]) -> list[View]:
+    """Return the memory that they read through views of values, or through patches."""
+    sources = [
+        operand
+        for value in values
+        if value.moves
+        for k, operand in enumerate(value.operands)
+        if type(operand) is Value and (k in value.views or value.placed is not None)
+    ]
+    return views_of(reached([each for each in sources if each not in cut], cut))
