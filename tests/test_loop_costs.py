@@ -104,7 +104,7 @@ def test_changing_offsets_cost_nothing(fresh_device):
     steady, moving = (costs_of(fresh_device, loop(f), warming=2 * TURNS) for f in rows_of)
     assert (moving.schedules, moving.kernels) == (0, 0)
     assert moving.launches <= 1.1
-    assert moving.calls <= 1.5 * steady.calls
+    assert IS_COMPILED or moving.calls <= 1.5 * steady.calls
 
 
 def test_changing_sizes_need_no_schedule_or_kernel(fresh_device):

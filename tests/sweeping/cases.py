@@ -151,7 +151,7 @@ def broadcast_rows(s, dtype="float32"):
     for n in s.around(s.constants("map_*.c", shifted, *make(3, 9)), map_edges, 3):
         s.check(shifted, *make(3, n))
     # Long rows of a large array are moved as whole vectors, wherever a row is aligned.
-    for columns in range(c_generators._LONG_ROW, c_generators._LONG_ROW + 3):
+    for columns in range(map_shapes._LONG_ROW, c_generators._LONG_ROW + 3):
         s.check(shifted, *make(s.special_size // (columns - 1) + 1, columns))
 
 
@@ -193,7 +193,7 @@ def slices(s):
         return k.GROUP_SIZE, k.PACKS * k.GROUP_SIZE, 2 * k.PACKS * k.GROUP_SIZE
 
     if s.style == "groups":
-        with mock.patch.multiple(map_shapes, SPECIAL_SIZE=1, CROWDED_SIZE=1):
+        with mock.patch.object(map_shapes, "CROWDED_SIZE", 1):
             sweep_sizes(s, "map_elements.c", edges, shifted, make)
 
 

@@ -67,8 +67,10 @@ class Sweep:
         self.check(function, *hosts, **options)
         if self.style == "host":
             return None
-        text = source_file(template.replace("*", self.style))
-        bodies = [body for body in self._bound if text in body]
+        names = [template.replace("*", self.style)]
+        # Packs of one position have a kernel of their own.
+        names += ["map_elements.c"] * (names == ["map_groups.c"])
+        bodies = [body for body in self._bound if any(source_file(n) in body for n in names)]
         assert bodies, f"the call did not run {template}"
         return SimpleNamespace(**{name: int(n) for name, n in _CONSTANT.findall(bodies[-1])})
 
