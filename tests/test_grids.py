@@ -158,3 +158,12 @@ def test_work_stays_on_the_operands_device(device):
         xg.ravel_multi_index(([0, 1], x[0]), (2, 2)),
     ):
         assert result.device is other
+
+
+def test_an_expression_of_a_dense_grid_stores_no_grid(device):
+    with xg.Pool() as pool:
+        rows, columns = xg.mgrid[:300, :200]
+        found = (rows * 3 + columns).sum()
+        del rows, columns
+        assert found == (np.mgrid[:300, :200] * [[[3]], [[1]]]).sum()
+        assert pool.stats().peak_in_use < 300 * 200 * 8

@@ -151,7 +151,7 @@ def broadcast_rows(s, dtype="float32"):
     for n in s.around(s.constants("map_*.c", shifted, *make(3, 9)), map_edges, 3):
         s.check(shifted, *make(3, n))
     # Long rows of a large array are moved as whole vectors, wherever a row is aligned.
-    for columns in range(map_shapes._LONG_ROW, c_generators._LONG_ROW + 3):
+    for columns in range(map_shapes._LONG_ROW, map_shapes._LONG_ROW + 3):
         s.check(shifted, *make(s.special_size // (columns - 1) + 1, columns))
 
 

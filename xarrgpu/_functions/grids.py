@@ -13,15 +13,22 @@ from xarrgpu._dtypes import BOOL, INT64, canonical
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.intervals import interval_of, note_range
 from xarrgpu._engine.layout import broadcast_shape, dense
+from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._functions.creation import empty
 from xarrgpu._functions.fetching import host_scalar
 from xarrgpu._functions.manipulation import broadcast_arrays, laid_along
-from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays, new_shape, runtime_of
+from xarrgpu._functions.operands import (
+    ArrayLike,
+    as_array,
+    as_arrays,
+    named_dtype,
+    new_shape,
+    runtime_of,
+)
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.ranges import arange
 from xarrgpu._functions.selection import flatnonzero
-from xarrgpu._runtime.device import DeviceLike
+from xarrgpu._runtime.device import Device, DeviceLike
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -65,7 +72,9 @@ def _open_grid(lines: Sequence[ndarray]) -> tuple[ndarray, ...]:
 
 
 def _stacked_grid(lines: Sequence[ndarray], dtype: DTypeLike | None, device: DeviceLike) -> ndarray:
-    result = empty((len(lines), *[line.size for line in lines]), dtype, device=device)
+    runtime, shape = Device(device)._runtime, (len(lines), *[line.size for line in lines])
+    # Its memory is taken late, or never if only expressions read it.
+    result = allocate(runtime, named_dtype(runtime, dtype), dense(shape))
     for axis, line in enumerate(_open_grid(lines)):
         result[axis] = line
     are_integers = result.dtype.kind in "iu" and {line.dtype for line in lines} == {result.dtype}
