@@ -89,7 +89,7 @@ def flush(
             miss.is_ready = True
             if miss.is_due:
                 executor.prepare_replay(miss.binding, scope)
-            _get_ready(tape, miss.binding)
+            _get_ready(tape, scope, miss.binding)
     if is_short:
         # It may have stored more than it had to.
         flush(_resume(runtime, scope, waiting(tape.remainder)), cause, demanded)
@@ -220,7 +220,7 @@ def _rare_state(tape: Tape) -> tuple[Any, ...]:
     return tuple(shared), tuple(doubted), tape.is_frugal
 
 
-def _get_ready(tape: Tape, binding: Binding) -> None:
+def _get_ready(tape: Tape, scope: Scope, binding: Binding) -> None:
     """Do what would otherwise be done under the lock, or inside the allocator."""
     runtime = tape.runtime
     if runtime.crossings:
@@ -228,7 +228,7 @@ def _get_ready(tape: Tape, binding: Binding) -> None:
             sides = _memory_used(tape, binding.wired) if tape.node is not None else ((), ())
         runtime.let_crossings_pass(*sides)
     # Otherwise a replay that falls due would change what the program's next tapes hold.
-    if runtime.deferred and _takes_much(tape.scope, binding):
+    if runtime.deferred and _takes_much(scope, binding):
         release_hoards(runtime)
 
 
