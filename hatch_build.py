@@ -14,7 +14,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMPILED = """
-buffer cache deferred elements entering evaluation executor flushing form known layout operators
+buffer cache deferred elements evaluation executor flushing form known layout opening operators
 recipes recording replay slicing subscripts tape tensor trie
 """
 

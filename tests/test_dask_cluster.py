@@ -1,6 +1,7 @@
 """Our arrays on a cluster of two worker processes, on the loopback interface."""
 
 import contextlib
+import copy
 import gc
 import os
 import signal
@@ -19,6 +20,7 @@ from distributed import Client, Event, LocalCluster, futures_of, wait
 from support import ROOT, assert_close, assert_same, random
 
 import xarrgpu as xg
+from xarrgpu._errors import without_traceback
 
 HOST = random((64, 24), "float64")
 ROWS = 8
@@ -180,3 +182,11 @@ def test_numpys_answers_come_back_even_when_a_worker_is_killed(device, cluster, 
     gc.collect()
     wait_until(lambda: not any(cluster[0].has_what().values()))
     check_a_killed_worker(*cluster, device, tmp_path / "loads")
+
+
+def test_a_kept_error_has_no_traceback_once_dask_can_pickle_those():
+    with pytest.raises(OSError, match="out of order") as caught:
+        raise OSError("out of order") from KeyError()
+    assert copy.copy(caught.value).__traceback__ is not None
+    kept = without_traceback(caught.value)
+    assert (str(kept), kept.__traceback__, kept.__cause__) == ("out of order", None, None)

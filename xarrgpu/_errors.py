@@ -59,9 +59,12 @@ class StrictModeError(RuntimeError):
 def without_traceback(error: BaseException) -> BaseException:
     """Return a copy to keep or to raise. A kept traceback would hold on to its frames' arrays."""
     try:
-        return copy.copy(error)
+        copied = copy.copy(error)
     except Exception:
         return RuntimeError(describe(error))
+    # Once Dask has loaded tblib, a copy has the traceback and the causes too.
+    copied.__cause__ = copied.__context__ = None
+    return copied.with_traceback(None)
 
 
 def describe(error: BaseException) -> str:

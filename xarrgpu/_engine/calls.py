@@ -8,11 +8,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
-from xarrgpu._engine.entering import (
-    forget_temporaries,
-    own_scope,
-)
 from xarrgpu._engine.flushing import flush, flush_quietly
+from xarrgpu._engine.opening import forget_temporaries, own_scope
 from xarrgpu._engine.schedule.graph import Cause
 from xarrgpu._engine.tape import MAX_OPEN_TAPES, Tape, tape_of
 from xarrgpu._engine.tensor import Tensor

@@ -1,4 +1,4 @@
-"""Opens tapes, and gives them the entries that have something in their way, or are new there.
+"""Gives a tape the entries that have something in their way, or are new there.
 
 All of this needs the device's lock.
 """
@@ -6,7 +6,6 @@ All of this needs the device's lock.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import TracebackType
 from typing import Any
 
 from xarrgpu._engine import costs
@@ -14,11 +13,10 @@ from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.deferred import Deferred, waiting
 from xarrgpu._engine.instructions import Code, Macro
 from xarrgpu._engine.known import deferred_for
-from xarrgpu._engine.tape import Tape, tape_of
-from xarrgpu._engine.trie import Node, Trie
-from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._engine.tape import Tape
+from xarrgpu._engine.trie import Node
 from xarrgpu._runtime.scope import Scope
-from xarrgpu._threads.interrupts import Uninterrupted, suppress, synchronous
+from xarrgpu._threads.interrupts import Uninterrupted, synchronous
 
 # The fact that a traced array was used outside its trace.
 HAD_NO_VALUES = "had no values"
@@ -137,39 +135,6 @@ def _take_over(tape: Tape, deferred: Deferred, slots: list[int], outputs: list[B
         buffer.tape = buffer.written_on = tape
 
 
-def new_tape(runtime: Runtime, scope: Scope) -> Tape:
-    if runtime.trie is None:
-        runtime.trie = Trie()
-    tape = Tape()
-    tape.open(runtime, scope)
-    return tape
-
-
-def own_scope(runtime: Runtime) -> Scope:
-    """Return the current scope, in place of the one that all threads start with.
-
-    Threads that shared a tape would never repeat a sequence.
-    """
-    scope = runtime.scope.get()
-    if scope is runtime.default_scope:
-        runtime.scope.set(scope := Scope(scope.stream, scope.pool, None))
-    return scope
-
-
-def open_tape(runtime: Runtime, scope: Scope) -> Tape:
-    """Return the tape that takes a scope's calls. `scope` may be the current one, or an earlier."""
-    tape = tape_of(scope)
-    if tape.node is None:
-        if runtime.closed_because is not None:
-            runtime.check_open()
-        if runtime.failure is not None:
-            forget_failure(runtime)
-        if scope is runtime.default_scope:
-            scope = own_scope(runtime)
-        tape = scope.tape = new_tape(runtime, scope)
-    return tape
-
-
 def definition(scope: Scope, buffer: Buffer) -> Deferred:
     """Return the work that gives values to a buffer that has none, and is on no tape."""
     runtime, value = scope.stream._runtime, buffer.value
@@ -182,21 +147,3 @@ def definition(scope: Scope, buffer: Buffer) -> Deferred:
             "another thread through xarrgpu.spawn."
         )
     return deferred_for(scope, buffer)
-
-
-def forget_failure(runtime: Runtime) -> None:
-    """The traceback of the last failed launch or allocation may hold pending arrays."""
-    failure, runtime.failure = runtime.failure, None
-    if failure is not None and (error := failure()) is not None:
-        forget_temporaries(error.__traceback__)
-
-
-def forget_temporaries(trace: TracebackType | None) -> None:
-    """Empty our finished frames in a traceback, whose pending arrays would be stored later."""
-    while trace is not None:
-        if trace.tb_frame.f_globals.get("__name__", "").startswith("xarrgpu."):
-            with suppress(RuntimeError):
-                trace.tb_frame.clear()
-                # Before 3.13 a frame may have a copy of its variables, which this renews.
-                trace.tb_frame.f_locals  # noqa: B018
-        trace = trace.tb_next

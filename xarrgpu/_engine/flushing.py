@@ -16,15 +16,9 @@ from xarrgpu._engine import cache, costs, executor, hoards
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.cache import Binding, Listing, PlanFailure, Wired
 from xarrgpu._engine.deferred import Deferred, waiting
-from xarrgpu._engine.entering import (
-    InTheWay,
-    definition,
-    forget_failure,
-    open_tape,
-    own_scope,
-    resume,
-)
+from xarrgpu._engine.entering import InTheWay, definition, resume
 from xarrgpu._engine.hoards import UNHELD
+from xarrgpu._engine.opening import forget_failure, open_tape, own_scope
 from xarrgpu._engine.region import Allocation, Verdict
 from xarrgpu._engine.schedule.graph import Cause, State
 from xarrgpu._engine.tape import Tape, tape_of

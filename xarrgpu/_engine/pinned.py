@@ -13,9 +13,9 @@ from xarrgpu._engine import cache, flushing
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.cache import Listing, PlanFailure
 from xarrgpu._engine.deferred import Deferred, waiting
-from xarrgpu._engine.entering import forget_failure, new_tape
 from xarrgpu._engine.instructions import Macro, Role, Use
 from xarrgpu._engine.layout import SCALAR
+from xarrgpu._engine.opening import forget_failure, new_tape
 from xarrgpu._engine.region import Allocation
 from xarrgpu._engine.schedule.graph import ZERO, Cause, State
 from xarrgpu._engine.tape import Tape

@@ -9,18 +9,14 @@ from typing import TYPE_CHECKING, Any, Final
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.calls import attend, call_in
-from xarrgpu._engine.entering import (
-    Crowded,
-    InTheWay,
-    append,
-    open_tape,
-)
+from xarrgpu._engine.entering import Crowded, InTheWay, append
 from xarrgpu._engine.evaluation import evaluate
 from xarrgpu._engine.flushing import flush, flush_quietly, make_way
 from xarrgpu._engine.form import Form
 from xarrgpu._engine.instructions import Code
 from xarrgpu._engine.known import repeat_definitions
 from xarrgpu._engine.layout import Layout
+from xarrgpu._engine.opening import open_tape
 from xarrgpu._engine.schedule.graph import Cause
 from xarrgpu._engine.tape import NO_TAPE, Tape, tape_of
 from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, array_on, blank, refusal
