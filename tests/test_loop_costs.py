@@ -71,7 +71,7 @@ def test_a_warm_loop_only_records(fresh_device):
     assert found.calls <= 6 * 5
 
 
-def test_a_loop_that_branches_at_random_stops_meeting_new_sequences(fresh_device):
+def test_a_loop_that_branches_at_random_meets_ever_fewer_new_sequences(fresh_device):
     x, y, choices = ones(512), ones(512), random.Random(0)
 
     def step(k):
@@ -79,7 +79,18 @@ def test_a_loop_that_branches_at_random_stops_meeting_new_sequences(fresh_device
             x[:] = x * 0.5 + y if choices.random() < 0.5 else y - x
 
     # Its turns would fill about 40 tapes, no two of them alike.
-    assert costs_of(fresh_device, step, warming=3 * TURNS).schedules <= 8
+    assert costs_of(fresh_device, step, warming=8 * TURNS).schedules <= 15
+
+
+def test_a_triangular_loop_keeps_long_tapes(fresh_device, monkeypatch):
+    x, y, runs = ones(40, 512), ones(512), []
+    monkeypatch.setattr(xg.Stream, "_begin_run", lambda stream: runs.append(stream))
+    for i in range(1, 40):
+        for j in range(i):
+            x[i, :256] -= x[j, 256:] * y[256:]
+        y[:256] = x[i, :256] + y[256:]
+    # Its 819 assignments first branch after one turn, and again after two.
+    assert 0 < len(runs) <= 819 // 8
 
 
 def test_changing_scalars_cost_nothing(fresh_device):

@@ -15,7 +15,8 @@ from xarrgpu._runtime import pool as pools
 # Tapes. One is cut between two statements, and where the next tape will start as it did.
 SHORTEST_TAPE = 64
 # A loop that branches by its data would meet a new sequence on each tape, unless those were short.
-MOST_FORKS = 2
+# Nested loops branch too, but mostly within so many places.
+MOST_FORKS = 16
 # From here any statement's end will do, and then any place at all.
 LONG_TAPE = 128
 LONGEST_TAPE = 1200

@@ -22,6 +22,7 @@ class Node:
     """A child's key is its code, its operands' slots, and the slot of its first new buffer."""
 
     __slots__ = (
+        "all_forks",
         "children",
         "code",
         "cut_before",
@@ -29,8 +30,8 @@ class Node:
         "filled",
         "first",
         "first_new",
-        "forks",
         "formula",
+        "is_rare",
         "key",
         "length",
         "listing",
@@ -58,8 +59,13 @@ class Node:
         self.listing: Any = None
         self.length: int = parent.length + key[0].length if parent else 0
         self.first: Code | None = parent.first if parent else None
-        # How often its path has left an older one, after a statement.
-        self.forks: int = parent.forks + int(parent._is_fork()) if parent else 0
+        # The forks so far among all the sequences that start with its first instruction.
+        self.all_forks: list[int] = parent.all_forks if parent and parent.parent else [0]
+        # Whether its path has left an older one after a statement, since those became many.
+        self.is_rare: bool = bool(parent and parent.is_rare)
+        if parent and parent._is_fork():
+            self.all_forks[0] += 1
+            self.is_rare = self.all_forks[0] > costs.MOST_FORKS
         self.statements: int = parent.statements if parent else 0
         self.ends_statement: bool = bool(parent and parent.ends_statement)
         # The slot of the one long formula that the tape has resumed, if it has no other effects.
@@ -135,7 +141,7 @@ class Node:
         """
         if self.formula >= 0 and self.length + code.length <= costs.LONG_FORMULA:
             return False
-        if self.forks >= costs.MOST_FORKS and self.ends_statement:
+        if self.is_rare and self.ends_statement:
             return True
         if code is self.turn and self.is_filling():
             # Another turn of a loop whose parts may share one kernel, with no fill beneath them.
