@@ -313,7 +313,9 @@ def test_an_interrupted_download_writes_nothing_afterwards(device):
 def test_asking_after_an_unfinished_upload_does_not_wait_for_it(device):
     stream, x = xg.Stream(), xg.asarray(square())
     xg.evaluate(2 * x + 1)
+    # Loading a kernel waits for the device, so this one must be there before the stream is held.
     x.fill(0)
+    xg.evaluate(x)
 
     async def main():
         with stream:
