@@ -16,7 +16,7 @@ from xarrgpu._engine.recording import note_work, record
 from xarrgpu._engine.region import Region, View
 from xarrgpu._engine.tape import listeners
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._kernels.routines import c_routine, host_routine
+from xarrgpu._kernels.routines import Definitions, c_routine, host_routine
 from xarrgpu._kernels.source import routine_name
 from xarrgpu._runtime.observing import Label, label_of, labelled
 from xarrgpu._runtime.runtime import Runtime
@@ -114,6 +114,7 @@ def run_kernel(
     writes: Mapping[str, Tensor],
     integers: Mapping[str, int],
     macros: Mapping[str, object] = MappingProxyType({}),
+    definitions: Definitions | None = None,
 ) -> None:
     """Run a C routine on a device that compiles C. Each pointer is to an array's first element.
 
@@ -123,7 +124,7 @@ def run_kernel(
     runtime = next(iter(arrays.values()))._runtime
     runtime.check_open()
     dtypes = {name: array.dtype for name, array in arrays.items()}
-    work = c_routine(runtime, file, groups, threads, dtypes, integers, macros)
+    work = c_routine(runtime, file, groups, threads, dtypes, integers, macros, definitions)
     labelled(work, label_for(routine_name(file), arrays.values()))
     submit(work, list(reads.values()), list(writes.values()))
 

@@ -25,6 +25,8 @@ from xarrgpu._runtime.runtime import Runtime
 
 # An array's type, shape and strides in elements.
 Description = tuple[DType, Shape, Strides]
+# Renders the operations that a routine is made for. Equal ones must give the same text.
+Definitions = Callable[[Renderer], Sequence[str]]
 
 
 def c_routine(
@@ -35,6 +37,7 @@ def c_routine(
     buffers: Mapping[str, DType],
     integers: Mapping[str, int],
     macros: Mapping[str, object],
+    definitions: Definitions | None = None,
 ) -> Launch:
     """Return the launch of `file`. Its places are the buffers, in order.
 
@@ -45,16 +48,19 @@ def c_routine(
 
     def describe() -> tuple[str, str]:
         pointers = [(storage_type(dtype), name) for name, dtype in buffers.items()]
+        renderer = Renderer(buffers.values())
+        defined = definitions(renderer) if definitions else ()
         parts = [
             f"#define GROUP_SIZE {group_size}",
-            Renderer(buffers.values()).helpers(),
+            renderer.helpers(),
             *(f"#define {name} {value}" for name, value in macros.items()),
             render_context(pointers, [f"i64 {name};" for name in integers]),
+            *defined,
             source_file(file),
         ]
         return routine_name(file), "\n".join(parts)
 
-    key = (file, *buffers.items(), *integers, *macros.items())
+    key = (file, definitions, *buffers.items(), *integers, *macros.items())
     kernel = kernel_for(driver, runtime.kernels, key, group_size, describe)
     fixed = struct.pack(f"{len(integers)}q", *integers.values())
     return kernel.bind(groups, len(buffers), fixed, 0)
