@@ -36,6 +36,8 @@ MOST_DEFERRED = 1024
 WAITING_ELEMENTS = 1 << 25
 # A tally takes about so many times as long for each element.
 TALLY_WEIGHT = 4
+# Later work may fuse with an assignment, so one counts in full only up to this size.
+_COUNTED_ASSIGNMENT = 1 << 20
 # Smaller ones are not counted: they take the host longer than the device.
 COUNTED_ELEMENTS = 1 << 16
 # This many parameters in a row about single elements are taken for a loop over elements.
@@ -137,7 +139,7 @@ MOST_PARTS = 48
 MOST_PATCHES = 16
 # So many turns of a loop over a buffer's parts share a kernel, unless it has only a few parts.
 _WAITING_TURNS = 4
-_MOST_COMPONENTS = 32
+MOST_COMPONENTS = 32
 # A state that a loop extends and views is stored after so many turns, so that its kernels repeat.
 MOST_TURNS = 3
 # Of views and patches, one inside another.
@@ -215,6 +217,19 @@ class Target(NamedTuple):
 def may_go_on(nodes: int, inputs: int, recomputed: int) -> bool:
     """Tell whether a deferred value looks like the start of a formula that one kernel can hold."""
     return 2 * nodes >= SHORTEST_TAPE and 5 * inputs <= MAX_INPUTS and not recomputed
+
+
+def weight_of_assignment(elements: int) -> int:
+    """Return what it counts towards `WAITING_ELEMENTS`."""
+    return max(min(elements, _COUNTED_ASSIGNMENT), elements // 32)
+
+
+def may_wait_for_memory(nbytes: int, most: int) -> bool:
+    """Tell whether a new array starts without memory, if one allocation can have `most` bytes.
+
+    A small one would gain less than its recording costs, and a huge one should fail at its line.
+    """
+    return pools.LARGE <= nbytes <= most // 8
 
 
 def ends_growth(nodes: int, is_carried: bool, is_cut: bool) -> bool:
@@ -417,7 +432,7 @@ def is_too_derived(evaluations: int, statements: int, elements: int, target: Tar
 
 def may_wait(writes: int, parts: int) -> bool:
     """Tell whether so many like writes may wait for another, in a buffer of so many such parts."""
-    return writes < (parts if _WAITING_TURNS < parts <= _MOST_COMPONENTS else _WAITING_TURNS)
+    return writes < (parts if _WAITING_TURNS < parts <= MOST_COMPONENTS else _WAITING_TURNS)
 
 
 def is_bulk(share: float, allowance: int) -> bool:

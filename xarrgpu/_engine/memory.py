@@ -7,7 +7,7 @@ from sys import getrefcount
 from typing import TYPE_CHECKING
 
 from xarrgpu._dtypes import DType
-from xarrgpu._engine import flushing, known
+from xarrgpu._engine import costs, flushing, known
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.deferred import waiting
 from xarrgpu._engine.form import stored_form
@@ -57,6 +57,15 @@ def allocate_now(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
         block = pool._take(size, scope.stream)
     form = runtime.stored_forms.get(dtype) or stored_form(runtime, dtype)
     return array_on(Buffer(Allocation(block, pool, layout, dtype.itemsize)), form, layout)
+
+
+def allocate_unwritten(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
+    """Return the program's own new array. A pool that it has chosen gives the memory at once."""
+    nbytes, most = layout.size * dtype.itemsize, runtime.driver.limits.max_allocation_bytes
+    may_wait = known.may_know(runtime, nbytes) or (
+        costs.may_wait_for_memory(nbytes, most) and known.is_default(runtime, runtime.scope.get())
+    )
+    return (allocate if may_wait else allocate_now)(runtime, dtype, layout)
 
 
 def placeholder(runtime: Runtime) -> Region:

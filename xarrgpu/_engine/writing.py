@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xarrgpu._dtypes import BOOL, DType
+from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.expressions import Operand, cast_term, fuse, parameters_of
 from xarrgpu._engine.form import Term
@@ -30,7 +31,7 @@ def assign(target: Tensor, source: Operand, is_update: bool = False) -> None:
     if target._layout.size and source is not target:
         write(target._buffer, target._layout, target._offset, cast_term(source, target.dtype))
         if not is_update:
-            note_work(target._form.runtime, target._layout.size)
+            note_work(target._form.runtime, costs.weight_of_assignment(target._layout.size))
 
 
 def write(buffer: Buffer, layout: Layout, offset: int, term: Term) -> None:
