@@ -3,6 +3,7 @@
 import gc
 import random
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -104,6 +105,8 @@ def test_a_handler_that_uses_arrays_spoils_nothing(fresh_device, way):
         if not is_armed:
             is_armed = True
             signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-6, 1e-4))
+        # Python 3.11 misses a signal that one of BLAS's threads took, until it lets go of the GIL.
+        time.sleep(0)
 
     former = signal.signal(signal.SIGALRM, handle)
     try:

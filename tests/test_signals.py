@@ -294,6 +294,23 @@ def test_a_kernel_can_be_built_after_an_interrupted_attempt():
         assert not cache.under_way, place.where
 
 
+def test_a_handler_may_need_the_kernel_that_is_being_built():
+    def interrupt(message):
+        # It, or a thread that compiles for it, would wait for that claim for ever.
+        assert not cache.under_way
+        return Interrupt(message)
+
+    for place in places(interrupt):
+        cache = KernelCache(None)
+        place.run(lambda: cache.compile("key", "name", lambda: "kernel"))  # noqa: B023
+
+
+def test_a_finaliser_may_need_the_kernel_that_is_being_built():
+    cache = KernelCache(None)
+    assert cache.compile("key", "name", lambda: cache.compile("key", "name", lambda: 1) + 1) == 2
+    assert not cache.under_way
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs a timer's signal")
 @pytest.mark.parametrize("kind", ["SystemExit", "TimeoutError"])
 def test_a_real_timer(device, kind):

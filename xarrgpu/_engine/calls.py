@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from weakref import ref
 
 from xarrgpu._engine.flushing import flush, flush_quietly
@@ -17,9 +17,6 @@ from xarrgpu._engine.trie import Node
 from xarrgpu._errors import user_line
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.scope import Scope
-
-if TYPE_CHECKING:
-    pass
 
 _Result = TypeVar("_Result")
 

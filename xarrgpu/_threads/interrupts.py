@@ -118,7 +118,9 @@ def undisturbed(call: Callable[[], _Result]) -> _Result:
     with Uninterrupted():
         collects = gc.isenabled()
         try:
-            gc.disable()
+            # Another thread may have paused the collector, and may start it again at any time.
+            if collects:
+                gc.disable()
             return call()
         finally:
             if collects:
