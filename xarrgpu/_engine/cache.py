@@ -18,9 +18,9 @@ from xarrgpu._engine.instructions import Role
 from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.planning import Planned, compile_side_by_side, plan_step, remember_plan
 from xarrgpu._engine.schedule import Schedule, schedule
-from xarrgpu._engine.schedule.derived import extended
+from xarrgpu._engine.schedule.derived import Picker, picker
 from xarrgpu._engine.schedule.graph import ZERO, Cause, State, Statement, Step, statements_of
-from xarrgpu._engine.schedule.guards import Picker, hold, picker
+from xarrgpu._engine.schedule.guards import hold
 from xarrgpu._engine.trie import Node
 from xarrgpu._kernels import operations as ops
 from xarrgpu._runtime.pool import Pool
@@ -131,7 +131,7 @@ class Wired:
         )
 
     def extended(self, parameters: list[Any]) -> list[Any]:
-        return extended(parameters, self.schedule.derivations)
+        return self.schedule.derivations.extend(parameters, [])
 
 
 def places_of(step: Step) -> list[int]:
@@ -229,7 +229,7 @@ def matching(binding: Binding | None, listing: Listing, parameters: list[Any]) -
         if not found.scalar_guards or hold(found.scalar_guards, parameters):
             if binding.offsets == offsets:
                 break
-            whole = extended(parameters, found.derivations, known)
+            whole = found.derivations.extend(parameters, known)
             derived = whole[len(parameters) :]
             is_alike = found.derivations.have_same_layouts(derived, known)
             if is_alike and hold(found.offset_guards, whole):

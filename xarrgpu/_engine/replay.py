@@ -19,8 +19,8 @@ from xarrgpu._engine.layout import SCALAR, Layout
 from xarrgpu._engine.planning import IDLE_SCRATCH, Planned
 from xarrgpu._engine.region import Allocation, Share
 from xarrgpu._engine.replayed_checks import ReplayedChecks, checked_slots
+from xarrgpu._engine.schedule.derived import Picker, picker
 from xarrgpu._engine.schedule.graph import ZERO
-from xarrgpu._engine.schedule.guards import Picker, picker
 from xarrgpu._engine.tape import Tape
 from xarrgpu._runtime.checks import VERDICT_BYTES
 from xarrgpu._runtime.free_list import FreeList
