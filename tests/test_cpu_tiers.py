@@ -200,7 +200,7 @@ def fresh():
 @pytest.fixture
 def built(monkeypatch):
     sources, build = [], llvm_support.build
-    host_scripts._interpreter()
+    host_scripts.interpreter()
     monkeypatch.setattr(llvm_support, "build", lambda text: sources.append(text) or build(text))
     return sources
 
@@ -219,10 +219,12 @@ def test_repeated_work_is_compiled_once_for_all_sizes(fresh, built):
 def test_only_long_kernels_are_shared_among_threads(monkeypatch):
     monkeypatch.setenv("XARRGPU_CPU_THREADS", "4")
     shared, share = [], host_nests.shared_map
-    monkeypatch.setattr(host_nests, "shared_map", lambda *a: shared.append(a[1].size) or share(*a))
+    monkeypatch.setattr(
+        host_nests, "shared_map", lambda *a, **k: shared.append(a[1].size) or share(*a, **k)
+    )
     with tiering.held_to("llvm"), Device._create(CpuDriver(), "cpu of four"):
         x = xg.asarray(random(120_000, "float64"))
-        xg.evaluate(x[2:] + x[1:-1] + x[:-2])
+        xg.evaluate(x[2:20_002] + x[1:20_001] + x[:20_000])
         xg.evaluate(xg.sin(x))
     assert shared == [120_000]
 

@@ -17,10 +17,11 @@ from xarrgpu._kernels import (
     c_binding,
     c_generators,
     c_reductions,
-    host_compiled,
     host_compiling,
+    host_folding,
     host_frames,
     host_movers,
+    host_words,
     map_shapes,
 )
 from xarrgpu._kernels.budgets import full_budget
@@ -45,8 +46,8 @@ class Case(NamedTuple):
         traits, lacking = driver.traits, set() if driver.limits.float64 else {"double_to_half.h"}
         own = {name for name in self.templates if traits.kernel_style in _styles_of(name)}
         if traits.kernel_style == "host":
-            # A device that gives everything to numba has no use for LLVM's text.
-            return {name for name in own if name.endswith(".py.txt") == traits.always_compile}
+            # Only a device that gives everything to numba is sure to use it.
+            return {name for name in own if traits.always_compile or not name.endswith(".py.txt")}
         return own - lacking
 
 
@@ -177,6 +178,16 @@ def hot_loop(s):
     for n in s.sizes([64]):
         for _ in range(Script.hot_runs + 3):
             s.check(relax, numbers(n))
+
+
+@case("host_tasks.ll.txt host_helper.ll.txt", "extreme", basic=False)
+def large_host_searches(s):
+    """The extreme is the last element, of lines in one part and in several."""
+    for n in s.sizes([host_words.LONG_BLOCK, 2 * host_folding.PART_SIZE])[1:]:
+        line = np.arange(n, dtype="float32")
+        s.check(lambda xp, a: a.argmax(), line)
+        s.check(lambda xp, a: (a < a.size - 1).all(), line)
+        s.check(lambda xp, a: a + 1, line)
 
 
 @case("map_elements.c")
@@ -340,7 +351,7 @@ def reduce_columns(s, function=totals, dtype="float32", ulps=None):
     pairs=[2, totals, "uint8"],
     longest=[c_reductions.SHORT_ROW],
     argmax=[5, place_of_maximum],
-    unrolled=[host_compiled._UNROLLED_LINE],
+    unrolled=[host_folding._UNROLLED_LINE],
 )
 def reduce_short_rows(s, length=3, function=totals, dtype="float32"):
     rows = -(-s.special_size // length)

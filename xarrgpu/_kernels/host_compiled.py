@@ -1,26 +1,24 @@
-"""The CPU backend's compiled generators: how each cuts its positions into tasks.
-
-Whatever decides the order of a floating-point sum depends only on the shape of the lines.
-"""
+"""The CPU backend's compiled generators: how each cuts its positions into tasks."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from xarrgpu._backends.base import Place
-from xarrgpu._dtypes import BOOL, INT64, DType, HostArray
+from xarrgpu._backends.base import Place, Shifted
+from xarrgpu._dtypes import INT64, DType, HostArray
 from xarrgpu._kernels import numba_folds, products
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.folds import Fold, is_scaled, neutral, plain, scaled_product
+from xarrgpu._kernels.folds import is_scaled, neutral, plain, scaled_product
 from xarrgpu._kernels.geometry import Geometry
-from xarrgpu._kernels.host_blocks import Work, view_at
-from xarrgpu._kernels.host_compiling import Compiled, compiled, from_template, permanent
-from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host
+from xarrgpu._kernels.host_blocks import Temporary, Work, view_at
+from xarrgpu._kernels.host_compiling import Compiled, from_template, permanent
+from xarrgpu._kernels.host_folding import ENOUGH_TASKS, PART_SIZE, Folding, part_rows
+from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host, Tasks, shared
 from xarrgpu._kernels.host_movers import buffer_bytes, movable
+from xarrgpu._kernels.host_scripts import work_of
 from xarrgpu._kernels.host_words import BLOCK, LONG_BLOCK, PANEL_WIDTH, SHORT_RUN
 from xarrgpu._kernels.numba_expressions import apply, carry_dtype, from_storage, storage_type
 from xarrgpu._kernels.operations import Operation
@@ -35,19 +33,16 @@ _LONG_ROW = 256
 _TILE_ROWS, _TILED_FROM = 64, 64
 # Threads share out columns in strips of at least this many.
 _NARROWEST_STRIP = 128
-# The compiler vectorises across lines up to this length. Each length has a kernel of its own.
-_SHORT_LINE, _MANY_LINES = 8, 256
-# For a simple fold, even one line at a time is faster than lanes up to this length.
-_UNROLLED_LINE = 31
-_LANES = 256
-# Lines are cut into parts of about this many positions, unless there are enough tasks without.
-_PART_SIZE, _ENOUGH_TASKS = 1 << 18, 16
 # A private copy of the bins pays if this many positions fall to each.
 _UPDATES_TO_A_BIN = 8
 _NO_EXPONENT = np.zeros((), INT64)
 
 
 def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
+    return work_of([shared(map_tasks(host, program, geometry))])
+
+
+def map_tasks(host: Host, program: Program, geometry: Geometry) -> Tasks:
     shape, size, axis = geometry.shape, geometry.size, _axis_across(program, geometry)
     frames, kernel = Frames(host, program, geometry, in_tiles=axis is not None), permanent("map")
     if axis is not None:
@@ -60,8 +55,7 @@ def map_work(host: Host, program: Program, geometry: Geometry) -> Work:
         rows, band, chunk, strip = size // pitch, max(TASK_SIZE // pitch, 1), TASK_SIZE, TASK_SIZE
         block = BLOCK if (frames.has_buffered_rows if by_rows else frames.has_buffers) else chunk
     tasks = size // (rows * pitch) * ceil_divide(rows, band) * ceil_divide(pitch, chunk)
-    integers = (rows, pitch, band, chunk, strip, block)
-    return lambda places, scalars: frames.run(kernel, tasks, places, scalars, integers)
+    return frames.tasks(kernel, tasks, (rows, pitch, band, chunk, strip, block))
 
 
 def _axis_across(program: Program, geometry: Geometry) -> int | None:
@@ -71,93 +65,6 @@ def _axis_across(program: Program, geometry: Geometry) -> int | None:
         if axis is not None and math.prod(geometry.shape[axis + 1 :]) >= _TILED_FROM:
             return axis
     return None
-
-
-class _Folding(NamedTuple):
-    """Folds each part of each line, into fields of shape (parts, outer, inner)."""
-
-    # Takes the places, the scalars, the first field's start, and each field's address or zero.
-    run: Callable[[Sequence[Place], bytes, HostArray, Sequence[int]], None]
-    parts: int
-
-
-def part_rows(lines: Lines) -> int:
-    width, group = min(lines.inner, LONG_BLOCK), lane_rows(lines)
-    wanted = ceil_divide(_ENOUGH_TASKS, lines.outer * ceil_divide(lines.inner, width))
-    rows = max(lines.length // wanted, _PART_SIZE // width)
-    return min(ceil_divide(rows, group), numba_folds.MAX_PASSES) * group
-
-
-def lane_rows(lines: Lines) -> int:
-    """Return the rows in a pass. More make longer loops, and leave more lanes to merge."""
-    if lines.inner == 1:
-        most = min(max(lines.length // 8, 16), lines.length, BLOCK)
-    else:
-        most = max(min(lines.length // 4, _LANES // lines.inner), 1)
-    return 1 << most.bit_length() - 1
-
-
-def is_short(fold: Fold, lines: Lines) -> bool:
-    """Tell whether each line is folded from its first element to its last, without lanes."""
-    longest = _SHORT_LINE if len(fold.dtypes) > 2 else _UNROLLED_LINE
-    is_worth_it = lines.length <= longest and lines.outer >= _MANY_LINES
-    return lines.inner == 1 and (is_worth_it or lines.is_tiny)
-
-
-def _folding(
-    host: Host, program: Program, geometry: Geometry, fold: Fold, lines: Lines
-) -> _Folding:
-    outer, length, inner = lines
-    frames = Frames(host, program, geometry, program.outputs, numba_folds.scratch_bytes(fold))
-    integers: tuple[int, ...]
-    if is_short(fold, lines):
-        key = (fold, "short", length)
-        kernel = compiled(
-            host.kernels, key, fold.name, lambda: numba_folds.render_short(fold, length)
-        )
-        batch, parts = TASK_SIZE // length, 1
-        tasks, integers = ceil_divide(outer, batch), (outer, batch)
-    else:
-        kernel = permanent("reduce")
-        lanes = compiled(host.kernels, fold, fold.name, lambda: numba_folds.render_lanes(fold))
-        block = BLOCK if frames.has_buffers else LONG_BLOCK
-        width, group, part = min(inner, block), lane_rows(lines), part_rows(lines)
-        parts = max(length // part, 1)
-        batch = max(TASK_SIZE // (length * width), 1) if parts == 1 else 1
-        # The positions that are evaluated at once: whole lines if they fit, or else whole passes.
-        unit = length * inner if length * inner <= block else group * inner
-        tasks = ceil_divide(outer, batch) * parts * ceil_divide(inner, width)
-        integers = (*lines, width, group, part, batch, block // unit * unit, lanes.address)
-
-    def run(
-        places: Sequence[Place], scalars: bytes, start: HostArray, fields: Sequence[int]
-    ) -> None:
-        frames.run(kernel, tasks, places, scalars, integers, (start.ctypes.data, *fields))
-
-    return _Folding(run, parts)
-
-
-def reduce_work(host: Host, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Work:
-    operation, _, args = program.nodes[program.outputs[0]]
-    is_of_flags = operation is ops.CAST and program.nodes[args[0]].dtype == BOOL
-    if is_of_flags and lines.is_single and fold is plain(ops.ADD, INT64):
-        return _count_work(host, program, geometry, args[0])
-    run, parts = _folding(host, program, geometry, fold, lines)
-    inputs, count = len(program.input_dtypes), lines.outer * lines.inner
-
-    def work(places: Sequence[Place], scalars: bytes) -> None:
-        outputs = dict(zip(fold.kept, places[inputs:], strict=False))
-        if parts == 1:
-            fields = [outputs[k].address if k in outputs else 0 for k in range(len(fold.dtypes))]
-            run(places, scalars, fold.start[0], fields)
-            return
-        totals = [np.empty((parts, count), dtype) for dtype in fold.dtypes]
-        run(places, scalars, fold.start[0], [total.ctypes.data for total in totals])
-        item = fold.finished(fold.merged(totals))
-        for k, place in outputs.items():
-            view_at(place, count, fold.dtypes[k])[...] = item[k]
-
-    return work
 
 
 def _combination(operator: Operation, dtype: DType) -> str:
@@ -213,75 +120,58 @@ def scan_work(
         integers = (*lines, width, batch)
     else:
         # Cutting lines costs a second pass.
-        is_cut = outer < _ENOUGH_TASKS // 2 and length >= 2 * _PART_SIZE
+        is_cut = outer < ENOUGH_TASKS // 2 and length >= 4 * PART_SIZE
         part = part_rows(lines) if is_cut else length
         batch, parts = max(TASK_SIZE // length, 1), max(length // part, 1)
         tasks, integers = ceil_divide(outer, batch) * parts, (outer, length, part, batch)
     start, fold = neutral(operator, carry), plain(operator, dtype)
+    scan = frames.work(kernel, tasks, (*integers, 0), 3)
+    if parts == 1:
+        constants = Temporary(start), Temporary(_NO_EXPONENT)
+        return lambda places, scalars: scan([*places, *constants], scalars)
     # The parts of a rounded sum are totalled by the scan itself, in its own order.
-    is_folded = parts > 1 and not _is_rounded_sum(operator, dtype)
-    totalling = _folding(host, program, geometry, fold, lines) if is_folded else None
+    if _is_rounded_sum(operator, dtype):
+        total = frames.work(kernel, tasks, (*integers, 1), 3)
+    else:
+        folding = Folding(host, program, geometry, fold, lines, may_search=False)
+        rows = [(k, outer * each.itemsize) for k, each in enumerate(fold.dtypes, inputs)]
+        total = work_of([shared(folding.into(rows))])
 
     def carries_of(places: Sequence[Place], scalars: bytes) -> Sequence[HostArray]:
         """Return what comes before each part, and for a scaled product its exponent too."""
         assert operator.ufunc is not None
-        if parts == 1:
-            return start, _NO_EXPONENT
-        if totalling is None:
+        if _is_rounded_sum(operator, dtype):
             totals = np.full((parts + 1, outer), start)
-            frames.run(kernel, tasks, places, scalars, (*integers, 1), (0, totals.ctypes.data))
-            return [totals.cumsum(0)]
+            total([*places, *[Temporary(totals)] * 2], scalars)
+            return totals.cumsum(0), _NO_EXPONENT
         fields = [np.full((parts + 1, outer), first) for first in fold.start]
-        totalling.run(places, scalars, fold.start[0], [each[1:].ctypes.data for each in fields])
+        total([*places[:inputs], *map(Temporary, fields)], scalars)
         if fold.finish is None:
-            return [operator.ufunc.accumulate(fields[0], 0, carry)]
+            return operator.ufunc.accumulate(fields[0], 0, carry), _NO_EXPONENT
         return products.carries(*fields)
 
-    def work(places: Sequence[Place], scalars: bytes) -> None:
-        carries = carries_of(places, scalars)
-        targets = (places[inputs].address, *[field.ctypes.data for field in carries])
-        frames.run(kernel, tasks, places, scalars, (*integers, 0), targets)
-
-    return work
-
-
-def _counter(
-    host: Host, program: Program, geometry: Geometry, flag: int
-) -> Callable[[Sequence[Place], bytes], HostArray]:
-    """Return a function that gives zero, and then the number of flags in each task."""
-    frames, kernel = Frames(host, program, geometry, (flag,)), permanent("count")
-    tasks = ceil_divide(geometry.size, TASK_SIZE)
-    integers = (geometry.size, TASK_SIZE, BLOCK if frames.has_buffers else LONG_BLOCK)
-
-    def counts_of(places: Sequence[Place], scalars: bytes) -> HostArray:
-        counts = np.zeros(tasks + 1, np.int64)
-        frames.run(kernel, tasks, places, scalars, integers, (counts.ctypes.data + 8,))
-        return counts
-
-    return counts_of
-
-
-def _count_work(host: Host, program: Program, geometry: Geometry, flag: int) -> Work:
-    counts_of = _counter(host, program, geometry, flag)
-
-    def work(places: Sequence[Place], scalars: bytes) -> None:
-        view_at(places[-1], (), INT64)[...] = counts_of(places, scalars).sum()
-
-    return work
+    return lambda places, scalars: scan(
+        [*places, *map(Temporary, carries_of(places, scalars))], scalars
+    )
 
 
 def compact_work(host: Host, program: Program, geometry: Geometry, room: int, stride: int) -> Work:
     (value, flag), dtype, size = program.outputs, program.output_dtypes[0], geometry.size
     kernel = from_template(host.kernels, "compact", Item=movable(dtype), itemsize=dtype.itemsize)
-    counts_of = _counter(host, program, geometry, flag)
-    storing = Frames(host, program, geometry, (flag, value), buffer_bytes(dtype))
     span, inputs = TASK_SIZE if host.threads > 1 else size, len(program.input_dtypes)
-    tasks, integers = ceil_divide(size, span), (size, span, room, stride)
+    tasks, counting = ceil_divide(size, span), Frames(host, program, geometry, (flag,))
+    block = BLOCK if counting.has_buffers else LONG_BLOCK
+    count = counting.work(permanent("count"), tasks, (size, span, block, tasks), 2)
+    storing = Frames(host, program, geometry, (flag, value), buffer_bytes(dtype))
+    store = storing.work(kernel, tasks, (size, span, room, stride), 2)
 
     def work(places: Sequence[Place], scalars: bytes) -> None:
-        counts = counts_of(places, scalars).cumsum() if tasks > 1 else np.zeros(1, np.int64)
-        targets = (counts.ctypes.data, places[inputs].address)
-        storing.run(kernel, tasks, places, scalars, integers, targets)
+        counts = np.zeros(tasks + 1, np.int64)
+        own = Temporary(counts)
+        if tasks > 1:
+            count([*places[:inputs], own, Shifted(own, 8)], scalars)
+            counts.cumsum(out=counts)
+        store([*places[:inputs], own, places[inputs]], scalars)
         view_at(places[inputs + 1], (), INT64)[...] = counts[tasks - 1]
 
     return work
@@ -300,26 +190,30 @@ def scatter_work(
         Offset=storage_type(offset),
         combine="b" if operator is None else _combination(operator, dtype),
     )
-    copies = min(size // max(bins * _UPDATES_TO_A_BIN, TASK_SIZE), _ENOUGH_TASKS)
-
-    def in_copies(places: Sequence[Place], scalars: bytes) -> None:
-        # Padded, so that no two threads write to one cache line.
-        sums = np.zeros((copies, bins + 64), dtype)
-        integers = (size, ceil_divide(size, copies), sums.strides[0])
-        frames.run(kernel, copies, places, scalars, integers, (sums.ctypes.data,))
-        view_at(places[-1], bins, dtype)[...] += sums[:, :bins].sum(0, dtype)
-
+    copies = min(size // max(bins * _UPDATES_TO_A_BIN, TASK_SIZE), ENOUGH_TASKS)
+    inputs = len(program.input_dtypes)
     if bins and copies > 1:
+        # Padded, so that no two threads write to one cache line.
+        pitch = bins + 64
+        add = frames.work(
+            kernel, copies, (size, ceil_divide(size, copies), pitch * dtype.itemsize), 1
+        )
+
+        def in_copies(places: Sequence[Place], scalars: bytes) -> None:
+            sums = np.zeros((copies, pitch), dtype)
+            add([*places[:inputs], Temporary(sums)], scalars)
+            view_at(places[-1], bins, dtype)[...] += sums[:, :bins].sum(0, dtype)
+
         return in_copies
-    are_apart = None if bins or host.threads == 1 else _separation(host, program, geometry)
-
-    def work(places: Sequence[Place], scalars: bytes) -> None:
-        # Equal offsets must be taken in order, and so by one thread.
-        span = TASK_SIZE if are_apart and are_apart(places, scalars) else size
-        tasks, targets = ceil_divide(size, span), (places[-1].address,)
-        frames.run(kernel, tasks, places, scalars, (size, span, 0), targets)
-
-    return work
+    # Equal offsets must be taken in order, and so by one thread.
+    in_order, tasks = frames.work(kernel, 1, (size, size, 0), 1), ceil_divide(size, TASK_SIZE)
+    if bins or host.threads == 1 or tasks <= 2:
+        return in_order
+    are_apart = _separation(host, program, geometry)
+    at_once = frames.work(kernel, tasks, (size, TASK_SIZE, 0), 1)
+    return lambda places, scalars: (at_once if are_apart(places[:inputs], scalars) else in_order)(
+        places, scalars
+    )
 
 
 def _separation(
@@ -329,14 +223,13 @@ def _separation(
     frames = Frames(host, program, geometry, program.outputs[1:2])
     kernel = from_template(host.kernels, "bounds", Offset=storage_type(program.output_dtypes[1]))
     size, tasks = geometry.size, ceil_divide(geometry.size, TASK_SIZE)
+    # A glance at the start of each task rules out random offsets.
+    passes = [frames.work(kernel, tasks, (size, TASK_SIZE, reach), 1) for reach in (64, TASK_SIZE)]
 
-    def holds_for(places: Sequence[Place], scalars: bytes, reach: int) -> bool:
+    def holds_for(find: Work, inputs: Sequence[Place], scalars: bytes) -> bool:
         bounds = np.empty((tasks, 2), np.int64)
-        frames.run(kernel, tasks, places, scalars, (size, TASK_SIZE, reach), (bounds.ctypes.data,))
+        find([*inputs, Temporary(bounds)], scalars)
         bounds = bounds[bounds[:, 0].argsort()]
         return bool((bounds[:-1, 1] < bounds[1:, 0]).all())
 
-    # A glance at the start of each task rules out random offsets.
-    return lambda places, scalars: (
-        tasks > 2 and all(holds_for(places, scalars, reach) for reach in (64, TASK_SIZE))
-    )
+    return lambda inputs, scalars: all(holds_for(find, inputs, scalars) for find in passes)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from string import Template
 from textwrap import indent
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from xarrgpu._kernels.source import source_file
 from xarrgpu._runtime.kernel_cache import KernelCache, host_compiler
+from xarrgpu._threads.interrupts import Uninterrupted
+
+if TYPE_CHECKING:
+    from xarrgpu._kernels.llvm_support import Native
 
 # Below this many positions numba compiles nothing, and a fold has the order of NumPy's calls.
 COMPILE_SIZE = 1 << 17
@@ -23,6 +27,15 @@ class Compiled(Protocol):
     address: int
     # Calls it without the GIL.
     ctypes: Callable[..., None]
+
+
+def build(source: str) -> Native:
+    """Compile the function `run` in LLVM's IR."""
+    # Compilers swallow interrupts, in callbacks and finalisers, or are broken by them.
+    with host_compiler, Uninterrupted():
+        from xarrgpu._kernels import llvm_support
+
+        return llvm_support.build(source)
 
 
 def compiled(kernels: KernelCache, key: Hashable, name: str, render: Callable[[], str]) -> Compiled:

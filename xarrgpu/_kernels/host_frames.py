@@ -1,32 +1,40 @@
-"""Binds a program and a geometry to frames, and runs a generator's kernel on them over threads."""
+"""Binds a program and a geometry to frames, on which a generator's kernel runs its tasks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xarrgpu._backends.base import Place
 from xarrgpu._dtypes import DType, HostArray
 from xarrgpu._kernels import host_movers
 from xarrgpu._kernels import host_words as at
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Geometry
-from xarrgpu._kernels.host_compiling import Compiled, compiled, permanent
-from xarrgpu._kernels.host_threads import run_parts
+from xarrgpu._kernels.host_blocks import Work
+from xarrgpu._kernels.host_compiling import Compiled, build, compiled, permanent
+from xarrgpu._kernels.host_rooms import FRAME_START, NOWHERE, ROOM, ROOM_BYTES, SCALARS
+from xarrgpu._kernels.host_scripts import Record, work_of
+from xarrgpu._kernels.host_tasks import in_tasks
+from xarrgpu._kernels.llvm_source import render_framing
 from xarrgpu._kernels.numba_stages import body_of, needed_for
 from xarrgpu._kernels.program import INPUTS, Program
 from xarrgpu._runtime.kernel_cache import KernelCache
 
+if TYPE_CHECKING:
+    from xarrgpu._kernels.llvm_support import Native
+
 # Threads claim about this many positions at a time.
 TASK_SIZE = 1 << 16
-# Waking a thread takes about as long as this much `effort`.
+# A thread is worth having for this much `effort`, which takes some ten microseconds.
 _THREAD_EFFORT = 1 << 20
-# Sharing out a kernel at all takes Python a tenth of a millisecond, and keeps it out of a batch.
-_SHARED_EFFORT = 1 << 23
 _CACHE_LINE = 64
+
+# A place of a launch, and a shift in bytes.
+At: TypeAlias = tuple[int, int]
+ABSENT = NOWHERE, 0
 
 
 class Host(NamedTuple):
@@ -44,16 +52,35 @@ def effort(program: Program, geometry: Geometry) -> int:
 
 
 def threads_for(host: Host, program: Program, geometry: Geometry) -> int:
-    own = effort(program, geometry)
-    if own < _THREAD_EFFORT or own + geometry.size * _slow_cost(program) < _SHARED_EFFORT:
-        return 1
-    return min(host.threads, max(own // _THREAD_EFFORT, 2))
+    own = effort(program, geometry) + geometry.size * _slow_cost(program)
+    return max(min(host.threads, own // _THREAD_EFFORT), 1)
 
 
 @lru_cache(4096)
 def _slow_cost(program: Program) -> int:
     """Return the further effort of what is no single instruction, at each position."""
     return sum(each.cost * dtype.itemsize for each, dtype, _ in program.nodes if each.cost > 2)
+
+
+class Tasks(NamedTuple):
+    """A kernel's tasks. The places of its record are a task's number, and then the launch's."""
+
+    record: Record
+    tasks: int
+    threads: int
+    places: int
+
+
+def shared(*siblings: Tasks) -> Record:
+    """Run kernels that have equally many tasks. A thread takes a task through each in turn."""
+    records, tasks, threads, places = zip(*siblings, strict=True)
+    operands = [(NOWHERE, 0, 1), *[(place, 0, 0) for place in range(max(places))]]
+    return in_tasks(tasks[0], max(threads), operands, records)
+
+
+@cache
+def _framing() -> Native:
+    return build(render_framing())
 
 
 class Frames:
@@ -70,7 +97,7 @@ class Frames:
     ) -> None:
         # Without buffers a block may be of any length: anywhere, or at least within a row.
         self.has_buffers = self.has_buffered_rows = False
-        self._in_tiles = in_tiles
+        self._in_tiles, self._operands = in_tiles, len(geometry.accesses)
         self._host = host
         self._threads = threads_for(host, program, geometry)
         nodes, inputs = program.nodes, len(program.input_dtypes)
@@ -85,8 +112,9 @@ class Frames:
         if results is not None:
             outputs = tuple(dict.fromkeys(number for number in results if number not in passed))
         self._words = words = np.zeros(at.RECORDS + (inputs + len(outputs)) * at.RECORD, np.int64)
-        # One for each word that counts from the frame's own address.
-        self._relative = np.zeros_like(words)
+        # Where each word counts from, among the places of `Tasks.record`.
+        self._origins = np.full_like(words, NOWHERE)
+        self._origins[at.TASK], self._origins[at.SCALARS] = 0, SCALARS
         self._bytes, self._alive = 0, list[object]()
         self._reserve(None, words.nbytes)
         self._reserve(at.SCRATCH, scratch_bytes)
@@ -104,15 +132,16 @@ class Frames:
                 self.has_buffers = True
         for k, dtype in operands:
             self._add_operand(program, geometry, k, dtype)
-        self._placed = [k for k, _ in operands if program.use_of(k) is not ops.OFFSET]
-        self._bases = np.array([_record(k) + at.BASE for k in self._placed], np.intp)
+            if program.use_of(k) is not ops.OFFSET:
+                self._origins[_record(k) + at.BASE] = 1 + k
+        assert FRAME_START + self._bytes <= ROOM_BYTES
         for n, number in enumerate(results or ()):
             k = passed[number] if number in passed else inputs + outputs.index(number)
             words[at.RESULTS + n] = _record(k) + at.HERE
 
     def _reserve(self, word: int | None, nbytes: int) -> None:
         if word is not None:
-            self._words[word], self._relative[word] = self._bytes, 1
+            self._words[word], self._origins[word] = FRAME_START + self._bytes, ROOM
         self._bytes += nbytes + -nbytes % _CACHE_LINE
 
     def _keep(self, target: Compiled | HostArray) -> int:
@@ -152,32 +181,26 @@ class Frames:
         self.has_buffers = True
         self.has_buffered_rows |= use is ops.OFFSET or geometry.strides[k][-1] != 1
 
-    def run(
+    def tasks(
         self,
         kernel: Compiled,
-        tasks: int,
-        places: Sequence[Place],
-        scalars: bytes,
+        count: int,
         integers: Sequence[int],
-        targets: Sequence[int] = (),
-    ) -> None:
-        words = self._words.copy()
-        # The counter of tasks, and then the scalars.
-        shared = np.frombuffer(bytearray(_CACHE_LINE) + scalars, np.uint8)
-        words[at.TICKET] = address = shared.ctypes.data
-        words[at.SCALARS], words[at.TASKS] = address + _CACHE_LINE, tasks
-        words[self._bases] = [places[k].address for k in self._placed]
-        words[at.INTEGERS : at.INTEGERS + len(integers)] = integers
-        words[at.TARGETS : at.TARGETS + len(targets)] = targets
+        targets: Sequence[At] = (),
+        owner: object = None,
+    ) -> Tasks:
+        pairs = np.stack([self._origins, self._words], 1)
+        pairs[at.INTEGERS : at.INTEGERS + len(integers), 1] = integers
+        for word, (place, shift) in enumerate(targets, at.TARGETS):
+            pairs[word] = place + (place >= 0), shift
+        words = [kernel.address, len(pairs), *pairs.ravel().tolist()]
+        record = Record(_framing(), words, owner=(kernel, self._alive, owner))
+        return Tasks(record, count, self._threads, int(pairs[:, 0].max()))
 
-        def work(_: int) -> None:
-            memory = np.empty((self._bytes + _CACHE_LINE) // 8, np.int64)
-            origin = memory.ctypes.data
-            gap = -origin % _CACHE_LINE
-            memory[gap // 8 : gap // 8 + words.size] = words + self._relative * (origin + gap)
-            kernel.ctypes(origin + gap)
-
-        run_parts(work, min(self._threads, tasks), self._host.threads)
+    def work(self, kernel: Compiled, count: int, integers: Sequence[int], targets: int = 0) -> Work:
+        """Its places are the geometry's operands, and then the targets."""
+        places = [(self._operands + k, 0) for k in range(targets)]
+        return work_of([shared(self.tasks(kernel, count, integers, places))])
 
 
 def _record(k: int) -> int:

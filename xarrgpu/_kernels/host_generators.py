@@ -16,7 +16,14 @@ import numpy as np
 from xarrgpu._backends.base import Driver, Place, Shifted
 from xarrgpu._backends.batches import batchable
 from xarrgpu._dtypes import FLOAT16, DType
-from xarrgpu._kernels import host_compiled, host_lanes, host_nests, host_ufuncs, llvm_expressions
+from xarrgpu._kernels import (
+    host_compiled,
+    host_folding,
+    host_lanes,
+    host_nests,
+    host_ufuncs,
+    llvm_expressions,
+)
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.chain_steps import in_steps
 from xarrgpu._kernels.chains import Chain, Frame
@@ -49,7 +56,6 @@ from xarrgpu._kernels.scan_steps import ScanSteps
 from xarrgpu._kernels.windows import windows_of
 from xarrgpu._runtime.kernel_cache import KernelCache
 
-_SEARCHED_ROW = 128
 # A nest is as fast as numba's kernel on contiguous rows of this length.
 _NESTED_ROW = 32
 
@@ -99,12 +105,11 @@ class HostGenerators:
         )
 
     def _quick_map(self, program: Program, geometry: Geometry) -> _Quick:
-        nest, threads = host_nests.nest_of(program, geometry, "map"), self._host.threads
+        nest = host_nests.nest_of(program, geometry, "map")
         slow = partial(host_ufuncs.map_work, self._host, program, geometry)
-        if (wanted := threads_for(self._host, program, geometry)) == 1:
+        if (threads := threads_for(self._host, program, geometry)) == 1:
             return self._quick(nest, geometry, slow, host_nests.map_records)
-        shared = partial(host_nests.shared_map, nest, geometry, wanted, threads)
-        return _Quick(self._nested(nest, geometry, slow, shared))
+        return self._quick(nest, geometry, slow, partial(host_nests.shared_map, threads=threads))
 
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
         return self._scatter(program, geometry, operator, 0)
@@ -141,13 +146,16 @@ class HostGenerators:
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
         if self._is_large(geometry) and can_compile(fold.combine, approximately=False):
-            # NumPy's own search of a long row in memory is faster than carrying places along.
-            is_searched = fold.counts_places and lines.inner == 1 and lines.length >= _SEARCHED_ROW
-            if self._always_compile or not (is_searched and _is_stored(program, geometry)):
-                make = partial(host_compiled.reduce_work, fold=fold, lines=lines)
-                slow = partial(host_lanes.reduce_work, fold, lines)
-                kind = fold, host_compiled.is_short(fold, lines) and lines.length
-                return self._in_fixed_order(kind, make, program, geometry, slow)
+            make = partial(host_folding.reduce_work, fold=fold, lines=lines)
+            if host_folding.is_searched(program, fold, lines) and self._compiles(program, geometry):
+                # Any order gives the same result, so nothing needs to be stored first.
+                slow = partial(host_ufuncs.reduce_work, self._host, program, geometry, fold, lines)
+                return _plan(
+                    program, geometry, self._tiered((fold, "search"), make, program, geometry, slow)
+                )
+            slow = partial(host_lanes.reduce_work, fold, lines)
+            kind = fold, host_folding.is_short(fold, lines) and lines.length
+            return self._in_fixed_order(kind, make, program, geometry, slow)
         slow = partial(host_ufuncs.reduce_work, self._host, program, geometry, fold, lines)
         if not host_nests.can_reduce(fold, geometry, lines):
             return _plan(program, geometry, slow())

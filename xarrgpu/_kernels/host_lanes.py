@@ -20,7 +20,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry, Shape, dense_strides
 from xarrgpu._kernels.host_blocks import Temporary, Work, view_at, whole
-from xarrgpu._kernels.host_compiled import is_short, lane_rows, part_rows
+from xarrgpu._kernels.host_folding import is_short, lane_rows, part_rows
 from xarrgpu._kernels.host_scripts import work_of
 from xarrgpu._kernels.host_tiers import LLVM, numpy_seconds, tiered
 from xarrgpu._kernels.host_words import PASSES

@@ -19,13 +19,13 @@ from xarrgpu._kernels import llvm_source
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.folds import Fold, longest_run
 from xarrgpu._kernels.geometry import Geometry, dense_strides
-from xarrgpu._kernels.host_blocks import Work
-from xarrgpu._kernels.host_compiling import COMPILE_SIZE
+from xarrgpu._kernels.host_compiling import COMPILE_SIZE, build
 from xarrgpu._kernels.host_lines import BOX_WIDTH, is_turned
 from xarrgpu._kernels.host_loops import inner_loop
-from xarrgpu._kernels.host_scripts import Record, build, work_of
-from xarrgpu._kernels.host_threads import run_parts
-from xarrgpu._kernels.llvm_source import BUFFER_BYTES, NOWHERE, ROOM, Nest
+from xarrgpu._kernels.host_rooms import NOWHERE, ROOM, VALUES_START
+from xarrgpu._kernels.host_scripts import Record
+from xarrgpu._kernels.host_tasks import in_tasks
+from xarrgpu._kernels.llvm_source import Nest
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines
 from xarrgpu._kernels.program import Program
@@ -37,7 +37,8 @@ if TYPE_CHECKING:
 # Before 2.3, NumPy reduces a longer line in pieces.
 _LONGEST_LINE = COMPILE_SIZE if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else 8192
 _STEPS = {0: 0, 1: 1}
-_PARTS_TO_A_THREAD = 4
+# A thread that ends early waits for another's last task, so there are many, and none is long.
+_TASKS_TO_A_THREAD, _LONGEST_TASK = 8, 1 << 17
 
 
 def nest_of(
@@ -71,11 +72,14 @@ def _words(program: Program, geometry: Geometry) -> list[int]:
 
 
 def _record(
-    nest: Nest, geometry: Geometry, operands: Iterable[tuple[int, int]], first: int = 0
+    nest: Nest,
+    geometry: Geometry,
+    operands: Iterable[tuple[int, int]],
+    first: int = NOWHERE,
 ) -> Record:
-    """`operands` are the place and the shift of each, and `first` is the first position."""
+    """`operands` are the place and the shift of each, and `first` that of the first position."""
     places = chain.from_iterable(operands)
-    return Record(_kernel(nest), [*places, first, *_words(nest.program, geometry)])
+    return Record(_kernel(nest), [*places, first, 0, *_words(nest.program, geometry)])
 
 
 @lru_cache(4096)
@@ -92,36 +96,42 @@ def placed_map(program: Program, geometry: Geometry, operands: Iterable[tuple[in
     return _record(nest_of(program, geometry, "map"), geometry, operands)
 
 
-def _rows(nest: Nest, geometry: Geometry, start: int, stop: int) -> Record:
-    """Return the part of a map that lies between two indices along its first axis."""
-    part, places = copy(geometry), _own_places(nest.program, len(nest.steps))
-    part.shape = (stop - start, *geometry.shape[1:])
-    triples = zip(places, geometry.strides, _units(nest.program), strict=True)
-    operands = [(place, start * strides[0] * unit) for (place, _), strides, unit in triples]
-    return _record(nest, part, operands, start * math.prod(geometry.shape[1:]))
+def shared_map(nest: Nest, geometry: Geometry, threads: int) -> list[Record]:
+    """Cut a map into tasks along one axis: the first that is long enough."""
+    program, shape, count = nest.program, geometry.shape, len(nest.steps)
+    wanted = max(threads * _TASKS_TO_A_THREAD, geometry.size // _LONGEST_TASK)
+    enough = min(threads * _TASKS_TO_A_THREAD, max(shape))
+    # Positions are adjacent only in a cut along the first.
+    axis = next(k for k, extent in enumerate(shape) if extent >= enough or program.counts_positions)
+    step = ceil_divide(shape[axis], wanted)
+    if axis == len(shape) - 1:
+        # Tasks then share no vector, and seldom a line of the cache.
+        step = min(step + -step % 64, shape[axis])
+    tasks = ceil_divide(shape[axis], step)
+
+    def part(extent: int) -> list[Record]:
+        own = copy(geometry)
+        own.shape = (*shape[:axis], extent, *shape[axis + 1 :])
+        return [_record(nest, own, [(k, 0) for k in range(count)], count)]
+
+    triples = zip(_own_places(program, count), geometry.strides, _units(program), strict=True)
+    operands = [(*place, step * strides[axis] * unit) for place, strides, unit in triples]
+    operands.append((NOWHERE, 0, step * math.prod(shape[axis + 1 :])))
+    return [in_tasks(tasks, threads, operands, part(step), part(shape[axis] - (tasks - 1) * step))]
 
 
-def shared_map(nest: Nest, geometry: Geometry, threads: int, most_threads: int) -> Work:
-    rows = geometry.shape[0]
-    step = ceil_divide(rows, threads * _PARTS_TO_A_THREAD)
-    parts = [
-        work_of([_rows(nest, geometry, start, min(start + step, rows))])
-        for start in range(0, rows, step)
-    ]
-    return lambda places, scalars: run_parts(
-        lambda part: parts[part](places, scalars), len(parts), most_threads
-    )
+def _extended(record: Record, *words: int) -> Record:
+    return record._replace(words=[*record.words, *words])
 
 
 def scatter_records(nest: Nest, geometry: Geometry) -> list[Record]:
-    ((kernel, words),) = map_records(nest, geometry)
-    return [Record(kernel, [*words, len(nest.steps), 0])]
+    return [_extended(map_records(nest, geometry)[0], len(nest.steps), 0)]
 
 
 def compact_records(nest: Nest, geometry: Geometry, room: int, stride: int) -> list[Record]:
-    ((kernel, words),) = scatter_records(nest, geometry)
+    (record,) = scatter_records(nest, geometry)
     pitch = stride * nest.program.output_dtypes[0].itemsize
-    return [Record(kernel, [*words, len(geometry.strides) + 1, 0, room, pitch])]
+    return [_extended(record, len(geometry.strides) + 1, 0, room, pitch)]
 
 
 class _Box(NamedTuple):
@@ -173,10 +183,10 @@ def reduce_records(nest: Nest, geometry: Geometry, fold: Fold, lines: Lines) -> 
     ):
         place, shift = 0, 0
     else:
-        place, shift = ROOM, BUFFER_BYTES
+        place, shift = ROOM, VALUES_START
         operands = [*_own_places(program, inputs), (place, shift)]
-        kernel, words = _record(nest._replace(steps=(*nest.steps, 1)), geometry, operands)
-        records.append(Record(kernel, [*words, *[n * size for n in dense_strides(geometry.shape)]]))
+        record = _record(nest._replace(steps=(*nest.steps, 1)), geometry, operands)
+        records.append(_extended(record, *[n * size for n in dense_strides(geometry.shape)]))
 
     def call(extents: Sequence[int], a: _Box, b: _Box, out: _Box) -> None:
         strides = zip(a.strides, b.strides, out.strides, strict=True)

@@ -1,6 +1,6 @@
 """The layout of a frame: the int64 words through which the CPU's compiled functions work together.
 
-Each thread of a launch has a frame of its own, followed by its buffers.
+Each task has a new frame in its thread's room, followed by its buffers.
 """
 
 # The positions that pass through buffers at once: a few such blocks fit the first-level cache.
@@ -8,8 +8,8 @@ BLOCK = 1024
 # Those that a generator takes at once from memory itself. Each pause slows the stream down.
 LONG_BLOCK = 4096
 
-# The address of the counter from which threads claim tasks, and the number of tasks.
-TICKET, TASKS = 0, 1
+# The number of the task that a kernel is called for.
+TASK = 0
 # The functions that evaluate a block, find a strided operand in it, and compute its results.
 EVALUATE, LOCATE, BODY = 2, 3, 4
 # The numbers of records: those of the inputs, and all.

@@ -1,8 +1,8 @@
 """Renders a program as a nest of loops in LLVM's IR, which compiles in milliseconds.
 
 It is written with vectors, so no optimiser has to run. A kernel is that of a `Record`. Its words
-are each operand's place and shift, the first position, the extents, each operand's strides, and
-then any of the generator's own.
+are each operand's place and shift, the first position as another, the extents, each operand's
+strides, and then any of the generator's own.
 """
 
 from __future__ import annotations
@@ -15,19 +15,17 @@ from typing import NamedTuple
 from xarrgpu._dtypes import BOOL, INT64, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.host_loops import Loop
+from xarrgpu._kernels.host_rooms import FRAME_START, NOWHERE, ROOM, SCALARS, VALUES_START
 from xarrgpu._kernels.llvm_expressions import Function, has_text, has_type
 from xarrgpu._kernels.numba_stages import GAP_BYTES, PIECE, loop_of, operands_of, stages_of
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.program import LEAVES, Program
 from xarrgpu._kernels.windows import windows_of
 
-# Beside a launch's own places, an operand may lie in the thread's room or at a fixed address.
-ROOM, NOWHERE = -1, -2
 _VECTOR_BYTES = 32
 # Vectors that are put together or taken apart pay only with this much arithmetic for each.
 _COST_OF_A_MOVE, _LANES_APART = 2, 4
-# The start of a thread's room. What a generator leaves out is stored at its very start.
-BUFFER_BYTES = 1 << 20
+# What a generator leaves out is stored at the very start of the room, ahead of the buffers.
 _BUFFER_PITCH = 16 * PIECE + GAP_BYTES
 
 
@@ -58,7 +56,7 @@ def loops_for(program: Program) -> dict[int, Loop] | None:
                 return None
             loops[number] = loop
     buffers = len(_buffered(program, loops, lambda arg, number: False)) if loops else 0
-    return None if (buffers + 1) * _BUFFER_PITCH > BUFFER_BYTES else loops
+    return None if (buffers + 1) * _BUFFER_PITCH > VALUES_START else loops
 
 
 def _buffered(
@@ -101,6 +99,23 @@ def render_calls() -> str:
     return kernel.finish()
 
 
+def render_framing() -> str:
+    """Render the kernel that sets up a frame, and calls a function of numba's on it.
+
+    Its words are that function, the frame's length, and a place and a shift for each of its words.
+    """
+    kernel = _Kernel()
+    function, count = kernel.add(f"inttoptr i64 {kernel.word()} to ptr"), kernel.word()
+    frame, pairs = kernel.add(f"getelementptr i8, ptr %room, i64 {FRAME_START}"), kernel.next_word()
+    with kernel.loop(0, count) as index:
+        target, *pair = kernel.stepped([frame, pairs, kernel.next_word()], index, ["8", "16", "16"])
+        place, shift = (kernel.load(each, INT64) for each in pair)
+        value = kernel.located(place, shift, (SCALARS, "%scalars"))
+        kernel.lines.append(f"store ptr {value}, ptr {target}")
+    kernel.lines.append(f"call void {function}(ptr {frame})")
+    return kernel.finish()
+
+
 class _Kernel(Function):
     """It reads its words in turn."""
 
@@ -126,13 +141,15 @@ class _Kernel(Function):
 
     def place(self) -> str:
         """Read a place and a shift."""
-        place = self.word()
+        return self.located(self.word(), self.word())
+
+    def located(self, place: str, shift: str, *others: tuple[int, str]) -> str:
         index = self.apply(ops.MAXIMUM, (place, "0"), INT64)
         base = self.add(f"load ptr, ptr {self._at('%places', self._times(index, 8))}")
-        for special, pointer in ((ROOM, "%room"), (NOWHERE, "null")):
+        for special, pointer in ((ROOM, "%room"), (NOWHERE, "null"), *others):
             is_it = self.apply(ops.EQUAL, (place, str(special)), INT64)
             base = self.add(f"select i1 {is_it}, ptr {pointer}, ptr {base}")
-        return self._at(base, self.word())
+        return self._at(base, shift)
 
     def call_numpy(
         self, loop: Sequence[str], operands: Sequence[str], addresses: str, count: str, strides: str
@@ -173,7 +190,8 @@ class _Writer(_Kernel):
     def text(self) -> str:
         program, generator, rank, steps, _ = self._nest
         rows = [self.place() for _ in steps]
-        position, extents = self.word(), [self.word() for _ in range(rank)]
+        position = self.add(f"ptrtoint ptr {self.place()} to i64")
+        extents = [self.word() for _ in range(rank)]
         strides = [[self.word() for _ in range(rank)] for _ in steps]
         self._strides = [own[-1] for own in strides]
         self._scalars = [

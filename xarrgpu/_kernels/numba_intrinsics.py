@@ -82,14 +82,6 @@ def _copy(context: Any, target: Any, source: Any, nbytes: Any) -> Any:
     return _procedure(emit, types.int64, types.int64, types.int64)
 
 
-def _claim(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        counter = builder.inttoptr(args[0], _WORD.as_pointer())
-        return builder.atomic_rmw("add", counter, _WORD(1), "monotonic")
-
-    return types.int64(types.int64), generate
-
-
 def _choose(context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(*args)
@@ -174,8 +166,6 @@ call = intrinsic(_call)
 call_numpy = intrinsic(_call_numpy)
 # copy(target, source, nbytes)
 copy = intrinsic(_copy)
-# claim(address): returns a counter's value and advances it, atomically.
-claim = intrinsic(_claim)
 # choose(condition, a, b): numba takes far longer to compile a branch.
 choose = intrinsic(_choose)
 # pack(target, source, flags): stores a vector of integers, flagged ones first, and counts those.

@@ -1,0 +1,114 @@
+"""The helper threads among which native kernels share their tasks.
+
+A helper waits in native code, so handing it work takes neither the GIL nor, soon after its last
+job, a system call. `source/host_helper.ll.txt` describes the states of its *seat*.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from functools import partial
+from string import Template
+from typing import Any
+
+from xarrgpu._kernels.host_compiling import build
+from xarrgpu._kernels.host_rooms import Room
+from xarrgpu._kernels.source import source_file
+from xarrgpu._runtime.kernel_cache import host_compiler
+from xarrgpu._threads import Crew, new_reentrant_lock, thread_identity
+from xarrgpu._threads.interrupts import Uninterrupted
+
+MOST_HELPERS = 255
+_STATES = {"ABSENT": 0, "IDLE": 1, "ASLEEP": 2, "WORKING": 3}
+_SEAT_WORDS = 16
+# A helper polls for some tenths of a millisecond, which spans the Python between two kernels.
+_YIELDS = 1024
+# It then leaves its seat soon enough for `dismiss_idle_threads` to find it idle.
+_SLEEP_MICROSECONDS = 10_000
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _yielding() -> int:
+    if sys.platform == "win32":
+        return _address(ctypes.windll.kernel32.SwitchToThread)
+    return _address(ctypes.CDLL(None).sched_yield)
+
+
+class Team:
+    def __init__(self) -> None:
+        # Never freed, since a helper may still poll its seat while the interpreter exits.
+        words = MOST_HELPERS * _SEAT_WORDS
+        allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+        self._seats = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(words, 8)
+        self._words = memoryview((ctypes.c_char * (8 * words)).from_address(self._seats))
+        self._words = self._words.cast("B").cast("q")
+        # What the templates need. Python's own locks are portable, and need no GIL.
+        self.names = _STATES | {
+            "seats": self._seats,
+            "yield": _yielding(),
+            "acquire": _address(ctypes.pythonapi.PyThread_acquire_lock_timed),
+            "release": _address(ctypes.pythonapi.PyThread_release_lock),
+            "yields": _YIELDS,
+            "sleep_microseconds": _SLEEP_MICROSECONDS,
+        }
+        self._helper = build(Template(source_file("host_helper.ll.txt")).substitute(self.names))
+        self._crew, self._room = Crew("kernel", MOST_HELPERS), Room()
+        self._lock = new_reentrant_lock()
+
+    def reset(self) -> None:
+        """A forked child has no helpers, and their locks may be in any state."""
+        ctypes.memset(self._seats, 0, self._words.nbytes)
+        self._lock = new_reentrant_lock()
+
+    def muster(self, helpers: int) -> None:
+        """Have a thread in each of the first seats, or on its way there."""
+        if _STATES["ABSENT"] in self._words[: helpers * _SEAT_WORDS : _SEAT_WORDS]:
+            with self._lock, Uninterrupted():
+                for number in range(helpers):
+                    self._fill(number)
+
+    def _fill(self, number: int) -> None:
+        words, state = self._words, number * _SEAT_WORDS
+        if words[state] == _STATES["ABSENT"]:
+            words[state + 1] = words[state + 1] or _new_held_lock()
+            words[state] = _STATES["IDLE"]
+            self._crew.submit(partial(self._serve, number, thread_identity()))
+
+    def _serve(self, number: int, caller: int) -> None:
+        # Where no thread can be started, the seat stays idle, and each offer is withdrawn.
+        if thread_identity() != caller:
+            kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+            seat = self._seats + 8 * _SEAT_WORDS * number
+            kind(self._helper.address)(seat, number + 1, self._room.pointer)
+
+
+def _new_held_lock() -> int:
+    api = ctypes.pythonapi
+    lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))()
+    acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    acquire(("PyThread_acquire_lock", api))(lock, 0)
+    return lock
+
+
+_teams: list[Team] = []
+
+
+def team() -> Team:
+    if not _teams:
+        with host_compiler:
+            _teams[:] = _teams or [Team()]
+    return _teams[0]
+
+
+def _forget_helpers() -> None:
+    for each in _teams:
+        each.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_helpers)
