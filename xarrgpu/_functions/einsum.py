@@ -20,7 +20,7 @@ from xarrgpu._functions.manipulation import view, with_shape
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products, summed_as
 from xarrgpu._functions.operands import ArrayLike, named_dtype, new_shape
 from xarrgpu._functions.outputs import deliver, with_output
-from xarrgpu._functions.products import as_matrices
+from xarrgpu._functions.repeated_elements import cast
 from xarrgpu._kernels.geometry import Shape
 
 if TYPE_CHECKING:
@@ -51,9 +51,6 @@ class _Term(NamedTuple):
     def shape(self, labels: str) -> Shape:
         return tuple([self.array.shape[self.labels.index(label)] for label in labels])
 
-    def as_matrices(self, *groups: str) -> ndarray:
-        return as_matrices(self.array, *[list(map(self.labels.index, group)) for group in groups])
-
 
 def einsum(
     *operands: Any,
@@ -76,7 +73,13 @@ def einsum(
         raise ValueError(f"einsum: out has shape {out.shape}, not {shape}")
     wanted = _checked_dtype(arrays, out, dtype, casting)
     terms = [
-        _distinct(_Term(astype(array, wanted, copy=False), its_labels), extents)
+        _distinct(
+            _Term(
+                cast(array, wanted) if len(arrays) > 1 else astype(array, wanted, copy=False),
+                its_labels,
+            ),
+            extents,
+        )
         for array, its_labels in zip(arrays, labels, strict=True)
     ]
     for chosen in _path(text, shapes, optimize):
@@ -146,8 +149,9 @@ def _contract(left: _Term, right: _Term, needed: str, dtype: DType) -> _Term:
         axes = tuple(map(left.labels.index, inner))
         return _Term(sum_of_products(left.array, right.arranged(left.labels), axes, dtype), stack)
     shape = new_shape((*left.shape(stack + rows), *right.shape(columns)))
-    first, second = left.as_matrices(stack, rows, inner), right.as_matrices(stack, inner, columns)
-    return _Term(matrix_product(first, second, dtype, shape), stack + rows + columns)
+    first, second = left.arranged(stack + rows + inner), right.arranged(stack + columns + inner)
+    product = matrix_product(first, second, len(stack), len(inner), dtype, shape)
+    return _Term(product, stack + rows + columns)
 
 
 def _path(text: str, shapes: tuple[Shape, ...], optimize: Any) -> Sequence[Sequence[int]]:

@@ -1,36 +1,38 @@
-"""Multiplies stacks of matrices: by a library, by our tiled kernel, or by a fused sum."""
+"""Multiplies stacks of matrices: by a library, by our tiled kernel, or by a fused sum.
+
+An operand's rows, columns or inner axis may each be several axes. One whose elements repeat in
+memory, as those of a broadcast or of sliding windows do, is read where it lies.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from operator import mul
+from typing import TYPE_CHECKING, NamedTuple
 
-from xarrgpu._backends.base import Launch
+from xarrgpu._backends.base import Launch, in_turn
 from xarrgpu._backends.libraries import Libraries, Matrices, Product
 from xarrgpu._dtypes import FLOAT32, INT32, DType
-from xarrgpu._engine import views
 from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, Layout, broadcast_shape, dense, strided
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.recording import note_work
-from xarrgpu._engine.routines import run_kernel, submit
+from xarrgpu._engine.routines import label_for, run_on_host, submit
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, elementwise
-from xarrgpu._functions.elementwise import astype
-from xarrgpu._functions.manipulation import (
-    broadcast_to,
-    expand_dims,
-    matrix_transpose,
-    reshape,
-    with_shape,
-)
+from xarrgpu._functions.manipulation import reshape, view, with_shape
+from xarrgpu._functions.repeated_elements import cast, distinct_elements, without_repeats
 from xarrgpu._functions.shapes import layout_for
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.budgets import Budget, full_budget, within_budget
-from xarrgpu._kernels.geometry import Shape
-from xarrgpu._kernels.matmul import Tiling, tiling
+from xarrgpu._kernels.axes import merged
+from xarrgpu._kernels.budgets import GROUP_SIZE, Budget, full_budget, within_budget
+from xarrgpu._kernels.geometry import Geometry, Shape, dense_strides
+from xarrgpu._kernels.matmul import Factor, Target, Tiling, on_parts, tiled_product, tiling
+from xarrgpu._kernels.matmul_pieces import Pieces
 from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.runtime import Runtime
@@ -44,11 +46,15 @@ _FUSED_COST = 24
 _TINY = 256
 # Up to this many in all, a fused sum is done before the host could call a GPU's library.
 _SMALL = 1 << 20
+# From this many, a call of a GPU's library takes the device longer than the host.
+_WORTH_A_CALL = 1 << 26
 # If two of its three extents are so short, a product only streams its operands.
 _SHORT = 4
+# An operand of up to so many bytes is copied even if its elements repeat.
+_SMALL_COPY = 1 << 16
 # A library does about so many multiplications while a map goes over one element.
 _PRODUCTS_PER_ELEMENT = 64
-# With few tiles the inner axis is split, until each compute unit has this many groups.
+# With few tiles the inner axis is split, until each compute unit has this many full groups.
 _GROUPS_PER_UNIT = 2
 # No group takes less of the inner axis than this.
 _SHORTEST_SPAN = 256
@@ -72,154 +78,232 @@ def sum_of_products(left: ndarray, right: ndarray, axis: int | Shape, dtype: DTy
             products = elementwise(runtime, ops.MULTIPLY, (left, right), (wide, wide), wide)
         total = reductions.sum(products, axis, wide)
         del products
-    return _cast(total, dtype)
+    return cast(total, dtype)
 
 
-def matrix_product(left: ndarray, right: ndarray, dtype: DType, shape: Shape) -> ndarray:
-    """Multiply matching stacks of matrices, and return the result in C order with `shape`."""
+class _Operands(NamedTuple):
+    """The axes of each are those of the stack, which it broadcasts to, then its own, and then
+    the `summed` ones.
+    """
+
+    left: ndarray
+    right: ndarray
+    stack: Shape
+    summed: int
+
+    def own_axes(self, array: ndarray) -> slice:
+        return slice(len(self.stack), array.ndim - self.summed)
+
+    def factor(self, array: ndarray) -> Factor:
+        return _factor(array._layout, self.stack, self.summed)
+
+    @property
+    def factors(self) -> tuple[Factor, Factor]:
+        return self.factor(self.left), self.factor(self.right)
+
+
+@lru_cache(4096)
+def _factor(layout: Layout, stack: Shape, summed: int) -> Factor:
+    shape, strides = layout.shape, layout.strides_in(layout.shape)
+    start, end = len(stack), len(shape) - summed
+    own, inner = merged(shape[start:end], strides[start:end]), merged(shape[end:], strides[end:])
+    return Factor(merged(stack, strides[:start]), own, inner)
+
+
+def matrix_product(
+    left: ndarray, right: ndarray, stacked: int, summed: int, dtype: DType, shape: Shape
+) -> ndarray:
+    """Sum products over the last `summed` axes of both, whose first `stacked` axes broadcast.
+
+    Return the result in C order with `shape`: the stack, then the other axes of each operand.
+    """
     runtime = left._runtime
     if left.size == 0 or right.size == 0:
         return constant(runtime, 0, dtype, layout_for(shape))
-    left, right = _fold_stack(left, right)
+    stack = broadcast_shape(left.shape[:stacked], right.shape[:stacked])
+    left, right = without_repeats(left, stacked), without_repeats(right, stacked)
+    operands = _fold_stack(_Operands(left, right, stack, summed))
     libraries = runtime.driver.libraries
-    if not runtime.host_visible and _passes_32_bits(left._layout, right._layout):
+    if not runtime.host_visible and _passes_32_bits(*operands.factors):
         libraries = None
     wide = dtype if libraries and dtype in libraries.product_dtypes else summed_as(dtype)
     if libraries and wide not in libraries.product_dtypes:
         libraries = None
-    if _is_better_fused(runtime, libraries, left, right, wide):
-        return with_shape(_by_fused_sum(left, right, dtype), shape)
-    stack = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    left, right = _cast(left, wide), _cast(right, wide)
-    if libraries:
-        result = _by_library(libraries, left, right, stack, shape)
-    else:
-        left, right = _as_stack(left, stack), _as_stack(right, stack)
-        result = within_budget(runtime.driver, partial(_by_tiles, runtime, left, right, shape))
-    return _cast(result, dtype) if shape else copy_as(result, SCALAR, dtype)
+    if _is_better_fused(runtime, libraries, *operands.factors, wide):
+        return with_shape(_by_fused_sum(operands, dtype), shape)
+    left, right = (_prepared(operands, each, wide, libraries) for each in operands[:2])
+    operands = operands._replace(left=left, right=right)
+    result = _by_library(libraries, operands, shape) if libraries else None
+    if result is None and runtime.host_visible:
+        result = _in_pieces(operands, shape)
+    elif result is None:
+        result = within_budget(runtime.driver, partial(_by_tiles, operands, shape))
+    return cast(result, dtype) if shape else copy_as(result, SCALAR, dtype)
 
 
-@lru_cache(1024)
-def _passes_32_bits(left: Layout, right: Layout) -> bool:
+def _fold_stack(operands: _Operands) -> _Operands:
+    """Turn the stack's last axes into rows where only one operand has them, if they line up."""
+    left, right, stack, summed = operands
+    if not stack:
+        return operands
+    axis = len(stack) - 1
+    # Beside a single line, the other operand's lines may come first in the result or last.
+    if left.shape[axis] == 1 and min(factor.lines.size for factor in operands.factors) == 1:
+        left, right = right, left
+    if left.shape[axis] != stack[axis] or right.shape[axis] != 1:
+        return operands
+    if not _factor(left._layout, stack[:axis], summed).lines.is_even:
+        return operands
+    kept = [k for k in range(right.ndim) if k != axis]
+    return _fold_stack(_Operands(left, with_axes(right, kept), stack[:axis], summed))
+
+
+def with_axes(array: ndarray, axes: Sequence[int | None]) -> ndarray:
+    """Return a view with these axes, where None is a new one. Others must have length one."""
+    layout = array._layout
+    if [*axes] == [*range(len(layout.shape))]:
+        return array
+    shape = tuple([1 if axis is None else layout.shape[axis] for axis in axes])
+    return view(array, strided(shape, tuple([0 if k is None else layout.strides[k] for k in axes])))
+
+
+def _passes_32_bits(left: Factor, right: Factor) -> bool:
     """cuBLAS takes the extents, the rows' strides and the number of matrices as C's `int`."""
-    batch = math.prod(broadcast_shape(left.shape[:-2], right.shape[:-2]))
-    numbers = (batch, *left.shape, *right.shape, *left.strides[-2:], *right.strides[-2:])
-    return max(numbers) >= 2**31
-
-
-def _cast(array: ndarray, dtype: DType) -> ndarray:
-    return array if array.dtype == dtype else astype(array, dtype)
-
-
-def _fold_stack(left: ndarray, right: ndarray) -> tuple[ndarray, ndarray]:
-    """Turn a stack times one matrix into one tall product, if that needs no copy."""
-    if left.ndim > 2 and math.prod(right.shape[:-2]) == 1:
-        tall = (math.prod(left.shape[:-1]), left.shape[-1])
-        if views.reshaped(left._layout, tall):
-            return reshape(left, tall), reshape(right, right.shape[-2:])
-    return left, right
+    within = (*left[1:], *right[1:])
+    return max(left.stack.size, *[max(axes.size, *axes.strides) for axes in within]) >= 2**31
 
 
 def _is_better_fused(
-    runtime: Runtime, libraries: Libraries | None, left: ndarray, right: ndarray, dtype: DType
+    runtime: Runtime, libraries: Libraries | None, left: Factor, right: Factor, dtype: DType
 ) -> bool:
-    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    batch, rows, inner, columns = (
+        left.stack.size,
+        left.lines.size,
+        left.inner.size,
+        right.lines.size,
+    )
     is_streamed = min(rows, columns) == 1 or sorted((rows, inner, columns))[1] <= _SHORT
+    each = rows * inner * columns
     if libraries:
-        each = rows * inner * columns
-        batch = math.prod(broadcast_shape(left.shape[:-2], right.shape[:-2]))
         return not runtime.host_visible and (is_streamed or each <= _TINY or batch * each <= _SMALL)
-    tile = tiling(runtime.driver, dtype, full_budget(runtime.driver)).tile
-    computed = ceil_divide(rows, tile) * ceil_divide(columns, tile) * tile * tile
-    return is_streamed or computed > _FUSED_COST * rows * columns
+    plan = tiling(runtime.driver, dtype, full_budget(runtime.driver), batch, rows, columns)
+    computed = plan.tiles(left, right) * plan.height * plan.width
+    return is_streamed or each <= _TINY or computed > _FUSED_COST * batch * rows * columns
 
 
-def _by_fused_sum(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
+def _by_fused_sum(operands: _Operands, dtype: DType) -> ndarray:
     """A matrix that meets a vector is read as it is, once, with whatever computes it."""
-    if right.shape[-1] == 1:
-        result = sum_of_products(left, matrix_transpose(right), -1, dtype)
-    elif left.shape[-2] == 1:
-        result = sum_of_products(matrix_transpose(left), right, -2, dtype)
-    else:
-        result = sum_of_products(expand_dims(left, -1), expand_dims(right, -3), -2, dtype)
-    return result if result._layout.is_c_contiguous else copy_as(result, dense(result.shape))
+    left, right, stack, summed = operands
+    rows, columns = (
+        [axis for axis in range(each.ndim)[operands.own_axes(each)] if each.shape[axis] > 1]
+        for each in (left, right)
+    )
+    first, second = ([*range(each.ndim - summed, each.ndim)] for each in (left, right))
+    left = with_axes(left, [*range(len(stack)), *rows, *first, *[None] * len(columns)])
+    right = with_axes(right, [*range(len(stack)), *[None] * len(rows), *second, *columns])
+    start = len(stack) + len(rows)
+    result = sum_of_products(left, right, tuple(range(start, start + summed)), dtype)
+    shape = (*stack, *result.shape[len(stack) :])
+    is_ready = result.shape == shape and result._layout.is_c_contiguous
+    return result if is_ready else copy_as(result, dense(shape))
 
 
-def _as_stack(array: ndarray, stack: Shape) -> ndarray:
-    """Broadcast to `stack`, and merge its axes into one."""
-    if array.shape[:-2] != stack:
-        array = broadcast_to(array, (*stack, *array.shape[-2:]))
-    return reshape(array, (math.prod(stack), *array.shape[-2:]))
+def _prepared(
+    operands: _Operands, array: ndarray, dtype: DType, libraries: Libraries | None
+) -> ndarray:
+    """Cast an operand, and copy it to plain matrices if it needs that and would not grow."""
+    layout, factor = array._layout, operands.factor(array)
+    is_even = factor.lines.is_even and factor.inner.is_even
+    is_plain = _as_blas_reads(factor, 0) is not None if libraries else is_even
+    grows = layout.size > max(distinct_elements(layout), _SMALL_COPY // dtype.itemsize)
+    if grows or (is_plain and array.dtype == dtype):
+        return cast(array, dtype)
+    order = [*range(array.ndim)]
+    if abs(factor.lines.strides[-1]) < abs(factor.inner.strides[-1]):
+        # The copy then reads and writes along the same axis.
+        own = operands.own_axes(array)
+        order[own.start :] = order[own.stop :] + order[own]
+    return copy_as(array, strided(layout.shape, dense_strides(layout.shape, order)), dtype)
 
 
-@lru_cache(1024)
-def _as_blas_reads(layout: Layout, stack: Shape) -> Matrices | None:
-    """Describe matrices that are broadcast to `stack`, if BLAS can read them where they are."""
-    batch, (rows, columns) = math.prod(stack), layout.shape[-2:]
-    full = (*stack, rows, columns)
-    merged = views.reshaped(strided(full, layout.strides_in(full)), (batch, rows, columns))
-    if merged is None:
+def _as_blas_reads(factor: Factor, step: int) -> Matrices | None:
+    """Describe it as a left operand, if BLAS can read its matrices where they are."""
+    if not (factor.lines.is_even and factor.inner.is_even) or step < 0:
         return None
-    step, down, across = merged.strides
-    step = step if batch > 1 else 0
+    ((rows,), (down,)), ((columns,), (across,)) = factor.lines, factor.inner
     choices = (False, rows, columns, down, across), (True, columns, rows, across, down)
     for by_columns, lines, length, between, within in choices:
         leading = between if lines > 1 else length
-        if (within == 1 or length == 1) and leading >= length and step >= 0:
+        if (within == 1 or length == 1) and leading >= length:
             return Matrices(by_columns, leading, step)
     return None
 
 
-def _for_blas(array: ndarray, stack: Shape) -> tuple[ndarray, Matrices]:
-    found = _as_blas_reads(array._layout, stack)
-    if found is not None:
-        return array, found
-    # The copy repeats matrices only if no single step can broadcast them.
-    layout = dense(array.shape)
-    if _as_blas_reads(layout, stack) is None:
-        layout = dense((*stack, *array.shape[-2:]))
-    return _for_blas(copy_as(array, layout), stack)
-
-
-def _by_library(
-    libraries: Libraries, left: ndarray, right: ndarray, stack: Shape, shape: Shape
-) -> ndarray:
-    (left, first), (right, second) = _for_blas(left, stack), _for_blas(right, stack)
-    (rows, inner), columns, dtype = left.shape[-2:], right.shape[-1], left.dtype
-    product = Product(dtype, math.prod(stack), rows, inner, columns, first, second)
-    result = allocate(left._runtime, dtype, dense(shape))
-    work = _launch_of(libraries, product, left.nbytes + right.nbytes + result.nbytes)
+def _by_library(libraries: Libraries, operands: _Operands, shape: Shape) -> ndarray | None:
+    """Return None if it cannot read the operands, or would need many brief calls."""
+    (left, right, stack, _), (first, second) = operands, operands.factors
+    runtime, dtype = left._runtime, left.dtype
+    steps = [each._layout.strides_in(each.shape)[: len(stack)] for each in (left, right)]
+    geometry = Geometry(stack, steps, range(len(stack)))
+    batch, calls = geometry.shape[-1], geometry.size // geometry.shape[-1]
+    a, b = map(_as_blas_reads, (first, second), [s[-1] * (batch > 1) for s in geometry.strides])
+    extents = batch, first.lines.size, first.inner.size, second.lines.size
+    is_brief = runtime.host_visible or math.prod(extents) < _WORTH_A_CALL
+    if a is None or b is None or (calls > 1 and is_brief):
+        return None
+    product = Product(dtype, *extents, a, b._replace(by_columns=not b.by_columns))
+    result = allocate(runtime, dtype, dense(shape))
+    outer = geometry.shape[:-1], *[strides[:-1] for strides in geometry.strides]
+    work = _launch_of(libraries, product, *outer, left.nbytes + right.nbytes + result.nbytes)
     submit(work, (left, right), (result,))
-    note_work(left._runtime, result.size * inner // _PRODUCTS_PER_ELEMENT)
+    note_work(runtime, result.size * product.inner // _PRODUCTS_PER_ELEMENT)
     return result
 
 
 @lru_cache(4096)
-def _launch_of(libraries: Libraries, product: Product, nbytes: int) -> Launch:
-    """A tape finds its binding by the identity of its launches, so like products share one."""
-    return labelled(libraries.product(product), Label("kernel", "matmul", nbytes))
+def _launch_of(
+    libraries: Libraries, product: Product, outer: Shape, left: Shape, right: Shape, nbytes: int
+) -> Launch:
+    """Make a call for each position of the `outer` axes, in which the operands have these strides.
+
+    A tape finds its binding by the identity of its launches, so like products share one.
+    """
+    work = libraries.product(product)
+    if outer:
+        each, calls = product.batch * product.rows * product.columns, []
+        for number, position in enumerate(itertools.product(*map(range, outer))):
+            offsets = sum(map(mul, position, left)), sum(map(mul, position, right)), number * each
+            calls.append(on_parts(work, [*enumerate(n * product.dtype.itemsize for n in offsets)]))
+        work = in_turn(calls)
+    return labelled(work, Label("kernel", "matmul", nbytes))
 
 
-def _by_tiles(
-    runtime: Runtime, left: ndarray, right: ndarray, shape: Shape, budget: Budget
-) -> ndarray:
-    (batch, rows, inner), columns = left.shape, right.shape[2]
-    plan = tiling(runtime.driver, left.dtype, budget)
-    tiles = batch * ceil_divide(rows, plan.tile) * ceil_divide(columns, plan.tile)
-    span = _span(runtime, plan, tiles, inner)
+def _in_pieces(operands: _Operands, shape: Shape) -> ndarray:
+    left, right, stack, summed = operands
+    rows, columns = (each.shape[operands.own_axes(each)] for each in (left, right))
+    first, second = (_as_blas_reads(factor, 0) is not None for factor in operands.factors)
+    result = allocate(left._runtime, left.dtype, dense(shape))
+    target = reshape(result, (*stack, *rows, *columns))
+    pieces = Pieces(len(stack), summed, (first, second))
+    run_on_host("matmul", pieces.multiply, (left, right), (target,))
+    return result
+
+
+def _by_tiles(operands: _Operands, shape: Shape, budget: Budget) -> ndarray:
+    (left, right, _, _), (first, second) = operands, operands.factors
+    runtime, dtype, inner = left._runtime, left.dtype, first.inner.size
+    rows, columns = first.lines.size, second.lines.size
+    plan = tiling(runtime.driver, dtype, budget, first.stack.size, rows, columns)
+    span = _span(runtime, plan, plan.tiles(first, second), inner)
+    work = tiled_product(runtime, plan, dtype, first, second, Target(rows * columns, columns), span)
     parts = ceil_divide(inner, span)
-    result = allocate(runtime, left.dtype, dense((parts, math.prod(shape)) if parts > 1 else shape))
-    integers = {"batch": batch, "rows": rows, "inner": inner, "columns": columns, "span": span}
-    integers |= zip(("left_step", "left_line", "left_k"), left._layout.strides, strict=True)
-    integers |= zip(("right_step", "right_k", "right_line"), right._layout.strides, strict=True)
-    operands = {"left": left, "right": right}
-    run_kernel(
-        plan.file, tiles * parts, plan.threads, operands, {"result": result}, integers, plan.macros
-    )
-    return reshape(reductions.sum(result, 0, result.dtype), shape) if parts > 1 else result
+    result = allocate(runtime, dtype, dense((parts, math.prod(shape)) if parts > 1 else shape))
+    submit(labelled(work, label_for("matmul", (left, right, result))), (left, right), (result,))
+    return reshape(reductions.sum(result, 0, dtype), shape) if parts > 1 else result
 
 
 def _span(runtime: Runtime, plan: Tiling, tiles: int, inner: int) -> int:
     """Return how much of the inner axis each group takes."""
-    parts = max(_GROUPS_PER_UNIT * runtime.driver.limits.compute_units // tiles, 1)
+    crowd = _GROUPS_PER_UNIT * (GROUP_SIZE // plan.threads if plan.threads > 1 else 1)
+    parts = max(crowd * runtime.driver.limits.compute_units // tiles, 1)
     return max(ceil_divide(inner, parts * plan.depth) * plan.depth, _SHORTEST_SPAN)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
+import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -18,12 +18,20 @@ from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
+from xarrgpu._functions.application import check_cast
 from xarrgpu._functions.elementwise import astype, conjugated, multiply
-from xarrgpu._functions.manipulation import expand_dims, in_shape, moveaxis, reshape, transpose
-from xarrgpu._functions.matrix_product import matrix_product, sum_of_products
+from xarrgpu._functions.manipulation import (
+    expand_dims,
+    in_shape,
+    matrix_transpose,
+    moveaxis,
+    reshape,
+)
+from xarrgpu._functions.matrix_product import matrix_product, sum_of_products, with_axes
 from xarrgpu._functions.operands import ArrayLike, as_arrays, named_dtype, new_shape
 from xarrgpu._functions.outputs import deliver, sole_output, with_output
 from xarrgpu._functions.placement import common_dtype
+from xarrgpu._functions.repeated_elements import cast, on_distinct
 from xarrgpu._functions.shapes import with_rank
 from xarrgpu._kernels.geometry import Shape
 
@@ -80,7 +88,9 @@ class _Call:
         self.dtype = common_dtype(*arrays)
         if dtype is not None:
             self.dtype = named_dtype(arrays[0]._runtime, dtype)
-            arrays = [astype(each, self.dtype, casting="same_kind", copy=False) for each in arrays]
+            for each in arrays:
+                check_cast(each.dtype, self.dtype, "same_kind")
+            arrays = [cast(each, self.dtype) for each in arrays]
         self.left, self.right = arrays
 
     def require_match(self, first: int, second: int) -> None:
@@ -90,11 +100,19 @@ class _Call:
                 f"{self.right.shape}: size {second} is different from {first}"
             )
 
-    def multiply(self, left: ndarray, right: ndarray, core: Shape) -> ndarray:
-        """Multiply the operands, given as matrices, into results of shape `core`."""
-        self.require_match(left.shape[-1], right.shape[-2])
-        shape = (*broadcast_shape(left.shape[:-2], right.shape[:-2]), *core)
-        return self.deliver(matrix_product(left, right, self.dtype, shape), core)
+    def multiply(self, left: ndarray, right: ndarray, ranks: tuple[int, int]) -> ndarray:
+        """Multiply stacks of vectors or of matrices, as each one's rank says."""
+        if ranks[1] == 2:
+            right = matrix_transpose(right)
+        self.require_match(left.shape[-1], right.shape[-1])
+        stack = broadcast_shape(left.shape[: -ranks[0]], right.shape[: -ranks[1]])
+        core = left.shape[-ranks[0] : -1] + right.shape[-ranks[1] : -1]
+        left, right = (
+            with_axes(each, [*[None] * (len(stack) + rank - each.ndim), *range(each.ndim)])
+            for each, rank in zip((left, right), ranks, strict=True)
+        )
+        result = matrix_product(left, right, len(stack), 1, self.dtype, (*stack, *core))
+        return self.deliver(result, core)
 
     def deliver(self, result: ndarray, core: Shape = ()) -> ndarray:
         out = self.out
@@ -115,7 +133,7 @@ def _updating_in_one_step(product: _Product) -> _Product:
         operands = with_output((x1, x2), target)
         return in_one_step(target, lambda: product(*operands, out, **options))
 
-    return cast(_Product, guarded)
+    return typing.cast(_Product, guarded)
 
 
 # The operator `@` calls this, and not the public function.
@@ -136,16 +154,14 @@ def matmul(
     if left.ndim == right.ndim == 1:
         call.require_match(left.size, right.size)
         return call.deliver(_vector_product(left, right, call.dtype))
-    core = left.shape[-2:-1] + (right.shape[-1:] if right.ndim > 1 else ())
-    left = left if left.ndim > 1 else expand_dims(left, 0)
-    return call.multiply(left, right if right.ndim > 1 else expand_dims(right, 1), core)
+    return call.multiply(left, right, (min(left.ndim, 2), min(right.ndim, 2)))
 
 
 def _vector_product(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
     # On the host BLAS is the faster for long vectors.
     if left.size < _LONG_VECTOR or not left._runtime.host_visible:
         return sum_of_products(left, right, 0, dtype)
-    return matrix_product(expand_dims(left, 0), expand_dims(right, 1), dtype, ())
+    return matrix_product(left, right, 0, 1, dtype, ())
 
 
 @_updating_in_one_step
@@ -160,7 +176,7 @@ def matvec(
 ) -> ndarray:
     """Multiply each matrix by its vector."""
     call = _Call("matvec", (x1, x2), (2, 1), out, dtype, options)
-    return call.multiply(call.left, expand_dims(call.right, -1), call.left.shape[-2:-1])
+    return call.multiply(call.left, call.right, (2, 1))
 
 
 @_updating_in_one_step
@@ -175,7 +191,7 @@ def vecmat(
 ) -> ndarray:
     """Multiply the conjugate of each vector by its matrix."""
     call = _Call("vecmat", (x1, x2), (1, 2), out, dtype, options)
-    return call.multiply(expand_dims(conjugated(call.left), -2), call.right, call.right.shape[-1:])
+    return call.multiply(on_distinct(conjugated, call.left), call.right, (1, 2))
 
 
 @_updating_in_one_step
@@ -264,16 +280,8 @@ def _contract(name: str, left: ndarray, right: ndarray, first: Shape, second: Sh
     rows = [axis for axis in range(left.ndim) if axis not in first]
     columns = [axis for axis in range(right.ndim) if axis not in second]
     shape = new_shape([left.shape[k] for k in rows] + [right.shape[k] for k in columns])
-    left = as_matrices(left, rows, first)
-    right = as_matrices(right, second, columns)
-    return matrix_product(left, right, dtype, shape)
-
-
-def as_matrices(array: ndarray, *groups: Sequence[int]) -> ndarray:
-    """Merge each group of axes into one."""
-    shape = tuple([math.prod([array.shape[axis] for axis in group]) for group in groups])
-    axes = [axis for group in groups for axis in group]
-    return in_shape(array if axes == sorted(axes) else transpose(array, axes), shape)
+    left, right = with_axes(left, [*rows, *first]), with_axes(right, [*columns, *second])
+    return matrix_product(left, right, 0, len(first), dtype, shape)
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> ndarray:

@@ -1,90 +1,105 @@
-/* A stack of matrix products. A group of SIDE by SIDE threads computes one TILE by TILE square of
-   one product, over one span of the inner axis. Each thread keeps BLOCK by BLOCK sums. */
-#define TILE (SIDE * BLOCK)
-#define LOADS (TILE * DEPTH / GROUP_SIZE)
+/* A stack of matrix products. A group of DOWN by ACROSS threads computes one HEIGHT by WIDTH tile
+   of one product, over one span of the inner axis. Each thread keeps BLOCK by BLOCK sums. */
+#define HEIGHT (DOWN * BLOCK)
+#define WIDTH (ACROSS * BLOCK)
+#define LOADS(tile) ((tile) * DEPTH / GROUP_SIZE)
 /* A thread's rows and columns come in runs of four, which one wide load brings. */
-#define PLACE(i, thread) ((i) / 4 * SIDE * 4 + (thread) * 4 + (i) % 4)
+#define PLACE(i, thread, side) ((i) / 4 * (side) * 4 + (thread) * 4 + (i) % 4)
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); ++i)
 
 typedef struct __attribute__((aligned(16))) { VALUE lane[4]; } Run;
-/* The extra run spreads a column over the banks of local memory. */
-typedef struct { Run run[DEPTH][TILE / 4 + 1]; } Panel;
 
 /* One thread's share in copying a panel. A line is a row of the left or a column of the right. */
 typedef struct {
     const GLOBAL VALUE *first;
+    /* With even strides: from one load to the next, and from one panel to the next. */
     i64 jump, advance;
+    /* With others: where the tile and the panel start. */
+    i64 first_line, first_k;
     int line, k, line_step, k_step, lines;
 } Reader;
 
-INLINE Reader open_reader(const GLOBAL VALUE *corner, i64 line_stride, i64 k_stride, i64 lines) {
+INLINE Reader open_reader(
+    const GLOBAL VALUE *matrix, int tile, i64 first_line, i64 lines, i64 line_stride, i64 first_k, i64 k_stride
+) {
     /* Neighbouring threads read along whichever axis is closer in memory. */
-    const int along_k = k_stride == 1 || k_stride == -1;
+    const int along_k = fabs((float)k_stride) <= fabs((float)line_stride);
     Reader r;
-    r.line = along_k ? THREAD / DEPTH : THREAD % TILE;
-    r.k = along_k ? THREAD % DEPTH : THREAD / TILE;
+    r.line = along_k ? THREAD / DEPTH : THREAD % tile;
+    r.k = along_k ? THREAD % DEPTH : THREAD / tile;
     r.line_step = along_k ? GROUP_SIZE / DEPTH : 0;
-    r.k_step = along_k ? 0 : GROUP_SIZE / TILE;
-    r.lines = lines < TILE ? (int)lines : TILE;
-    r.first = corner + r.line * line_stride + r.k * k_stride;
+    r.k_step = along_k ? 0 : GROUP_SIZE / tile;
+    r.lines = lines - first_line < tile ? (int)(lines - first_line) : tile;
+    r.first_line = first_line;
+    r.first_k = first_k;
+    r.first = matrix;
+    if (IS_EVEN) r.first += (first_line + r.line) * line_stride + (first_k + r.k) * k_stride;
     r.jump = r.line_step * line_stride + r.k_step * k_stride;
     r.advance = DEPTH * k_stride;
     return r;
 }
 
-#define FETCH(held, r, depth)                                                                   \
-    EACH(i, LOADS) {                                                                            \
+#define FETCH(held, r, tile, LINE, INNER)                                                       \
+    EACH(i, LOADS(tile)) {                                                                      \
+        const int line = r.line + i * r.line_step, k = r.k + i * r.k_step;                      \
         held[i] = nothing;                                                                      \
-        if (r.line + i * r.line_step < r.lines && r.k + i * r.k_step < (depth))                 \
-            held[i] = r.first[i * r.jump];                                                      \
+        if (line < r.lines && k < depth)                                                        \
+            held[i] = r.first[IS_EVEN ? i * r.jump : LINE(r.first_line + line) + INNER(r.first_k + k)]; \
     }                                                                                           \
-    r.first += r.advance
-#define PUBLISH(panel, held, r)                                                                 \
-    EACH(i, LOADS)                                                                              \
-    ((SHARED_POINTER VALUE *)panel.run[r.k + i * r.k_step])[r.line + i * r.line_step] = held[i]
+    if (IS_EVEN) r.first += r.advance; else r.first_k += DEPTH
+#define FETCH_BOTH()                                                                            \
+    depth = remaining < DEPTH ? (int)remaining : DEPTH;                                         \
+    FETCH(next_left, left, HEIGHT, LEFT_LINE, LEFT_INNER);                                      \
+    FETCH(next_right, right, WIDTH, RIGHT_LINE, RIGHT_INNER)
+#define PUBLISH(panel, held, r, tile)                                                           \
+    EACH(i, LOADS(tile))                                                                        \
+    ((SHARED_POINTER VALUE *)panel[r.k + i * r.k_step])[r.line + i * r.line_step] = held[i]
+#define EACH_SUM                                                                                \
+    EACH(i, BLOCK) EACH(j, BLOCK) if (PLACE(i, y, DOWN) < left.lines && PLACE(j, x, ACROSS) < right.lines)
+#define RESULT corner[PLACE(i, y, DOWN) * pitch + PLACE(j, x, ACROSS)]
 
 CROWDED_KERNEL(CROWD) run(PARAMETERS) {
     OPEN_CONTEXT;
-    SHARED Panel left_panel, right_panel;
+    /* The extra run spreads a column over the banks of local memory. */
+    SHARED Run left_panel[DEPTH][HEIGHT / 4 + 1], right_panel[DEPTH][WIDTH / 4 + 1];
     const i64 rows = c->arguments.rows, columns = c->arguments.columns;
-    const i64 across = (columns + TILE - 1) / TILE, down = (rows + TILE - 1) / TILE;
-    const i64 first_column = GROUP % across * TILE, first_row = GROUP / across % down * TILE;
+    const i64 across = (columns + WIDTH - 1) / WIDTH, down = (rows + HEIGHT - 1) / HEIGHT;
+    const i64 first_column = GROUP % across * WIDTH, first_row = GROUP / across % down * HEIGHT;
+    if (IS_UPPER && first_column + WIDTH <= first_row) return;
     const i64 layer = GROUP / across / down, matrix = layer % c->arguments.batch;
     const i64 start = layer / c->arguments.batch * c->arguments.span;
     i64 remaining = c->arguments.inner - start;
     if (remaining > c->arguments.span) remaining = c->arguments.span;
 
     Reader left = open_reader(
-        c->left + matrix * c->arguments.left_step + first_row * c->arguments.left_line
-            + start * c->arguments.left_k,
-        c->arguments.left_line, c->arguments.left_k, rows - first_row);
+        c->left + LEFT_MATRIX(matrix), HEIGHT, first_row, rows, LEFT_LINE(1), start, LEFT_INNER(1));
     Reader right = open_reader(
-        c->right + matrix * c->arguments.right_step + first_column * c->arguments.right_line
-            + start * c->arguments.right_k,
-        c->arguments.right_line, c->arguments.right_k, columns - first_column);
+        c->right + RIGHT_MATRIX(matrix), WIDTH, first_column, columns, RIGHT_LINE(1), start, RIGHT_INNER(1));
 
-    const int x = THREAD % SIDE, y = THREAD / SIDE;
+    const int x = THREAD % ACROSS, y = THREAD / ACROSS;
+    const i64 pitch = c->arguments.result_line;
+    GLOBAL VALUE *corner = c->result + layer * c->arguments.result_step + first_row * pitch + first_column;
     const VALUE nothing = NOTHING;
-    VALUE sums[BLOCK][BLOCK], next_left[LOADS], next_right[LOADS];
+    VALUE sums[BLOCK][BLOCK], next_left[LOADS(HEIGHT)], next_right[LOADS(WIDTH)];
     EACH(i, BLOCK) EACH(j, BLOCK) sums[i][j] = nothing;
+#if IS_UPDATE
+    EACH_SUM sums[i][j] = RESULT;
+#endif
 
-    int depth = remaining < DEPTH ? (int)remaining : DEPTH;
-    FETCH(next_left, left, depth);
-    FETCH(next_right, right, depth);
+    int depth;
+    FETCH_BOTH();
     while (remaining > 0) {
-        PUBLISH(left_panel, next_left, left);
-        PUBLISH(right_panel, next_right, right);
+        PUBLISH(left_panel, next_left, left, HEIGHT);
+        PUBLISH(right_panel, next_right, right, WIDTH);
         BARRIER();
         /* The next panels travel while these are multiplied. */
         remaining -= DEPTH;
-        depth = remaining < DEPTH ? (int)remaining : DEPTH;
-        FETCH(next_left, left, depth);
-        FETCH(next_right, right, depth);
+        FETCH_BOTH();
         OVER_DEPTH for (int k = 0; k < DEPTH; ++k) {
             Run a[BLOCK / 4], b[BLOCK / 4];
             EACH(i, BLOCK / 4) {
-                a[i] = left_panel.run[k][i * SIDE + y];
-                b[i] = right_panel.run[k][i * SIDE + x];
+                a[i] = left_panel[k][i * DOWN + y];
+                b[i] = right_panel[k][i * ACROSS + x];
             }
             EACH(i, BLOCK) EACH(j, BLOCK) {
                 sums[i][j] = MULTIPLY_ADD(a[i / 4].lane[i % 4], b[j / 4].lane[j % 4], sums[i][j]);
@@ -93,9 +108,5 @@ CROWDED_KERNEL(CROWD) run(PARAMETERS) {
         BARRIER();
     }
 
-    GLOBAL VALUE *corner = c->result + (layer * rows + first_row) * columns + first_column;
-    EACH(i, BLOCK) EACH(j, BLOCK) {
-        if (PLACE(i, y) < left.lines && PLACE(j, x) < right.lines)
-            corner[PLACE(i, y) * columns + PLACE(j, x)] = sums[i][j];
-    }
+    EACH_SUM RESULT = sums[i][j];
 }
