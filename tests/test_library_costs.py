@@ -38,11 +38,11 @@ solver = cuda.cupy.cuda.cusolver
 solver.dgetrf_bufferSize.return_value = 10
 # Each download gives zeros, which stand for success.
 cuda.cupy.cuda.PinnedMemoryPointer = lambda *_: bytearray(1 << 20)
-xg.linalg.solve(xg.empty((50, 50)), xg.empty((50, 7)))
+xg.linalg.solve(xg.empty((500, 500)), xg.empty((500, 7)))
 _, *extents, matrix, leading, work, pivots, status = solver.dgetrf.call_args.args
-assert (*extents, leading, pivots - work) == (50, 50, 50, 80)
+assert (*extents, leading, pivots - work) == (500, 500, 500, 80)
 _, *given, sides, leading, _ = solver.dgetrs.call_args.args
-assert (*given, leading) == (0, 50, 7, matrix, 50, pivots, 50)
+assert (*given, leading) == (0, 500, 7, matrix, 500, pivots, 500)
 assert len({matrix, work, sides, status}) == 4
 """)
 
@@ -85,9 +85,9 @@ def test_a_repeated_product_finds_its_binding(device):
 def test_factorisations_in_the_order_that_a_library_wants(device, monkeypatch, order, dtype):
     if device.backend == "cpu":
         monkeypatch.setattr(device._driver.libraries, "factor_order", order)
-    host, sides = random((6, 6), dtype), random((6, 4), dtype, seed=1)
+    host, sides = random((300, 300), dtype) / 30, random((300, 4), dtype, seed=1)
     # Only its lower triangle is that of a positive-definite matrix.
-    host = np.asarray(host @ host.conj().T + np.eye(6) + np.triu(host, 1), dtype, order)
+    host = np.asarray(host @ host.conj().T + np.eye(300) + np.triu(host, 1), dtype, order)
     a, b = xg.asarray(host), xg.asarray(sides)
     for name, count in ("cholesky", 1), ("inv", 1), ("solve", 2):
         found = getattr(xg.linalg, name)(*(a, b)[:count])
@@ -99,7 +99,7 @@ def test_factorisations_in_the_order_that_a_library_wants(device, monkeypatch, o
 
 @with_libraries
 def test_a_factorisation_fuses_its_copy_with_what_computes_the_operand(device):
-    a = xg.asarray(np.eye(50) + 1)
+    a = xg.asarray(np.eye(300) + 1)
     with xg.explain(quiet=True) as explanation:
         xg.linalg.solve(2 * a, a[:, :2] + 1)
     # cuSOLVER factorises and substitutes in two calls.

@@ -21,6 +21,7 @@ typedef unsigned long long u64;
 #define THREAD ((int)threadIdx.x)
 #define GROUP ((i64)blockIdx.x)
 #define BARRIER() __syncthreads()
+#define GLOBAL_BARRIER() __syncthreads()
 #define ATOMIC_ADD(word, value) atomicAdd((u32 *)(word), value)
 #define ATOMIC_MAX(word, value) atomicMax((u32 *)(word), value)
 #define ATOMIC_ADD_FLOAT_32 atomicAdd

@@ -23,6 +23,8 @@ typedef ulong u64;
 /* A large grid takes several launches. Each has the number of its first group as its offset. */
 #define GROUP ((i64)(get_global_offset(0) + get_group_id(0)))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+/* After this one, a group's threads also see each other's writes to global memory. */
+#define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define ATOMIC_ADD(word, value) atomic_add((volatile __global u32 *)(word), value)
 #define ATOMIC_MAX(word, value) atomic_max((volatile __global u32 *)(word), value)
 #define SHARED_INCREMENT(counter) atomic_inc(counter)

@@ -1,4 +1,4 @@
-"""Matrix decompositions and determinants, by the device's library or through the host."""
+"""Matrix decompositions and determinants, by our kernels, by a library or through the host."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._functions import fallback, reductions
 from xarrgpu._functions.elementwise import astype, conjugated, isfinite, isnan, where
+from xarrgpu._functions.elimination import FAILURES, eliminate, is_eliminated
 from xarrgpu._functions.fallback import NO_LIBRARY
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
@@ -31,11 +32,9 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 _FAILURES = {
-    "cholesky": "Matrix is not positive definite",
+    **FAILURES,
     "eig": "Eigenvalues did not converge",
     "eigvals": "Eigenvalues did not converge",
-    "inv": "Singular matrix",
-    "solve": "Singular matrix",
 }
 _HERMITIAN = frozenset(("eigh", "eigvalsh"))
 _ITERATIVE = _HERMITIAN | {"eig", "eigvals", "svd"}
@@ -97,6 +96,8 @@ def run_routine(
         hosts = [np.empty(operand.shape, dtype) for operand in operands]
         results = [upload(runtime, h, h.dtype) for h in decompose_on_host(routine, hosts, options)]
         return [with_shape(result, result.shape) for result in _typed(routine, dtype, results)]
+    if is_eliminated(routine, operands[0]):
+        return eliminate(routine, dtype, operands)
     # Libraries take one matrix, or a stack with one axis.
     stack = operands[0].shape[:-2]
     flat = () if math.prod(stack) == 1 else (math.prod(stack),)

@@ -28,6 +28,7 @@ from xarrgpu._functions.manipulation import broadcast_to, expand_dims, moveaxis,
 from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays, input_array
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.products import matmul
+from xarrgpu._kernels.geometry import Shape
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -58,15 +59,19 @@ def _solve(caller: str, a: ndarray, b: ndarray) -> ndarray:
     shape = (*stack, *b.shape[-2:])
     if 0 in shape:
         return allocate(a._runtime, dtype, dense(shape))
-    columns = broadcast_to(columns, (*stack, *columns.shape[-2:]))
+    columns = _as_stack(columns, stack)
     if a.size == order * order and math.prod(stack) > 1:
         # One factorisation serves every right-hand side.
         beside = moveaxis(columns, -2, 0)
         operands = [reshape(a, (order, order)), reshape(beside, (order, -1))]
         (found,) = run_routine(caller, "solve", operands)
         return moveaxis(reshape(found, beside.shape), 0, -2)
-    (found,) = run_routine(caller, "solve", [broadcast_to(a, (*stack, order, order)), columns])
+    (found,) = run_routine(caller, "solve", [_as_stack(a, stack), columns])
     return reshape(found, shape) if b.ndim == 1 else found
+
+
+def _as_stack(array: ndarray, stack: Shape) -> ndarray:
+    return array if array.shape[:-2] == stack else broadcast_to(array, (*stack, *array.shape[-2:]))
 
 
 def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> ndarray:

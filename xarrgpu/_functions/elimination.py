@@ -1,0 +1,93 @@
+"""Solutions, inverses, determinants and Cholesky factors, by our own kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from xarrgpu._dtypes import FLOAT64, DType
+from xarrgpu._engine.capturing import call_with_host
+from xarrgpu._engine.layout import dense
+from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.planning import remember_plan
+from xarrgpu._engine.routines import label_for, submit
+from xarrgpu._engine.tracing import memoised
+from xarrgpu._engine.transfer import download
+from xarrgpu._functions import reductions
+from xarrgpu._functions.repeated_elements import cast
+from xarrgpu._functions.shapes import layout_for
+from xarrgpu._kernels.axes import even, merged
+from xarrgpu._kernels.budgets import within_budget
+from xarrgpu._kernels.elimination import ROUTINES, Stack, Systems, plan
+from xarrgpu._runtime.observing import labelled
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+FAILURES = {
+    "cholesky": "Matrix is not positive definite",
+    "inv": "Singular matrix",
+    "solve": "Singular matrix",
+}
+# A GPU's library takes matrices one at a time. It is the faster for fewer than this many,
+_MANY_MATRICES = 4
+# if they have more than this many rows.
+_SMALL_ORDER = 64
+# The host reads so many flags in less time than it takes to launch their reduction.
+_FEW_FLAGS = 4096
+
+
+def is_eliminated(routine: str, matrices: ndarray) -> bool:
+    """Tell whether our kernels run a routine of `numpy.linalg`. The shape alone decides."""
+    runtime, shape = matrices._runtime, matrices.shape
+    if routine not in ROUTINES or runtime.host_visible:
+        return False
+    is_large = shape[-1] > _SMALL_ORDER and math.prod(shape[:-2]) < _MANY_MATRICES
+    return not (is_large and runtime.driver.libraries)
+
+
+def eliminate(routine: str, dtype: DType, operands: Sequence[ndarray]) -> list[ndarray]:
+    """Run it on equal stacks that are not empty. One that can fail waits, to learn if it has."""
+    found = _recorded(routine, dtype, *operands)
+    if routine not in FAILURES:
+        return found
+    call_with_host(partial(_require_regular, routine), found[1:])
+    return found[:1]
+
+
+def _require_regular(routine: str, flags: Sequence[ndarray]) -> list[ndarray]:
+    if b"\0" in download(flags[0]).tobytes():
+        raise LinAlgError(FAILURES[routine])
+    return []
+
+
+@memoised
+def _recorded(routine: str, dtype: DType, *given: ndarray) -> list[ndarray]:
+    runtime, operands = given[0]._runtime, [cast(operand, dtype) for operand in given]
+    # As in NumPy, single precision is factorised in double, and then rounded.
+    working = runtime.working(np.promote_types(dtype, FLOAT64))
+    matrices, *sides = map(_stack, operands)
+    systems = Systems(routine, dtype, working, matrices, sides[0] if sides else None)
+    outputs = [
+        allocate(runtime, kind, layout_for(shape))
+        for kind, shape in systems.outputs(given[0].shape[:-2]).values()
+    ]
+    if (found := runtime.plans.get(systems)) is None:
+        found = within_budget(runtime.driver, partial(plan, runtime, systems))
+        labelled(found.launch, label_for(routine, (*operands, *outputs)))
+        remember_plan(runtime, systems, found)
+    scratch = [allocate(runtime, kind, dense(shape)) for kind, shape in found.scratch.values()]
+    submit(found.launch, operands, [*outputs, *scratch])
+    if routine in FAILURES and systems.batch > _FEW_FLAGS:
+        outputs[1] = reductions.all(outputs[1])
+    return outputs
+
+
+def _stack(array: ndarray) -> Stack:
+    shape, strides = array.shape, array._layout.strides
+    return Stack(merged(shape[:-2], strides[:-2]), *map(even, shape[-2:], strides[-2:]))

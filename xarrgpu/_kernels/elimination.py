@@ -1,0 +1,252 @@
+"""Plans Gaussian elimination and Cholesky's method on a stack of matrices, for devices that run C.
+
+A tiny matrix gets a thread, and one that fits local memory a team. Larger ones go by blocks of
+columns, each of which ends in a matrix product.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from xarrgpu._backends.base import Launch, in_turn
+from xarrgpu._dtypes import BOOL, INT32, DType, real_part
+from xarrgpu._kernels.axes import Axes, addressing, even
+from xarrgpu._kernels.budgets import Budget
+from xarrgpu._kernels.c_expressions import Renderer
+from xarrgpu._kernels.c_types import literal, value_type
+from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.matmul import Factor, Target, arithmetic, on_parts, tiled_product, tiling
+from xarrgpu._kernels.routines import Definitions, c_routine
+from xarrgpu._kernels.source import source_file
+from xarrgpu._kernels.tiling import ceil_divide
+from xarrgpu._runtime.runtime import Runtime
+
+ROUTINES = ("cholesky", "det", "inv", "slogdet", "solve")
+# The columns of one step of the blocked method.
+BLOCK = 32
+
+# A tiny matrix takes at most half of a thread's registers.
+_TINY_ORDER = 8
+_TINY_BYTES = 512
+_TINY_GROUP = 128
+# The right sides for which a thread factorises its matrix.
+_TINY_SIDES = 8
+# The matrices of one work-item of a CPU device.
+_CHUNK = 256
+# A team's kernel is compiled for multiples of this many rows.
+_ORDER_STEP = 8
+# With more, or with more for each thread, a compute unit would hold too few threads.
+_TEAM_BYTES = 48 << 10
+_THREAD_BYTES = 192
+_TEAM_GROUP = 128
+# A team repeats a factorisation for no fewer right sides than this.
+_FEWEST_SIDES = 8
+# The columns that a group takes in the blocked method.
+_SPAN = 64
+
+
+class Stack(NamedTuple):
+    """Where the matrices of an operand lie."""
+
+    starts: Axes
+    rows: Axes
+    columns: Axes
+
+
+class Systems(NamedTuple):
+    """One of `ROUTINES` on a stack of square matrices, which is read and written as `dtype`."""
+
+    routine: str
+    dtype: DType
+    working: DType
+    matrices: Stack
+    sides: Stack | None
+
+    @property
+    def batch(self) -> int:
+        return self.matrices.starts.size
+
+    @property
+    def order(self) -> int:
+        return self.matrices.rows.size
+
+    @property
+    def columns(self) -> int:
+        """The number of right sides."""
+        if self.sides:
+            return self.sides.columns.size
+        return self.order if self.routine == "inv" else 0
+
+    def outputs(self, stack: Shape) -> dict[str, tuple[DType, Shape]]:
+        """Return the results, and for a routine that can fail, a flag for each matrix."""
+        if self.routine == "det":
+            return {"result": (self.dtype, stack)}
+        if self.routine == "slogdet":
+            return {"result": (self.dtype, stack), "logarithms": (real_part(self.dtype), stack)}
+        shape = (*stack, self.order, self.columns or self.order)
+        return {"result": (self.dtype, shape), "is_regular": (BOOL, (self.batch,))}
+
+
+class Elimination(NamedTuple):
+    """The places of the launch are the operands, the outputs, and then the scratch arrays."""
+
+    launch: Launch
+    scratch: Mapping[str, tuple[DType, Shape]]
+
+
+def is_tiny(order: int, working: DType) -> bool:
+    return order <= _TINY_ORDER and order * order * working.itemsize <= _TINY_BYTES
+
+
+def plan(runtime: Runtime, systems: Systems, budget: Budget) -> Elimination:
+    if is_tiny(systems.order, systems.working):
+        return Elimination(_in_registers(runtime, systems, budget), {})
+    if launch := _in_local_memory(runtime, systems, budget):
+        return Elimination(launch, {})
+    batch, order = systems.batch, systems.order
+    scratch = {
+        "work": (systems.working, (batch, order, order + systems.columns)),
+        "panel": (systems.working, (batch, BLOCK, order)),
+        "exchanges": (INT32, (batch, order)),
+    }
+    return Elimination(in_turn([*_in_blocks(runtime, systems, budget, scratch)]), scratch)
+
+
+def _in_registers(runtime: Runtime, systems: Systems, budget: Budget) -> Launch:
+    threads, run = min(budget.threads, _TINY_GROUP), _CHUNK if budget.threads == 1 else 1
+    parts = max(ceil_divide(systems.columns, _TINY_SIDES), 1)
+    groups = ceil_divide(systems.batch * parts, threads * run)
+    macros = {"ORDER": systems.order, "RUN": run}
+    return _launch(runtime, systems, "eliminate_tiny.c", groups, threads, {"parts": parts}, macros)
+
+
+def _in_local_memory(runtime: Runtime, systems: Systems, budget: Budget) -> Launch | None:
+    """Return None if a matrix does not fit."""
+    order = ceil_divide(systems.order, _ORDER_STEP) * _ORDER_STEP
+    itemsize, columns = systems.working.itemsize, systems.columns
+    # Each row has an element of padding, and what the search for pivots needs.
+    spare, room = itemsize + 24, min(budget.local_bytes, _TEAM_BYTES)
+    fitting = min((room // order - spare) // itemsize - order, order)
+    sides = columns if columns < 2 else min(_FEWEST_SIDES, order)
+    if order > budget.threads or fitting < sides:
+        return None
+    if columns > _FEWEST_SIDES:
+        sides = fitting
+    parts = ceil_divide(columns, sides) if columns else 1
+    items, row_bytes = systems.batch * parts, (order + sides) * itemsize
+    lanes, teams = budget.threads // order, 1
+    if items > runtime.driver.limits.compute_units:
+        # With work for every unit, a small team repeats less of the search for pivots.
+        lanes = min(lanes, ceil_divide(row_bytes, _THREAD_BYTES))
+        most = min(budget.threads, _TEAM_GROUP) // (order * lanes)
+        teams = max(min(most, room // (order * (row_bytes + spare))), 1)
+    macros = {"ORDER": order, "SIDES": sides, "LANES": lanes}
+    shape = ceil_divide(items, teams), teams * order * lanes
+    return _launch(runtime, systems, "eliminate_groups.c", *shape, {"parts": parts}, macros)
+
+
+def _in_blocks(
+    runtime: Runtime, systems: Systems, budget: Budget, scratch: Mapping[str, tuple[DType, Shape]]
+) -> Iterator[Launch]:
+    """The right sides take each step with the matrix, so no multiplier is kept beyond its step."""
+    batch, order, columns = systems.batch, systems.order, systems.columns
+    pitch, working = order + columns, systems.working
+    work = len(_buffers(systems))
+    tiles = tiling(runtime.driver, working, budget, 1, _SPAN, _SPAN)
+    target = Target(order * pitch, pitch, is_updated=True, is_upper=systems.routine == "cholesky")
+
+    def launch(file: str, groups: int, threads: int, **integers: int) -> Launch:
+        macros, shape = {"BLOCK": BLOCK, "SPAN": _SPAN}, (batch * groups, threads)
+        return _launch(runtime, systems, file, *shape, integers, macros, scratch)
+
+    def by_columns(file: str, count: int, times: int = 1, **integers: int) -> Launch:
+        groups = times * ceil_divide(count, _SPAN)
+        return launch(file, groups, min(budget.threads, _SPAN), **integers)
+
+    def update(left: Factor, at: tuple[int, int], first: int, row: int, column: int) -> Launch:
+        """From `row` and `column` on, subtract `left`, which lies `at`, times rows from `first`."""
+        depth = left.inner.size
+        right = Factor(even(batch, order * pitch), even(pitch - column, 1), even(depth, pitch))
+        places = at, (work, first * pitch + column), (work, row * pitch + column)
+        product = tiled_product(runtime, tiles, working, left, right, target, depth)
+        return on_parts(product, [(number, n * working.itemsize) for number, n in places])
+
+    yield by_columns("eliminate_load.c", pitch, ceil_divide(order, BLOCK))
+    for first in range(0, order, BLOCK):
+        end = min(first + BLOCK, order)
+        yield launch("eliminate_panel.c", 1, budget.threads, first=first)
+        if end < pitch:
+            yield by_columns("eliminate_rows.c", pitch - end, first=first, start=end, goes_up=0)
+        if end < order:
+            panel = Factor(even(batch, BLOCK * order), even(order - end, 1), even(BLOCK, order))
+            yield update(panel, (work + 1, BLOCK), first, end, end)
+    for first in reversed(range(0, order if columns else 0, BLOCK)):
+        yield by_columns("eliminate_rows.c", columns, first=first, start=order, goes_up=1)
+        if first:
+            depth = min(BLOCK, order - first)
+            above = Factor(even(batch, order * pitch), even(first, pitch), even(depth, 1))
+            yield update(above, (work, first), first, 0, order)
+
+
+def _buffers(systems: Systems) -> dict[str, DType]:
+    operands = dict.fromkeys(
+        ("matrices", "sides") if systems.sides else ("matrices",), systems.dtype
+    )
+    return operands | {name: dtype for name, (dtype, _) in systems.outputs(()).items()}
+
+
+def _launch(
+    runtime: Runtime,
+    systems: Systems,
+    file: str,
+    groups: int,
+    threads: int,
+    integers: Mapping[str, int],
+    macros: Mapping[str, object],
+    scratch: Mapping[str, tuple[DType, Shape]] | None = None,
+) -> Launch:
+    stacks = {"matrix": systems.matrices, **({"sides": systems.sides} if systems.sides else {})}
+    strides, offsets = addressing(
+        **{
+            f"{name}_{part}": axes
+            for name, stack in stacks.items()
+            for part, axes in zip(("start", "row", "column"), stack, strict=True)
+        }
+    )
+    sizes = {"batch": systems.batch, "order": systems.order, "columns": systems.columns}
+    flags = {f"IS_{name.upper()}": int(name == systems.routine) for name in ROUTINES}
+    steps = arithmetic(systems.working, runtime.driver.is_gpu, subtracts=True)
+    buffers = _buffers(systems) | {name: dtype for name, (dtype, _) in (scratch or {}).items()}
+    return c_routine(
+        runtime,
+        file,
+        groups,
+        threads,
+        buffers,
+        {**sizes, **strides, **integers},
+        {**flags, **offsets, **steps, **macros},
+        _definitions(systems.dtype, systems.working),
+    )
+
+
+@cache
+def _definitions(stored: DType, working: DType) -> Definitions:
+    real = real_part(working)
+    macros = {
+        "STORED": value_type(stored),
+        "REAL": value_type(real),
+        "IS_COMPLEX": int(working.kind == "c"),
+        "OF_STORED(name)": f"name##_{value_type(stored)}",
+        "OF_VALUE(name)": f"name##_{value_type(working)}",
+        "LN2": literal(real.type(math.log(2))),
+    }
+
+    def define(renderer: Renderer) -> list[str]:
+        renderer.use_types([working])
+        lines = [f"#define {name} {text}" for name, text in macros.items()]
+        return [*lines, source_file("elimination.h")]
+
+    return define
