@@ -8,6 +8,8 @@
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); ++i)
 
 typedef struct __attribute__((aligned(16))) { VALUE lane[4]; } Run;
+/* The extra run spreads a column over the banks of local memory. */
+#define PANEL(tile) union { Run run[DEPTH][(tile) / 4 + 1]; VALUE value[DEPTH][(tile) + 4]; }
 
 /* One thread's share in copying a panel. A line is a row of the left or a column of the right. */
 typedef struct {
@@ -52,16 +54,15 @@ INLINE Reader open_reader(
     FETCH(next_left, left, HEIGHT, LEFT_LINE, LEFT_INNER);                                      \
     FETCH(next_right, right, WIDTH, RIGHT_LINE, RIGHT_INNER)
 #define PUBLISH(panel, held, r, tile)                                                           \
-    EACH(i, LOADS(tile))                                                                        \
-    ((SHARED_POINTER VALUE *)panel[r.k + i * r.k_step])[r.line + i * r.line_step] = held[i]
+    EACH(i, LOADS(tile)) panel.value[r.k + i * r.k_step][r.line + i * r.line_step] = held[i]
 #define EACH_SUM                                                                                \
     EACH(i, BLOCK) EACH(j, BLOCK) if (PLACE(i, y, DOWN) < left.lines && PLACE(j, x, ACROSS) < right.lines)
 #define RESULT corner[PLACE(i, y, DOWN) * pitch + PLACE(j, x, ACROSS)]
 
 CROWDED_KERNEL(CROWD) run(PARAMETERS) {
     OPEN_CONTEXT;
-    /* The extra run spreads a column over the banks of local memory. */
-    SHARED Run left_panel[DEPTH][HEIGHT / 4 + 1], right_panel[DEPTH][WIDTH / 4 + 1];
+    SHARED PANEL(HEIGHT) left_panel;
+    SHARED PANEL(WIDTH) right_panel;
     const i64 rows = c->arguments.rows, columns = c->arguments.columns;
     const i64 across = (columns + WIDTH - 1) / WIDTH, down = (rows + HEIGHT - 1) / HEIGHT;
     const i64 first_column = GROUP % across * WIDTH, first_row = GROUP / across % down * HEIGHT;
@@ -98,8 +99,8 @@ CROWDED_KERNEL(CROWD) run(PARAMETERS) {
         OVER_DEPTH for (int k = 0; k < DEPTH; ++k) {
             Run a[BLOCK / 4], b[BLOCK / 4];
             EACH(i, BLOCK / 4) {
-                a[i] = left_panel[k][i * DOWN + y];
-                b[i] = right_panel[k][i * ACROSS + x];
+                a[i] = left_panel.run[k][i * DOWN + y];
+                b[i] = right_panel.run[k][i * ACROSS + x];
             }
             EACH(i, BLOCK) EACH(j, BLOCK) {
                 sums[i][j] = MULTIPLY_ADD(a[i / 4].lane[i % 4], b[j / 4].lane[j % 4], sums[i][j]);
