@@ -6,11 +6,8 @@ from support import DTYPES, assert_same, check, check_error, has, random
 
 import xarrgpu as xg
 
-# test_libraries.py checks which devices give this warning.
-pytestmark = [
-    pytest.mark.composed,
-    pytest.mark.filterwarnings("ignore:.*has no library:xarrgpu.HostFallbackWarning"),
-]
+# test_fft_kernels.py has the kernels' own cases.
+pytestmark = pytest.mark.composed
 on_cpu = pytest.mark.only("cpu")
 ONE_AXIS = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 SEVERAL_AXES = ["fftn", "ifftn", "rfftn", "irfftn", "fft2", "ifft2", "rfft2", "irfft2"]

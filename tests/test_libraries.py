@@ -109,15 +109,16 @@ def test_only_a_device_without_libraries_warns_and_only_once(device, name):
     with warnings.catch_warnings(record=True, action="always") as seen:
         for _ in range(2):
             getattr(getattr(xg, module), function)(a)
-    expected = [(xg.HostFallbackWarning, name)] if device.backend == "opencl" else []
+    is_on_host = device.backend == "opencl" and module == "linalg"
+    expected = [(xg.HostFallbackWarning, name)] if is_on_host else []
     assert [(each.category, str(each.message).split()[0]) for each in seen] == expected
 
 
 @pytest.mark.only("cuda")
-@pytest.mark.parametrize("length", [22, 1234, 30_011])
+@pytest.mark.parametrize("length", [134, 1234, 30_011])
 def test_a_new_plan_is_ready_though_the_default_stream_is_busy(device, length):
     host = random(length, "float64")
     x = xg.asarray(host)
-    xg.fft.rfft(x[:4]).get()
+    xg.fft.rfft(x[:67]).get()
     with held(xg.Stream.current()), xg.Stream():
         assert_close(xg.fft.rfft(x), np.fft.rfft(host))

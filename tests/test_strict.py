@@ -126,8 +126,8 @@ def test_a_fallback_raises_even_after_it_has_warned(device):
 
 @pytest.mark.only("opencl")
 def test_a_backends_own_fallback_raises(device):
-    with pytest.raises(StrictModeError, match="fft would run on the host"), strict():
-        xg.fft.fft(xg.asarray(np.ones(4, "complex64")))
+    with pytest.raises(StrictModeError, match="eig would run on the host"), strict():
+        xg.linalg.eig(xg.asarray(np.eye(4, dtype="complex64")))
 
 
 def last_place(error):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -12,12 +12,15 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, FLOAT16
 from xarrgpu._engine.expressions import copy_as
-from xarrgpu._engine.layout import copied, strided
+from xarrgpu._engine.layout import copied
+from xarrgpu._functions.application import constant
 from xarrgpu._functions.elementwise import astype, conjugated
-from xarrgpu._functions.fourier_passes import Step, unscaled
+from xarrgpu._functions.fourier_host import on_host
+from xarrgpu._functions.fourier_kernels import by_kernels
+from xarrgpu._functions.fourier_library import by_library, suits_library
+from xarrgpu._functions.fourier_steps import Request, Step
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.outputs import check_output, deliver, widest_for, with_output
-from xarrgpu._kernels.geometry import dense_strides
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -79,27 +82,35 @@ def _transform(
     inexact = np.promote_types(array.dtype, COMPLEX64) if array.dtype.kind in "fc" else COMPLEX128
     runtime = array._runtime
     dtype = widest_for(out, runtime.implicit(inexact), runtime)
-    result = conjugated(array) if hermitian and inverse else array
-    result = unscaled(f"fft.{name}", result, steps, dtype, inverse, real)
-    if hermitian and not inverse:
-        result = conjugated(result)
-    count = math.prod(step.length for step in steps)
-    if count > 1 and (is_scaled or norm == "ortho"):
-        result = result * (1 / (math.sqrt(count) if norm == "ortho" else count))
+    power = 0.5 if norm == "ortho" else int(is_scaled)
+    # As in NumPy, the axes lie in memory in the order of the operand's.
+    order = copied(array._layout, "K").axes
+    request = Request(f"fft.{name}", steps, dtype, inverse, real, hermitian, power, order)
+    result = _computed(request, array) if steps else array
     if array.dtype == FLOAT16 and result.dtype.kind == "f" and len(steps) == 1:
         result = astype(result, FLOAT16)
-    return _finish(name, array, result, out)
-
-
-def _finish(name: str, array: ndarray, result: ndarray, out: ArrayLike) -> ndarray:
     if out is not None:
         check_output(out, result.shape)
         return deliver(result, out, name)
-    # As in NumPy, the axes lie in memory in the order of the operand's.
-    axes = copied(array._layout, "K").axes
-    if result is array or result._layout.is_dense_in(axes):
+    if result is array or result._layout.is_dense_in(order):
         return result
-    return copy_as(result, strided(result.shape, dense_strides(result.shape, axes)))
+    return copy_as(result, request.layout(result.shape))
+
+
+def _computed(request: Request, array: ndarray) -> ndarray:
+    runtime, libraries = array._runtime, array._runtime.driver.libraries
+    if array.size == 0:
+        return constant(runtime, 0, request.result_dtype, request.result_layout(array.shape))
+    if runtime.host_visible:
+        method = on_host
+    elif libraries is not None and suits_library(request, array):
+        method = partial(by_library, libraries)
+    else:
+        return by_kernels(request, array)
+    if request.is_hermitian and request.is_inverse:
+        array = conjugated(array)
+    result = method(request, array)
+    return conjugated(result) if request.is_hermitian else result
 
 
 def fft(
