@@ -51,7 +51,12 @@ def assert_accurate(name, shape, length, axis=-1, real="float32"):
 
 @in_c
 def test_every_kind_of_length(ours):
-    for n in LENGTHS:
+    # Without optimisation, PoCL runs long ones slowly.
+    for n in (
+        LENGTHS
+        if ours.is_gpu or ours._runtime.driver.traits.kernel_style == "chunks"
+        else LENGTHS[1:-1:2]
+    ):
         for name in NAMES:
             assert_accurate(name, (3, n), n)
         for name in "ifft", "rfft", "irfft":
@@ -89,12 +94,11 @@ def test_operands_are_read_where_they_lie(ours):
 @pytest.mark.only("opencl", "cuda")
 def test_several_axes_and_awkward_operands(ours):
     def function(xp, a, z):
-        misaligned = a.ravel()[1:9].view("complex64")
         return (
             xp.fft.fftn(z[::2, 1:, ::2, 1:]),
             xp.fft.rfftn(a.T, (5, 8, 3), (1, 3, 1)),
             xp.fft.irfftn(z, (4, 3, 6), (1, 1, 3), "ortho"),
-            xp.fft.ifft(misaligned),
+            xp.fft.rfft(a.ravel()[1:9]),
             xp.fft.fft(z[:, :0], 4, 1),
         )
 

@@ -22,7 +22,7 @@ def transforms(s):
     if s.style == "host":
         return
     room = fourier_shapes.Room(np.dtype("float32"), full_budget(s.driver), s.driver.is_gpu, False)
-    with mock.patch.object(fourier, "suits_library", lambda *_: False):
+    with mock.patch.object(fourier, "suits_library", return_value=False):
         s.device._runtime.forget_plans()
         _transform(s, "rfft", 2, 134)
         for length in () if s.is_brief else (1, 12, 67, room.capacity, 2 * room.capacity):
@@ -55,5 +55,5 @@ def correlations(s, dtype="float32"):
     if not s.is_brief and dtype == "float32":
         a = numbers(3 * tile + 1)
         a[-1] = np.nan
-        with mock.patch.object(convolution, "pays", lambda _: True):
+        with mock.patch.object(convolution, "pays", return_value=True):
             s.check(lambda xp, a, v: xp.correlate(a, v, "same"), a, numbers(20, seed=1), ulps=4)

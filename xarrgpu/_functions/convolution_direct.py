@@ -15,7 +15,8 @@ from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.matrix_product import sum_of_products
 from xarrgpu._kernels import host_correlation
 from xarrgpu._kernels.budgets import Budget, within_budget
-from xarrgpu._kernels.c_types import tag, value_type
+from xarrgpu._kernels.c_types import tag
+from xarrgpu._kernels.matmul import arithmetic
 from xarrgpu._kernels.tiling import ceil_divide
 
 if TYPE_CHECKING:
@@ -105,23 +106,11 @@ def _launch(
     integers = {"length": len(signal), "taps": len(taps), "count": count, "before": before}
     integers |= {"sample_step": signal._layout.strides[0], "tap_step": taps._layout.strides[0]}
     integers["span"] = span
-    macros = _arithmetic(dtype, driver.is_gpu) | _sums(dtype)
+    macros = arithmetic(dtype, driver.is_gpu) | _sums(dtype)
     macros |= {"RUN": run, "DEPTH": _DEPTH, "STEP": _STEP * (threads > 1), "IS_REPAIR": len(gates)}
     groups = ceil_divide(count, threads * run) * ceil_divide(len(taps), span)
     reads = {"signal": signal, "taps": taps, **gates}
     run_kernel("correlate.c", groups, threads, reads, {"result": result}, integers, macros)
-
-
-def _arithmetic(dtype: DType, is_gpu: bool) -> dict[str, object]:
-    value, nothing, step = value_type(dtype), "0", "FUSED(a, b, sum)"
-    if dtype.kind == "c":
-        nothing, real = f"make_{value}(0, 0)", "FUSED(a.re, b.re, FUSED(-a.im, b.im, sum.re))"
-        step = f"make_{value}({real}, FUSED(a.re, b.im, FUSED(a.im, b.re, sum.im)))"
-    elif dtype.kind != "f":
-        step = "(VALUE)(({0})a * ({0})b + ({0})sum)".format(f"u{8 * dtype.itemsize}")
-    fused = "fma(a, b, sum)" if is_gpu else "((a) * (b) + (sum))"
-    macros = {"VALUE": value, "NOTHING": nothing, "ACCUMULATE(a, b, sum)": step}
-    return {"FUSED(a, b, sum)": fused, **macros}
 
 
 def _sums(dtype: DType) -> dict[str, object]:

@@ -15,6 +15,7 @@ from xarrgpu._kernels.butterflies import butterfly
 from xarrgpu._kernels.c_expressions import Renderer
 from xarrgpu._kernels.c_types import literal, value_type
 from xarrgpu._kernels.fourier_shapes import LARGEST_PRIME, Room, Shape, exchanges, held_values
+from xarrgpu._kernels.matmul import fused
 from xarrgpu._kernels.routines import c_routine
 from xarrgpu._kernels.source import source_file
 from xarrgpu._kernels.tiling import CHUNK_PACKS, ceil_divide
@@ -187,7 +188,7 @@ def _arithmetic(room: Room, lanes: int) -> dict[str, object]:
         "REAL": value_type(real),
         "LANES": lanes,
         "LANE_VECTOR": f"{value_type(real)}{lanes if lanes > 1 else ''}",
-        "FUSED(a, b, sum)": "fma(a, b, sum)" if room.is_gpu else "((a) * (b) + (sum))",
+        "FUSED(a, b, sum)": fused(room.is_gpu),
         "SINE(x, square)": f"FUSED(x * square, {series(1)}, x)",
         "COSINE(square)": f"FUSED(square, {series(0)}, (REAL)1)",
     }

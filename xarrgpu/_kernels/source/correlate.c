@@ -70,14 +70,14 @@ KERNEL run(PARAMETERS) {
             EACH(s, STEP) window[RUN - 1 + s] = own[k + RUN - 1 + s];
             EACH(s, STEP) {
                 const VALUE tap = taps[k + s];
-                EACH(i, RUN) sums[i] = ACCUMULATE(tap, window[i + s], sums[i]);
+                EACH(i, RUN) sums[i] = MULTIPLY_ADD(tap, window[i + s], sums[i]);
             }
             EACH(i, RUN - 1) window[i] = window[i + STEP];
         }
 #endif
         ROLLED for (; k < depth; ++k) {
             const VALUE tap = taps[k];
-            EACH(i, RUN) sums[i] = ACCUMULATE(tap, own[k + i], sums[i]);
+            EACH(i, RUN) sums[i] = MULTIPLY_ADD(tap, own[k + i], sums[i]);
         }
         EACH(i, RUN) totals[i] = ADD(totals[i], sums[i]);
         BARRIER();
@@ -92,7 +92,7 @@ KERNEL run(PARAMETERS) {
             total = nothing;
             for (i64 j = most(start, -origin - i); j < least(end, length - origin - i); ++j) {
                 const VALUE tap = c->taps[j * tap_step], met = c->signal[(origin + i + j) * sample_step];
-                total = ACCUMULATE(tap, met, total);
+                total = MULTIPLY_ADD(tap, met, total);
             }
         }
         c->result[part * count + first + i] = total;
