@@ -1,16 +1,11 @@
 """What a product or a factorisation launches, and what repeating it costs."""
 
-import json
-import math
-import re
-
 import numpy as np
 import pytest
 from cupy_stand_in import script
 from support import assert_close, assert_same, output_of, random
 
 import xarrgpu as xg
-from xarrgpu._functions import fourier_passes
 
 with_libraries = pytest.mark.only("cpu", "cuda")
 
@@ -105,33 +100,6 @@ def test_a_factorisation_fuses_its_copy_with_what_computes_the_operand(device):
     # cuSOLVER factorises and substitutes in two calls.
     assert explanation.launches == 3 + (device.backend == "cuda")
     assert "solve ->" in str(explanation)
-
-
-@pytest.mark.only("cpu", "cuda")
-@pytest.mark.parametrize(
-    ("shape", "dtype", "name", "options"),
-    [
-        ((3, 16), "float32", "fft", {}),
-        ((17, 3), "int16", "ifft", {"axis": 0}),
-        ((5, 18), "float64", "ifft2", {"norm": "ortho"}),
-        ((4, 2, 19), "float64", "fftn", {"s": (22, 3), "axes": (2, 0)}),
-        ((2, 3, 4, 16), "float64", "fftn", {}),
-    ],
-)
-def test_half_the_transform_of_real_samples_is_mirrored(
-    device, monkeypatch, shape, dtype, name, options
-):
-    monkeypatch.setattr(fourier_passes, "_MIRRORED_SAMPLES", 1)
-    device._runtime.recipes.clear()
-    host = random(shape, dtype)
-    with xg.explain(quiet=True) as explanation:
-        xg.evaluate(found := getattr(xg.fft, name)(xg.asarray(host), **options))
-    device._runtime.recipes.clear()
-    expected = getattr(np.fft, name)(host, **options)
-    assert_close(found, expected)
-    assert found.strides == expected.strides
-    first = re.search(rf"fft\.{name} -> \w+(\[.*?\])", str(explanation))
-    assert math.prod(json.loads(first[1])) < 0.6 * found.size
 
 
 @with_libraries

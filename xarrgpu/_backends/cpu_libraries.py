@@ -1,11 +1,10 @@
-"""NumPy as the CPU backend's library of products, decompositions and Fourier transforms."""
+"""NumPy as the CPU backend's library of products and decompositions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from xarrgpu._backends.libraries import (
     Matrices,
     Product,
     Strided,
-    Transform,
 )
 from xarrgpu._dtypes import INT32, DType, HostArray
 from xarrgpu._threads.interrupts import synchronous
@@ -50,14 +48,6 @@ class CpuLibraries(Libraries):
             queue.submit(job, nbytes)
 
         return launch
-
-    def transform(self, transform: Transform, target: Place) -> tuple[Launch, int]:
-        def launch(queue: CpuQueue, places: Sequence[Place], scalars: bytes) -> None:
-            sides = zip(places, (transform.source, transform.target), strict=False)
-            source, out = (_view(place, dtype, transform.shape(dtype)) for place, dtype in sides)
-            queue.submit(partial(transform_on_host, transform, source, out), out.nbytes)
-
-        return launch, 0
 
     def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
         routine, dtype, rows, columns = factorisation
@@ -105,18 +95,6 @@ def decompose_on_host(
 ) -> list[HostArray]:
     found = getattr(np.linalg, routine)(*operands, **options)
     return [np.asarray(each) for each in (found if isinstance(found, tuple) else [found])]
-
-
-@np.errstate(all="ignore")
-def transform_on_host(transform: Transform, source: HostArray, out: HostArray) -> None:
-    lengths, axes = transform.lengths, range(1, source.ndim)
-    function: Any
-    if transform.source == transform.target:
-        function = np.fft.ifftn if transform.inverse else np.fft.fftn
-    else:
-        function = np.fft.irfftn if transform.inverse else np.fft.rfftn
-    # Each name is that of the direction which is scaled, so these leave both unscaled.
-    function(source, lengths, axes, "forward" if transform.inverse else "backward", out=out)
 
 
 _quiet_matmul = np.errstate(all="ignore")(np.matmul)

@@ -94,13 +94,13 @@ class Libraries(ABC):
     def product(self, product: Product) -> Launch:
         """Return the launch whose places are the two operands, then a contiguous result."""
 
-    @abstractmethod
     def transform(self, transform: Transform, target: Place) -> tuple[Launch, int]:
         """Return a launch, and the bytes of work area that it needs.
 
         Its places are the source, the target and the work area. A transform to real values may
-        overwrite its source.
+        overwrite its source. Only a GPU's libraries are asked.
         """
+        raise NotImplementedError
 
     @abstractmethod
     def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
