@@ -1,7 +1,4 @@
-"""Random reductions with their consumers: against NumPy, and against storing each result at once.
-
-The CPU backend is made to merge chains too, since it needs no compiling.
-"""
+"""Random reductions with their consumers: against NumPy, and against storing each result."""
 
 import random as choices
 from contextlib import suppress
@@ -14,8 +11,8 @@ from chains import stored, unchanged
 from support import assert_same
 
 import xarrgpu as xg
-from xarrgpu._engine.schedule import chaining, links
-from xarrgpu._kernels import c_generators, c_reductions
+from xarrgpu._engine.schedule import links
+from xarrgpu._kernels import c_generators, c_reductions, host_chains, host_generators
 
 _SIDE = 6
 
@@ -125,11 +122,35 @@ def check_program(seed):
 @pytest.mark.only("cpu")
 def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
     merged, step = [], links.Links.step
-    monkeypatch.setattr(chaining, "_pays", lambda target: True)
     monkeypatch.setattr(links.Links, "step", lambda *given: merged.append(0) or step(*given))
     for seed in range(2000 if variants.optimise else 80):
         check_program(seed)
     assert len(merged) > 40
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("block", [4, 15])
+def test_the_blocks_of_random_chains(fresh_device, monkeypatch, block):
+    """Chains are compiled as large ones are. With the smaller blocks, many lines count as long."""
+    generators = host_generators.HostGenerators
+    monkeypatch.setattr(generators, "_is_large", lambda *_: True)
+    monkeypatch.setattr(generators, "_compiles", lambda *_: False)
+    monkeypatch.setattr(
+        host_generators.CREDIT, "grants", lambda account, program, size: program in chains
+    )
+    monkeypatch.setattr(host_chains, "COMPILE_SIZE", 0)
+    monkeypatch.setattr(host_chains, "_BLOCK_SIZE", block)
+    chains, plan = set(), generators.chain
+    monkeypatch.setattr(
+        generators, "chain", lambda *given: chains.add(given[1].program) or plan(*given)
+    )
+    links._is_held.cache_clear()
+    try:
+        for seed in range(300 if variants.optimise else 6):
+            check_program(seed)
+    finally:
+        links._is_held.cache_clear()
+    assert chains
 
 
 @pytest.mark.costly

@@ -6,7 +6,6 @@ from chains import check_chain, softmax
 from support import assert_same, has, random
 
 import xarrgpu as xg
-from xarrgpu._engine.schedule import chaining
 from xarrgpu._kernels import c_reductions
 
 on_gpu_shapes = pytest.mark.only("opencl-gpu-shaped", "cuda")
@@ -72,12 +71,11 @@ def test_siblings_share_a_pass(device):
 
 
 @pytest.mark.only("cpu")
-def test_siblings_share_a_pass_with_their_stored_operand(fresh_device, monkeypatch):
+def test_siblings_share_a_pass_with_their_stored_operand(fresh_device):
     def moments(xp, then, a, b):
         product = a * b
         return then(product.sum(1)), then((product * product).sum(1)), then(product.max(1))
 
-    monkeypatch.setattr(chaining, "_pays", lambda target: True)
     check_chain(moments, random((37, 10)), random((37, 10), seed=1))
 
 
@@ -100,8 +98,7 @@ def test_a_large_update_shares_a_pass_with_its_sum(device):
 
 
 @pytest.mark.composed
-def test_a_chain_overwrites_an_input_that_has_died(fresh_device, monkeypatch):
-    monkeypatch.setattr(chaining, "_pays", lambda target: True)
+def test_a_chain_overwrites_an_input_that_has_died(fresh_device):
     host = random((2048, 2048))
     with xg.Pool() as pool:
         x = xg.array(host)

@@ -219,7 +219,7 @@ def generate(
     parameters = parameters_of(accesses, (*scalars, layout, generator))  # type: ignore[arg-type]
     record(runtime, code, buffers, [array._buffer for array in arrays], parameters)
     # What a scatter stores is still held by its caller, and would have to be stored ahead of it.
-    if generator.reduced and not runtime.host_visible:
+    if generator.reduced:
         # Its siblings and consumers may yet join it.
         note_work(runtime, min(layout.size, costs.WAITING_ELEMENTS // costs.MAX_FOLDS))
     elif arrays:

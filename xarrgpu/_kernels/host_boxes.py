@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import add, mul, sub
+from struct import Struct
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from xarrgpu._backends.base import Place, Shifted
+from xarrgpu._backends.base import Place
 from xarrgpu._dtypes import BOOL, INT32, INT64
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Geometry, Shape
 from xarrgpu._kernels.host_blocks import Work
+from xarrgpu._kernels.host_forms import Form, Piece
 from xarrgpu._kernels.numba_stages import needed_for, operands_of
 from xarrgpu._kernels.program import INPUTS, LEAVES, Builder, Program
 
@@ -27,8 +27,6 @@ _REMEMBERED_SHIFTS = 16
 
 # A value in a box: at its first position, and then its step along each axis.
 Affine: TypeAlias = tuple[int, ...]
-# Its work, and the place and the shift of each operand.
-_Box: TypeAlias = tuple[Work, list[tuple[int, int]]]
 
 
 class _NotAffineError(Exception):
@@ -46,7 +44,10 @@ class _Regular(NamedTuple):
 
 
 def in_boxes(
-    program: Program, geometry: Geometry, plan_map: Callable[[Program, Geometry], Work]
+    program: Program,
+    geometry: Geometry,
+    plan_map: Callable[[Program, Geometry], Form],
+    join: Callable[[Sequence[Piece]], Form],
 ) -> Work | None:
     """Return None unless some gather's offsets are piecewise linear in the position.
 
@@ -59,9 +60,11 @@ def in_boxes(
     flags = [nodes[number].args[0] for number in selects]
     arithmetic = needed_for(program, [*flags, *[nodes[number].args[1] for number in gathers]])
     slots = [nodes[n].args[0] for n in arithmetic if nodes[n].operation is ops.SCALAR]
-    kinds = [(program.scalar_dtypes[slot], program.scalar_offset(slot)) for slot in slots]
+    readers = [
+        (Struct(program.scalar_dtypes[k].char).unpack_from, program.scalar_offset(k)) for k in slots
+    ]
 
-    def planned(corner: Shape, shape: Shape, values: dict[int, Affine]) -> _Box:
+    def planned(corner: Shape, shape: Shape, values: dict[int, Affine]) -> Piece:
         own, loaded = _in_box(program, tuple([bool(values[flag][0]) for flag in flags]))
         # Each operand's place, its offsets, and whether it is the same at every position.
         operands: list[tuple[int, Affine, bool]] = []
@@ -85,20 +88,17 @@ def in_boxes(
         return k, _from(corner, geometry.strides[k]), geometry.accesses[k] is Access.REPEATED
 
     @lru_cache(_REMEMBERED_SHIFTS)
-    def plan(*numbers: int) -> list[_Box]:
+    def plan(*numbers: int) -> Work:
         cutter = _Cutter(program, geometry, arithmetic, dict(zip(slots, numbers, strict=True)))
-        return [planned(*box) for box in cutter.boxes()]
+        boxes = [planned(*box) for box in cutter.boxes()]
+        return join(boxes).work if boxes else gathering()
 
     @lru_cache(1)
     def gathering() -> Work:
-        return plan_map(program, geometry)
+        return plan_map(program, geometry).work
 
     def work(places: Sequence[Place], scalars: bytes) -> None:
-        boxes = plan(*[np.frombuffer(scalars, dtype, 1, start).item() for dtype, start in kinds])
-        for store, operands in boxes:
-            store([Shifted(places[k], shift) for k, shift in operands], scalars)
-        if not boxes:
-            gathering()(places, scalars)
+        plan(*[read(scalars, start)[0] for read, start in readers])(places, scalars)
 
     return work
 

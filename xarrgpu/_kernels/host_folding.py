@@ -20,9 +20,9 @@ from xarrgpu._kernels.folds import Fold, place_of_extreme, plain
 from xarrgpu._kernels.geometry import Geometry
 from xarrgpu._kernels.host_blocks import Temporary, Work, view_at
 from xarrgpu._kernels.host_compiling import compiled, from_template, permanent
-from xarrgpu._kernels.host_frames import ABSENT, TASK_SIZE, At, Frames, Host, Tasks, shared
+from xarrgpu._kernels.host_frames import TASK_SIZE, Frames, Host, Tasks, shared
 from xarrgpu._kernels.host_nests import placed_map
-from xarrgpu._kernels.host_rooms import NOWHERE
+from xarrgpu._kernels.host_rooms import ABSENT, NOWHERE, At
 from xarrgpu._kernels.host_scripts import Record, work_of
 from xarrgpu._kernels.host_words import BLOCK, LONG_BLOCK
 from xarrgpu._kernels.llvm_source import loops_for
@@ -161,10 +161,12 @@ class Folding:
         sizes = (*lines, width, group, self._part, self._batch, block // unit * unit)
         self._integers = (*sizes, self._lanes.address, fold.counts_places)
 
-    def into(self, fields: Sequence[At], spare: At = ABSENT) -> Tasks:
+    def into(self, fields: Sequence[At], spare: At = ABSENT, inputs: Sequence[At] = ()) -> Tasks:
         """A field that is not wanted may be absent."""
         first = spare if self.spare_bytes else (NOWHERE, self._start.ctypes.data)
-        return self._frames.tasks(self._kernel, self._tasks, self._integers, [first, *fields], self)
+        return self._frames.tasks(
+            self._kernel, self._tasks, self._integers, [first, *fields], self, inputs
+        )
 
 
 def _counted(program: Program, fold: Fold, lines: Lines) -> tuple[int, ...]:
@@ -182,17 +184,21 @@ class Reduction(NamedTuple):
     starts: list[int]
 
 
-def reduction(folding: Folding, outputs: Sequence[At], spare: At) -> Reduction:
+def reduction(
+    folding: Folding, outputs: Sequence[At], spare: At, inputs: Sequence[At] = ()
+) -> Reduction:
     """Store the kept fields. The memory at `spare` must start as zeros."""
     fold, parts, count = folding.fold, folding.parts, folding.count
     if parts == 1:
         given = dict(zip(fold.kept, outputs, strict=True))
         fields = [given.get(k, ABSENT) for k in range(len(fold.dtypes))]
-        return Reduction(folding.into(fields), [], [0])
+        return Reduction(folding.into(fields, inputs=inputs), [], [0])
     sizes = [folding.spare_bytes, *[parts * count * dtype.itemsize for dtype in fold.dtypes]]
     starts = [*accumulate(size + -size % 64 for size in sizes)]
     fields = [(spare[0], spare[1] + start) for start in starts[:-1]]
-    return Reduction(folding.into(fields, spare), _merging(folding, fields, outputs), starts)
+    return Reduction(
+        folding.into(fields, spare, inputs), _merging(folding, fields, outputs), starts
+    )
 
 
 def _merging(folding: Folding, fields: Sequence[At], outputs: Sequence[At]) -> list[Record] | None:

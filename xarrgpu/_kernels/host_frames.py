@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.geometry import Access, Geometry
 from xarrgpu._kernels.host_blocks import Work
 from xarrgpu._kernels.host_compiling import Compiled, build, compiled, permanent
-from xarrgpu._kernels.host_rooms import FRAME_START, NOWHERE, ROOM, ROOM_BYTES, SCALARS
+from xarrgpu._kernels.host_rooms import FRAME_START, NOWHERE, ROOM, ROOM_BYTES, SCALARS, At
 from xarrgpu._kernels.host_scripts import Record, work_of
 from xarrgpu._kernels.host_tasks import in_tasks
 from xarrgpu._kernels.llvm_source import render_framing
@@ -32,10 +32,6 @@ TASK_SIZE = 1 << 16
 _THREAD_EFFORT = 1 << 20
 _CACHE_LINE = 64
 
-# A place of a launch, and a shift in bytes.
-At: TypeAlias = tuple[int, int]
-ABSENT = NOWHERE, 0
-
 
 class Host(NamedTuple):
     """What a device's kernels share."""
@@ -44,6 +40,8 @@ class Host(NamedTuple):
     threads: int
     # Whether numba computes transcendental functions itself.
     approximately: bool = False
+    # How many blocks of a launch run the kernel that is being planned.
+    repeats: int = 1
 
 
 def effort(program: Program, geometry: Geometry) -> int:
@@ -170,7 +168,7 @@ class Frames:
         if use is ops.OFFSET:
             mover = host_movers.offsets(kernels, own, dtype)
         elif k < len(program.input_dtypes):
-            mover = host_movers.loader(kernels, own, dtype, self._in_tiles)
+            mover = host_movers.loader(kernels, own, dtype, self._in_tiles, self._host.repeats)
         else:
             mover = host_movers.storer(kernels, own, dtype)
         self._alive.append(mover)
@@ -188,8 +186,13 @@ class Frames:
         integers: Sequence[int],
         targets: Sequence[At] = (),
         owner: object = None,
+        operands: Sequence[At] = (),
     ) -> Tasks:
+        """The geometry's operands are the launch's first places, unless they are given."""
         pairs = np.stack([self._origins, self._words], 1)
+        for k, (place, shift) in enumerate(operands[: self._operands]):
+            if pairs[_record(k) + at.BASE, 0] > 0:
+                pairs[_record(k) + at.BASE] = 1 + place, shift
         pairs[at.INTEGERS : at.INTEGERS + len(integers), 1] = integers
         for word, (place, shift) in enumerate(targets, at.TARGETS):
             pairs[word] = place + (place >= 0), shift

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,16 +25,20 @@ from xarrgpu._kernels import (
     llvm_expressions,
 )
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.chain_steps import in_steps
 from xarrgpu._kernels.chains import Chain, Frame
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry, Strides, dense_strides
 from xarrgpu._kernels.host_blocks import Temporary, Work
 from xarrgpu._kernels.host_boxes import in_boxes
+from xarrgpu._kernels.host_chains import Chained, holds_lines
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS
 from xarrgpu._kernels.host_custom_scans import custom_scan_work
-from xarrgpu._kernels.host_frames import Host, effort, threads_for
+from xarrgpu._kernels.host_forms import Form, Piece, in_turn
+from xarrgpu._kernels.host_frames import Host, effort, shared, threads_for
+from xarrgpu._kernels.host_rooms import At
 from xarrgpu._kernels.host_scripts import Record, Script, work_of
+from xarrgpu._kernels.host_stages import Stage
+from xarrgpu._kernels.host_tasks import placed
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.host_tiers import (
     CREDIT,
@@ -46,7 +50,7 @@ from xarrgpu._kernels.host_tiers import (
     seconds_without_numba,
     tiered,
 )
-from xarrgpu._kernels.llvm_source import Nest, loops_for
+from xarrgpu._kernels.llvm_source import Nest, loads_only_runs, loops_for
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.numba_stages import can_stage
 from xarrgpu._kernels.operations import Operation, text_for
@@ -63,33 +67,41 @@ _NESTED_ROW = 32
 _Maker = Callable[[Host, Program, Geometry], Work]
 
 
-class _Quick(NamedTuple):
-    """Work that needs no numba, with its records if a batch can hold it."""
-
-    work: Work
-    records: Callable[[], Sequence[Record]] | None = None
-
-
 class HostGenerators:
     def __init__(self, driver: Driver, kernels: KernelCache) -> None:
         self._always_compile = driver.traits.always_compile
         self._host = Host(kernels, driver.limits.compute_units, self._always_compile)
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
+        return _plan(program, geometry, *self._map(program, geometry))
+
+    def _map(self, program: Program, geometry: Geometry) -> Form:
         has_windows = windows_of(program) and not self._always_compile
-        if has_windows and (work := in_boxes(program, geometry, self._quick_work)):
-            return _plan(program, geometry, work)
+        if has_windows or geometry.size >= COMPILE_SIZE:
+            # Boxes are planned inside a job.
+            plan_box = partial(self._whole_map, self._host._replace(kernels=DEVICELESS))
+            join = partial(self._joined, program, geometry)
+            if work := in_boxes(
+                program, geometry, self._quick_map if has_windows else plan_box, join
+            ):
+                return Form(work)
+        return self._whole_map(self._host, program, geometry)
+
+    def _whole_map(self, host: Host, program: Program, geometry: Geometry) -> Form:
         if not self._compiles(program, geometry) or self._is_best_nested(program, geometry):
-            return _plan(program, geometry, *self._quick_map(program, geometry))
-        quick = partial(self._quick_work, program, geometry)
-        return _plan(
-            program, geometry, self._tiered("map", _compiled_map, program, geometry, quick)
+            return self._quick_map(program, geometry)
+        return Form(
+            self._tiered(
+                "map",
+                host_compiled.map_work,
+                program,
+                geometry,
+                lambda: self._quick_map(program, geometry).work,
+                host,
+            )
         )
 
-    def _quick_work(self, program: Program, geometry: Geometry) -> Work:
-        return self._quick_map(program, geometry).work
-
-    def _is_best_nested(self, program: Program, geometry: Geometry) -> bool:
+    def _is_best_nested(self, program: Program, geometry: Geometry, repeats: int = 1) -> bool:
         if self._always_compile or loops_for(program) is None:
             return False
         pairs = zip(geometry.strides, program.input_dtypes + program.output_dtypes, strict=True)
@@ -97,19 +109,28 @@ class HostGenerators:
         # numba's kernel moves each column through a buffer, which pays only for narrow elements.
         if len(geometry.shape) == 1 and len(strided) > 1 and min(strided) >= 4:
             return True
-        return (
-            geometry.size < LARGE_SIZE
-            and geometry.shape[-1] >= _NESTED_ROW
-            and not strided
-            and all(use is ops.LOAD for use in program.input_uses)
-        )
+        # A nest takes complex numbers one at a time.
+        is_large = geometry.size * repeats >= LARGE_SIZE
+        if is_large and any(node.dtype.kind == "c" for node in program.nodes):
+            return False
+        is_by_rows = geometry.shape[-1] >= _NESTED_ROW and not strided
+        return is_by_rows and loads_only_runs(host_nests.nest_of(program, geometry, "map"))
 
-    def _quick_map(self, program: Program, geometry: Geometry) -> _Quick:
+    def _quick_map(self, program: Program, geometry: Geometry) -> Form:
         nest = host_nests.nest_of(program, geometry, "map")
         slow = partial(host_ufuncs.map_work, self._host, program, geometry)
         if (threads := threads_for(self._host, program, geometry)) == 1:
             return self._quick(nest, geometry, slow, host_nests.map_records)
         return self._quick(nest, geometry, slow, partial(host_nests.shared_map, threads=threads))
+
+    def _joined(self, program: Program, geometry: Geometry, pieces: Sequence[Piece]) -> Form:
+        """Run the pieces of a program in turn, and as one script once that pays."""
+        form = in_turn(pieces)
+        if (records := form.records) is None:
+            return form
+        account, seconds = LLVM.account_of(program, "joined"), numpy_seconds(program, geometry.size)
+        work = tiered(account, seconds, lambda: form.work, lambda: work_of(records()))
+        return Form(work, records)
 
     def scatter(self, program: Program, geometry: Geometry, operator: Operation | None) -> Plan:
         return self._scatter(program, geometry, operator, 0)
@@ -121,7 +142,9 @@ class HostGenerators:
         if geometry.size < LARGE_SIZE:
             return self._scatter(program, geometry, ops.ADD, 0)
         make = partial(host_compiled.scatter_work, operator=ops.ADD, bins=bins)
-        return self._in_fixed_order(("tally", bins), make, program, geometry)
+        return _plan(
+            program, geometry, *self._in_fixed_order(("tally", bins), make, program, geometry)
+        )
 
     def _scatter(
         self, program: Program, geometry: Geometry, operator: Operation | None, bins: int
@@ -145,32 +168,70 @@ class HostGenerators:
         return _plan(program, geometry, work)
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
+        return _plan(program, geometry, *self._reduction(program, geometry, fold, lines))
+
+    def _reduction(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Form:
+        slow = partial(host_ufuncs.reduce_work, self._host, program, geometry, fold, lines)
         if self._is_large(geometry) and can_compile(fold.combine, approximately=False):
             make = partial(host_folding.reduce_work, fold=fold, lines=lines)
             if host_folding.is_searched(program, fold, lines) and self._compiles(program, geometry):
                 # Any order gives the same result, so nothing needs to be stored first.
-                slow = partial(host_ufuncs.reduce_work, self._host, program, geometry, fold, lines)
-                return _plan(
-                    program, geometry, self._tiered((fold, "search"), make, program, geometry, slow)
-                )
-            slow = partial(host_lanes.reduce_work, fold, lines)
+                return Form(self._tiered((fold, "search"), make, program, geometry, slow))
             kind = fold, host_folding.is_short(fold, lines) and lines.length
-            return self._in_fixed_order(kind, make, program, geometry, slow)
-        slow = partial(host_ufuncs.reduce_work, self._host, program, geometry, fold, lines)
+            in_lanes = partial(host_lanes.reduce_work, fold, lines)
+            return self._in_fixed_order(kind, make, program, geometry, in_lanes)
         if not host_nests.can_reduce(fold, geometry, lines):
-            return _plan(program, geometry, slow())
+            return Form(slow())
         nest = host_nests.nest_of(program, geometry, "map")
         records = partial(host_nests.reduce_records, fold=fold, lines=lines)
-        return _plan(program, geometry, *self._quick(nest, geometry, slow, records))
+        return self._quick(nest, geometry, slow, records)
 
     def chain(self, chain: Chain, frame: Frame, lines: Lines, strides: Sequence[Strides]) -> Plan:
-        return in_steps(self, chain, frame, lines, strides)
+        program, geometry = chain.program, frame.geometry(strides)
+        chained = Chained(chain, frame, lines, strides)
+
+        def by_stages() -> Form:
+            pieces, scratch_bytes = chained.pieces(self._map, self._reduction)
+            return self._joined(program, geometry, pieces)._replace(scratch_bytes=scratch_bytes)
+
+        def slow() -> Work:
+            return _in_own_memory(by_stages())
+
+        def make(host: Host, *_: object) -> Work:
+            return chained.compiled(host, self._placed_map) or slow()
+
+        if not (self._is_large(geometry) and all(map(self._compiles_stage, chained.stages))):
+            return _plan(program, geometry, *by_stages())
+        kind = chain.folds, holds_lines(lines)
+        return _plan(program, geometry, self._tiered(kind, make, program, geometry, slow))
+
+    def _compiles_stage(self, stage: Stage) -> bool:
+        if stage.fold is None and loops_for(stage.program) is not None:
+            return True
+        # Only a nest counts offsets from the start of a block.
+        if stage.fold is None and ops.OFFSET in stage.program.input_uses:
+            return False
+        is_foldable = stage.fold is None or can_compile(stage.fold.combine, approximately=False)
+        return is_foldable and can_stage(stage.program, self._always_compile)
+
+    def _placed_map(
+        self, host: Host, program: Program, geometry: Geometry, operands: Sequence[At]
+    ) -> Record:
+        """Compile a stage of a chain."""
+        is_nested = geometry.size * host.repeats < COMPILE_SIZE or ops.OFFSET in program.input_uses
+        is_nested |= is_left_to_nests(program) or not can_stage(program, self._always_compile)
+        if loops_for(program) is not None and (
+            is_nested or self._is_best_nested(program, geometry, host.repeats)
+        ):
+            return host_nests.placed_map(program, geometry, operands)
+        return placed([shared(host_compiled.map_tasks(host, program, geometry))], operands)
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         inputs = geometry.of_operands(range(len(program.input_dtypes)))
         if self._is_large(geometry) and _can_combine(operator, program.output_dtypes[0]):
             make = partial(host_compiled.scan_work, operator=operator, lines=lines)
-            return self._in_fixed_order((operator, lines.inner == 1), make, program, inputs)
+            form = self._in_fixed_order((operator, lines.inner == 1), make, program, inputs)
+            return _plan(program, inputs, *form)
         work = host_ufuncs.scan_work(self._host, program, inputs, operator, lines)
         return _plan(program, geometry, work)
 
@@ -205,10 +266,10 @@ class HostGenerators:
         geometry: Geometry,
         slow: Callable[[], Work],
         make: Callable[[Nest, Geometry], Sequence[Record]],
-    ) -> _Quick:
+    ) -> Form:
         records = partial(make, nest, geometry)
         work = self._nested(nest, geometry, slow, lambda: work_of(records()))
-        return _Quick(work, None if loops_for(nest.program) is None else records)
+        return Form(work, None if loops_for(nest.program) is None else records)
 
     def _nested(
         self, nest: Nest, geometry: Geometry, slow: Callable[[], Work], fast: Callable[[], Work]
@@ -226,11 +287,12 @@ class HostGenerators:
         program: Program,
         geometry: Geometry,
         slow: Callable[[], Work],
+        host: Host | None = None,
     ) -> Work:
         """Return numba's work, or until that pays its slow form."""
         account = NUMBA.account_of(program, (kind, geometry.accesses))
         if self._always_compile or CREDIT.grants(account, program, geometry.size):
-            return make(self._host, program, geometry)
+            return make(host or self._host, program, geometry)
         # Later it is compiled inside a job.
         fast = partial(make, self._host._replace(kernels=DEVICELESS), program, geometry)
         return tiered(account, seconds_without_numba(program, geometry.size), slow, fast)
@@ -242,7 +304,7 @@ class HostGenerators:
         program: Program,
         geometry: Geometry,
         slow: Callable[[], Work] | None = None,
-    ) -> Plan:
+    ) -> Form:
         """Plan a compiled fold, whose order must not depend on what was fused into it.
 
         A program that is not compiled is stored first. `slow` folds stored values in that order.
@@ -257,7 +319,7 @@ class HostGenerators:
                 return make(self._host, loads, dense)
             return self._tiered(kind, make, loads, dense, slow)
 
-        def in_scratch() -> Work:
+        def in_scratch() -> Form:
             both = Geometry(shape, [*geometry.strides, *stored], axes)
             store, fold = self._quick_map(program, both).work, folding()
 
@@ -266,27 +328,22 @@ class HostGenerators:
                 store([*places[:inputs], *results], scalars)
                 fold([*results, *places[inputs:-1]], b"")
 
-            return work
-
-        def in_own_memory() -> Work:
-            """Scratch memory would still be taken once the program is compiled."""
-            work = in_scratch()
-            return lambda places, scalars: work(
-                [*places, Temporary(np.empty(ends[-1], np.uint8))], scalars
-            )
+            return Form(work, scratch_bytes=ends[-1])
 
         if _is_stored(program, geometry):
-            return _plan(program, geometry, folding())
-        if self._compiles(program, geometry):
-            work = self._tiered(kind, make, program, geometry, in_own_memory)
-            return _plan(program, geometry, work)
-        return _plan(program, geometry, in_scratch())._replace(scratch_bytes=ends[-1])
+            return Form(folding())
+        if not self._compiles(program, geometry):
+            return in_scratch()
+        return Form(
+            self._tiered(kind, make, program, geometry, lambda: _in_own_memory(in_scratch()))
+        )
 
 
-def _compiled_map(host: Host, program: Program, geometry: Geometry) -> Work:
-    plan_box = partial(host_compiled.map_work, host._replace(kernels=DEVICELESS))
-    work = in_boxes(program, geometry, plan_box) if geometry.size >= COMPILE_SIZE else None
-    return work or host_compiled.map_work(host, program, geometry)
+def _in_own_memory(form: Form) -> Work:
+    """For a slow form. Scratch memory would still be taken once the program is compiled."""
+    return lambda places, scalars: form.work(
+        [*places, Temporary(np.empty(form.scratch_bytes, np.uint8))], scalars
+    )
 
 
 def _is_stored(program: Program, geometry: Geometry) -> bool:
@@ -304,6 +361,7 @@ def _plan(
     geometry: Geometry,
     work: Work,
     records: Callable[[], Sequence[Record]] | None = None,
+    scratch_bytes: int = 0,
 ) -> Plan:
     # The caller would wait longer for another thread to start than for a light kernel to end.
     nbytes = min(geometry.size * 4, effort(program, geometry) // 16)
@@ -319,4 +377,4 @@ def _plan(
 
     if records is not None:
         batchable(launch, (Script(records, program.scalar_bytes, nbytes),))
-    return Plan(launch)
+    return Plan(launch, scratch_bytes)

@@ -38,7 +38,9 @@ def buffer_bytes(dtype: DType) -> int:
     return (BLOCK + SHORT_RUN) * dtype.itemsize
 
 
-def loader(kernels: KernelCache, own: Geometry, dtype: DType, in_tiles: bool) -> Mover:
+def loader(
+    kernels: KernelCache, own: Geometry, dtype: DType, in_tiles: bool, repeats: int
+) -> Mover:
     """`own` has the one operand. With `in_tiles`, a block is followed by the one below it."""
     runs, item = _Runs(own), movable(dtype)
     stride, pattern = runs.stride, runs.pattern.tolist()
@@ -46,7 +48,9 @@ def loader(kernels: KernelCache, own: Geometry, dtype: DType, in_tiles: bool) ->
         rows = _PANEL_BYTES // max(dtype.itemsize, 2)
         panel = from_template(kernels, "panel", Item=item)
         return runs.mover(panel, rows * PANEL_PITCH * dtype.itemsize, rows)
-    is_small = max(map(abs, [stride, *pattern])) <= _SMALL_STRIDE and own.size >= PATTERN_SIZE
+    is_small = (
+        max(map(abs, [stride, *pattern])) <= _SMALL_STRIDE and own.size * repeats >= PATTERN_SIZE
+    )
     if is_small and len(pattern) <= _LONGEST_PATTERN and stride and (stride, pattern) != (1, [0]):
         items = sorted(set(pattern))
         function = from_template(

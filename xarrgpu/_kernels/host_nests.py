@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 # Before 2.3, NumPy reduces a longer line in pieces.
 _LONGEST_LINE = COMPILE_SIZE if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else 8192
 _STEPS = {0: 0, 1: 1}
+_LONG_ROW = 256
 # A thread that ends early waits for another's last task, so there are many, and none is long.
 _TASKS_TO_A_THREAD, _LONGEST_TASK = 8, 1 << 17
 
@@ -45,7 +46,10 @@ def nest_of(
     program: Program, geometry: Geometry, generator: str, operator: Operation | None = None
 ) -> Nest:
     steps = tuple([_STEPS.get(strides[-1]) for strides in geometry.strides])
-    return Nest(program, generator, len(geometry.shape), steps, operator)
+    rank = len(geometry.shape)
+    return Nest(
+        program, generator, rank, steps, operator, rank == 1 or geometry.shape[-1] >= _LONG_ROW
+    )
 
 
 @lru_cache(4096)

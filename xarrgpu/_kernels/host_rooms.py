@@ -5,12 +5,16 @@ from __future__ import annotations
 import ctypes
 import mmap
 import threading
+from typing import TypeAlias
 
 import numpy as np
 
 # Beside a launch's own places, an operand may lie in the thread's room or at a fixed address.
 # The words of a frame may also point at the launch's scalars.
 ROOM, NOWHERE, SCALARS = -1, -2, -3
+# A place, and a shift in bytes.
+At: TypeAlias = tuple[int, int]
+ABSENT = NOWHERE, 0
 # A room starts with a nest's buffers. Then come the values that pass from one kernel of a script to
 # the next, and then a frame of numba's kernels.
 VALUES_START, FRAME_START, ROOM_BYTES = 1 << 20, 3 << 20, 16 << 20

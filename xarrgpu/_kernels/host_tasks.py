@@ -42,10 +42,10 @@ def in_tasks(
     threads, last = min(threads, tasks, MOST_HELPERS + 1), records if last is None else last
     script = [*words_of(records), 0]
     head = [threads, tasks, len(operands), len(script), *chain.from_iterable(operands)]
-    return Record(_kernel(), [*head, *script, *words_of(last), 0], threads - 1, (records, last))
+    helpers = max([threads - 1, *[record.helpers for record in (*records, *last)]])
+    return Record(_kernel(), [*head, *script, *words_of(last), 0], helpers, (records, last))
 
 
 def placed(records: Sequence[Record], operands: Iterable[tuple[int, int]]) -> Record:
     """Give records other places, each with a shift."""
-    once = in_tasks(1, 1, [(place, shift, 0) for place, shift in operands], [], records)
-    return once._replace(helpers=max(record.helpers for record in records))
+    return in_tasks(1, 1, [(place, shift, 0) for place, shift in operands], [], records)

@@ -18,7 +18,7 @@ from xarrgpu._kernels.program import Program
 from xarrgpu._threads.interrupts import suppress
 
 # From this many positions, numba compiles a program at first sight, unless that is a habit.
-LARGE_SIZE = 1 << 20
+LARGE_SIZE = 3 << 18
 _MOST_CREDIT = 16.0
 # numba takes seconds over more nodes, and a nest computes such a program as fast.
 _NUMBA_NODES = 160

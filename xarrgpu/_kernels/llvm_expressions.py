@@ -42,6 +42,13 @@ def _extreme(relation: str, nan: str) -> dict[str, str]:
     }
 
 
+def _shift(name: str) -> str:
+    return (
+        f"{_infix(name)}; icmp ult {{T}} {{1}}, {{width}}; "
+        "select {B} {last}, {T} {before}, {T} zeroinitializer"
+    )
+
+
 # As in the operation table, a text is chosen by the kind of the last operand. {T} is its type, {S}
 # that as an intrinsic's suffix, and {B} the type of flags. {last} and {before} are the results of
 # the two instructions that came last.
@@ -54,7 +61,22 @@ _TEXTS: dict[Operation, dict[str, str]] = {
     ops.SQUARE: {"iu": "mul {T} {0}, {0}", "f": "fmul {T} {0}, {0}"},
     ops.NEGATIVE: {"iu": "sub {T} zeroinitializer, {0}", "fc": "fneg {T} {0}"},
     ops.POSITIVE: {"iufc": _SAME},
-    ops.ABSOLUTE: {"bu": _SAME, "f": _intrinsic("fabs")},
+    ops.ABSOLUTE: {
+        "bu": _SAME,
+        "i": "sub {T} zeroinitializer, {0}; icmp slt {T} {0}, zeroinitializer; "
+        "select {B} {last}, {T} {before}, {T} {0}",
+        "f": _intrinsic("fabs"),
+    },
+    ops.FABS: {"f": _intrinsic("fabs")},
+    ops.RECIPROCAL: {"f": "fdiv {T} {unit}, {0}"},
+    ops.SIGN: {
+        "f": "fcmp ogt {T} {0}, zeroinitializer; select {B} {last}, {T} {unit}, {T} {0}; "
+        "fcmp olt {T} {0}, zeroinitializer; select {B} {last}, {T} {ones}, {T} {before}; "
+        "fcmp oeq {T} {0}, zeroinitializer; select {B} {last}, {T} zeroinitializer, {T} {before}"
+    },
+    **{each: {"f": _intrinsic(each.name)} for each in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
+    ops.ISINF: {"f": f"{_intrinsic('fabs')}; fcmp oeq {{T}} {{last}}, {{highest}}"},
+    ops.ISFINITE: {"f": f"{_intrinsic('fabs')}; fcmp olt {{T}} {{last}}, {{highest}}"},
     ops.SQRT: {"f": _intrinsic("sqrt")},
     ops.HALF_POWER: {
         "f": f"{_intrinsic('sqrt')}; fcmp oeq {{T}} {{0}}, {{lowest}}; "
@@ -77,6 +99,12 @@ _TEXTS: dict[Operation, dict[str, str]] = {
     **{each: {"biu": _infix("and")} for each in (ops.BITWISE_AND, ops.LOGICAL_AND)},
     **{each: {"biu": _infix("or")} for each in (ops.BITWISE_OR, ops.LOGICAL_OR)},
     **{each: {"biu": _infix("xor")} for each in (ops.BITWISE_XOR, ops.LOGICAL_XOR)},
+    ops.LEFT_SHIFT: {"iu": _shift("shl")},
+    ops.RIGHT_SHIFT: {
+        "u": _shift("lshr"),
+        "i": "icmp ult {T} {1}, {width}; select {B} {last}, {T} {1}, {T} {top_bit}; "
+        "ashr {T} {0}, {last}",
+    },
     ops.LOGICAL_NOT: {"b": "icmp eq {T} {0}, zeroinitializer"},
     ops.INVERT: {"biu": "xor {T} {0}, {ones}"},
 }
@@ -186,7 +214,9 @@ class Function:
         assert text is not None
         suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{8 * dtype.itemsize}"
         names = {"T": own, "S": suffix, "B": self.type(BOOL)}
-        for name, value in (("ones", -1), ("lowest", -np.inf)):
+        numbers = {"ones": -1, "unit": 1, "lowest": -np.inf, "highest": np.inf}
+        numbers |= {"width": 8 * dtype.itemsize, "top_bit": 8 * dtype.itemsize - 1}
+        for name, value in numbers.items():
             if name in text:
                 names[name] = self.constant(value, dtype)
         before = last = operands[0]

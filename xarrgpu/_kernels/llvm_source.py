@@ -40,6 +40,8 @@ class Nest(NamedTuple):
     steps: tuple[int | None, ...]
     # What a scatter combines with.
     operator: Operation | None = None
+    # Whether few positions are left at the ends of its rows, even by vectors of twice the size.
+    has_long_rows: bool = False
 
 
 @lru_cache(4096)
@@ -75,6 +77,33 @@ def _buffered(
     return kept | {
         n for n, stage in uses if stages[n] < stage and program.nodes[n].operation not in LEAVES
     }
+
+
+def _adjacent(nest: Nest) -> set[int]:
+    """Return the offsets that go up by one along a row, as those into a table's rows do."""
+    level, adjacent = set[int](), set[int]()
+    for number, (operation, _, args) in enumerate(nest.program.nodes):
+        if operation in (ops.LOAD, ops.OFFSET):
+            is_level, rises = nest.steps[args[0]] == 0, nest.steps[args[0]] == 1
+            rises &= operation is ops.OFFSET
+        elif operation in LEAVES:
+            is_level, rises = operation is not ops.INDEX, False
+        else:
+            others = [arg for arg in args if arg not in level]
+            is_level = not others
+            if operation is ops.WHERE:
+                rises = args[0] in level and adjacent.issuperset(args[1:])
+            else:
+                rises = operation is ops.ADD and len(others) == 1 and others[0] in adjacent
+        if is_level or rises:
+            (level if is_level else adjacent).add(number)
+    return adjacent
+
+
+def loads_only_runs(nest: Nest) -> bool:
+    """Tell whether each gather takes adjacent elements along a row."""
+    adjacent, nodes = _adjacent(nest), nest.program.nodes
+    return all(args[1] in adjacent for operation, _, args in nodes if operation is ops.GATHER)
 
 
 def render(nest: Nest) -> str:
@@ -175,6 +204,7 @@ class _Writer(_Kernel):
         # The gathers that are masked loads of adjacent elements.
         windows = windows_of(nest.program).items()
         self._runs = {n: window for n, window in windows if nest.steps[window.operand] == 1}
+        self._adjacent = _adjacent(nest)
         self._buffers = {n: _BUFFER_PITCH * k for k, n in enumerate(sorted(kept), 1)}
 
     def _is_leaf(self, number: int) -> bool:
@@ -188,7 +218,7 @@ class _Writer(_Kernel):
         return operation is ops.LOAD and self._nest.steps[args[0]] == 1
 
     def text(self) -> str:
-        program, generator, rank, steps, _ = self._nest
+        program, generator, rank, steps, *_ = self._nest
         rows = [self.place() for _ in steps]
         position = self.add(f"ptrtoint ptr {self.place()} to i64")
         extents = [self.word() for _ in range(rank)]
@@ -310,7 +340,7 @@ class _Writer(_Kernel):
         lanes = _VECTOR_BYTES // max(node.dtype.itemsize for node in nodes)
         # What is moved a lane at a time.
         apart = sum(
-            (operation is ops.GATHER and number not in self._runs)
+            (operation is ops.GATHER and number not in self._runs and args[1] not in self._adjacent)
             or (operation in (ops.LOAD, ops.OFFSET) and steps[args[0]] is None)
             for number, (operation, _, args) in zip(used, nodes, strict=True)
         )
@@ -319,8 +349,7 @@ class _Writer(_Kernel):
             apart += len(stored) - stored.count(1) if stored else len(self._program.outputs)
         arithmetic = sum(node.operation.cost for node in nodes if node.operation is not ops.GATHER)
         if not apart:
-            # Two go side by side, but many short rows would leave more to be done singly.
-            return 2 * lanes if self._nest.rank == 1 else lanes
+            return 2 * lanes if self._nest.has_long_rows else lanes
         return min(lanes, _LANES_APART) if arithmetic > _COST_OF_A_MOVE * apart else 1
 
     def _value(self, number: int, values: dict[int, str], index: str) -> str:
@@ -350,6 +379,8 @@ class _Writer(_Kernel):
             return self._masked_load(
                 operands[0], values[run.offsets], last, values[run.flag], dtype
             )
+        if operation is ops.GATHER and args[1] in self._adjacent and self.lanes > 1:
+            return self.load(self._first_item(operands[0], operands[1], last, dtype), dtype)
         if operation is ops.GATHER:
             return self.assembled(
                 dtype,
@@ -372,10 +403,15 @@ class _Writer(_Kernel):
         spread = self.spread(first, dtype)
         return self.apply(ops.ADD, (spread, f"<{steps}>"), dtype) if lanes > 1 else spread
 
+    def _first_item(self, table: str, offsets: str, kind: DType, dtype: DType) -> str:
+        first = self.add(f"extractelement {self.type(kind)} {offsets}, i32 0")
+        lanes, self.lanes = self.lanes, 1
+        pointer, self.lanes = self._item(table, first, kind, dtype), lanes
+        return pointer
+
     def _masked_load(self, table: str, offsets: str, kind: DType, flags: str, dtype: DType) -> str:
         own, mask, lanes = self.type(dtype), self.type(BOOL), self.lanes
-        first, self.lanes = self.add(f"extractelement {self.type(kind)} {offsets}, i32 0"), 1
-        pointer, self.lanes = self._item(table, first, kind, dtype), lanes
+        pointer = self._first_item(table, offsets, kind, dtype)
         name = (
             f"@llvm.masked.load.v{lanes}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.p0"
         )
@@ -409,7 +445,7 @@ class _Writer(_Kernel):
         self.store(value, self._element(k, index, lane), dtype)
 
     def _place_one(self, results: Sequence[str]) -> None:
-        program, generator, _, _, operator = self._nest
+        program, generator, _, _, operator, _ = self._nest
         dtypes, value, flag = program.output_dtypes, results[0], results[-1]
         if generator == "scatter":
             pointer = self._item(self._target, results[1], dtypes[1], dtypes[0])

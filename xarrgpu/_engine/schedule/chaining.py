@@ -54,7 +54,7 @@ def chained(
     steps: list[Step], kept: Collection[int], state: State, oracle: Oracle, target: costs.Target
 ) -> list[Step]:
     """`kept` are the slots that outlive the steps."""
-    if not _pays(target) or all(step.instruction.role is not Role.GENERATE for step in steps):
+    if all(step.instruction.role is not Role.GENERATE for step in steps):
         return steps
     launches: list[_Launch] = []
     for step, doubts in zip(steps, _doubts(steps, state, oracle), strict=True):
@@ -66,11 +66,6 @@ def chained(
         result.append(step := launch.links.step(needed) if launch.links else launch.step)
         needed.update(view.slot for view in (*step.inputs, *step.outputs))
     return result[::-1]
-
-
-def _pays(target: costs.Target) -> bool:
-    """The CPU backend would run a chain as separate kernels all the same."""
-    return not target.is_host
 
 
 def _doubts(steps: Sequence[Step], state: State, oracle: Oracle) -> list[frozenset[int]]:

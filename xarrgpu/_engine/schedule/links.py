@@ -8,11 +8,12 @@ for positions are stored after the last fold, and results for lines after that.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import eq
 from typing import NamedTuple
 
 from xarrgpu._engine import costs
+from xarrgpu._engine.generator import Generator
 from xarrgpu._engine.instructions import Role, instruction
 from xarrgpu._engine.schedule import frames
 from xarrgpu._engine.schedule.chain_generators import generating, operands_of
@@ -22,6 +23,7 @@ from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.chains import Chain
 from xarrgpu._kernels.folds import Fold
+from xarrgpu._kernels.host_chains import holds_lines
 from xarrgpu._kernels.program import INPUTS, Builder, Node, Program, slot_bytes
 
 # Of the arguments by which a kernel finds its lines.
@@ -69,6 +71,11 @@ def can_link(step: Step) -> bool:
     """A procedure may have effects."""
     program = step.instruction.program
     return program is not None and not program.has_calls
+
+
+@lru_cache(16384)
+def _is_held(generator: Generator) -> bool:
+    return generator.reduced is not None and holds_lines(generator.reduced.lines)
 
 
 class Links:
@@ -145,15 +152,18 @@ class Links:
         """Long lines are folded in parts, so no position can have a total."""
         oracle, is_map = self._oracle, step.instruction.role is Role.MAP
         # A map may number its positions, which only the frame's own order repeats.
-        if (seat.per_line or step.outputs[0].is_packed) and _program(step).counts_positions:
+        # So does no block of the host's.
+        is_host = self._target.is_host
+        is_reordered = seat.per_line or step.outputs[0].is_packed or is_host
+        if is_reordered and _program(step).counts_positions:
             return False
         if seat.per_line:
             return True
-        if self._outline.suits_one_team:
+        if self._outline.suits_one_team and (not is_host or oracle.ask(_is_held, self._generator)):
             is_alone = is_map and self._outline.is_single
             return not is_alone or _program(step).cost <= costs.MAX_SINGLE_LINE_COST
-        if is_late or not is_map:
-            return not is_late
+        if is_late or not is_map or is_host:
+            return not (is_late or is_map)
         return oracle.elements(self._space) >= costs.STREAMING_ELEMENTS and all(
             oracle.ask(frames.is_dense, view.layout) for view in (*step.inputs, *step.outputs)
         )
