@@ -9,10 +9,10 @@ import numpy as np
 from folding import START, affine, affine_maps, reduced, scanned
 
 import xarrgpu as xg
+from sweeping import linear_algebra
 from sweeping.sweep import HOST_EDGES, numbers
 from xarrgpu._engine import costs
 from xarrgpu._engine import sort as ordering
-from xarrgpu._functions.matrix_product import _SHORTEST_SPAN
 from xarrgpu._kernels import (
     c_binding,
     c_generators,
@@ -24,9 +24,7 @@ from xarrgpu._kernels import (
     host_words,
     map_shapes,
 )
-from xarrgpu._kernels.budgets import full_budget
 from xarrgpu._kernels.host_scripts import Script
-from xarrgpu._kernels.matmul import tiling
 from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS
 from xarrgpu._kernels.uploads import PAYLOAD_BYTES
 from xarrgpu._testing.pauses import pause
@@ -637,21 +635,15 @@ def sort(s, dtype="int16", function=order):
         s.check(function, make(2, n))
 
 
-@case("matmul_chunks.c matmul_groups.c", floats=["float32"], longs=["int64"])
-def matmul(s, dtype="int32"):
-    """CUDA gives floats to cuBLAS, which is not ours to check."""
-    if s.style == "host" or (s.device.backend == "cuda" and dtype == "float32"):
-        return
-    _, _, tile, depth, _ = tiling(s.driver, np.dtype(dtype), full_budget(s.driver))
-    shapes = [(tile + 1, depth + 1, tile - 1)]
-    if not s.is_brief:
-        shapes += [(tile - 1, depth - 1, tile + 1), (tile, depth, tile), (tile, 1, tile)]
-        shapes += [(tile // 2, _SHORTEST_SPAN + step, tile // 2) for step in (0, 1)]
-    for rows, inner, columns in shapes:
-        left, right = numbers((rows, inner), dtype), numbers((inner, columns), dtype, 1)
-        s.check(lambda xp, a, b: a @ b, left, right)
-        if not s.is_brief:
-            s.check(lambda xp, a, b: b.T[::-1] @ a.T, left, right)
+case("matmul_chunks.c matmul_groups.c", floats=["float32"], longs=["int64"])(linear_algebra.matmul)
+case(basic=False)(linear_algebra.matmul_of_windows)
+case(
+    "elimination.h eliminate_tiny.c eliminate_groups.c eliminate_load.c eliminate_panel.c "
+    "eliminate_rows.c",
+    inverse=["inv", "complex64"],
+    determinant=["slogdet"],
+    cholesky=["cholesky"],
+)(linear_algebra.elimination)
 
 
 def with_wide_indices(inner):
