@@ -196,3 +196,32 @@ def test_small_arrays_compile_nothing(device):
         y = xg.exp(x.T) * 2
         xg.evaluate(y.sum(0), y.var(), y.cumsum(1), y[y > 1], y)
         assert not own._runtime.kernels
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint64", "bool"])
+def test_searches_find_the_first_extreme(device, dtype):
+    host = random((3, 3 * COMPILE_SIZE + 5), dtype)
+    if dtype == "float32":
+        # Zeros are equal, and a NaN of either sign beats an infinity.
+        host[0], host[0, 5::70_000], host[0, 9::70_000] = -1, -0.0, 0.0
+        host[1, [77, 200_000, 300_000]] = np.inf, -np.nan, np.nan
+    elif dtype == "bool":
+        host[0], host[1], host[1, [200_000, -1]] = True, False, True
+    for view in (host, host[1], host[:, 5:].reshape(-1, 256)):
+        x = xg.asarray(view)
+        assert_same(x.argmax(-1), view.argmax(-1))
+        if dtype in ("float32", "bool"):
+            assert_same(x.argmin(-1), view.argmin(-1))
+        if dtype == "bool":
+            assert_same(x.any(-1), view.any(-1))
+            assert_same(x.all(-1), view.all(-1))
+
+
+def test_whole_rows_are_taken_as_runs(device):
+    host, rows = random((50, 301)), random(700, "uint8").astype("int64") % 100 - 50
+    for tier in ("llvm", "numba"):
+        with tiering.on(tier):
+            x, chosen = xg.asarray(host), xg.asarray(rows)
+            assert_same(x[chosen] + 1, host[rows] + 1)
+            assert_same(x[:, ::-1][chosen], host[:, ::-1][rows])
+            assert_same((x > 0).astype("uint8").view(bool)[chosen], (host > 0)[rows])

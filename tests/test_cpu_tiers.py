@@ -243,11 +243,12 @@ def test_code_is_freed_when_nothing_uses_it(monkeypatch):
 def test_large_work_is_compiled_at_once_until_that_is_a_habit(fresh):
     x, kernels = xg.ones(host_tiers.LARGE_SIZE, "float32"), fresh._runtime.kernels
     xg.evaluate(x)
+    xg.evaluate(x.max())
     count = len(kernels)
-    xg.evaluate(x * x - 1)
+    xg.evaluate((x * x - 1).max())
     assert len(kernels) == count + 1
     host_tiers.CREDIT.seconds = 0
-    assert_same(x * x + 1, np.full(x.size, 2, "float32"))
+    assert float((x * x + 1).max()) == 2
     assert len(kernels) == count + 1
 
 

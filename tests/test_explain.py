@@ -32,14 +32,14 @@ def test_a_kernel_has_its_lines_and_its_reason(x):
         y = xg.sqrt(y)
         total = y.sum()
         del y
-        z = x - total
+        z = x[:4] - total
         xg.evaluate(z)
     heading, first, second = paragraphs(explanation)
     assert heading == "2 launches of 2 kernels"
     assert quoted(first) == ["y = x * 2", "y = xg.sqrt(y)", "total = y.sum()"]
     assert "ends because a reduction" in first
-    assert quoted(second) == ["z = x - total"]
-    assert "subtract -> float32[8]" in second
+    assert quoted(second) == ["z = x[:4] - total"]
+    assert "subtract -> float32[4]" in second
     assert "ends because its memory is needed" in second
 
 

@@ -44,7 +44,9 @@ class Case(NamedTuple):
         traits, lacking = driver.traits, set() if driver.limits.float64 else {"double_to_half.h"}
         own = {name for name in self.templates if traits.kernel_style in _styles_of(name)}
         if traits.kernel_style == "host":
-            # Only a device that gives everything to numba is sure to use it.
+            # Only a device that gives everything to numba is sure to use it, and it has no batches.
+            if traits.always_compile or driver.limits.compute_units == 1:
+                own.discard("host_post.ll.txt")
             return {name for name in own if traits.always_compile or not name.endswith(".py.txt")}
         return own - lacking
 
@@ -178,7 +180,19 @@ def hot_loop(s):
             s.check(relax, numbers(n))
 
 
-@case("host_tasks.ll.txt host_helper.ll.txt", "extreme", basic=False)
+@case("host_post.ll.txt", basic=False)
+def batches_on_a_helper(s):
+    def relax(xp, a):
+        for _ in range(1500):
+            a[1:] = a[:-1] - a[1:]
+            a[:-1] = xp.maximum(a[1:], a[:-1])
+        return a
+
+    if s.style == "host":
+        s.check(relax, numbers(8193, "int32"))
+
+
+@case("host_tasks.ll.txt host_helper.ll.txt host_seats.ll.txt", "extreme", basic=False)
 def large_host_searches(s):
     """The extreme is the last element, of lines in one part and in several."""
     for n in s.sizes([host_words.LONG_BLOCK, 2 * host_folding.PART_SIZE])[1:]:

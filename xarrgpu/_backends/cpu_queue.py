@@ -20,6 +20,7 @@ from xarrgpu._threads import Crew, Job, Latch, new_reentrant_lock
 _BRIEF_BYTES = 1 << 22
 # As on a GPU, a caller that runs this far ahead waits.
 _MAX_BACKLOG = 4096
+_BATCHES_IN_A_ROW = 2
 
 _tickets = itertools.count()
 
@@ -49,10 +50,36 @@ class CpuQueue(base.Queue):
         # Guards the count of finished jobs, and the heap of those who wait for a position.
         self._lock = new_reentrant_lock()
         self._waiting: list[tuple[int, int, Latch]] = []
+        # The batches in a row that came last, and what finishes one that a helper may be running.
+        self._batches = 0
+        self._finish_batch: Job | None = None
+
+    def _catch_up(self) -> None:
+        """Any other use of the queue first waits for such a batch, which is brief."""
+        self._batches = 0
+        if self._finish_batch is not None:
+            self._finish_batch()
+
+    def _is_free_for(self, nbytes: int) -> bool:
+        return nbytes < _BRIEF_BYTES and self.finished == self._submitted and not fates.lost
 
     def runs_at_once(self, nbytes: int) -> bool:
         """Tell whether the caller had best do a job of this size itself."""
-        return nbytes < _BRIEF_BYTES and self.finished == self._submitted and not fates.lost
+        self._catch_up()
+        return self._is_free_for(nbytes)
+
+    def runs_ahead_of(self, finish: Job, nbytes: int) -> bool:
+        """Tell whether the caller had best leave a batch to a helper, until `finish` is called.
+
+        That pays only in a run of batches. Other work would take the data to and fro between cores.
+        """
+        self._finish_batch = finish
+        return self._batches >= _BATCHES_IN_A_ROW and self._is_free_for(nbytes)
+
+    def submit_batch(self, job: Job, nbytes: int) -> None:
+        batches = self._batches
+        self.submit(job, nbytes)
+        self._batches = batches + 1
 
     def submit(self, job: Job, nbytes: int = _BRIEF_BYTES) -> None:
         """Run `job` after all earlier ones. Only one thread may be in here at a time."""
@@ -63,6 +90,7 @@ class CpuQueue(base.Queue):
 
     def enqueue(self, job: Job) -> None:
         """The same for a job that runs even if the launch in hand is futile."""
+        self._catch_up()
         self._reach(self._submitted - _MAX_BACKLOG + 1)
         try:
             # No interrupt can land between the first two, or may prevent the third.
@@ -127,6 +155,7 @@ class CpuQueue(base.Queue):
         self.submit(partial(bytes_at(place, nbytes).fill, base.POISON), nbytes)
 
     def record(self) -> CpuSignal:
+        self._catch_up()
         return CpuSignal(self, self._submitted)
 
     def wait(self, signal: CpuSignal) -> None:

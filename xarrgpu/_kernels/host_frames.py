@@ -49,9 +49,12 @@ def effort(program: Program, geometry: Geometry) -> int:
     return geometry.size * (program.input_bytes + program.cost + 4)
 
 
+def full_effort(program: Program, geometry: Geometry) -> int:
+    return effort(program, geometry) + geometry.size * _slow_cost(program)
+
+
 def threads_for(host: Host, program: Program, geometry: Geometry) -> int:
-    own = effort(program, geometry) + geometry.size * _slow_cost(program)
-    return max(min(host.threads, own // _THREAD_EFFORT), 1)
+    return max(min(host.threads, full_effort(program, geometry) // _THREAD_EFFORT), 1)
 
 
 @lru_cache(4096)

@@ -34,7 +34,7 @@ from xarrgpu._kernels.host_chains import Chained, holds_lines
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS
 from xarrgpu._kernels.host_custom_scans import custom_scan_work
 from xarrgpu._kernels.host_forms import Form, Piece, in_turn
-from xarrgpu._kernels.host_frames import Host, effort, shared, threads_for
+from xarrgpu._kernels.host_frames import Host, effort, full_effort, shared, threads_for
 from xarrgpu._kernels.host_rooms import At
 from xarrgpu._kernels.host_scripts import Record, Script, work_of
 from xarrgpu._kernels.host_stages import Stage
@@ -73,7 +73,7 @@ class HostGenerators:
         self._host = Host(kernels, driver.limits.compute_units, self._always_compile)
 
     def map(self, program: Program, geometry: Geometry) -> Plan:
-        return _plan(program, geometry, *self._map(program, geometry))
+        return self._plan(program, geometry, *self._map(program, geometry))
 
     def _map(self, program: Program, geometry: Geometry) -> Form:
         has_windows = windows_of(program) and not self._always_compile
@@ -142,7 +142,7 @@ class HostGenerators:
         if geometry.size < LARGE_SIZE:
             return self._scatter(program, geometry, ops.ADD, 0)
         make = partial(host_compiled.scatter_work, operator=ops.ADD, bins=bins)
-        return _plan(
+        return self._plan(
             program, geometry, *self._in_fixed_order(("tally", bins), make, program, geometry)
         )
 
@@ -160,15 +160,15 @@ class HostGenerators:
             is_alike = operator not in ops.EXTREMES or dtype.kind != "f"
             if not (is_alike and llvm_expressions.has_text(operator, dtype)):
                 work = make(self._host, program, geometry) if compiles else slow()
-                return _plan(program, geometry, work)
+                return self._plan(program, geometry, work)
         quick = partial(self._quick, nest, geometry, slow, host_nests.scatter_records)
         if not compiles:
-            return _plan(program, geometry, *quick())
+            return self._plan(program, geometry, *quick())
         work = self._tiered(nest, make, program, geometry, lambda: quick().work)
-        return _plan(program, geometry, work)
+        return self._plan(program, geometry, work)
 
     def reduce(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Plan:
-        return _plan(program, geometry, *self._reduction(program, geometry, fold, lines))
+        return self._plan(program, geometry, *self._reduction(program, geometry, fold, lines))
 
     def _reduction(self, program: Program, geometry: Geometry, fold: Fold, lines: Lines) -> Form:
         slow = partial(host_ufuncs.reduce_work, self._host, program, geometry, fold, lines)
@@ -201,9 +201,9 @@ class HostGenerators:
             return chained.compiled(host, self._placed_map) or slow()
 
         if not (self._is_large(geometry) and all(map(self._compiles_stage, chained.stages))):
-            return _plan(program, geometry, *by_stages())
+            return self._plan(program, geometry, *by_stages())
         kind = chain.folds, holds_lines(lines)
-        return _plan(program, geometry, self._tiered(kind, make, program, geometry, slow))
+        return self._plan(program, geometry, self._tiered(kind, make, program, geometry, slow))
 
     def _compiles_stage(self, stage: Stage) -> bool:
         if stage.fold is None and loops_for(stage.program) is not None:
@@ -231,15 +231,15 @@ class HostGenerators:
         if self._is_large(geometry) and _can_combine(operator, program.output_dtypes[0]):
             make = partial(host_compiled.scan_work, operator=operator, lines=lines)
             form = self._in_fixed_order((operator, lines.inner == 1), make, program, inputs)
-            return _plan(program, inputs, *form)
+            return self._plan(program, inputs, *form)
         work = host_ufuncs.scan_work(self._host, program, inputs, operator, lines)
-        return _plan(program, geometry, work)
+        return self._plan(program, geometry, work)
 
     def custom_scan(
         self, program: Program, geometry: Geometry, steps: ScanSteps, lines: Lines
     ) -> Plan:
         work = custom_scan_work(self._host, program, geometry, steps, lines)
-        return _plan(program, geometry, work)
+        return self._plan(program, geometry, work)
 
     def compact(self, program: Program, geometry: Geometry, room: int, stride: int) -> Plan:
         nest = host_nests.nest_of(program, geometry, "compact")
@@ -247,10 +247,35 @@ class HostGenerators:
         records = partial(host_nests.compact_records, room=room, stride=stride)
         quick = partial(self._quick, nest, geometry, slow, records)
         if not self._compiles(program, geometry):
-            return _plan(program, geometry, *quick())
+            return self._plan(program, geometry, *quick())
         make = partial(host_compiled.compact_work, room=room, stride=stride)
         work = self._tiered(nest, make, program, geometry, lambda: quick().work)
-        return _plan(program, geometry, work)
+        return self._plan(program, geometry, work)
+
+    def _plan(
+        self,
+        program: Program,
+        geometry: Geometry,
+        work: Work,
+        records: Callable[[], Sequence[Record]] | None = None,
+        scratch_bytes: int = 0,
+    ) -> Plan:
+        # The caller would wait longer for another thread to start than for a light kernel to end.
+        nbytes = min(geometry.size * 4, effort(program, geometry) // 16)
+
+        def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
+            if queue.runs_at_once(nbytes):
+                QUIET.copy().run(work, places, scalars)
+            else:
+                CREDIT.earn(numpy_seconds(program, geometry.size))
+                # A queued job holds no array, so the pool can pass its block on.
+                bare = [Shifted(place, 0) for place in places]
+                queue.submit(partial(QUIET.copy().run, work, bare, scalars), nbytes)
+
+        if records is not None:
+            spare = full_effort(program, geometry) * (self._host.threads > 1)
+            batchable(launch, (Script(records, program.scalar_bytes, nbytes, spare),))
+        return Plan(launch, scratch_bytes)
 
     def _is_large(self, geometry: Geometry) -> bool:
         return self._always_compile or geometry.size >= COMPILE_SIZE
@@ -354,27 +379,3 @@ def _is_stored(program: Program, geometry: Geometry) -> bool:
 def _can_combine(operator: Operation, dtype: DType) -> bool:
     has_text = text_for(operator.numba, dtype.kind) is not None
     return has_text and not operator.approximate and dtype != FLOAT16
-
-
-def _plan(
-    program: Program,
-    geometry: Geometry,
-    work: Work,
-    records: Callable[[], Sequence[Record]] | None = None,
-    scratch_bytes: int = 0,
-) -> Plan:
-    # The caller would wait longer for another thread to start than for a light kernel to end.
-    nbytes = min(geometry.size * 4, effort(program, geometry) // 16)
-
-    def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
-        if queue.runs_at_once(nbytes):
-            QUIET.copy().run(work, places, scalars)
-        else:
-            CREDIT.earn(numpy_seconds(program, geometry.size))
-            # A queued job holds no array, so the pool can pass its block on.
-            bare = [Shifted(place, 0) for place in places]
-            queue.submit(partial(QUIET.copy().run, work, bare, scalars), nbytes)
-
-    if records is not None:
-        batchable(launch, (Script(records, program.scalar_bytes, nbytes),))
-    return Plan(launch, scratch_bytes)

@@ -5,27 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
-from string import Template
 from typing import TYPE_CHECKING
 
-from xarrgpu._kernels.host_compiling import build
 from xarrgpu._kernels.host_rooms import ROOM
 from xarrgpu._kernels.host_scripts import Record, interpreter, words_of
 from xarrgpu._kernels.host_team import MOST_HELPERS, team
-from xarrgpu._kernels.source import source_file
 
 if TYPE_CHECKING:
     from xarrgpu._kernels.llvm_support import Native
 
-# A thread that waits for its helpers polls for some tens of microseconds before it yields.
-_POLLS = 1 << 17
-
 
 @cache
 def _kernel() -> Native:
-    template = Template(source_file("host_tasks.ll.txt"))
-    own = {"interpreter": interpreter().address, "ROOM": ROOM, "polls": _POLLS}
-    return build(template.substitute(team().names | own))
+    return team().compiled("tasks", interpreter=interpreter().address, ROOM=ROOM)
 
 
 def in_tasks(

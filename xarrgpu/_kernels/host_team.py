@@ -11,7 +11,7 @@ import os
 import sys
 from functools import partial
 from string import Template
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xarrgpu._kernels.host_compiling import build
 from xarrgpu._kernels.host_rooms import Room
@@ -20,6 +20,9 @@ from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads import Crew, new_reentrant_lock, thread_identity
 from xarrgpu._threads.interrupts import Uninterrupted
 
+if TYPE_CHECKING:
+    from xarrgpu._kernels.llvm_support import Native
+
 MOST_HELPERS = 255
 _STATES = {"ABSENT": 0, "IDLE": 1, "ASLEEP": 2, "WORKING": 3}
 _SEAT_WORDS = 16
@@ -27,6 +30,8 @@ _SEAT_WORDS = 16
 _YIELDS = 1024
 # It then leaves its seat soon enough for `dismiss_idle_threads` to find it idle.
 _SLEEP_MICROSECONDS = 10_000
+# A thread that waits for a helper polls for some tens of microseconds before it yields.
+_POLLS = 1 << 17
 
 
 def _address(function: Any) -> int:
@@ -42,33 +47,40 @@ def _yielding() -> int:
 class Team:
     def __init__(self) -> None:
         # Never freed, since a helper may still poll its seat while the interpreter exits.
-        words = MOST_HELPERS * _SEAT_WORDS
+        # After the seats comes the job of `source/host_post.ll.txt`.
+        words = (MOST_HELPERS + 1) * _SEAT_WORDS
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
         self._seats = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(words, 8)
         self._words = memoryview((ctypes.c_char * (8 * words)).from_address(self._seats))
         self._words = self._words.cast("B").cast("q")
         # What the templates need. Python's own locks are portable, and need no GIL.
-        self.names = _STATES | {
+        self._names = _STATES | {
             "seats": self._seats,
             "yield": _yielding(),
             "acquire": _address(ctypes.pythonapi.PyThread_acquire_lock_timed),
             "release": _address(ctypes.pythonapi.PyThread_release_lock),
+            "post": self._seats + 8 * MOST_HELPERS * _SEAT_WORDS,
+            "polls": _POLLS,
             "yields": _YIELDS,
             "sleep_microseconds": _SLEEP_MICROSECONDS,
         }
-        self._helper = build(Template(source_file("host_helper.ll.txt")).substitute(self.names))
+        self._helper = self.compiled("helper")
         self._crew, self._room = Crew("kernel", MOST_HELPERS), Room()
-        self._lock = new_reentrant_lock()
+        self.lock = new_reentrant_lock()
+
+    def compiled(self, name: str, **values: int) -> Native:
+        source = source_file("host_seats.ll.txt") + source_file(f"host_{name}.ll.txt")
+        return build(Template(source).substitute(self._names | values))
 
     def reset(self) -> None:
         """A forked child has no helpers, and their locks may be in any state."""
         ctypes.memset(self._seats, 0, self._words.nbytes)
-        self._lock = new_reentrant_lock()
+        self.lock = new_reentrant_lock()
 
     def muster(self, helpers: int) -> None:
         """Have a thread in each of the first seats, or on its way there."""
         if _STATES["ABSENT"] in self._words[: helpers * _SEAT_WORDS : _SEAT_WORDS]:
-            with self._lock, Uninterrupted():
+            with self.lock, Uninterrupted():
                 for number in range(helpers):
                     self._fill(number)
 

@@ -158,7 +158,9 @@ class Links:
         if is_reordered and _program(step).counts_positions:
             return False
         if seat.per_line:
-            return True
+            # A loop over slices plans a chain for each size, only to spare a trifling launch.
+            is_small = is_host and len(self._links) == 1 and not oracle.elements(self._space)
+            return not is_small
         if self._outline.suits_one_team and (not is_host or oracle.ask(_is_held, self._generator)):
             is_alone = is_map and self._outline.is_single
             return not is_alone or _program(step).cost <= costs.MAX_SINGLE_LINE_COST
