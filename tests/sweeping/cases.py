@@ -9,7 +9,7 @@ import numpy as np
 from folding import START, affine, affine_maps, reduced, scanned
 
 import xarrgpu as xg
-from sweeping import linear_algebra
+from sweeping import linear_algebra, signal_cases
 from sweeping.sweep import HOST_EDGES, numbers
 from xarrgpu._engine import costs
 from xarrgpu._engine import sort as ordering
@@ -182,14 +182,13 @@ def hot_loop(s):
 
 @case("host_post.ll.txt", basic=False)
 def batches_on_a_helper(s):
-    def relax(xp, a):
-        for _ in range(1500):
-            a[1:] = a[:-1] - a[1:]
-            a[:-1] = xp.maximum(a[1:], a[:-1])
-        return a
+    def relax(xp, a, b):
+        for _ in range(1000):
+            b[1:-1] = a[:-2] - a[2:]
+            a[1:-1] = xp.maximum(b[:-2], b[2:])
 
     if s.style == "host":
-        s.check(relax, numbers(8193, "int32"))
+        s.check(relax, numbers(4097, "int32"), numbers(4097, "int32"))
 
 
 @case("host_tasks.ll.txt host_helper.ll.txt host_seats.ll.txt", "extreme", basic=False)
@@ -672,6 +671,10 @@ def with_wide_indices(inner):
 
 for each in (broadcast_rows, transposition, reduce_columns, scan, scan_rows, compaction):
     CASES[f"{each.__name__}-wide"] = with_wide_indices(each)
+
+
+case("fourier.h fourier_general.c fourier_groups.c fourier_chirp.c")(signal_cases.transforms)
+case("correlate.c", complex=["complex64"], longs=["int64"])(signal_cases.correlations)
 
 
 @case("upload.c")
