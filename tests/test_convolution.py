@@ -8,6 +8,7 @@ import xarrgpu as xg
 from xarrgpu._functions import convolution, convolution_fft
 
 in_c = pytest.mark.only("opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
+each_method = pytest.mark.only("cpu", "opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
 MODES = ["full", "same", "valid"]
 
 
@@ -45,9 +46,10 @@ def assert_within_bound(a, v, mode="full", ulps=2**11):
     assert (abs(got[is_finite] - exact[is_finite]) <= bound[is_finite]).all()
 
 
+@each_method
 @pytest.mark.parametrize("mode", MODES)
 def test_direct_sums(device, mode):
-    for n, taps in (300, 7), (9, 300), (20_000, 300):
+    for n, taps in (300, 7), (9, 300), (20_000, 300), (70_000, 2), (70_000, 5):
         a, v = whole(2 * n, "float32"), whole(taps, "float32", 1)
         check(lambda xp, a, v: (xp.convolve(a[::2], v, mode), xp.correlate(a[::-1], v, mode)), a, v)
 
@@ -61,6 +63,7 @@ def test_direct_sums_of_each_type(device, dtype):
     check(lambda xp, a, v: xp.convolve(a, v), whole(20_000, dtype), whole(40, dtype))
 
 
+@each_method
 def test_what_is_not_finite_spoils_only_what_it_reaches(device):
     a, v = abs(random(20_000)) + 1, abs(random(50, seed=1))
     a[[3, 9000, 15_000]] = np.nan, np.inf, -np.inf

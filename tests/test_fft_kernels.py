@@ -8,9 +8,9 @@ import pytest
 from support import assert_close, assert_same, check, has, launches, random
 
 import xarrgpu as xg
-from xarrgpu._functions import fourier, fourier_host, fourier_library
+from xarrgpu._functions import fourier, fourier_library
 from xarrgpu._kernels import fourier as kernels
-from xarrgpu._kernels import fourier_shapes
+from xarrgpu._kernels import fourier_shapes, host_fourier
 from xarrgpu._kernels.budgets import Budget
 from xarrgpu._kernels.routines import host_routine
 
@@ -169,12 +169,28 @@ def test_passes_fit_their_budget(real, budget):
 
 @pytest.mark.only("cpu")
 def test_threads_give_numpys_bits(ours, monkeypatch):
-    monkeypatch.setattr(fourier_host, "_PART_SIZE", 50)
+    monkeypatch.setattr(host_fourier, "_PART_SIZE", 50)
 
     def function(xp, a):
         return xp.fft.rfftn(a), xp.fft.ifft(a.T, 5, 1), xp.fft.hfft(a[0], norm="ortho")
 
     check(function, random((3, 40, 18), "float64"))
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("n", [1 << 12, 34 * 106, 35 * 99])
+def test_a_long_signal_as_a_matrix(ours, monkeypatch, n):
+    monkeypatch.setattr(host_fourier, "_LONG_SIGNAL", 1)
+    for name in NAMES:
+        extent = n // 2 + 1 if name in ("irfft", "hfft") else n
+        assert_accurate(name, (extent, 1), n, 0)
+        assert_accurate(name, extent, n, real="float64")
+        assert_accurate(name, (2, extent // 2), n)
+
+    def function(xp, a):
+        return xp.fft.fft(a[::-1], norm="ortho"), xp.fft.irfft(a[: n // 2 + 1], n), xp.fft.rfft(a)
+
+    check(function, random(n), ulps=8)
 
 
 def like_cufft(transform, _):

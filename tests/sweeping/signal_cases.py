@@ -24,6 +24,7 @@ def transforms(s):
     room = fourier_shapes.Room(np.dtype("float32"), full_budget(s.driver), s.driver.is_gpu, False)
     with mock.patch.object(fourier, "suits_library", return_value=False):
         s.device._runtime.forget_plans()
+        # Half of this length is a large prime.
         _transform(s, "rfft", 2, 134)
         for length in () if s.is_brief else (1, 12, 67, room.capacity, 2 * room.capacity):
             for lines in s.sizes([room.lanes * room.budget.threads // 4], length)[1:]:

@@ -11,6 +11,7 @@ from xarrgpu._engine.layout import dense, strided
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._functions import reductions
+from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.matrix_product import sum_of_products
 from xarrgpu._kernels import host_correlation
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # With so few results, most of a tile would be idle.
 _FEW_RESULTS = 32
+# From so many, a map over shifted slices beats NumPy's loop on the CPU backend.
+_UNROLLED_RESULTS = 1 << 16
 _GROUP_SIZE = 128
 # The taps in local memory at once, and those that a thread takes between two moves of its window.
 _DEPTH = 256
@@ -51,17 +54,36 @@ class Sliding(NamedTuple):
 
 
 def directly(sliding: Sliding) -> ndarray:
-    signal, taps, before, count = sliding
+    signal, taps, _, count = sliding
     runtime = signal._runtime
     if runtime.host_visible:
-        result = allocate(runtime, signal.dtype, dense((count,)))
-        work = partial(host_correlation.correlate, before)
-        run_on_host("correlate", work, (signal, taps), (result,))
-        return result
+        is_short = len(taps) < host_correlation.BANDED_TAPS[0] and signal.dtype.kind != "c"
+        return _unrolled(sliding) if is_short and count >= _UNROLLED_RESULTS else _on_host(sliding)
     if count < _FEW_RESULTS and count + len(taps) - 1 == len(signal):
         windows = view(signal, strided((count, len(taps)), signal._layout.strides * 2))
         return sum_of_products(windows, taps, 1, signal.dtype)
     return within_budget(runtime.driver, partial(_by_kernel, sliding))
+
+
+def _on_host(sliding: Sliding) -> ndarray:
+    signal, taps, before, count = sliding
+    result = allocate(signal._runtime, signal.dtype, dense((count,)))
+    run_on_host("correlate", partial(host_correlation.correlate, before), (signal, taps), (result,))
+    return result
+
+
+def _unrolled(sliding: Sliding) -> ndarray:
+    signal, taps, before, count = sliding
+    size, inside = len(taps), len(signal) - len(taps) + 1
+    first, *others = [signal[j : j + inside] * taps[j : j + 1] for j in range(size)]
+    # A sum is never a negative zero.
+    sums = sum(others, first + 0)
+    del first, others
+    if count == inside:
+        return sums
+    head = _on_host(Sliding(signal[:size], taps, before, before))
+    tail = _on_host(Sliding(signal[-size:], taps, -1, count - inside - before))
+    return concatenate((head, sums, tail))
 
 
 def repair(sliding: Sliding, result: ndarray, doubtful: ndarray) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xarrgpu._dtypes import FLOAT64, INT64, DType
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
 from xarrgpu._engine.layout import dense, strided
 from xarrgpu._functions import fourier, reductions
 from xarrgpu._functions.application import constant
@@ -23,8 +23,9 @@ from xarrgpu._kernels.tiling import ceil_divide
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# The products that take as long as the transforms do for each result: on a GPU, and on a CPU.
-_GPU_PRODUCTS, _CPU_PRODUCTS = 1024, 4096
+# The products that take as long as the transforms do for each result. Our own transforms are
+# slower on a CPU.
+_PRODUCTS, _PRODUCTS_IN_CHUNKS = 1024, 4096
 # The products, for each compute unit, that take as long as the further launches.
 _LAUNCHED_PRODUCTS = 1 << 24
 # A block is at least this many times as long as the taps.
@@ -40,8 +41,9 @@ def pays(sliding: Sliding) -> bool:
     driver, dtype = signal._runtime.driver, signal.dtype
     if dtype.kind in "iu" and not driver.limits.float64:
         return False
-    weight = 2 if dtype.kind == "c" or (dtype.kind in "iu" and dtype.itemsize == 8) else 1
-    is_long = weight * min(count, len(taps)) > (_GPU_PRODUCTS if driver.is_gpu else _CPU_PRODUCTS)
+    is_cheap = dtype == FLOAT32 or (driver.is_gpu and dtype in (FLOAT64, INT32, UINT32))
+    weight, is_chunked = 1 if is_cheap else 2, driver.traits.kernel_style == "chunks"
+    is_long = weight * min(count, len(taps)) > (_PRODUCTS_IN_CHUNKS if is_chunked else _PRODUCTS)
     return is_long and weight * count * len(taps) > _LAUNCHED_PRODUCTS * driver.limits.compute_units
 
 

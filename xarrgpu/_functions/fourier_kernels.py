@@ -142,7 +142,7 @@ class _Axis(NamedTuple):
         # Each term needs two elements that different groups compute.
         tangled = self._replace(scale=1).transform(half, source, _End(self.new(source.array, half)))
         (shape,) = passes(1, True, self.room)
-        return halving._run(shape, half + 1, 1, _End(tangled, Kind.TANGLED), target)
+        return halving._run(shape, half // 2 + 1, 1, _End(tangled, Kind.TANGLED), target)
 
     def _as_convolution(self, length: int, source: _End, target: _End) -> ndarray:
         """Bluestein's method: convolve with a chirp, by transforms of a convenient length."""

@@ -35,7 +35,7 @@ class Kind(enum.IntEnum):
     # of half that, whose elements are pairs of samples.
     HALF = 2
     PAIRED = 3
-    # The transform of such pairs, which is loaded as the terms of the signal.
+    # The transform of such pairs, from which a kernel of its own makes the terms.
     TANGLED = 4
 
 
@@ -77,7 +77,7 @@ class Pass(NamedTuple):
 
 def pass_launch(runtime: Runtime, own: Pass) -> Launch:
     """Its places are the source, any factors of the source and of the target, and the target."""
-    room, shape, (_, middle, inner), parts, done, source, target = own[:7]
+    room, shape, (outer, middle, inner), parts, done, source, target = own[:7]
     length, real, lines = shape.length, room.real, math.prod(own.batch) * parts
     integers = {"lines": lines, "middle": middle, "inner": inner, "parts": parts, "done": done}
     for name, side in ("source", source), ("target", target):
@@ -103,38 +103,41 @@ def pass_launch(runtime: Runtime, own: Pass) -> Launch:
         "target_is_across": inner > 1 or done > 1,
         "source_has_factors": source.has_factors,
         "target_has_factors": target.has_factors,
+        "has_inner": inner > 1,
+        "has_outer": outer > 1,
         "is_split": parts > 1,
         "is_later": done > 1,
         "is_padded": source.extent < (own.samples // 2 + 1 if is_halved else length * parts),
         "is_cut": target.extent < length * parts,
     }
-    lanes = room.lanes if shape.is_general else 1
-    macros = {**_arithmetic(room, lanes), **_indices(_reach(own) + shape.teams * lanes)}
-    macros |= {f"KIND_{kind.name}": kind.value for kind in Kind}
-    macros["HAS_FACTORS"] = int(own.has_factors)
-    if shape.is_general:
-        file, radices = "fourier_general.c", _GENERAL_RADICES
+    macros: dict[str, object] = {name.upper(): int(value) for name, value in options.items()}
+    threads, lanes, lines_each = shape.team * shape.teams, 1, shape.teams
+    if source.kind is Kind.TANGLED:
+        file, threads = "fourier_terms.c", room.budget.threads
+        macros["TURNS"], lines_each = _turns(room), threads * _turns(room)
+    elif shape.is_general:
+        file, lanes, lines_each = "fourier_general.c", room.lanes, shape.teams * room.lanes
         integers |= {name: int(value) for name, value in options.items()}
         integers["radices"] = sum(r << k * _RADIX_BITS for k, r in enumerate(shape.radices))
         numbers["step"] = _step(length)
-        macros |= {name.upper(): f"((int)c->arguments.{name})" for name in options}
+        macros = {name.upper(): f"((int)c->arguments.{name})" for name in options}
         macros |= {"CAPACITY": room.capacity, "RADIX_BITS": _RADIX_BITS}
+        macros["BUTTERFLIES"] = _butterflies(_GENERAL_RADICES, real)
     else:
-        file, radices = "fourier_groups.c", shape.radices
-        macros |= {name.upper(): int(value) for name, value in options.items()}
+        file = "fourier_groups.c"
         macros |= _stages(shape, real)
-    macros["BUTTERFLIES"] = " ".join(butterfly(radix, real) for radix in dict.fromkeys(radices))
+    macros |= _arithmetic(room, lanes) | _indices(_reach(own) + lines_each)
+    macros |= {f"KIND_{kind.name}": kind.value for kind in Kind}
+    macros["HAS_FACTORS"] = int(own.has_factors)
     integers |= {name: _bits(number, real) for name, number in numbers.items()}
     names = ["source", *["source_factors", "target_factors"] * own.has_factors, "target"]
-    groups, threads = ceil_divide(lines, shape.teams * lanes), shape.team * shape.teams
-    buffers = dict.fromkeys(names, real)
+    groups, buffers = ceil_divide(lines, lines_each), dict.fromkeys(names, real)
     return c_routine(runtime, file, groups, threads, buffers, integers, macros, _header)
 
 
 def chirp_launch(runtime: Runtime, room: Room, length: int, count: int) -> Launch:
     """Its place is a complex vector of `count`."""
-    threads = room.budget.threads
-    turns = CHUNK_PACKS if threads == 1 else 1
+    threads, turns = room.budget.threads, _turns(room)
     integers = {"length": length, "count": count, "step": _bits(_step(2 * length), room.real)}
     macros = {**_arithmetic(room, 1), **_indices(8 * length), "TURNS": turns}
     groups, buffers = ceil_divide(count, threads * turns), {"chirp": room.real}
@@ -147,10 +150,20 @@ def _header(_: Renderer) -> list[str]:
     return [source_file("fourier.h")]
 
 
+def _turns(room: Room) -> int:
+    """Return the elements that a thread takes in a kernel without stages."""
+    return CHUNK_PACKS if room.budget.threads == 1 else 1
+
+
+def _butterflies(radices: tuple[int, ...], real: DType) -> str:
+    return " ".join(butterfly(radix, real) for radix in dict.fromkeys(radices))
+
+
 def _stages(shape: Shape, real: DType) -> dict[str, object]:
     later = [f"NEXT_STAGE{each}" for each in exchanges(shape.radices, real)]
     return {
         "STAGES": " ".join([f"FIRST_STAGE({shape.radices[0]})", *later]),
+        "BUTTERFLIES": _butterflies(shape.radices, real),
         "LAST": shape.radices[-1],
         "HELD": held_values(shape.radices, shape.team),
         "STEP": literal(np.asarray(_step(shape.length), real)),

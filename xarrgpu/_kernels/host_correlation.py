@@ -14,8 +14,8 @@ from xarrgpu._kernels.tiling import ceil_divide
 
 # Up to so many products, one call of NumPy's is the fastest.
 _FEW_PRODUCTS = 1 << 18
-# NumPy unrolls fewer real taps. With more, the banded matrix would leave the cache.
-_BANDED_TAPS = range(12, 4097)
+# Fewer real taps are faster unrolled. With more, the banded matrix would leave the cache.
+BANDED_TAPS = range(12, 4097)
 _NARROWEST_BAND, _WIDEST_BAND = 16, 128
 # The results in a part, and the elements of the windows in one product.
 _PART_SIZE = 1 << 16
@@ -28,7 +28,7 @@ def correlate(before: int, signal: HostArray, taps: HostArray, out: HostArray) -
     """Set `out[k]` to the sum of `taps[j] * signal[k + j - before]`, within the signal."""
     if len(signal) * len(taps) <= _FEW_PRODUCTS or not np.isfinite(taps).all():
         # An infinite tap must meet no padding.
-        mode = "valid" if len(out) + len(taps) - 1 == len(signal) else "full"
+        mode = "valid" if before == 0 and len(out) + len(taps) - 1 == len(signal) else "full"
         first = 0 if mode == "valid" else len(taps) - 1 - before
         out[...] = np.correlate(signal, taps.conj(), mode)[first : first + len(out)]
     else:
@@ -50,9 +50,7 @@ def repair(
 def _in_runs(
     before: int, signal: HostArray, taps: HostArray, out: HostArray, runs: list[tuple[int, int]]
 ) -> None:
-    is_banded = len(taps) in _BANDED_TAPS or (
-        len(taps) < _BANDED_TAPS[0] and taps.dtype.kind == "c"
-    )
+    is_banded = len(taps) in BANDED_TAPS or (len(taps) < BANDED_TAPS[0] and taps.dtype.kind == "c")
     is_banded = is_banded and sum(end - start for start, end in runs) >= _WIDEST_BAND**2
     band = _band(taps) if is_banded else None
     size = _PART_SIZE if band is None else _WINDOW_ELEMENTS // len(band) * band.shape[1]

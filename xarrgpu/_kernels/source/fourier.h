@@ -47,8 +47,8 @@ INLINE Complex root(index_t p, index_t points, REAL step) {
     return complex_of((quarters + 1) & 2 ? -re : re, quarters & 2 ? im : -im);
 }
 
-#ifdef BUTTERFLIES
-BUTTERFLIES
+/* The rest is for kernels that go over lines. */
+#ifdef LENGTH
 
 /* A signal is cut into PARTS lines, whose elements lie PARTS positions apart in the source and DONE
    apart in the target. DONE is the product of the lengths of the passes before this one. */
@@ -68,12 +68,12 @@ INLINE Line locate(const Context *c, count_t number) {
     Line line;
     line.is_stored = number < (count_t)ARGUMENT(lines);
     if (!line.is_stored) number = ARGUMENT(lines) - 1;
-    const index_t inner = number % (count_t)ARGUMENT(inner);
-    number /= (count_t)ARGUMENT(inner);
+    const index_t inner = HAS_INNER ? number % (count_t)ARGUMENT(inner) : 0;
+    if (HAS_INNER) number /= (count_t)ARGUMENT(inner);
     const index_t part = number % (count_t)PARTS;
     number /= (count_t)PARTS;
-    const index_t middle = number % (count_t)ARGUMENT(middle);
-    const index_t outer = number / (count_t)ARGUMENT(middle);
+    const index_t middle = HAS_OUTER ? number % (count_t)ARGUMENT(middle) : number;
+    const index_t outer = HAS_OUTER ? number / (count_t)ARGUMENT(middle) : 0;
     line.source = inner * ARGUMENT(source_inner) + middle * ARGUMENT(source_middle)
         + outer * ARGUMENT(source_outer);
     line.target = inner * ARGUMENT(target_inner) + middle * ARGUMENT(target_middle)
@@ -123,9 +123,6 @@ INLINE Complex load(const Context *c, Line line, int e) {
         if (opposite < 0) z.im = -z.im;
     } else if (SOURCE_KIND == KIND_PAIRED) {
         z = untangle(c, element(c, line, position), element(c, line, opposite), position);
-    } else if (SOURCE_KIND == KIND_TANGLED) {
-        const Complex own = element(c, line, opposite ? position : 0);
-        z = untangle(c, own, element(c, line, position ? opposite : 0), position);
     } else {
         z = element(c, line, position);
     }
@@ -145,7 +142,7 @@ INLINE Complex with_factor(const Context *c, Line line, int e, Complex z) {
     return z;
 }
 
-INLINE void store(const Context *c, Line line, int e, Complex z) {
+INLINE void store(const Context *c, Line line, index_t e, Complex z) {
     const index_t position = line.first_target + e * DONE;
     if (!line.is_stored || (IS_CUT && position >= ARGUMENT(target_extent))) return;
     const index_t at = line.target + position * ARGUMENT(target_line);

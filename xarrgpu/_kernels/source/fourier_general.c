@@ -1,5 +1,7 @@
 /* A pass of a Fourier transform, for any length that fits local memory: Stockham's stages go back
    and forth between two buffers. One kernel serves all lengths, and all kinds of sides. */
+BUTTERFLIES
+
 #define LANE_OF(part, lane) ((SHARED_POINTER REAL *)&(part))[lane]
 #define EACH_LINE ROLLED for (int lane = 0; lane < LANES; ++lane)
 

@@ -1,5 +1,7 @@
 /* A pass of a Fourier transform, compiled for its length. The lines stay in registers, and between
    two of Stockham's stages their real and then their imaginary parts go through local memory. */
+BUTTERFLIES
+
 #define TURNS(radix) ((LENGTH / (radix) + TEAM - 1) / TEAM)
 /* In each turn a thread takes butterfly `j` of its line, whose values are `OWN(radix)`. */
 #define EACH_TURN(radix) \
