@@ -126,10 +126,10 @@ def test_a_nan_is_no_error_and_stays_in_its_matrix(device, order):
         assert_close(got[2:], expected, ulps=8 * order)
 
 
-@costly
-@each_kernel
+@pytest.mark.composed
 def test_one_singular_matrix_among_many_is_found(device):
-    a = pivoting((5000, 2, 2), "float32")
-    a[4321] = 1
+    a = pivoting((2, 9001, 3, 3), "float32")
+    check(lambda xp, a: (xp.linalg.solve(a, a[0, ::-1]), *xp.linalg.slogdet(3 * a)), a, ulps=64)
+    a[1, 4321] = 1
     with pytest.raises(np.linalg.LinAlgError, match="Singular matrix"):
         xg.linalg.inv(xg.asarray(a))

@@ -20,6 +20,7 @@ def patches(xp, image, weights):
     return xp.einsum("nhwcij,ijcf->nhwf", windows(xp, image, weights.shape[:2], (1, 2)), weights)
 
 
+SEEDS = 60
 # Expanded, an operand of each would take 16 MiB or more.
 CALLS = {
     "stacks with vectors": (lambda xp, a, b: a @ b, (40, 1, 64, 64), (1, 40, 64, 1)),
@@ -111,3 +112,48 @@ def test_operands_with_several_axes_for_each_of_a_matrix(device, monkeypatch):
 
     hosts = operands([(2, 1, 9, 8), (2, 3, 7, 11)])
     assert_same(function(xg, *map(xg.asarray, hosts)) + 0, function(np, *hosts) + 0)
+
+
+def strided_view(xp, base, shape, seed):
+    """Return a view whose axes may each be reversed, transposed, broadcast or overlapping."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(shape)) if rng.random() < 0.5 else range(len(shape))
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step * rng.choice([1] * 9 + [-1, 0]), step * shape[axis]
+        step = rng.choice([step] * 6 + [1, 2 * step])
+    strides = [int(stride) * base.itemsize for stride in strides]
+    return xp.lib.stride_tricks.as_strided(base[len(base) // 2 :], shape, strides)
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("limit", ["_SMALL_COPY", "_WORTH_A_CALL", "_WORTH_A_KERNEL"])
+def test_random_contractions(device, monkeypatch, limit):
+    """Each limit at zero sends small operands the way of large ones."""
+    monkeypatch.setattr(matrix_product, "_SMALL_COPY", 0)
+    monkeypatch.setattr(matrix_product, limit, 0)
+    monkeypatch.setattr(matmul_pieces, "PIECE_BYTES", 64)
+    device._runtime.recipes.clear()
+    hosts = small_integers(1 << 19, "float32"), small_integers(1 << 19, "int16", 1)
+    bases = {np: hosts, xg: [*map(xg.asarray, hosts)]}
+    for seed in range(SEEDS):
+        rng = np.random.default_rng([seed, len(limit)])
+        stack, rows, inner, columns = (each[: rng.integers(3)] for each in ("ab", "ij", "kl", "mn"))
+        extents = dict(zip("abijklmn", rng.integers(1, 5, 8).tolist(), strict=True))
+        labels = stack + rows + inner, stack + inner + columns
+        shapes = [
+            [1 if n in stack and rng.random() < 0.3 else extents[n] for n in each]
+            for each in labels
+        ]
+        found, kind = {}, seed % 2
+        for xp in bases:
+            a = strided_view(xp, bases[xp][0], shapes[0], 2 * seed)
+            b = strided_view(xp, bases[xp][kind], shapes[1], 2 * seed + 1)
+            found[xp] = [xp.einsum(f"{','.join(labels)}->{stack}{rows}{columns}", a, b)]
+            if min(a.ndim, b.ndim) and a.shape[-1] == b.shape[-min(b.ndim, 2)]:
+                found[xp].append(xp.dot(a, b))
+            if len(inner) == 1 and len(rows) == len(columns) == 1:
+                found[xp].append(a @ b)
+        for got, expected in zip(found[xg], found[np], strict=True):
+            assert_same(got + 0, expected + 0, f"with seed {seed}")
+    device._runtime.recipes.clear()

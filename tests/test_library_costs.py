@@ -77,9 +77,7 @@ def test_a_repeated_product_finds_its_binding(device):
 @with_libraries
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_factorisations_in_the_order_that_a_library_wants(device, monkeypatch, order, dtype):
-    if device.backend == "cpu":
-        monkeypatch.setattr(device._driver.libraries, "factor_order", order)
+def test_factorisations_of_either_order(device, order, dtype):
     host, sides = random((300, 300), dtype) / 30, random((300, 4), dtype, seed=1)
     # Only its lower triangle is that of a positive-definite matrix.
     host = np.asarray(host @ host.conj().T + np.eye(300) + np.triu(host, 1), dtype, order)

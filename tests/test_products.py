@@ -77,6 +77,18 @@ def test_a_repeated_matrix_and_overlapping_rows(device):
     check(function, *operands((40, 40), (3, 20, 30)), ulps=16)
 
 
+@on_cpu
+@pytest.mark.parametrize("dtype", ["float32", "int8", "complex64"])
+def test_what_the_cpu_backend_does_otherwise_when_large(device, dtype):
+    def function(xp, a):
+        tiny, rows, norm = a[:27_000].reshape(-1, 3, 3), a.reshape(-1, 50), xp.linalg.norm
+        stacks = tiny @ tiny.mT, tiny @ tiny[:, 0, :, None], tiny[:, :1] @ tiny
+        vectors = xp.vdot(rows, a[::-1].copy()), xp.vecdot(rows[:9, None], rows[:4])
+        return *stacks, *vectors, norm(a), norm(rows.T, keepdims=True), norm(a[::-1])
+
+    check(function, random(70_000, dtype), ulps=64)
+
+
 def test_out_may_be_an_operand(device):
     def function(xp, a, b, wide):
         assert xp.matmul(a, b, out=a) is a

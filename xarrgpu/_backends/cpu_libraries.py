@@ -12,30 +12,30 @@ from xarrgpu._backends.base import Launch, Place
 from xarrgpu._backends.cpu_queue import CpuQueue
 from xarrgpu._backends.libraries import (
     Borrow,
-    Factorisation,
     Libraries,
     Loan,
     Matrices,
     Product,
     Strided,
 )
-from xarrgpu._dtypes import INT32, DType, HostArray
-from xarrgpu._threads.interrupts import synchronous
+from xarrgpu._dtypes import DType, HostArray
 
-# BLAS does about this many multiplications in the time that moving one byte takes.
+# BLAS does about this many multiplications in the time that moving one byte takes,
 _PRODUCTS_PER_BYTE = 4
+# or reads this many bytes.
+_READS_PER_BYTE = 8
 
 
 class CpuLibraries(Libraries):
     product_dtypes = frozenset(map(np.dtype, ["i4", "i8", "u4", "u8", "f4", "f8", "c8", "c16"]))
-    factor_order = "C"
 
     def product(self, product: Product) -> Launch:
         dtype, batch, rows, inner, columns, left, right = product
         shapes = (batch, rows, inner), (batch, inner, columns), (batch, rows, columns)
         strides = _strides(dtype, left), _strides(dtype, right)
         work = batch * rows * inner * columns // _PRODUCTS_PER_BYTE
-        nbytes = work + sum(map(math.prod, shapes)) * dtype.itemsize
+        *reads, writes = [math.prod(shape) * dtype.itemsize for shape in shapes]
+        nbytes = work + sum(reads) // _READS_PER_BYTE + writes
 
         def launch(queue: CpuQueue, places: Sequence[Place], scalars: bytes) -> None:
             a, b, out = places[:3]
@@ -48,20 +48,6 @@ class CpuLibraries(Libraries):
             queue.submit(job, nbytes)
 
         return launch
-
-    def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
-        routine, dtype, rows, columns = factorisation
-        shapes = (rows, rows), (rows, columns)
-        nbytes = rows * (rows + columns) * (dtype.itemsize + rows // _PRODUCTS_PER_BYTE)
-
-        def launch(queue: CpuQueue, places: Sequence[Place], scalars: bytes) -> None:
-            operands = [
-                np.ndarray(shape, dtype, place.memory, place.offset, order=self.factor_order)
-                for place, shape in zip(places[2:], shapes, strict=False)
-            ]
-            queue.submit(partial(_factor, routine, _view(places[0], INT32, ()), operands), nbytes)
-
-        return [launch], 0
 
     def decompose(
         self,
@@ -80,13 +66,6 @@ class CpuLibraries(Libraries):
             queue.submit(partial(np.copyto, kept, host), host.nbytes)
             results.append((loan, Strided(loan.address, kept.dtype, kept.shape, kept.strides)))
         return results
-
-
-def _factor(routine: str, status: HostArray, operands: Sequence[HostArray]) -> None:
-    try:
-        operands[-1][...], status[...] = decompose_on_host(routine, operands, {})[0], 0
-    except synchronous(np.linalg.LinAlgError):
-        status[...] = 1
 
 
 @np.errstate(all="ignore")

@@ -67,7 +67,6 @@ class _LastDecomposition(threading.local):
 
 class CudaLibraries(Libraries):
     product_dtypes = frozenset(_DATA_TYPES)
-    factor_order = "F"
 
     def __init__(self, owner: CudaDriver) -> None:
         self._driver = owner

@@ -87,8 +87,6 @@ Borrow: TypeAlias = Callable[[int], Loan]
 
 class Libraries(ABC):
     product_dtypes: frozenset[DType]
-    # The order in memory of a factorisation's operands.
-    factor_order: Literal["C", "F"]
 
     @abstractmethod
     def product(self, product: Product) -> Launch:
@@ -102,13 +100,14 @@ class Libraries(ABC):
         """
         raise NotImplementedError
 
-    @abstractmethod
     def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
         """Return the launches, and the bytes of work area that they share.
 
         Their places are an int32 that the first sets to 0 on success, the work area, the matrix,
-        and any right sides. Solutions replace those; a Cholesky factor, the lower triangle.
+        and any right sides, both by columns. Solutions replace those; a Cholesky factor, the lower
+        triangle. Only a GPU's libraries are asked.
         """
+        raise NotImplementedError
 
     @abstractmethod
     def decompose(

@@ -41,7 +41,7 @@ def factorise(
     """
     runtime, (rows, columns) = operands[0]._runtime, operands[-1].shape
     (first, *rest), work_bytes = _launches(libraries, Factorisation(routine, dtype, rows, columns))
-    places = _places(operands, libraries.factor_order, dtype, work_bytes)
+    places = _places(operands, dtype, work_bytes)
     submit(first, (), places)
     if download(places[0])[0]:
         raise LinAlgError(f"{routine} failed")
@@ -53,10 +53,10 @@ def factorise(
 
 
 @memoised
-def _places(operands: Sequence[ndarray], order: str, dtype: DType, nbytes: int) -> list[ndarray]:
+def _places(operands: Sequence[ndarray], dtype: DType, nbytes: int) -> list[ndarray]:
     runtime = operands[0]._runtime
     status, area = allocate(runtime, INT32, dense((1,))), allocate(runtime, UINT8, dense((nbytes,)))
-    return [status, area, *[copy_as(x, dense(x.shape, order), dtype) for x in operands]]
+    return [status, area, *[copy_as(x, dense(x.shape, "F"), dtype) for x in operands]]
 
 
 @lru_cache(256)

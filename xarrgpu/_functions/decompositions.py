@@ -160,10 +160,7 @@ def _by_library(
     if first.ndim > 2 or routine not in ("cholesky", "inv", "solve"):
         return libraries.decompose(library, routine, operands, dtype, options)
     if routine == "inv":
-        operands = [
-            first,
-            eye(len(first), None, 0, dtype, library.factor_order, device=first.device),
-        ]
+        operands = [first, eye(len(first), None, 0, dtype, "F", device=first.device)]
     if routine == "cholesky":
         found = _lower_triangle(libraries.factorise(library, "cholesky", operands, dtype))
     else:

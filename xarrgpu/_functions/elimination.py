@@ -1,4 +1,4 @@
-"""Solutions, inverses, determinants and Cholesky factors, by our own kernels."""
+"""Solutions, inverses, determinants and Cholesky factors, as recorded launches."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from xarrgpu._dtypes import FLOAT64, DType
+from xarrgpu._dtypes import BOOL, FLOAT64, DType
 from xarrgpu._engine.capturing import call_with_host
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.planning import remember_plan
-from xarrgpu._engine.routines import label_for, submit
+from xarrgpu._engine.routines import label_for, run_on_host, submit
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import download
 from xarrgpu._functions import reductions
@@ -23,7 +23,8 @@ from xarrgpu._functions.repeated_elements import cast
 from xarrgpu._functions.shapes import layout_for
 from xarrgpu._kernels.axes import even, merged
 from xarrgpu._kernels.budgets import within_budget
-from xarrgpu._kernels.elimination import ROUTINES, Stack, Systems, plan
+from xarrgpu._kernels.elimination import FALLIBLE, ROUTINES, Stack, Systems, plan
+from xarrgpu._kernels.elimination_on_host import eliminate_on_host
 from xarrgpu._runtime.observing import labelled
 
 if TYPE_CHECKING:
@@ -43,18 +44,18 @@ _FEW_FLAGS = 4096
 
 
 def is_eliminated(routine: str, matrices: ndarray) -> bool:
-    """Tell whether our kernels run a routine of `numpy.linalg`. The shape alone decides."""
+    """Tell whether `eliminate` runs a routine of `numpy.linalg`. The shape alone decides."""
     runtime, shape = matrices._runtime, matrices.shape
-    if routine not in ROUTINES or runtime.host_visible:
+    if routine not in ROUTINES:
         return False
     is_large = shape[-1] > _SMALL_ORDER and math.prod(shape[:-2]) < _MANY_MATRICES
-    return not (is_large and runtime.driver.libraries)
+    return runtime.host_visible or not (is_large and runtime.driver.libraries)
 
 
 def eliminate(routine: str, dtype: DType, operands: Sequence[ndarray]) -> list[ndarray]:
     """Run it on equal stacks that are not empty. One that can fail waits, to learn if it has."""
     found = _recorded(routine, dtype, *operands)
-    if routine not in FAILURES:
+    if routine not in FALLIBLE:
         return found
     call_with_host(partial(_require_regular, routine), found[1:])
     return found[:1]
@@ -73,19 +74,29 @@ def _recorded(routine: str, dtype: DType, *given: ndarray) -> list[ndarray]:
     working = runtime.working(np.promote_types(dtype, FLOAT64))
     matrices, *sides = map(_stack, operands)
     systems = Systems(routine, dtype, working, matrices, sides[0] if sides else None)
-    outputs = [
-        allocate(runtime, kind, layout_for(shape))
-        for kind, shape in systems.outputs(given[0].shape[:-2]).values()
-    ]
+    shapes = systems.results(given[0].shape[:-2]).values()
+    outputs = [allocate(runtime, kind, layout_for(shape)) for kind, shape in shapes]
+    flags = 1 if runtime.host_visible else systems.batch
+    if routine in FALLIBLE:
+        outputs.append(allocate(runtime, BOOL, dense((flags,))))
+    if runtime.host_visible:
+        threads = runtime.driver.limits.compute_units
+        run_on_host(routine, partial(eliminate_on_host, routine, threads), operands, outputs)
+    else:
+        _by_kernels(systems, operands, outputs)
+    if routine in FALLIBLE and flags > _FEW_FLAGS:
+        outputs[-1] = reductions.all(outputs[-1])
+    return outputs
+
+
+def _by_kernels(systems: Systems, operands: Sequence[ndarray], outputs: Sequence[ndarray]) -> None:
+    runtime = operands[0]._runtime
     if (found := runtime.plans.get(systems)) is None:
         found = within_budget(runtime.driver, partial(plan, runtime, systems))
-        labelled(found.launch, label_for(routine, (*operands, *outputs)))
+        labelled(found.launch, label_for(systems.routine, (*operands, *outputs)))
         remember_plan(runtime, systems, found)
     scratch = [allocate(runtime, kind, dense(shape)) for kind, shape in found.scratch.values()]
     submit(found.launch, operands, [*outputs, *scratch])
-    if routine in FAILURES and systems.batch > _FEW_FLAGS:
-        outputs[1] = reductions.all(outputs[1])
-    return outputs
 
 
 def _stack(array: ndarray) -> Stack:

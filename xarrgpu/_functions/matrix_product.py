@@ -24,7 +24,7 @@ from xarrgpu._engine.recording import note_work
 from xarrgpu._engine.routines import label_for, run_on_host, submit
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, elementwise
-from xarrgpu._functions.manipulation import reshape, view, with_shape
+from xarrgpu._functions.manipulation import reshape, unstack, view, with_shape
 from xarrgpu._functions.repeated_elements import cast, distinct_elements, without_repeats
 from xarrgpu._functions.shapes import layout_for
 from xarrgpu._kernels import operations as ops
@@ -46,8 +46,10 @@ _FUSED_COST = 24
 _TINY = 256
 # Up to this many in all, a fused sum is done before the host could call a GPU's library.
 _SMALL = 1 << 20
-# From this many, a call of a GPU's library takes the device longer than the host.
+# From this many, a call of a library takes the device longer than the host.
 _WORTH_A_CALL = 1 << 26
+# From this many, a kernel of the CPU backend may beat BLAS.
+_WORTH_A_KERNEL = 1 << 15
 # If two of its three extents are so short, a product only streams its operands.
 _SHORT = 4
 # An operand of up to so many bytes is copied even if its elements repeat.
@@ -129,7 +131,11 @@ def matrix_product(
     wide = dtype if libraries and dtype in libraries.product_dtypes else summed_as(dtype)
     if libraries and wide not in libraries.product_dtypes:
         libraries = None
-    if _is_better_fused(runtime, libraries, *operands.factors, wide):
+    if runtime.host_visible:
+        is_fused = _is_better_fused_on_host(operands, wide)
+    else:
+        is_fused = _is_better_fused(runtime, libraries, *operands.factors, wide)
+    if is_fused:
         return with_shape(_by_fused_sum(operands, dtype), shape)
     left, right = (_prepared(operands, each, wide, libraries) for each in operands[:2])
     operands = operands._replace(left=left, right=right)
@@ -138,7 +144,7 @@ def matrix_product(
         result = _in_pieces(operands, shape)
     elif result is None:
         result = within_budget(runtime.driver, partial(_by_tiles, operands, shape))
-    return cast(result, dtype) if shape else copy_as(result, SCALAR, dtype)
+    return with_shape(cast(result, dtype), shape)
 
 
 def _fold_stack(operands: _Operands) -> _Operands:
@@ -185,10 +191,26 @@ def _is_better_fused(
     is_streamed = min(rows, columns) == 1 or sorted((rows, inner, columns))[1] <= _SHORT
     each = rows * inner * columns
     if libraries:
-        return not runtime.host_visible and (is_streamed or each <= _TINY or batch * each <= _SMALL)
+        return is_streamed or each <= _TINY or batch * each <= _SMALL
     plan = tiling(runtime.driver, dtype, full_budget(runtime.driver), batch, rows, columns)
     computed = plan.tiles(left, right) * plan.height * plan.width
     return is_streamed or each <= _TINY or computed > _FUSED_COST * batch * rows * columns
+
+
+def _is_better_fused_on_host(operands: _Operands, dtype: DType) -> bool:
+    """BLAS takes a call for each tiny matrix, and a copy of each window."""
+    left, right = operands.factors
+    rows, inner, columns = left.lines.size, left.inner.size, right.lines.size
+    if dtype.kind == "c" or left.stack.size * rows * inner * columns < _WORTH_A_KERNEL:
+        return False
+    if min(rows, columns) == 1 and any(_grows(each._layout, dtype) for each in operands[:2]):
+        return left.stack.size == 1
+    return max(rows, inner, columns) <= _SHORT
+
+
+def _grows(layout: Layout, dtype: DType) -> bool:
+    """Tell whether a copy would be larger than the operand, by enough to matter."""
+    return layout.size > max(distinct_elements(layout), _SMALL_COPY // dtype.itemsize)
 
 
 def _by_fused_sum(operands: _Operands, dtype: DType) -> ndarray:
@@ -202,10 +224,23 @@ def _by_fused_sum(operands: _Operands, dtype: DType) -> ndarray:
     left = with_axes(left, [*range(len(stack)), *rows, *first, *[None] * len(columns)])
     right = with_axes(right, [*range(len(stack)), *[None] * len(rows), *second, *columns])
     start = len(stack) + len(rows)
-    result = sum_of_products(left, right, tuple(range(start, start + summed)), dtype)
+    if left._runtime.host_visible and summed == 1 and left.shape[start] <= _SHORT:
+        result = _term_by_term(left, right, start, dtype)
+    else:
+        result = sum_of_products(left, right, tuple(range(start, start + summed)), dtype)
     shape = (*stack, *result.shape[len(stack) :])
     is_ready = result.shape == shape and result._layout.is_c_contiguous
     return result if is_ready else copy_as(result, dense(shape))
+
+
+def _term_by_term(left: ndarray, right: ndarray, axis: int, dtype: DType) -> ndarray:
+    """On the CPU backend, such a map is several times as fast as a reduction of short columns."""
+    runtime, wide = left._runtime, summed_as(dtype)
+    with one_call(runtime):
+        total = constant(runtime, 0, wide, SCALAR)
+        for pair in zip(unstack(left, axis=axis), unstack(right, axis=axis), strict=True):
+            total = total + elementwise(runtime, ops.MULTIPLY, pair, (wide, wide), wide)
+    return cast(total, dtype)
 
 
 def _prepared(
@@ -215,8 +250,7 @@ def _prepared(
     layout, factor = array._layout, operands.factor(array)
     is_even = factor.lines.is_even and factor.inner.is_even
     is_plain = _as_blas_reads(factor, 0) is not None if libraries else is_even
-    grows = layout.size > max(distinct_elements(layout), _SMALL_COPY // dtype.itemsize)
-    if grows or (is_plain and array.dtype == dtype):
+    if _grows(layout, dtype) or (is_plain and array.dtype == dtype):
         return cast(array, dtype)
     order = [*range(array.ndim)]
     if abs(factor.lines.strides[-1]) < abs(factor.inner.strides[-1]):
@@ -248,11 +282,10 @@ def _by_library(libraries: Libraries, operands: _Operands, shape: Shape) -> ndar
     batch, calls = geometry.shape[-1], geometry.size // geometry.shape[-1]
     a, b = map(_as_blas_reads, (first, second), [s[-1] * (batch > 1) for s in geometry.strides])
     extents = batch, first.lines.size, first.inner.size, second.lines.size
-    is_brief = runtime.host_visible or math.prod(extents) < _WORTH_A_CALL
-    if a is None or b is None or (calls > 1 and is_brief):
+    if a is None or b is None or (calls > 1 and math.prod(extents) < _WORTH_A_CALL):
         return None
     product = Product(dtype, *extents, a, b._replace(by_columns=not b.by_columns))
-    result = allocate(runtime, dtype, dense(shape))
+    result = allocate(runtime, dtype, layout_for(shape))
     outer = geometry.shape[:-1], *[strides[:-1] for strides in geometry.strides]
     work = _launch_of(libraries, product, *outer, left.nbytes + right.nbytes + result.nbytes)
     submit(work, (left, right), (result,))

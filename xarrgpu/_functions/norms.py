@@ -6,7 +6,7 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from xarrgpu._dtypes import real_part
@@ -16,12 +16,12 @@ from xarrgpu._functions.elementwise import (
     as_inexact,
     isnan,
     sqrt,
-    squared_magnitude,
     where,
 )
 from xarrgpu._functions.manipulation import expand_dims, moveaxis, with_shape
 from xarrgpu._functions.matrices import eye
 from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.products import sum_of_squares
 from xarrgpu._kernels.geometry import Shape
 
 if TYPE_CHECKING:
@@ -33,12 +33,6 @@ _FROBENIUS = (None, "fro", "f")
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> ndarray:
     """Return a vector norm along one axis, or a matrix norm along two."""
     array = as_inexact(x)
-    if ord is None and type(axis) is int:
-        return sqrt(
-            reductions.sum(
-                squared_magnitude(array), normalize_axis_index(axis, array.ndim), keepdims=keepdims
-            )
-        )
     if axis is None:
         if ord is None:
             return vector_norm(array, keepdims=keepdims)
@@ -64,7 +58,7 @@ def vector_norm(
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     power = 2.0 if ord is None else float(ord)
     if power == 2:
-        return sqrt(reductions.sum(squared_magnitude(array), axes, keepdims=keepdims))
+        return sqrt(sum_of_squares(array, axes, keepdims))
     if math.isinf(power):
         return _extreme(abs(array), power, axes, keepdims)
     if power == 0:

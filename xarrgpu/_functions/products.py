@@ -12,19 +12,25 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import DType
+from xarrgpu._dtypes import FLOAT16, DType, real_part
 from xarrgpu._engine.calls import in_one_step
-from xarrgpu._engine.layout import broadcast_shape, dense
+from xarrgpu._engine.folding import reduced_layout
+from xarrgpu._engine.layout import broadcast_shape, dense, result_layout
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.routines import run_on_host
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
+from xarrgpu._functions import reductions
 from xarrgpu._functions.application import check_cast
-from xarrgpu._functions.elementwise import astype, conjugated, multiply
+from xarrgpu._functions.elementwise import astype, conjugated, multiply, squared_magnitude
 from xarrgpu._functions.manipulation import (
+    as_vector,
     expand_dims,
     in_shape,
     matrix_transpose,
     moveaxis,
+    ravel,
+    reinterpret,
     reshape,
 )
 from xarrgpu._functions.matrix_product import matrix_product, sum_of_products, with_axes
@@ -54,6 +60,8 @@ __all__ = [
 
 # From this length, the CPU backend gives a product of two vectors to BLAS.
 _LONG_VECTOR = 1 << 16
+# And from this length, complex rows.
+_LONG_ROW = 16
 _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
 
 _Product = TypeVar("_Product", bound=Callable[..., "ndarray"])
@@ -164,6 +172,33 @@ def _vector_product(left: ndarray, right: ndarray, dtype: DType) -> ndarray:
     return matrix_product(left, right, 0, 1, dtype, ())
 
 
+def _conjugate_product(left: ndarray, right: ndarray, axis: int, dtype: DType) -> ndarray:
+    """Sum the conjugate of `left` times `right` along a negative axis."""
+    if left.ndim == right.ndim == 1 and dtype.kind != "c":
+        return _vector_product(left, right, dtype)
+    # On the host BLAS is many times as fast for complex rows.
+    is_complex = dtype.kind == "c" and left.dtype == right.dtype
+    is_by_rows = axis == -1 and left.shape[-1] >= _LONG_ROW and left.size and right.size
+    if not (left._runtime.host_visible and is_complex and is_by_rows):
+        return sum_of_products(conjugated(left), right, axis, dtype)
+    products = result_layout(left._layout, right._layout)
+    result = allocate(
+        left._runtime, dtype, reduced_layout(products, (len(products.shape) - 1,), False)
+    )
+    run_on_host("vecdot", np.vecdot, (left, right), (result,))
+    return result
+
+
+def sum_of_squares(array: ndarray, axes: Shape, keepdims: bool) -> ndarray:
+    """Return the sum of the squared magnitudes of an inexact array."""
+    is_whole = len(axes) == array.ndim and array._layout.is_dense and array.dtype != FLOAT16
+    if not (array._runtime.host_visible and is_whole and array.size >= _LONG_VECTOR):
+        return reductions.sum(squared_magnitude(array), axes, keepdims=keepdims)
+    parts = reinterpret(ravel(array, "K"), real_part(array.dtype))
+    total = _vector_product(parts, parts, parts.dtype)
+    return reshape(total, (1,) * array.ndim) if keepdims else total
+
+
 @_updating_in_one_step
 def matvec(
     x1: ArrayLike,
@@ -213,7 +248,7 @@ def vecdot(
     call.require_match(left.shape[first], right.shape[second])
     if first != second:
         left, right, first = moveaxis(left, first, -1), moveaxis(right, second, -1), -1
-    result = sum_of_products(conjugated(left), right, first, call.dtype)
+    result = _conjugate_product(left, right, first, call.dtype)
     if keepdims:
         result, kept = expand_dims(result, axis), call.out
         if kept is not None and (kept.ndim < result.ndim or kept.shape[axis] != 1):
@@ -243,6 +278,8 @@ def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
     left, right = as_arrays(a, b)
     if left.size != right.size:
         raise ValueError(f"vdot: the sizes {left.size} and {right.size} differ")
+    if left._runtime.host_visible and all(each._layout.is_c_contiguous for each in (left, right)):
+        return _conjugate_product(as_vector(left), as_vector(right), -1, common_dtype(left, right))
     right, axes = in_shape(right, left.shape), tuple(range(left.ndim))
     return sum_of_products(conjugated(left), right, axes, common_dtype(left, right))
 

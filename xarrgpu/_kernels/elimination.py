@@ -24,7 +24,9 @@ from xarrgpu._kernels.source import source_file
 from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.runtime import Runtime
 
-ROUTINES = ("cholesky", "det", "inv", "slogdet", "solve")
+# These also store whether each matrix could be factorised.
+FALLIBLE = ("cholesky", "inv", "solve")
+ROUTINES = (*FALLIBLE, "det", "slogdet")
 # The columns of one step of the blocked method.
 BLOCK = 32
 
@@ -80,18 +82,16 @@ class Systems(NamedTuple):
             return self.sides.columns.size
         return self.order if self.routine == "inv" else 0
 
-    def outputs(self, stack: Shape) -> dict[str, tuple[DType, Shape]]:
-        """Return the results, and for a routine that can fail, a flag for each matrix."""
+    def results(self, stack: Shape) -> dict[str, tuple[DType, Shape]]:
         if self.routine == "det":
             return {"result": (self.dtype, stack)}
         if self.routine == "slogdet":
             return {"result": (self.dtype, stack), "logarithms": (real_part(self.dtype), stack)}
-        shape = (*stack, self.order, self.columns or self.order)
-        return {"result": (self.dtype, shape), "is_regular": (BOOL, (self.batch,))}
+        return {"result": (self.dtype, (*stack, self.order, self.columns or self.order))}
 
 
 class Elimination(NamedTuple):
-    """The places of the launch are the operands, the outputs, and then the scratch arrays."""
+    """The launch's places are the operands, the results, any flags, and the scratch arrays."""
 
     launch: Launch
     scratch: Mapping[str, tuple[DType, Shape]]
@@ -192,10 +192,10 @@ def _in_blocks(
 
 
 def _buffers(systems: Systems) -> dict[str, DType]:
-    operands = dict.fromkeys(
-        ("matrices", "sides") if systems.sides else ("matrices",), systems.dtype
-    )
-    return operands | {name: dtype for name, (dtype, _) in systems.outputs(()).items()}
+    operands = ("matrices", "sides") if systems.sides else ("matrices",)
+    results = {name: dtype for name, (dtype, _) in systems.results(()).items()}
+    flags = {"is_regular": BOOL} if systems.routine in FALLIBLE else {}
+    return dict.fromkeys(operands, systems.dtype) | results | flags
 
 
 def _launch(
