@@ -107,8 +107,10 @@ def test_the_function_may_reuse_its_result(device):
 
 def test_the_stages_overlap(device):
     """While the first batch's kernel is held up, later batches are uploaded and queued."""
-    slow, gate, reached = xg.Stream(), xg.zeros(SIZE, "float32"), []
-    list(xg.pipeline(xg.add, numbered(8), args=[gate]))
+    # On a GPU, a small batch is uploaded on the kernels' stream.
+    size = 100 * SIZE
+    slow, gate, reached = xg.Stream(), xg.zeros(size, "float32"), []
+    list(xg.pipeline(xg.add, numbered(8, size), args=[gate]))
 
     def function(x):
         reached.append(x.stream)
@@ -116,12 +118,12 @@ def test_the_stages_overlap(device):
 
     with held(slow):
         gate.fill(0, stream=slow)
-        task = xg.spawn(list, xg.pipeline(function, numbered(8)))
+        task = xg.spawn(list, xg.pipeline(function, numbered(8, size)))
         while len(reached) < 3:
             time.sleep(0.001)
         reached[0].synchronize()
         assert not task.is_done()
-    assert_same(np.stack(task.result()), np.stack(list(numbered(8))))
+    assert_same(np.stack(task.result()), np.stack(list(numbered(8, size))))
 
 
 def test_batches_and_results_may_be_nested(device):

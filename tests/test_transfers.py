@@ -15,7 +15,7 @@ from holding import held
 from support import assert_same, random
 
 import xarrgpu as xg
-from xarrgpu._runtime import crossings, host_copy, staging
+from xarrgpu._runtime import crossings, host_copy, staging, transfer
 
 MiB = 1 << 20
 SIDE = 1100
@@ -26,6 +26,7 @@ pytestmark = pytest.mark.main_devices
 @pytest.fixture(autouse=True)
 def _like_a_gpu(device, monkeypatch):
     """Without a GPU all memory counts as pinned, so nothing contiguous would use the ring."""
+    monkeypatch.setattr(transfer, "_STAGED_BYTES", MiB)
     if not device.is_gpu:
         driver, made = device._driver, []
 
@@ -234,9 +235,9 @@ def test_a_failed_piece_reaches_the_caller_and_the_ring_goes_on(device, monkeypa
 
     with monkeypatch.context() as patch:
         before_each_piece(patch, fail)
-        for transfer in (x.get, functools.partial(xg.asarray, square())):
+        for move in (x.get, functools.partial(xg.asarray, square())):
             with pytest.raises(OSError, match="disk"):
-                transfer()
+                move()
         x.get(blocking=False, stream=stream)
         with pytest.raises(OSError, match="disk"):
             stream.synchronize()

@@ -136,6 +136,10 @@ class Queue(ABC):
         """Return a point that follows an upload or a download, given what that returned."""
         return self.record()
 
+    def end_of_launch(self) -> Signal:
+        """Return a point that follows the launch which has just returned."""
+        return self.record()
+
     @abstractmethod
     def wait(self, signal: Any) -> None:
         """Hold later work until `signal`, without blocking the host."""

@@ -21,6 +21,7 @@ from xarrgpu._backends.cuda_launches import launch_maker
 from xarrgpu._backends.cuda_libraries import CudaLibraries
 from xarrgpu._backends.cuda_queue import CudaClock, CudaLane, CudaQueue
 from xarrgpu._backends.dialects import KERNEL_NAME, NVRTC_OPTIONS, prelude
+from xarrgpu._backends.host_addresses import host_address
 from xarrgpu._dtypes import HostArray
 from xarrgpu._errors import BackendUnavailableError, CompileError, FatalDeviceError
 from xarrgpu._threads.interrupts import synchronous
@@ -191,11 +192,11 @@ class CudaDriver(base.CompilingDriver):
         return np.frombuffer(cupy.cuda.PinnedMemoryPointer(pinned, 0), np.uint8, nbytes)
 
     def is_pinned(self, host: HostArray) -> bool:
-        first = host.ctypes.data
-        return all(
-            self.call(runtime.pointerGetAttributes, address).type == runtime.memoryTypeHost
-            for address in (first, first + host.nbytes - 1)
-        )
+        first = host_address(host)
+        return self._is_pinned_at(first) and self._is_pinned_at(first + host.nbytes - 1)
+
+    def _is_pinned_at(self, address: int) -> bool:
+        return bool(self.call(runtime.pointerGetAttributes, address).type == runtime.memoryTypeHost)
 
     def new_clock(self) -> CudaClock:
         return CudaClock(self.new_queue())

@@ -12,6 +12,7 @@ from cupy.cuda import Stream
 from cupy_backends.cuda.api import driver, runtime
 
 from xarrgpu._backends import base
+from xarrgpu._backends.host_addresses import host_address
 from xarrgpu._backends.lifetimes import outliving_finalisers
 from xarrgpu._dtypes import HostArray
 from xarrgpu._threads.interrupts import synchronous
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _NOT_READY = 600
 _CLOCK_TRIALS = 4
+_ANY_WAY = runtime.memcpyDefault
 
 _lane_thread = threading.local()
 
@@ -44,7 +46,10 @@ class CudaSignal(base.Signal):
         self.__del__ = MethodType(spare.append, event)
 
     def is_done(self) -> bool:
-        return _is_done(self._driver, self._ask(runtime.eventQuery))
+        owner = self._driver
+        # A query returns its errors. Any context will do for it: see `_ask`.
+        status = self._ask(runtime.eventQuery) if owner.index else runtime.eventQuery(self.event)
+        return not status or (status != _NOT_READY and _is_done(owner, status))
 
     def synchronize(self) -> None:
         self._ask(runtime.eventSynchronize)
@@ -72,17 +77,16 @@ class CudaQueue(base.Queue):
         return self.handle
 
     def upload(self, place: base.Place, host: HostArray) -> None:
-        self._copy(place.address, host.ctypes.data, host.nbytes)
+        self._copy(place.address, host_address(host), host.nbytes)
 
     def download(self, place: base.Place, host: HostArray) -> None:
-        self._copy(host.ctypes.data, place.address, host.nbytes)
+        self._copy(host_address(host), place.address, host.nbytes)
 
     def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
         self._copy(target.address, source.address, nbytes)
 
     def _copy(self, target: int, source: int, nbytes: int) -> None:
-        kind = runtime.memcpyDefault
-        self._driver.call(runtime.memcpyAsync, target, source, nbytes, kind, self.pointer)
+        self._driver.call(runtime.memcpyAsync, target, source, nbytes, _ANY_WAY, self.pointer)
 
     def poison(self, place: base.Place, nbytes: int) -> None:
         self._driver.call(runtime.memsetAsync, place.address, base.POISON, nbytes, self.pointer)
@@ -90,13 +94,16 @@ class CudaQueue(base.Queue):
     def record(self) -> CudaSignal:
         return self._record(self._driver.spare_events, runtime.eventDisableTiming)
 
+    end_of_launch = record
+
     def record_time(self) -> CudaSignal:
         return self._record(self._driver.spare_timers, runtime.eventDefault)
 
     def _record(self, spare: list[int], flags: int) -> CudaSignal:
         owner = self._driver
         try:
-            event = spare.pop()
+            # Looking into an exception takes longer than making an event.
+            event = spare.pop() if spare else owner.call(runtime.eventCreateWithFlags, flags)
         except synchronous(IndexError):
             event = owner.call(runtime.eventCreateWithFlags, flags)
         owner.call(runtime.eventRecord, event, self.pointer)
@@ -120,7 +127,7 @@ class CudaLane(CudaQueue):
         if getattr(_lane_thread, "context", None) != context:
             driver.ctxSetCurrent(context)
             _lane_thread.context = context
-        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, self.pointer)
+        runtime.memcpyAsync(target, source, nbytes, _ANY_WAY, self.pointer)
 
     def end_of(self, copy: object) -> CudaSignal:
         spare = self._driver.spare_events

@@ -17,6 +17,7 @@ import pyopencl as cl
 from xarrgpu import _settings
 from xarrgpu._backends import base, disk_cache
 from xarrgpu._backends.dialects import KERNEL_NAME, prelude
+from xarrgpu._backends.host_addresses import host_address
 from xarrgpu._backends.opencl_invokers import keep_invokers_in_memory
 from xarrgpu._backends.opencl_queue import TIMES_COMMANDS, OpenCLClock, OpenCLQueue
 from xarrgpu._dtypes import HostArray
@@ -234,7 +235,7 @@ class OpenCLDriver(base.CompilingDriver):
         return mapped
 
     def is_pinned(self, host: HostArray) -> bool:
-        first = host.ctypes.data
+        first = host_address(host)
         return not self.is_gpu or any(
             start <= first <= start + mapped.nbytes - host.nbytes
             for start, mapped in self._pinned.copy().items()

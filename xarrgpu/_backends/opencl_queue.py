@@ -75,6 +75,16 @@ class OpenCLQueue(base.Queue):
         self._call(self.handle.flush)
         return OpenCLSignal(self._driver, copy)
 
+    def end_of_launch(self) -> OpenCLSignal:
+        """A marker would cost as much as the launch."""
+        event = self.latest
+        if event is None:
+            return self.record()
+        if type(event) is not cl.Event:
+            # That of a copy keeps the host's array alive.
+            self.latest = event = cl.Event.from_int_ptr(event.int_ptr)
+        return self.end_of(event)
+
     def copy(self, target: base.Place, source: base.Place, nbytes: int) -> None:
         offsets = {"src_offset": source.offset, "dst_offset": target.offset}
         self.latest = cl.enqueue_copy(

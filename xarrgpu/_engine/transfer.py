@@ -32,6 +32,7 @@ from xarrgpu._errors import OutOfMemoryError
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._runtime import capturing, host_memory, strictness, transfer, waiting
 from xarrgpu._runtime.block import Block
+from xarrgpu._runtime.pinned_pool import Lease
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.stressing import stressors
@@ -49,17 +50,32 @@ def layout_of(host: HostArray) -> Layout | None:
     return strided(host.shape, tuple([stride // itemsize for stride in host.strides]))
 
 
+def _layout_for(host: HostArray, order: str | None) -> Layout:
+    if order in ("K", None) and host.flags.c_contiguous:
+        return dense(host.shape)
+    return copied(layout_of(host) or dense(host.shape), order)
+
+
+def _in_order_of(layout: Layout, host: HostArray) -> HostArray:
+    return host if layout.is_in_c_order else host.transpose(layout.axes)
+
+
 def upload(
     runtime: Runtime, host: HostArray, dtype: DType, order: str | None = "K", blocking: bool = True
 ) -> ndarray:
     """Return a new array with the values of `host`."""
-    layout = copied(layout_of(host) or dense(host.shape), order)
-    if (trace := runtime.scope.get().trace) and layout.size:
+    layout = _layout_for(host, order)
+    scope = runtime.scope.get()
+    if (trace := scope.trace) and layout.size:
         return copy_as(trace.constant(partial(upload, runtime, host, dtype, order)), layout)
     if not trace and known.may_know(runtime, layout.size * dtype.itemsize):
         return _known_array(runtime, host, dtype, layout)
     array = allocate_now(runtime, dtype, layout)
-    overwrite(array, host, blocking)
+    if layout.size:
+        region = cast(Region, array._buffer.allocation)
+        transfer.upload(scope.stream, region, _in_order_of(layout, host), dtype, blocking)
+    else:
+        runtime.check_open()
     if blocking and not runtime.host_visible:
         note_upload(array, host)
     return array
@@ -67,7 +83,7 @@ def upload(
 
 def _known_array(runtime: Runtime, host: HostArray, dtype: DType, layout: Layout) -> ndarray:
     host_memory.wait_for_rivals(host, False)
-    copy, host = np.empty(layout.size, dtype), host.transpose(layout.axes)
+    copy, host = np.empty(layout.size, dtype), _in_order_of(layout, host)
     QUIET.copy().run(np.copyto, copy.reshape(host.shape), host, "unsafe")
     if layout.size == 1:
         return defer((scalar_form(runtime, dtype), (), (known.as_argument(copy),)), layout)
@@ -108,31 +124,32 @@ def _stays_known(array: Tensor) -> bool:
 
 def download(array: Tensor, out: HostArray | None = None) -> HostArray:
     """Return the values on the host: in `out`, of the same shape, or in a new array."""
+    form, layout, buffer = array._form, array._layout, array._buffer
+    runtime, dtype = form.runtime, form.dtype
+    scope = runtime.scope.get()
     capturing.refuse_host_read()
-    runtime, dtype, layout = array._runtime, array.dtype, array._layout
-    scope, buffer = runtime.scope.get(), array._buffer
     if scope.trace:
         scope.trace.refuse_memory()
     if (guard := strictness.guard()) is not None:
         guard.check_download(array)
     known.reads.note()
-    if (values := _known_values(array, out)) is not None:
+    may_be_known = buffer.value is not None or not layout.shape
+    if may_be_known and (values := _known_values(array, out)) is not None:
         return values
-    is_small = known.may_know(runtime, layout.size * dtype.itemsize)
-    facts = facts_of(array) if is_small else None
+    facts = facts_of(array) if known.may_know(runtime, layout.size * form.itemsize) else None
     if out is None and not layout.shape:
         out = np.empty((), dtype)
         _download_scalar(array, scope.stream, out)
         if facts is not None and layout is SCALAR:
             elements.keep_copy(scope.stream, buffer, facts, out[()])
         return out
-    if out is None and layout.size > 1 and layout.is_dense:
+    if out is None and layout.size > 1 and layout.is_dense and buffer.allocation is None:
         # The device can work while the host allocates.
         materialize(array)
     out, travelling = _destination(array, out)
     if layout.size == 0:
         return out
-    host, region = out.transpose(travelling.axes), materialize(_arranged(array, travelling))
+    host, region = _in_order_of(travelling, out), materialize(_arranged(array, travelling))
     transfer.download(scope.stream, region, host, dtype)
     runtime.loans.settle()
     if facts is not None and runtime.has_mirrors and layout.shape:
@@ -207,9 +224,11 @@ def host_output(out: object, shape: tuple[int, ...], name: str = "out") -> HostA
 
 def _destination(array: Tensor, out: HostArray | None) -> tuple[HostArray, Layout]:
     """Return the host's array, and the dense layout in which the values should travel."""
-    layout, dtype = array._layout, array.dtype
     if out is not None:
-        return out, copied(layout_of(out) or dense(out.shape), "K")
+        return out, _layout_for(out, "K")
+    layout, dtype = array._layout, array._form.dtype
+    if layout is dense(layout.shape):
+        return np.empty(layout.shape, dtype), layout
     layout = layout if layout.is_dense else copied(layout, "K")
     strides = [abs(stride) * dtype.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, dtype, strides=strides if layout.size else None), layout
@@ -223,29 +242,73 @@ def _arranged(array: Tensor, layout: Layout) -> Tensor:
     )
 
 
+class Upload:
+    """A new array, whose values are on their way to a pinned buffer. Nothing may use it before
+    `send`. The host's array is needed until `copy` is done.
+    """
+
+    __slots__ = ("_lease", "_region", "_stream", "array", "copy")
+
+    def __init__(self, stream: Stream, array: ndarray, lease: Lease, host: HostArray) -> None:
+        self._stream, self.array, self._lease = stream, array, lease
+        self._region = cast(Region, array._buffer.allocation)
+        self.copy = transfer.host_side(lease, host, array._form.dtype)
+
+    def send(self) -> None:
+        """Start the copy to the device, once that on the host is done."""
+        transfer.device_side(self._stream, self._region, self._lease)
+
+
+def staged_upload(runtime: Runtime, host: HostArray, dtype: DType) -> Upload | None:
+    """Return None if the upload needs no buffer, or can get none. The caller starts `copy`."""
+    layout = _layout_for(host, "K")
+    host = _in_order_of(layout, host)
+    lease = transfer.lease_for(runtime, host, dtype, False, True) if layout.size else None
+    if lease is None:
+        return None
+    return Upload(runtime.scope.get().stream, allocate_now(runtime, dtype, layout), lease, host)
+
+
 class Download:
     """The values that an array has now, on their way to the host."""
 
     def __init__(
-        self, array: Tensor, out: HostArray | None = None, stream: Stream | None = None
+        self,
+        array: Tensor,
+        out: HostArray | None = None,
+        stream: Stream | None = None,
+        is_attended: bool = False,
     ) -> None:
-        """The copy counts as work of `stream`. Kernels that it needs run on the current one."""
+        """The copy counts as work of `stream`. Kernels that it needs run on the current one.
+
+        If `is_attended`, the values may stop in a pinned buffer until `unstage` or `result`.
+        """
         capturing.refuse_host_read()
-        dtype, runtime = array.dtype, array._runtime
+        dtype, runtime = array._form.dtype, array._form.runtime
         runtime.check_open()
         self._stream = stream or runtime.scope.get().stream
         self._doubted: Block | None = None
         self._fate: Fate | None = None
         self.host, layout = _destination(array, out)
         self.ends: list[Waitable] = []
-        if layout.size == 0 or (not stressors and _known_values(array, self.host) is not None):
+        self._staged: tuple[Lease, HostArray, DType] | None = None
+        may_be_known = not stressors and (array._buffer.value is not None or not layout.shape)
+        if layout.size == 0 or (may_be_known and _known_values(array, self.host) is not None):
             return
-        host = self.host.transpose(layout.axes)
+        host = _in_order_of(layout, self.host)
         if stressors and out is None:
             host.reshape(-1).view(UINT8).fill(POISON)
-        is_direct = transfer.is_direct(runtime, host, dtype)
-        region = materialize(_arranged(array, layout)) if is_direct else _snapshot(array, layout)
-        self.ends.append(transfer.start_download(self._stream, region, host, dtype, is_direct))
+        if is_attended and (lease := transfer.lease_for(runtime, host, dtype, True, True)):
+            region, self._staged = materialize(_arranged(array, layout)), (lease, host, dtype)
+            end: Waitable = transfer.device_side(self._stream, region, lease)
+        else:
+            is_direct = transfer.is_direct(runtime, host, dtype)
+            if is_direct:
+                region = materialize(_arranged(array, layout))
+            else:
+                region = _snapshot(array, layout)
+            end = transfer.start_download(self._stream, region, host, dtype, is_direct)
+        self.ends.append(end)
         self._fate = region.block.fate
         if runtime.checks.in_doubt:
             # The block's next owner starts without these doubts.
@@ -261,8 +324,24 @@ class Download:
                 cast(CpuQueue, self._stream._queue).enqueue(self._fate.raise_if_lost)
         return self.host
 
+    @property
+    def is_staged(self) -> bool:
+        return self._staged is not None
+
+    def unstage(self) -> None:
+        """Once `ends` are done, start the copy out of a pinned buffer, which then replaces them."""
+        if (staged := self._staged) is not None:
+            staged[0].buffer.end = None
+            rest = transfer.host_side(*staged)
+            self.ends, self._staged = [] if rest is None else [rest], None
+            if rest is not None:
+                rest.start()
+
     def result(self) -> HostArray:
         """Wait for the values, and raise any error that spoilt them."""
+        if self._staged is not None:
+            waiting.wait(*self.ends)
+            self.unstage()
         waiting.wait(*self.ends)
         runtime = self._stream._runtime
         runtime.release_finished()

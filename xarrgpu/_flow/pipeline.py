@@ -12,14 +12,16 @@ from collections import deque
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
 
 from xarrgpu._errors import user_stack_level
 from xarrgpu._flow import scheduling
-from xarrgpu._flow.station import Batch, Station
-from xarrgpu._runtime import capturing, waiting
+from xarrgpu._flow.batches import Batch
+from xarrgpu._flow.station import Station
+from xarrgpu._runtime import capturing, copy_threads, waiting
 from xarrgpu._runtime.device import Device, DeviceLike, open_runtimes
 from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads import Crew, Errand, Latch, dismiss_idle_threads, is_held_here, is_our_thread
@@ -29,6 +31,8 @@ from xarrgpu._threads.interrupts import synchronous
 # With several devices, the most batches for each that are taken and not yet yielded.
 _WINDOW = 8
 _END = object()
+# Waking from a sleep takes longer than a small batch does, so the consumer first polls this long.
+_SPIN_SECONDS = 1e-3
 
 
 def pipeline(
@@ -69,7 +73,7 @@ def pipeline(
     # Any other iterable may fill one buffer again and again.
     is_lasting = type(batches) in (list, tuple) or isinstance(batches, np.ndarray)
     is_alone = all(device is chosen[0] for device in chosen)
-    stations = [Station(device, function, args, out, is_alone) for device in chosen]
+    stations = [Station(each, function, args, out, is_alone, len(chosen) > 1) for each in chosen]
     return Pipeline(_Run(stations, source, is_lasting, out, bar))
 
 
@@ -99,7 +103,14 @@ class _Run:
         self.is_unused, self.is_dropped = True, False
         self._taken = 0
         self._window: deque[Batch] = deque()
-        self._news = Latch()
+        self._most_taken = _WINDOW * len(stations)
+        self._loads = [station.load for station in stations]
+        # Unless the iterable is lasting: the station of the latest batch until that is launched,
+        # and then what still reads the batch's memory.
+        self._reader: Station | None = None
+        self._reading: list[waiting.Waitable] = []
+        self._patience = scheduling.Patience()
+        self._on_gpus = all(station.kernels.device.is_gpu for station in stations)
 
     def results(self) -> Generator[Any, None, None]:
         with contextlib.ExitStack() as cleanup:
@@ -110,39 +121,77 @@ class _Run:
                 station.kernels.synchronize()
 
     def _deliveries(self, bar: Any) -> Generator[Any, None, None]:
-        while self._source is not None or self._window:
-            self._news = news = Latch()
-            if self._window and self._window[0].finished.is_done():
-                result = [self._deliver(self._window.popleft())]
+        window, stations, idle_since = self._window, self._stations, 0.0
+        while self._source is not None or window:
+            waiting.raise_if_cancelled()
+            # A lasting iterable never blocks, so it keeps the devices busy for a slow consumer.
+            has_moved = self._is_lasting and self._feed()
+            for station in stations:
+                has_moved |= station.advance()
+            is_free = self._is_lasting or self._is_source_free()
+            timeout = None
+            if is_free and window and window[0].is_finished:
+                result = [self._deliver(window.popleft())]
+                if not (window or self._is_lasting):
+                    self._patience.note_all_delivered()
                 if bar is not None:
                     bar.update()
                 # Not kept here while the consumer has it.
                 yield result.pop()
-            elif not self._feed():
-                waiting.park(news)
+                has_moved = True
+            elif is_free and not self._is_lasting:
+                timeout = (self._patience.seconds_left() if window else 0) or None
+                has_moved |= timeout is None and self._feed()
+            if has_moved or copy_threads.lend_a_hand():
+                idle_since = 0.0
+            elif window:
+                idle_since = idle_since or perf_counter()
+                self._idle(idle_since, timeout)
+
+    def _is_source_free(self) -> bool:
+        """Tell whether the latest batch has been launched, and its memory may change."""
+        if self._reader is not None and self._reader.staging:
+            return False
+        self._reader = None
+        return not self._reading or waiting.have_ended(self._reading)
+
+    def _idle(self, since: float, timeout: float | None) -> None:
+        """Return at once to poll again, or else once anything has happened."""
+        stations = self._stations
+        is_alone = not any(station.uses_thread for station in stations)
+        # Polling would take the GIL from a function's thread, and a core from a CPU's kernels.
+        may_poll = is_alone and self._on_gpus and waiting.gevent_hub() is None
+        if may_poll and perf_counter() - since < _SPIN_SECONDS:
+            return
+        awaited = [each for station in stations for each in station.awaited()]
+        if awaited := awaited + self._reading[-1:]:
+            waiting.park_for_any(awaited, timeout)
 
     def _feed(self) -> bool:
         """Start the next batch if a device has room for it. Tell whether anything has changed."""
-        limit = _WINDOW * len(self._stations)
-        if self._source is None or len(self._window) >= limit:
+        if self._source is None or len(self._window) >= self._most_taken:
             return False
-        if any(station.is_stopped for station in self._stations):
-            return False
-        index = scheduling.choose([station.load for station in self._stations], limit)
+        index = scheduling.choose(self._loads, self._most_taken)
         if index is None:
             return False
-        batch = Batch(self._taken)
-        batch.finished.call_when_set(lambda: self._news.set())
+        for station in self._stations:
+            if station.is_stopped:
+                return False
+        batch, station = Batch(self._taken), self._stations[index]
         try:
+            began = perf_counter()
             data = next(self._source, _END)
+            seconds = perf_counter() - began
             if data is _END:
                 self._source = None
                 return True
             self._taken += 1
-            self._stations[index].accept(batch, data, self._is_lasting)
+            station.accept(batch, data)
+            if not self._is_lasting:
+                self._reader, self._reading = station, station.uses_of_source()
+                self._patience.note_item(seconds, bool(batch.arriving))
         except synchronous(Exception) as error:
-            batch.error, self._source = error, None
-            batch.finished.set()
+            batch.error, batch.is_finished, self._source = error, True, None
         self._window.append(batch)
         return True
 

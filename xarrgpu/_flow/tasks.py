@@ -140,7 +140,7 @@ class Task(Generic[T]):
         del call
         waiting.cancellation.set(None)
         try:
-            waiting.rest(self._remaining_work())
+            waiting.rest(waiting.left_after_spinning(self._remaining_work()))
         finally:
             self._finish()
 

@@ -83,6 +83,8 @@ def asarray(
     of a NumPy array or a buffer. The upload of a writeable memory map or of shared memory is
     read-only, since no write would reach that, unless `copy=True` or `device` is given.
     """
+    if type(obj) is np.ndarray and dtype is None and copy is not False:
+        return _uploaded(obj, obj, Device(device)._runtime, None, order, device, copy, blocking)
     obj = own_or_computed(obj)
     if copy is not False and holds_arrays(obj):
         obj, copy = assemble(obj, dtype), None
@@ -109,6 +111,19 @@ def asarray(
     host = inner_array(obj, named)
     if isinstance(host, Tensor):
         return asarray(host, dtype, order, device=device, copy=copy)
+    return _uploaded(obj, host, runtime, named, order, device, copy, blocking)
+
+
+def _uploaded(
+    obj: ArrayLike,
+    host: HostArray,
+    runtime: Runtime,
+    named: DType | None,
+    order: str | None,
+    device: DeviceLike,
+    copy: bool | None,
+    blocking: bool,
+) -> ndarray:
     found = canonical(host.dtype) if named is None or host.dtype.kind in "VMm" else named
     result = upload(runtime, host, named or runtime.implicit(found), order, blocking)
     if copy is None and device is None and _would_write_through(obj, host, found, order):

@@ -86,6 +86,9 @@ class Block:
 
     def is_ready_for(self, stream: Stream) -> bool:
         """Tell whether `stream` could write here without waiting for another stream."""
+        written, reads = self.written, self.reads
+        if (written is None or written.stream is stream) and len(reads) == (stream in reads):
+            return True
         return stream._need_not_wait(self.marks())
 
 

@@ -48,6 +48,8 @@ def refuse(action: str, advice: str) -> None:
 
 
 def refuse_host_read() -> None:
+    if _current.get() is None:
+        return
     refuse(
         "read a value on the host",
         "a replay runs no Python. Printing, `if` and `float` read one, and so does a function "

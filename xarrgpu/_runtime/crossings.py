@@ -68,6 +68,10 @@ class Crossing(Latch):
         operand = self.operand
         return operand is not None and operand.block is block
 
+    def is_unsettled(self) -> bool:
+        """Tell whether a wait for it would take time, or raise."""
+        return not self.is_done() or self.error is not None
+
     def run(
         self, host: HostArray | None, blocking: bool, prepare: Callable[[], None] | None = None
     ) -> None:

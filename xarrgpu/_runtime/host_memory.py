@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from numpy.lib.array_utils import byte_bounds
 
+from xarrgpu._backends.host_addresses import host_address
 from xarrgpu._dtypes import HostArray
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.block import Mark
@@ -23,24 +24,32 @@ class _Use(NamedTuple):
 
 
 # Oldest first. Each step on it is atomic.
-_unfinished: dict[Waitable, _Use] = {}
+unfinished: dict[Waitable, _Use] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unfinished.clear)
+    os.register_at_fork(after_in_child=unfinished.clear)
+
+
+def _bounds(host: HostArray) -> tuple[int, int]:
+    if not host.flags.c_contiguous:
+        return byte_bounds(host)
+    low = host_address(host)
+    return low, low + host.nbytes
 
 
 def note_use(host: HostArray, writes: bool, end: Waitable) -> None:
-    _unfinished[end] = _Use(*byte_bounds(host), writes)
+    if not end.is_done():
+        unfinished[end] = _Use(*_bounds(host), writes)
 
 
 def rivals(host: HostArray, writes: bool, stream: Stream | None = None) -> list[Waitable]:
     """Return what a transfer must wait for, apart from copies that `stream` puts first anyway."""
-    if not _unfinished:
+    if not unfinished:
         return []
-    low, high = byte_bounds(host)
+    low, high = _bounds(host)
     found, is_pruning = [], True
-    for end, use in _unfinished.copy().items():
+    for end, use in unfinished.copy().items():
         if is_pruning := is_pruning and end.is_done():
-            _unfinished.pop(end, None)
+            unfinished.pop(end, None)
         elif (writes or use.writes) and use.low < high and low < use.high:
             is_ordered = isinstance(end, Mark) and end.stream is stream
             if not (is_ordered or end.is_done()):
@@ -49,5 +58,5 @@ def rivals(host: HostArray, writes: bool, stream: Stream | None = None) -> list[
 
 
 def wait_for_rivals(host: HostArray, writes: bool, stream: Stream | None = None) -> None:
-    if _unfinished:
+    if unfinished:
         waiting.wait(*rivals(host, writes, stream))

@@ -190,21 +190,23 @@ class Pool:
         runtime = self._runtime
         with runtime.lock:
             returned, shelves = self._returned, self._shelves
-            if not (runtime.concurrent or runtime.careful or stressors):
+            is_alone = not runtime.concurrent
+            if not (runtime.careful or stressors):
                 # What `_shelve_returned` and `_hand_out` do, when there is nothing to wait for.
                 # Python 3.13 leaves the end of a loop with a condition outside the `with`.
                 while True:
                     if not returned or returned[0].shared:
                         break
                     block = returned.popleft()
-                    if block.size == size and not returned:
+                    if block.size == size and not returned and is_alone:
                         return block
                     self._in_use -= block.size
                     block.doubts, block.fate = (), None
                     shelves.setdefault(block.size, []).append(block)
                 shelf = shelves.get(size) or self._roomier_shelf(size)
-                if shelf and not returned:
+                if shelf and not returned and (is_alone or shelf[-1].is_ready_for(stream)):
                     block = shelf.pop()
+                    block.stream = stream
                     self._in_use = in_use = self._in_use + block.size
                     if in_use > self._peak:
                         self._peak = in_use

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 from xarrgpu import _settings
 from xarrgpu._backends.base import Clock, Driver
 from xarrgpu._backends.cpu_queue import CpuQueue
-from xarrgpu._dtypes import SINGLE_PRECISION, DType, HostArray
+from xarrgpu._dtypes import SINGLE_PRECISION, DType
 from xarrgpu._errors import FatalDeviceError, NoFloat64Error
 from xarrgpu._runtime import waiting
 from xarrgpu._runtime.aliases import Spans
@@ -20,6 +20,7 @@ from xarrgpu._runtime.checks import Checks
 from xarrgpu._runtime.crossings import Crossing
 from xarrgpu._runtime.kernel_cache import KernelCache
 from xarrgpu._runtime.loans import Loans
+from xarrgpu._runtime.pinned_pool import PinnedPool
 from xarrgpu._runtime.scope import Scope as Scope
 from xarrgpu._runtime.staging import Ring
 from xarrgpu._threads import is_held_here, new_lock, new_reentrant_lock
@@ -61,7 +62,7 @@ class Runtime:
         # The last error of a launch or an allocation, whose traceback may hold pending arrays.
         self.failure: weakref.ref[BaseException] | None = None
         self.checks = Checks(self)
-        self.small_buffers: list[HostArray] = []
+        self.pinned = PinnedPool(driver)
         # Added to under the lock. Anyone may remove one that is over.
         self.crossings: set[Crossing] = set()
         # These two are made on first use, under a lock that nobody holds for long.
@@ -256,7 +257,7 @@ class Runtime:
         ring, self._ring = self._ring, None
         if ring is not None:
             ring.synchronize()
-        self.small_buffers.clear()
+        self.pinned = PinnedPool(self.driver)
 
     def recover_from_fork(self) -> None:
         """Replace what another thread may have been holding."""

@@ -208,7 +208,7 @@ class Stream:
 
     def _add_crossings(self, crossings: Iterable[Crossing]) -> None:
         everything = dict.fromkeys((*self._crossings, *crossings))
-        self._crossings = tuple([each for each in everything if each.error or not each.is_done()])
+        self._crossings = tuple([each for each in everything if each.is_unsettled()])
 
     def _begin_run(self) -> None:
         """Have the launches up to `_end_run` share one event."""
@@ -217,8 +217,9 @@ class Stream:
 
     def _end_run(self) -> None:
         if (mark := self._run_mark) is not None:
-            self._run_mark, last = None, self._mark()
-            mark.number, mark.signal = last.number, last.signal
+            self._run_mark, signal = None, self._queue.end_of_launch()
+            self._marks_made += 1
+            mark.number, mark.signal = self._marks_made, signal
 
     def _submit(
         self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
@@ -264,23 +265,40 @@ class Stream:
         self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
     ) -> Mark:
         sources, targets = operands[:reads], operands[reads:]
-        self._await([mark for source in sources if (mark := source.block.written)])
-        for target in targets:
-            self._await(target.block.marks())
+        self._await_rivals(sources, targets)
         if partners := self._partners(operands) if self._runtime.careful else ():
             self._await([partner._mark() for partner in partners])
         try:
             launch(self._queue, operands, payload)
-            return self._mark_uses(sources, targets, partners)
+            mark = self._run_mark
+            if mark is None or partners:
+                self._marks_made += 1
+                mark = Mark(self, self._marks_made, self._queue.end_of_launch())
+            self._mark_uses(mark, sources, targets, partners)
         except BaseException:
             # A failed launch may have queued its first kernels, and an interrupted one all.
-            self._mark_uses(sources, targets, partners)
+            self._mark_uses(self._mark(), sources, targets, partners)
             raise
+        return mark
+
+    def _await_rivals(self, sources: Sequence[Operand], targets: Sequence[Operand]) -> None:
+        for source in sources:
+            mark = source.block.written
+            if mark is not None and mark.stream is not self:
+                self._await((mark,))
+        for target in targets:
+            block = target.block
+            mark, reads = block.written, block.reads
+            if (mark is not None and mark.stream is not self) or len(reads) > (self in reads):
+                self._await(block.marks())
 
     def _mark_uses(
-        self, sources: Sequence[Operand], targets: Sequence[Operand], partners: Collection[Stream]
-    ) -> Mark:
-        mark = self._mark() if partners or self._run_mark is None else self._run_mark
+        self,
+        mark: Mark,
+        sources: Sequence[Operand],
+        targets: Sequence[Operand],
+        partners: Collection[Stream],
+    ) -> None:
         for source in sources:
             readers = source.block.reads
             if len(readers) > _TABLE_SIZE:
@@ -292,7 +310,6 @@ class Stream:
             block.stream, block.written, block.reads = self, mark, {}
         for partner in partners:
             partner._await((mark,))
-        return mark
 
     def _partners(self, operands: Sequence[Operand]) -> Collection[Stream]:
         """Return the other libraries' streams that can reach these operands."""
@@ -312,7 +329,7 @@ class Stream:
 
     def _await(self, marks: Iterable[Mark]) -> None:
         for mark in marks:
-            if self._follows(mark):
+            if mark.stream is self or self._follows(mark):
                 continue
             if mark.signal is None:
                 # Its schedule is still being launched, so it has no number yet either.

@@ -1,7 +1,8 @@
 """Ordered copies between the host and a device, and between devices.
 
 The device's side is contiguous. The host's side has the same elements in C order, with any
-strides and type. It goes directly if it is small or pinned, and through the device's ring if not.
+strides and type. It goes directly if it is pinned. If not, it is *staged* whole in a pinned buffer,
+or goes through the device's ring in pieces.
 """
 
 from __future__ import annotations
@@ -12,24 +13,33 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xarrgpu._backends.base import Place, Queue
+from xarrgpu._backends.base import Place, Queue, Signal
 from xarrgpu._backends.cpu_queue import bytes_at
+from xarrgpu._backends.host_addresses import host_address
 from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import host_memory, staging, waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
+from xarrgpu._runtime.copy_threads import SHARED_BYTES, Copy, copy_or_plan
 from xarrgpu._runtime.crossings import Crossing, require_values, wait_for_access
 from xarrgpu._runtime.observing import Label, labelled
+from xarrgpu._runtime.pinned_pool import Lease
 from xarrgpu._runtime.runtime import Runtime
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._runtime.stressing import stressors
 from xarrgpu._runtime.waiting import Waitable
-from xarrgpu._threads.interrupts import is_interrupt, synchronous
+from xarrgpu._threads.interrupts import is_interrupt
 
 # Up to this size, a private copy of the source is cheaper than waiting for the stream.
 _SNAPSHOT_BYTES = 1 << 20
 _MAX_SNAPSHOTS = 64
-_SMALL_BYTES = 1 << 16
+# Up to this size, the host's copy costs no more than asking whether its memory is pinned.
+_ALWAYS_STAGED_BYTES = 32 << 10
+# And up to this, a copy in the background less than keeping track of the host's memory.
+_ALWAYS_STAGED_BATCH_BYTES = 512 << 10
+# Up to this size a blocking transfer is staged whole. Beyond, the ring's overlap of its two copies
+# outweighs the cost of its threads.
+_STAGED_BYTES = 16 << 20
 # From this size, the ring beats the driver's own handling of pageable memory.
 _RING_BYTES = 2 << 20
 
@@ -44,18 +54,75 @@ def is_direct(runtime: Runtime, host: HostArray, dtype: DType) -> bool:
     return staging.is_plain(host, dtype) and runtime.driver.is_pinned(host)
 
 
+def lease_for(
+    runtime: Runtime, host: HostArray, dtype: DType, is_down: bool, is_batch: bool = False
+) -> Lease | None:
+    """Return a pinned buffer for all of a transfer, unless that must or had better do without."""
+    if runtime.host_visible or stressors or runtime.closed_because is not None:
+        return None
+    nbytes = host.size * dtype.itemsize
+    if nbytes > (_ALWAYS_STAGED_BATCH_BYTES if is_batch else _ALWAYS_STAGED_BYTES):
+        if staging.is_plain(host, dtype):
+            if runtime.driver.is_pinned(host):
+                return None
+        elif nbytes >= _RING_BYTES:
+            # That converts on several threads.
+            return None
+    return runtime.pinned.lease(nbytes, is_down)
+
+
+def host_side(lease: Lease, host: HostArray, dtype: DType) -> Copy | None:
+    """Copy between a buffer and its host array, or return the unstarted copy if it is long."""
+    if host_memory.unfinished:
+        host_memory.wait_for_rivals(host, lease.is_down)
+    if not staging.is_plain(host, dtype):
+        staged = np.ndarray(host.shape, dtype, lease.memory)
+        with np.errstate(all="ignore"):
+            np.copyto(*((host, staged) if lease.is_down else (staged, host)), "unsafe")
+        return None
+    if lease.is_down:
+        return copy_or_plan(host_address(host), lease.address, host.nbytes, (lease, host))
+    return copy_or_plan(lease.address, host_address(host), host.nbytes, (lease, host))
+
+
+def device_side(stream: Stream, operand: Operand, lease: Lease) -> Signal:
+    """Start the copy between a buffer and the device, and return its end."""
+    runtime, buffer = stream._runtime, lease.buffer
+    if runtime.closed_because is not None:
+        runtime.check_open()
+    with runtime.lock:
+        # An interrupt may lose the signal.
+        buffer.end = stream._queue
+        mark = stream._submit(lease, (operand,), int(lease.is_down), b"")
+        buffer.end = end = (mark.signal if mark else None) or stream._queue.end_of_launch()
+    return end
+
+
 def upload(
     stream: Stream,
     target: Operand,
     host: HostArray,
     dtype: DType,
     blocking: bool,
-    prepare: Prepare,
+    prepare: Prepare | None = None,
     label: Label | None = None,
 ) -> None:
     """Start the copy. If `blocking`, return only once `host` may change."""
     runtime = stream._runtime
-    label = label or Label("upload", "upload", host.size * dtype.itemsize)
+    nbytes = host.size * dtype.itemsize
+    may_stage = blocking and nbytes <= _STAGED_BYTES and host.dtype.kind in "biufc"
+    if may_stage and (lease := lease_for(runtime, host, dtype, False)):
+        lease.named = label
+        if (copy := host_side(lease, host, dtype)) is not None:
+            copy.run()
+        if runtime.crossings:
+            runtime.let_crossings_pass((), (target,))
+        with runtime.lock:
+            if prepare is not None:
+                prepare()
+            device_side(stream, target, lease)
+        return
+    label = label or Label("upload", "upload", nbytes)
     is_large = label.nbytes >= _RING_BYTES
     if stressors and not blocking:
         _hold_back(stream, target.block)
@@ -77,12 +144,12 @@ def upload(
         return
     if runtime.crossings:
         runtime.let_crossings_pass((), (target,))
-    queued = len(runtime.in_flight.get(stream, ()))
-    is_private = blocking and host.nbytes <= _SNAPSHOT_BYTES and queued < _MAX_SNAPSHOTS
+    is_private = blocking and _needs_snapshot(stream, host)
     mark = None
     try:
         with runtime.lock:
-            prepare()
+            if prepare is not None:
+                prepare()
             mark = _start(stream, target, host.copy() if is_private else host, False, label)
         if not blocking:
             host_memory.note_use(host, False, mark)
@@ -92,6 +159,15 @@ def upload(
         if not is_private:
             _see_out(stream, mark, error)
         raise
+
+
+def _needs_snapshot(stream: Stream, host: HostArray) -> bool:
+    runtime = stream._runtime
+    if runtime.host_visible and not runtime.concurrent and stream._queue.is_done():
+        return False
+    return (
+        host.nbytes <= _SNAPSHOT_BYTES and len(runtime.in_flight.get(stream, ())) < _MAX_SNAPSHOTS
+    )
 
 
 def _fetch_through_ring(
@@ -108,11 +184,44 @@ def download(
 ) -> None:
     """Copy, and wait for it."""
     runtime = stream._runtime
-    runtime.check_open()
     nbytes = host.size * dtype.itemsize
-    label = label or Label("download", "download", nbytes)
+    if nbytes <= _STAGED_BYTES and (lease := lease_for(runtime, host, dtype, True)):
+        lease.named = label
+        _download_staged(stream, source, host, dtype, lease)
+    else:
+        _download_unstaged(
+            stream, source, host, dtype, label or Label("download", "download", nbytes)
+        )
+    if runtime.checks.in_doubt:
+        runtime.checks.report_read(source.block, stream)
+
+
+def _download_staged(
+    stream: Stream, source: Operand, host: HostArray, dtype: DType, lease: Lease
+) -> None:
+    """Queue the copy right behind the kernel that it waits for, so that there is one wait."""
+    if stream._runtime.crossings:
+        stream._runtime.let_crossings_pass((source,), ())
+    end = device_side(stream, source, lease)
+    if host.nbytes < SHARED_BYTES and host.dtype is dtype and not host_memory.unfinished:
+        # What can be done while the device works costs nothing.
+        staged = np.ndarray(host.shape, dtype, lease.memory)
+        waiting.wait(end)
+        host[...], lease.buffer.end = staged, None
+        return
+    waiting.wait(end)
+    lease.buffer.end = None
+    if (copy := host_side(lease, host, dtype)) is not None:
+        copy.run()
+
+
+def _download_unstaged(
+    stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label
+) -> None:
+    runtime = stream._runtime
+    runtime.check_open()
     host_memory.wait_for_rivals(host, True)
-    if nbytes >= _RING_BYTES and not is_direct(runtime, host, dtype):
+    if label.nbytes >= _RING_BYTES and not is_direct(runtime, host, dtype):
         _fetch_through_ring(stream, source, host, dtype, label, blocking=True)
     elif staging.is_plain(host, dtype):
         _download_plainly(stream, source, host, label)
@@ -121,21 +230,16 @@ def download(
         _download_plainly(stream, source, plain, label)
         with np.errstate(all="ignore"):
             host[...] = plain
-    runtime.checks.report_read(source.block, stream)
 
 
 def _download_plainly(stream: Stream, source: Operand, host: HostArray, label: Label) -> None:
     runtime = stream._runtime
     if runtime.crossings:
         runtime.let_crossings_pass((source,), ())
-    if not runtime.host_visible:
-        if host.nbytes <= _SMALL_BYTES:
-            _download_small(stream, source, _bytes_of(host), label)
-            return
-        if not runtime.driver.is_pinned(host):
-            # A copy to pageable memory can block its caller, who holds the lock: wait first.
-            wait_for_access(runtime, source.block, writes=False)
-            waiting.wait_for_queue(stream._queue)
+    if not (runtime.host_visible or runtime.driver.is_pinned(host)):
+        # A copy to pageable memory can block its caller, who holds the lock: wait first.
+        wait_for_access(runtime, source.block, writes=False)
+        waiting.wait_for_queue(stream._queue)
     mark = None
     try:
         with runtime.lock:
@@ -146,29 +250,6 @@ def _download_plainly(stream: Stream, source: Operand, host: HostArray, label: L
         raise
     if fate is not None:
         fate.raise_if_lost()
-
-
-def _download_small(stream: Stream, source: Operand, host: HostArray, label: Label) -> None:
-    """Queue the copy right behind the kernel that it waits for, so that there is one wait."""
-    runtime = stream._runtime
-    try:
-        buffer = runtime.small_buffers.pop()
-    except synchronous(IndexError):
-        buffer = runtime.driver.pinned_buffer(_SMALL_BYTES)
-    staged = buffer[: host.nbytes]
-    held: list[object] = [staged]
-    launch = labelled(lambda queue, *_: held.append(queue.download(source, staged)), label)
-    try:
-        with runtime.lock:
-            stream._submit(launch, (source,), 1, b"")
-        waiting.wait_for_queue(stream._queue)
-    except BaseException as error:
-        if len(held) > 1 or is_interrupt(error):
-            with runtime.lock:
-                runtime.keep_until(stream._mark(), held)
-        raise
-    host[:] = staged
-    runtime.small_buffers.append(buffer)
 
 
 def start_download(
@@ -196,7 +277,7 @@ def copy_between(
     wait_for_access(here, source.block, writes=False)
     require_values(here, source.block)
     if here.host_visible:
-        upload(stream, target, bytes_at(source, nbytes), UINT8, True, _nothing, label)
+        upload(stream, target, bytes_at(source, nbytes), UINT8, True, label=label)
     elif there.host_visible:
         wait_for_access(there, target.block, writes=True)
         try:
@@ -227,10 +308,6 @@ def _hold_back(stream: Stream, crossed: Block | None) -> None:
         stressor.hold_back(stream, crossed)
 
 
-def _nothing() -> None:
-    """Prepare for a write to memory that nothing reads yet."""
-
-
 def check_later(
     stream: Stream, source: Operand, judge: Judge | Check, spoilt: Sequence[Operand] = ()
 ) -> Check:
@@ -255,19 +332,12 @@ def fetch_verdicts(stream: Stream, source: Operand, checks: Sequence[Check]) -> 
     stream._runtime.checks.add(checks, mark, page, source.block.fate)
 
 
-def wait_for_sources(stream: Stream) -> None:
-    """Wait until the copies of `stream` no longer need their host memory."""
+def uses_of_sources(stream: Stream) -> list[Waitable]:
+    """Return what the copies of `stream` need their host memory until."""
     with stream._runtime.lock:
         copies = stream._runtime.in_flight.get(stream)
-        last = copies[-1][0] if copies else None
-    if stream._crossings:
-        waiting.park_for([crossing.errand for crossing in stream._crossings])
-    if last is not None:
-        try:
-            _finish(last)
-        except BaseException as error:
-            _see_out(stream, last, error)
-            raise
+        last = [copies[-1][0]] if copies else []
+    return [*last, *[crossing.errand for crossing in stream._crossings]]
 
 
 def _finish(mark: Mark) -> None:

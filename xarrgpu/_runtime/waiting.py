@@ -72,7 +72,7 @@ class _Watcher:
                 if not self._is_running:
                     return
                 watched, self._news = list(self._watched.items()), Latch()
-            finished = [latch for latch, waitables in watched if _have_ended(waitables)]
+            finished = [latch for latch, waitables in watched if have_ended(waitables)]
             for latch in finished:
                 self.forget(latch)
                 latch.set()
@@ -83,7 +83,8 @@ class _Watcher:
                 last_event = time.monotonic()
 
 
-def _have_ended(waitables: list[Waitable]) -> bool:
+def have_ended(waitables: list[Waitable]) -> bool:
+    """Drop those that are done from the end of the list, and tell whether none is left."""
     # A driver that has failed raises again for whoever synchronises.
     with suppress(Exception):
         while waitables:
@@ -103,7 +104,7 @@ def watch(waitables: Sequence[Waitable]) -> Latch:
     if len(waitables) == 1 and isinstance(waitables[0], Latch):
         return waitables[0]
     latch, remaining = Latch(), list(waitables)
-    if _have_ended(remaining):
+    if have_ended(remaining):
         latch.set()
     else:
         _watcher.watch(remaining, latch)
@@ -121,7 +122,8 @@ def _watching(waitables: Sequence[Waitable]) -> Iterator[Latch]:
 
 def gevent_hub() -> Any:
     """Return this thread's gevent hub, if it has one and a wait can yield to it."""
-    hubs = sys.modules.get("gevent.hub")
+    if (hubs := sys.modules.get("gevent.hub")) is None:
+        return None
     # The public `get_hub` would make one.
     hub = getattr(hubs, "_get_hub", lambda: None)()
     return None if hub is None or hub is sys.modules["greenlet"].getcurrent() else hub
@@ -131,14 +133,19 @@ def _may_block() -> bool:
     return cancellation.get() is None and ("gevent.hub" not in sys.modules or gevent_hub() is None)
 
 
+def left_after_spinning(waitables: Sequence[Waitable]) -> list[Waitable]:
+    """Poll for less time than the watcher would take, and return what is not done by then."""
+    remaining, deadline = list(waitables), time.perf_counter() + _SPIN_SECONDS
+    while not have_ended(remaining) and time.perf_counter() < deadline:
+        pass
+    return remaining
+
+
 def wait(*waitables: Waitable) -> None:
     """Wait, and raise any failure. Other greenlets may run, so hold no lock."""
     if not _may_block():
         raise_if_cancelled()
-        remaining, deadline = list(waitables), time.perf_counter() + _SPIN_SECONDS
-        while not _have_ended(remaining) and time.perf_counter() < deadline:
-            pass
-        if remaining:
+        if remaining := left_after_spinning(waitables):
             park_for(remaining)
     for waitable in waitables:
         waitable.synchronize()
@@ -160,6 +167,17 @@ def rest(waitables: Sequence[Waitable]) -> None:
 def park_for(waitables: Sequence[Waitable]) -> None:
     with _watching(waitables) as latch:
         park(latch)
+
+
+def park_for_any(waitables: Sequence[Waitable], timeout: float | None = None) -> None:
+    """Like `park`, until one of `waitables` is done."""
+    first = Latch()
+    with contextlib.ExitStack() as cleanup:
+        for waitable in waitables:
+            latch = cleanup.enter_context(_watching([waitable]))
+            cleanup.callback(latch.forget, first.set)
+            latch.call_when_set(first.set)
+        park(first, timeout)
 
 
 def park(latch: Latch, timeout: float | None = None) -> None:
