@@ -1,125 +1,89 @@
-"""Times transfers, pipelines and replays on an NVIDIA card, beside CuPy.
+"""Times pipelines, transfers, streams and replays on an NVIDIA card, beside CuPy.
 
-Usage: python bench/streaming.py [--opencl] [--timeline FILE.svg]
+Usage: python bench/streaming.py [--opencl] [--quick] [--only PART...] [--save FILE.json]
+                                 [--chart FILE.svg] [--timeline FILE.svg]
+       python bench/streaming.py --load FILE.json [--chart FILE.svg]
 """
 
 import argparse
 import collections
-import resource
-from concurrent.futures import ThreadPoolExecutor
+import json
+import tempfile
 from pathlib import Path
 
-import cupy
 import numpy as np
+from streaming_report import draw_chart, print_heading, print_row
 from timing import medians
 
 import xarrgpu as xg
 
-BATCH = 16 << 20
-BATCHES = 64
-# The batches in 1 GiB.
-ONE_GIB = 16
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+BATCH_BYTES = [8 * KIB, 32 * KIB, 128 * KIB, 512 * KIB, MIB, 2 * MIB, 8 * MIB, 32 * MIB, 64 * MIB]
+QUICK_BATCH_BYTES = [8 * KIB, 128 * KIB, MIB, 8 * MIB, 64 * MIB]
+PINNED_BYTES = [MIB, 4 * MIB, 16 * MIB, 64 * MIB]
+TRANSFER_BYTES = [64 << 2 * step for step in range(13)]
+PAGEABLE = "Pipelines on pageable memory"
 KERNELS = 50
 ROUNDS = 5
 
 
-def line(x):
-    return 2 * x + 1
+class Bench:
+    """Each part yields the title of a table, the name of a row, and the row."""
+
+    def __init__(self, devices, is_quick):
+        # It imports CuPy, which --load does without.
+        import streaming_cases
+
+        self.cases, self.devices, self.is_quick = streaming_cases, devices, is_quick
+        self.rounds = 3 if is_quick else ROUNDS
+        self.sizes = QUICK_BATCH_BYTES if is_quick else BATCH_BYTES
+        self.source = streaming_cases.frames(GIB)
+        self.target = np.ones(self.source.size, np.float32)
+
+    def batches(self, nbytes, *arrays):
+        """Cut flat arrays into as many batches as make a sample."""
+        total = 256 * MIB if self.is_quick else GIB
+        count = min(max(total // nbytes, 16), total // (512 * KIB), arrays[0].nbytes // nbytes)
+        return [array[: count * nbytes // 2].reshape(count, -1) for array in arrays]
+
+    def pageable(self):
+        with tempfile.TemporaryFile() as file:
+            self.source.tofile(file)
+            mapped = np.memmap(file, self.source.dtype, "r")
+            for nbytes in self.sizes:
+                arrays = self.batches(nbytes, self.source, self.target, mapped)
+                yield PAGEABLE, nbytes, self.cases.pageable(self.devices, *arrays, self.rounds)
+
+    def varying(self):
+        for nbytes in self.sizes[:-1] if self.is_quick else self.sizes:
+            (source,) = self.batches(nbytes, self.source)
+            row = self.cases.varying(self.devices, source[: len(source) // 2], self.rounds)
+            yield "Results of varying length", nbytes, row
+
+    def pinned(self):
+        size, memory = self.source.size // (4 if self.is_quick else 1), {}
+        for device in self.devices:
+            memory[device] = [xg.empty_pinned(size, kind, device=device) for kind in ("u2", "f4")]
+            memory[device][0][:] = self.source[:size]
+        for nbytes in PINNED_BYTES[:-1] if self.is_quick else PINNED_BYTES:
+            cut = {device: self.batches(nbytes, *arrays) for device, arrays in memory.items()}
+            yield "Pipelines on pinned memory", nbytes, self.cases.pinned(cut, self.rounds)
+
+    def transfers(self):
+        found = {}
+        for nbytes in TRANSFER_BYTES:
+            arrays = [each[: nbytes // 2] for each in (self.source, self.target.view(np.uint16))]
+            rounds = 1 if self.is_quick and nbytes > 64 * MIB else self.rounds
+            found[nbytes] = self.cases.transfers(self.devices, *arrays, rounds)
+        for number, title in enumerate(("`asarray`", "`get()`", "`get(out=)`")):
+            yield from ((title, nbytes, rows[number]) for nbytes, rows in found.items())
+
+    def streams(self):
+        for way, row in self.cases.streams(self.devices, self.rounds).items():
+            yield f"An operation on {self.cases.STREAMS} streams", way, row
 
 
-def no_wait():
-    """For calls that return only once they are done."""
-
-
-def for_each_batch(function, *arguments):
-    with ThreadPoolExecutor() as executor:
-        return list(executor.map(function, *arguments))
-
-
-def filled(host):
-    """Make the batches all differ, which also touches every page."""
-    first = np.random.default_rng(0).random(BATCH, np.float32)
-    for_each_batch(lambda number: np.add(first, number, out=host[number]), range(BATCHES))
-    return host
-
-
-def check_and_spoil(batch, result):
-    assert np.array_equal(result, line(batch))
-    result[::1024] = 0
-
-
-def show(name, nbytes, seconds, peer, peer_seconds):
-    rates = f"{nbytes / seconds / 1e9:.1f} | {peer} | {nbytes / peer_seconds / 1e9:.1f}"
-    print(f"| {name} | {rates} | {peer_seconds / seconds:.2f} |", flush=True)
-
-
-def extra_host_bytes(device, source, target):
-    """Return the process's peak memory after an upload and a download, less its memory before."""
-    xg.ones(1, device=device).get()
-    before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-    xg.asarray(source, device=device).get(out=target)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10) - before
-
-
-def time_transfers(devices, source, target):
-    ours = [xg.asarray(source, device=device) for device in devices]
-    theirs, wait = cupy.asarray(source), cupy.cuda.Device().synchronize
-    for x in ours:
-        target[:] = 0
-        assert np.array_equal(x.get(out=target), source)
-    uploads = [(lambda d=d: xg.asarray(source, device=d), d.synchronize) for d in devices]
-    downloads = [(lambda x=x: x.get(out=target), no_wait) for x in ours]
-    for name, contestants, peer in (
-        ("`asarray`", uploads, lambda: cupy.asarray(source)),
-        ("`get(out=)`", downloads, lambda: theirs.get(out=target)),
-    ):
-        *times, peer_time = medians([*contestants, (peer, wait)], rounds=ROUNDS)
-        for device, seconds in zip(devices, times, strict=True):
-            show(f"{name}, {device.backend}", source.nbytes, seconds, "CuPy", peer_time)
-
-
-def piped(device, source, target, as_generator=False):
-    def run():
-        batches = (batch for batch in source) if as_generator else source
-        collections.deque(xg.pipeline(line, batches, device, out=target), 0)
-
-    run()
-    for_each_batch(check_and_spoil, source, target)
-    return run, no_wait
-
-
-def plain_loop(source, target):
-    def run():
-        for batch, result in zip(source, target, strict=True):
-            line(cupy.asarray(batch)).get(out=result)
-
-    return run, no_wait
-
-
-def both_ways(source, target):
-    """Copy pinned memory up and down at once, with nothing in between."""
-    up, down = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
-    arriving, leaving = cupy.empty((2, BATCH), np.float32)
-
-    def run():
-        for batch, result in zip(source, target, strict=True):
-            arriving.set(batch, stream=up)
-            leaving.get(down, out=result, blocking=False)
-
-    return run, cupy.cuda.Device().synchronize
-
-
-def time_pipelines(title, cases, peer_name, peer, nbytes):
-    contestants = {
-        f"{title}{' from a generator' * as_generator}, {device.backend}": piped(
-            device, source, target, as_generator
-        )
-        for device, source, target in cases
-        for as_generator in (False, True)
-    }
-    *times, peer_time = medians([*contestants.values(), peer], rounds=3)
-    for name, seconds in zip(contestants, times, strict=True):
-        show(name, nbytes, seconds, peer_name, peer_time)
+PARTS = ["pageable", "varying", "pinned", "streams", "transfers"]
 
 
 def time_replays(devices):
@@ -145,40 +109,56 @@ def time_replays(devices):
         print(f"| {device.backend} |", *(f"{t / KERNELS * 1e6:.2f} |" for t in times), flush=True)
 
 
-def draw_timeline(device, source, target, path):
-    def function(x):
-        return xg.sort(line(x))
-
+def draw_timeline(device, path):
+    source, target = xg.empty_pinned((2, 12, 16 * MIB), np.float32, device=device)
+    np.random.default_rng(0).random(dtype=np.float32, out=source)
     for _ in range(2):
         with xg.profile() as profile:
-            collections.deque(xg.pipeline(function, source[:12], device, out=target), 0)
+            results = xg.pipeline(lambda x: xg.sort(2 * x + 1), source, device, out=target)
+            collections.deque(results, 0)
     print(f"\n{profile}")
     profile.plot().figure.savefig(path, metadata={"Date": None})
 
 
-def main():
+def measured(options):
+    devices = [xg.Device(name) for name in ["cuda", *["opencl"] * options.opencl]]
+    print(*(f"{each}: {each.name}, {each.driver_version}" for each in devices), sep="\n")
+    bench = Bench(devices, options.quick)
+    for part in options.only or PARTS:
+        yield from getattr(bench, part)()
+    if not (options.only or options.quick):
+        time_replays(devices)
+    if options.timeline:
+        draw_timeline(devices[0], options.timeline)
+
+
+def loaded(path):
+    for title, rows in json.loads(Path(path).read_text()).items():
+        yield from ((title, name, row) for name, row in rows.items())
+
+
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--opencl", action="store_true", help="time the OpenCL backend too")
+    parser.add_argument("--quick", action="store_true", help="take fewer sizes and samples")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="time these parts alone")
+    parser.add_argument("--save", help="write the times to this file")
+    parser.add_argument("--load", help="report saved times, and measure nothing")
+    parser.add_argument("--chart", help="draw the rates of the part `pageable` into this file")
     parser.add_argument("--timeline", help="draw the profile of a pipeline into this file")
-    options = parser.parse_args()
-    devices = [xg.Device(name) for name in ["cuda", *["opencl"] * options.opencl]]
-    source, target = (filled(np.empty((BATCHES, BATCH), np.float32)) for _ in range(2))
-    for device in devices:
-        extra = extra_host_bytes(device, source[:ONE_GIB], target[:ONE_GIB])
-        print(f"{device.name}, {device.backend}: {extra >> 20} MiB of extra host memory")
-    print("\n| | xarrgpu, GB/s | Peer | Its GB/s | Ratio |\n|---|---|---|---|---|")
-    time_transfers(devices, source[:ONE_GIB], target[:ONE_GIB])
-    cases = [(device, source, target) for device in devices]
-    time_pipelines("Pageable", cases, "CuPy's loop", plain_loop(source, target), source.nbytes)
-    cases = []
-    for device in devices:
-        pinned = [xg.empty_pinned(source.shape, source.dtype, device=device) for _ in range(2)]
-        cases.append((device, filled(pinned[0]), pinned[1]))
-    peer = both_ways(*cases[0][1:])
-    time_pipelines("Pinned", cases, "Both ways", peer, source.nbytes)
-    time_replays(devices)
-    if options.timeline:
-        draw_timeline(*cases[0], options.timeline)
+    options = parser.parse_args(arguments)
+    tables = {}
+    for title, name, row in loaded(options.load) if options.load else measured(options):
+        if title not in tables:
+            print_heading(title, row)
+        print_row(str(name), row)
+        tables.setdefault(title, {})[str(name)] = row
+        if options.save:
+            Path(options.save).write_text(json.dumps(tables))
+    if options.chart:
+        if PAGEABLE not in tables:
+            parser.error("--chart needs the times of the part `pageable`")
+        draw_chart(tables[PAGEABLE], options.chart)
 
 
 if __name__ == "__main__":
