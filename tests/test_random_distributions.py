@@ -21,9 +21,11 @@ CASES = {
     "gamma": [(2, 3), (0.2, 1), (0, 1)],
     "geometric": [(0.2,), (1,), (1e-12,), (1e-30,)],
     "gumbel": [(1, 2)],
+    "hypergeometric": [(5, 7, 4), (700, 30, 500), (17, 10**6, 10**5), (9 * 10**8, 10**8, 10**7)],
     "laplace": [(1, 2)],
     "logistic": [(1, 2)],
     "lognormal": [(1, 0.5)],
+    "logseries": [(0.6,), (0,), (1 - 1e-9,)],
     "negative_binomial": [(2.5, 0.3), (40, 0.5), (3, 1)],
     "noncentral_chisquare": [(3, 2), (0.5, 40), (2, 0), (2, 1e22)],
     "noncentral_f": [(3, 7, 2)],
@@ -40,8 +42,10 @@ CASES = {
     "standard_t": [(3,), (0.8,)],
     "triangular": [(-1, 0, 3), (0, 0, 1), (0, 1, 1)],
     "uniform": [(-2, 5)],
+    "vonmises": [(1, 2), (-9, 0), (3, 0.1), (0, 1e4), (2, 1e12)],
     "wald": [(2, 3), (1, 0.01)],
     "weibull": [(1.5,), (0,)],
+    "zipf": [(2.5,), (1.2,), (60,)],
 }
 INTERFACES = ["default_rng", "RandomState"]
 
@@ -90,6 +94,7 @@ def test_shapes_and_types(device, name, interface):
 @pytest.mark.parametrize("name", CASES)
 def test_bad_parameters(device, name):
     for position in range(len(CASES[name][0])):
+        is_count = name == "hypergeometric" or (name, position) == ("binomial", 0)
         for value in (-1, 0, -0.0, 1.5, 1e19, np.nan, 1j, "a"):
             ours, theirs = both(name)
             given = list(CASES[name][0])
@@ -99,7 +104,7 @@ def test_bad_parameters(device, name):
             except (ValueError, TypeError, OverflowError) as error:
                 with pytest.raises(type(error)):
                     ours(*given)
-                if isinstance(value, (int, float)) and (name, position) != ("binomial", 0):
+                if isinstance(value, (int, float)) and not is_count:
                     given[position] = xg.asarray([CASES[name][0][position], value])
                     with pytest.raises(type(error)):
                         ours(*given)
@@ -275,6 +280,16 @@ def test_more_shapes(device, name, arguments):
         lambda xp, rng: rng.multinomial(3, xp.asarray([0.9, 0.9, 0.1])),
         lambda xp, rng: rng.multinomial([1, 2], [0.5, 0.5], 3),
         lambda xp, rng: rng.multinomial(1, [[1.0], [1.0]], 3),
+        lambda xp, rng: rng.hypergeometric(10**9, 1, 1),
+        lambda xp, rng: rng.hypergeometric(xp.asarray([5, 1]), 2, 4),
+        lambda xp, rng: rng.multivariate_hypergeometric([1, 2], 4),
+        lambda xp, rng: rng.multivariate_hypergeometric([1, 2], -1),
+        lambda xp, rng: rng.multivariate_hypergeometric([1, 2], 1.0),
+        lambda xp, rng: rng.multivariate_hypergeometric([1.0, 2], 1),
+        lambda xp, rng: rng.multivariate_hypergeometric([[1, 2]], 1),
+        lambda xp, rng: rng.multivariate_hypergeometric(xp.asarray([3, -1]), 1),
+        lambda xp, rng: rng.multivariate_hypergeometric([10**9 - 1, 1], 1),
+        lambda xp, rng: rng.multivariate_hypergeometric([1, 2], 1, method="no"),
         lambda xp, rng: rng.multivariate_normal([0, 0], [[1]]),
         lambda xp, rng: rng.multivariate_normal([0], [[1j]]),
         lambda xp, rng: rng.multivariate_normal([0], [[-1]], check_valid="raise"),
@@ -287,21 +302,13 @@ def test_errors(device, call):
     check_error(lambda xp: call(xp, xp.random.default_rng(0)))
 
 
-@pytest.mark.parametrize(
-    ("name", "parameters"),
-    [
-        ("hypergeometric", (5, 7, 4)),
-        ("logseries", (0.6,)),
-        ("multivariate_hypergeometric", ([3, 4], 5)),
-        ("vonmises", (1, 2)),
-        ("zipf", (2.5,)),
-    ],
-)
-def test_the_rest_goes_through_the_host(device, name, parameters):
-    ours, theirs = both(name)
-    with pytest.warns(xg.HostFallbackWarning, match=f"random.{name}"):
-        got = ours(xg.asarray(parameters[0]), *parameters[1:], size=5000)
-    assert got.device is device
-    assert_same(got, xg.asnumpy(both(name)[0](*parameters, size=5000)))
-    assert_same_distribution(got, theirs(*parameters, size=5000))
-    assert_alike(ours(*parameters), theirs(*parameters))
+@pytest.mark.parametrize("convert", [list, xg.asarray])
+@pytest.mark.parametrize(("colors", "nsample"), [([3, 0, 4], 5), ([90, 400, 7, 60, 200], 300)])
+def test_multivariate_hypergeometric(device, colors, nsample, convert):
+    ours, theirs = both("multivariate_hypergeometric")
+    got, expected = ours(convert(colors), nsample, 5000).get(), theirs(colors, nsample, 5000)
+    assert (got.sum(1) == nsample).all()
+    for k in range(len(colors)):
+        assert_same_distribution(got[:, k] - got[:, k - 1], expected[:, k] - expected[:, k - 1])
+    for given in [(colors, 1), (colors, 0, (2, 0), "count"), ([], 0, 2), ([7], 7, (1, 2))]:
+        assert_alike(ours(*given), theirs(*given))

@@ -92,6 +92,8 @@ REJECTING = {
     "gamma": ([1, 2.5, 1e6],),
     "poisson": ([0, 0.3, 9.9, 10, 37.5, 1e7],),
     "binomial": ([0, 7, 7, 19, 20, 50, 10**9, 10**6], [0.5, 1, 0.8, 0.5, 0.5, 0.7, 3e-9, 0.25]),
+    "hypergeometric": ([0, 9, 40, 17, 10**8], [0, 30, 35, 10**6, 10**7], [0, 35, 37, 10**5, 10**6]),
+    "zipf": ([1.1, 2, 30],),
 }
 
 
@@ -108,6 +110,14 @@ def test_rejection_samplers(device, name):
         assert_same(got, on_cpu(draw))
     expected = draw(np.random.default_rng(5))
     for ours, theirs in zip(got.reshape(-1, ROWS), expected.reshape(-1, ROWS), strict=True):
+        assert_same_distribution(ours, theirs)
+
+
+@pytest.mark.only("cpu-numba", "opencl-gpu-shaped", "opencl-weak", "cuda")
+def test_von_mises_angles(device):
+    kappa = np.repeat([0, 0.5, 8, 1e5], ROWS).reshape(-1, ROWS)
+    got = xg.asnumpy(xg.random.default_rng(5).vonmises(3, kappa))
+    for ours, theirs in zip(got, np.random.default_rng(5).vonmises(3, kappa), strict=True):
         assert_same_distribution(ours, theirs)
 
 
@@ -155,8 +165,8 @@ def test_the_series_are_accurate_to_the_ends(real):
     assert variates.uniform(EDGE_WORDS, real)[[0, -1]].tolist() == [0, 1 - np.finfo(real).epsneg]
 
 
-@pytest.mark.parametrize("count", [1000, 1024, 1025])
+@pytest.mark.parametrize("count", [1000, 1023, 1024, 1025])
 def test_the_cipher_is_a_permutation(count):
-    numbers = map(np.uint64, (1, 2, (count - 1).bit_length(), count - 1))
+    numbers = map(np.uint64, (1, 2, count.bit_length() // 2, count))
     scrambled = philox.scrambled(np.arange(count, dtype=np.uint64), *numbers)
     assert sorted(scrambled) == list(range(count))

@@ -21,12 +21,23 @@ def test_a_seed_gives_the_same_order_everywhere(rng):
     assert rng.permutation(8).tolist() == [0, 6, 3, 2, 1, 4, 5, 7]
     assert rng.choice(6, 8, p=WEIGHTS).tolist() == [2, 2, 2, 0, 2, 2, 4, 2]
     assert rng.choice(6, 4, False, xg.asarray(WEIGHTS)).tolist() == [2, 0, 3, 4]
-    assert rng.choice(10**9, 3, False).tolist() == [104657102, 990603521, 343232397]
+    assert rng.choice(10**9, 3, False).tolist() == [128584185, 409694140, 194721809]
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 5000])
+@pytest.mark.parametrize("count", [0, 1, 2, 5000, 2**16, 70_001])
 def test_permutation_of_a_range(rng, count):
     assert_same(np.sort(xg.asnumpy(rng.permutation(count))), np.arange(count))
+
+
+@pytest.mark.parametrize("count", [2**16, 2**16 + 1])
+def test_a_long_permutation_shows_no_pattern(rng, count):
+    order = xg.asnumpy(rng.permutation(count))
+    even = np.full(1024, 1 / 1024)
+    assert_frequencies(np.arange(count) * 32 // count * 32 + order * 32 // count, even)
+    for lag in (1, 2, 256, 257):
+        assert_frequencies((order[lag:] - order[:-lag]) % count * 1024 // count, even)
+        assert_frequencies(order[lag:] % 32 * 32 + order[:-lag] % 32, even)
+    assert (order == np.arange(count)).sum() < 9
 
 
 @pytest.mark.parametrize("axis", [0, -1])

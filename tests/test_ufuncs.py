@@ -79,8 +79,6 @@ def test_methods(device):
 
 @pytest.mark.only("cpu")
 def test_methods_without_a_device_form_go_through_the_host(device):
-    with pytest.warns(xg.HostFallbackWarning, match=r"add\.reduceat"):
-        check(lambda xp, a, out: xp.add.reduceat(a, [0, 2], out=(out,)), WHOLE, WHOLE[:2])
     with pytest.warns(xg.HostFallbackWarning, match=r"subtract\.reduce"):
         check(lambda xp, a: xp.subtract.reduce(a), random(2000))
     counts = np.zeros(2)

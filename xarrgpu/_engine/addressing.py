@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from xarrgpu._dtypes import BOOL, INT64, UINT32, UINT64, DType, HostArray
+from xarrgpu._dtypes import BOOL, INT64, UINT64, DType
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Access
-from xarrgpu._engine.expressions import Operand, combine, copy_as, defer
+from xarrgpu._engine.expressions import Operand, combine, zeros
 from xarrgpu._engine.folding import generate, in_c_order, updating
-from xarrgpu._engine.form import Term, integer_term, leaf_form, scalar_form
+from xarrgpu._engine.form import Term, integer_term, leaf_form
 from xarrgpu._engine.generator import Generator
-from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import Layout, dense
-from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.recording import note_work
-from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.tracing import memoised
-from xarrgpu._engine.transfer import upload
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.budgets import Budget, within_budget
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Builder, Formula, Program
-from xarrgpu._kernels.tiling import CHUNK_PACKS, ceil_divide
-from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
-
-_MAX_RANKED = 2**32 - 1
 
 
 class Places(NamedTuple):
@@ -60,10 +48,6 @@ def table_of(array: Tensor) -> Term:
 def offsets_of(array: Tensor, layout: Layout) -> Term:
     """Return the operand that follows the strides of `layout`. It reads nothing of `array`."""
     return leaf_form(array._runtime, ops.OFFSET, INT64), (from_lowest(array, layout),), ()
-
-
-def _zeros(runtime: Runtime, dtype: DType, size: int) -> ndarray:
-    return defer((scalar_form(runtime, dtype), (), (bytes(8),)), dense((size,)))
 
 
 def _chosen_from_lowest(places: Places) -> ndarray:
@@ -121,7 +105,7 @@ def _scattering(operator: Operation | None, layout: Layout, dtype: DType) -> Gen
 def tally(indices: Tensor, weights: Tensor | None, bins: int, dtype: DType) -> ndarray:
     """Add each weight, or 1, to its bin, skipping indices outside them. Nothing here is empty."""
     runtime, layout = indices._runtime, dense(indices._layout.shape)
-    sums = _zeros(runtime, dtype, bins)
+    sums = zeros(runtime, dtype, bins)
     operands: list[Operand] = [indices, integer_term(runtime, bins)]
     operands += () if weights is None else (weights,)
     dtypes = (INT64, UINT64, dtype)[: len(operands)]
@@ -139,64 +123,3 @@ def _tallying(layout: Layout, bins: int, dtype: DType) -> Generator:
         return make.tally(whole, in_c_order(layout, inputs), bins)
 
     return Generator("tally", bins * dtype.itemsize, plan)
-
-
-def one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
-    """Flag the last, or the first, of the candidates with each int64 key.
-
-    `candidates` is one flag for all, or has the shape of `keys`.
-    """
-    if (known := values_of(keys)) is not None and (flags := values_of(candidates)) is not None:
-        found = np.empty(keys.shape, BOOL)
-        _choose_on_host(first)(known, flags, found)
-        return upload(keys._runtime, found, BOOL) if not found.all() else candidates
-    return _one_of_each(keys, candidates, first)
-
-
-@memoised
-def _one_of_each(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
-    runtime, layout, size = keys._runtime, dense(keys.shape), keys.size
-    keys, candidates = (_in_c_order(each) for each in (keys, candidates))
-    chosen = allocate(runtime, BOOL, layout)
-    if runtime.host_visible:
-        run_on_host("duplicates", _choose_on_host(first), (keys, candidates), (chosen,))
-        return chosen
-    if size > _MAX_RANKED:
-        raise ValueError(f"an assignment takes at most {_MAX_RANKED} indices at once, not {size}")
-    bits = size.bit_length() + 1
-    table = _zeros(runtime, UINT32, 1 << bits)
-
-    def run(budget: Budget) -> None:
-        span = CHUNK_PACKS if budget.threads == 1 else 1
-        for stage in (0, 1):
-            run_kernel(
-                "duplicates.c",
-                ceil_divide(size, span * budget.threads),
-                budget.threads,
-                {"keys": keys, "candidates": candidates},
-                {"table": table, "chosen": chosen},
-                {
-                    "size": size,
-                    "span": span,
-                    "bits": bits,
-                    "candidate_stride": int(candidates.size > 1),
-                    "prefer_first": int(first),
-                    "stage": stage,
-                },
-            )
-
-    within_budget(runtime.driver, run)
-    return chosen
-
-
-def _in_c_order(array: ndarray) -> ndarray:
-    return array if array._layout.is_c_contiguous else copy_as(array, dense(array.shape))
-
-
-def _choose_on_host(first: bool) -> Callable[[HostArray, HostArray, HostArray], None]:
-    def choose(keys: HostArray, candidates: HostArray, chosen: HostArray) -> None:
-        places = np.flatnonzero(np.broadcast_to(candidates, keys.shape))[:: 1 if first else -1]
-        chosen[...] = False
-        chosen.flat[places[np.unique(keys.ravel()[places], return_index=True)[1]]] = True
-
-    return choose

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xarrgpu._dtypes import DType
 from xarrgpu._engine.buffer import Access, Buffer
-from xarrgpu._engine.form import Form, Term, combined_form, leaf_form, stored_form
-from xarrgpu._engine.layout import Layout
+from xarrgpu._engine.form import Form, Term, combined_form, leaf_form, scalar_form, stored_form
+from xarrgpu._engine.layout import Layout, dense
 from xarrgpu._engine.recording import new_array, record
 from xarrgpu._engine.tensor import Tensor, array_on, as_term, refuse_if_absurd
 from xarrgpu._kernels.operations import INDEX, Operation
@@ -93,6 +93,11 @@ def cast_term(operand: Operand, dtype: DType) -> Term:
 def copy_as(array: Tensor, layout: Layout, dtype: DType | None = None) -> ndarray:
     """Return a pending copy of `array` with `layout`, cast to `dtype` if one is given."""
     return defer(cast_term(array, dtype or array._form.dtype), layout)
+
+
+def zeros(runtime: Runtime, dtype: DType, size: int) -> ndarray:
+    """Return a pending vector of real zeros."""
+    return defer((scalar_form(runtime, dtype), (), (bytes(8),)), dense((size,)))
 
 
 def counting(runtime: Runtime, layout: Layout, dtype: DType) -> ndarray:

@@ -18,6 +18,7 @@ from xarrgpu._engine.layout import Layout, broadcast_shape, dense, strided
 from xarrgpu._engine.recording import new_array, record
 from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, as_term
 from xarrgpu._kernels import operations as ops
+from xarrgpu._kernels.geometry import Shape, Strides
 from xarrgpu._kernels.plan import Generators, Plan
 from xarrgpu._kernels.program import Builder, Program
 from xarrgpu._threads.interrupts import synchronous
@@ -36,15 +37,26 @@ Verdict: TypeAlias = tuple["ndarray", int]
 class Addressing:
     """How the indices in one kind of subscript lead to an array's elements."""
 
-    __slots__ = ("axes", "chosen", "extents", "layout", "low", "rest", "scalars", "trail")
+    __slots__ = (
+        "axes",
+        "chosen",
+        "extents",
+        "layout",
+        "low",
+        "rest",
+        "scalars",
+        "strides",
+        "trail",
+    )
 
     # Of the result, and of the indices together. So many axes of the result follow theirs.
     layout: Layout
     chosen: Layout
     trail: int
-    # For each index: the axis that errors name, and its extent.
+    # For each index: the axis that errors name, its extent and its stride.
     axes: list[int]
-    extents: tuple[int, ...]
+    extents: Shape
+    strides: Strides
     # The result's offsets along the axes that no index chooses, if there are any.
     rest: Layout | None
     # The elements from the array's first to the lowest that the subscript can reach.
@@ -75,10 +87,11 @@ def addressing(
     made = Addressing()
     made.layout, made.chosen, made.trail = dense(shape), dense(chosen), len(others) - at
     made.axes, made.extents = [axis for _, axis in axes], tuple([view.shape[k] for k in taken])
+    made.strides = tuple([view.strides[k] for k in taken])
     made.rest, made.low = None, shift + view.low
     if math.prod(extents) > 1:
         made.rest = strided(shape, (*strides[:at], *[0] * len(chosen), *strides[at:]))
-    numbers = [*made.extents, *[view.strides[k] for k in taken], *[-view.low] * bool(view.low)]
+    numbers = [*made.extents, *made.strides, *[-view.low] * bool(view.low)]
     made.scalars = tuple(map(pack_integer, numbers))
     return made
 
@@ -176,16 +189,29 @@ def _gathering(own: Form, plan: Addressing, indices: Sequence[Tensor], verdicts:
     return builder.finish(builder.add(ops.GATHER, own.dtype, table, offset))
 
 
-def keys_of(array: Tensor, plan: Addressing, indices: Sequence[Tensor]) -> ndarray:
-    """Return a number for each place of the indices, which is the same where they choose alike."""
+def keys_of(array: Tensor, plan: Addressing, indices: Sequence[Tensor]) -> tuple[ndarray, int]:
+    """Return a number for each place of the indices, which is the same where they choose alike.
+
+    They lie from 0 up to the second result.
+    """
     dtypes, own = [index.dtype for index in indices], array._form
     form: Form | None = own.steps.get(key := (keys_of, *dtypes))
     if form is None:
         builder = Builder()
-        program = builder.finish(_offset(builder, dtypes, has_start=False, has_rest=False))
+        program = builder.finish(_offset(builder, dtypes, has_start=True, has_rest=False))
         form = own.steps[key] = form_of(own.runtime, program)
     inputs = tuple([(index._buffer, index._layout, index._offset) for index in indices])
-    return defer((form, inputs, plan.scalars[: 2 * len(indices)]), plan.chosen)
+    scalars, span = _numbering(plan.extents, plan.strides)
+    return defer((form, inputs, scalars), plan.chosen), span
+
+
+@lru_cache(4096)
+def _numbering(extents: Shape, strides: Strides) -> tuple[tuple[bytes, ...], int]:
+    """Return the scalars of offsets that lie as close together as can be, and their span."""
+    unit = math.gcd(*strides) or 1
+    packed = strided(extents, tuple([stride // unit for stride in strides]))
+    numbers = (*extents, *packed.strides, -packed.low)
+    return tuple(map(pack_integer, numbers)), packed.high - packed.low
 
 
 def scatter(

@@ -38,6 +38,27 @@ def note_range(array: Tensor, low: int, high: int) -> None:
     array._buffer.facts = {note_range: (array.dtype, (low, high))}
 
 
+def note_permutation(array: Tensor) -> None:
+    """The same for one that has each index of its last axis once in every line."""
+    shape = array._layout.shape
+    note_range(array, 0, shape[-1] - 1)
+    if array._layout.size == shape[-1]:
+        note_distinct(array)
+
+
+def note_distinct(array: Tensor) -> None:
+    """Add that no two of its elements are equal, and none is negative."""
+    array._buffer.facts = {**(array._buffer.facts or {}), note_distinct: array.dtype}
+
+
+def are_distinct(index: Tensor) -> bool:
+    """Tell whether that has been noted, and holds for this view."""
+    buffer, layout, trace = index._buffer, index._layout, index._runtime.scope.get().trace
+    facts = buffer.facts if trace is None or trace.has_made(buffer) else None
+    is_noted = facts is not None and facts.get(note_distinct) is index.dtype
+    return is_noted and (layout.is_dense or (len(layout.shape) == 1 and layout.strides != (0,)))
+
+
 def note_upload(array: Tensor, host: HostArray) -> None:
     """Bound a small array that has just been uploaded, for far less than a check would cost."""
     dtype = array.dtype

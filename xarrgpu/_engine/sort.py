@@ -11,7 +11,7 @@ import numpy as np
 from xarrgpu._dtypes import INT32, INT64, DType
 from xarrgpu._engine import folding
 from xarrgpu._engine.expressions import copy_as
-from xarrgpu._engine.intervals import note_range
+from xarrgpu._engine.intervals import note_permutation, note_range
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.routines import run_kernel, run_on_host
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # Indices travel as 32-bit words, which saves a radix pass a third of its traffic.
 _INDEX: DType = np.dtype(np.uint32)
 _DIGITS = 256
-_MERGE_TILE = 2048
+MERGE_TILE = 2048
 # More items than this for each thread would leave too few registers for three groups at once.
 _THREAD_ITEMS = 17
 # Ranking narrow keys by votes needs fewer, and a larger tile writes longer runs.
@@ -42,18 +42,22 @@ _SEARCH_CHUNK = 1 << 12
 _RESERVED_BYTES = 256
 
 
-def sorted_rows(array: Tensor) -> ndarray:
-    """Return the sorted values of a non-empty array. Complex ones need `host_visible`."""
+def sorted_rows(array: Tensor, pivots: Tensor | None = None) -> ndarray:
+    """Return the sorted values of a non-empty array. Complex ones need `host_visible`.
+
+    `pivots` is a matrix with a rising column for each row. With it, the values between two pivots
+    may stay in their order.
+    """
     form = array._form
     values = allocate(form.runtime, form.dtype, dense(array._layout.shape))
     if form.runtime.host_visible:
         run_on_host("sort", host_sorting.sort, [array], [values])
     else:
-        within_budget(form.runtime.driver, lambda budget: _Sort(array, budget).run(values, None))
+        within_budget(form.runtime.driver, lambda b: _Sort(array, pivots, b).run(values, None))
     return values
 
 
-def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
+def row_order(array: Tensor, values: Tensor | None = None, pivots: Tensor | None = None) -> ndarray:
     """Return the indices that sort a non-empty array, and write what they select to `values`."""
     runtime, layout = array._runtime, dense(array._layout.shape)
     if runtime.host_visible:
@@ -61,7 +65,7 @@ def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
         run_on_host(
             "sort", host_sorting.argsort, [array], [order] if values is None else [order, values]
         )
-        note_range(order, 0, layout.shape[-1] - 1)
+        note_permutation(order)
         return order
     if layout.shape[-1] > 2**32:
         raise NotImplementedError(
@@ -69,9 +73,9 @@ def row_order(array: Tensor, values: Tensor | None = None) -> ndarray:
             f"not of {layout.shape[-1]}"
         )
     order = allocate(runtime, _INDEX, layout)
-    within_budget(runtime.driver, lambda budget: _Sort(array, budget).run(values, order))
+    within_budget(runtime.driver, lambda budget: _Sort(array, pivots, budget).run(values, order))
     note_range(order, 0, layout.shape[-1] - 1)
-    note_range(wide := copy_as(order, layout, INT64), 0, layout.shape[-1] - 1)
+    note_permutation(wide := copy_as(order, layout, INT64))
     return wide
 
 
@@ -101,21 +105,22 @@ def search(table: Tensor, values: Tensor, places: Tensor, side: Side) -> None:
 class _Sort:
     """The launches of `sort.c`. Its kernels depend on the width of the keys, and nothing else."""
 
-    def __init__(self, array: Tensor, budget: Budget) -> None:
+    def __init__(self, array: Tensor, pivots: Tensor | None, budget: Budget) -> None:
         form, layout = array._form, array._layout
-        self.runtime, self.keys, self.width = form.runtime, _as_words(array), form.dtype.itemsize
+        self.pivots = None if pivots is None else as_words(pivots)
+        self.runtime, self.keys, self.width = form.runtime, as_words(array), form.dtype.itemsize
         self.length = layout.shape[-1]
         self.rows = layout.size // self.length
         self.threads, self.local_bytes = budget.threads, budget.local_bytes - _RESERVED_BYTES
-        self.integers = {"length": self.length, "rows": self.rows, **_ordering(form.dtype)}
+        self.integers = {"length": self.length, "rows": self.rows, **key_order(form.dtype)}
         # Stands in for the buffers that a launch does not touch.
         self.no_keys = allocate(self.runtime, self.keys.dtype, dense((1,)))
         self.no_indices = allocate(self.runtime, _INDEX, dense((1,)))
 
     def run(self, values: Tensor | None, order: Tensor | None) -> None:
-        words = None if values is None else _as_words(values)
+        words = None if values is None else as_words(values)
         # A slot has a key and a 16-bit column, twice over.
-        tile = min(_MERGE_TILE, 1 << (self.local_bytes // (2 * self.width + 4)).bit_length() - 1)
+        tile = min(MERGE_TILE, 1 << (self.local_bytes // (2 * self.width + 4)).bit_length() - 1)
         if self.length <= (tile if self.threads > 1 else _CHUNK_MERGE_LENGTH):
             levels = (self.length - 1).bit_length()
             groups = ceil_divide(self.rows, tile >> levels)
@@ -131,14 +136,15 @@ class _Sort:
         # The passes alternate between two buffers, and the last one writes the first of them.
         key_buffers: list[Tensor | None] = [words, None]
         index_buffers: list[Tensor | None] = [order, None]
-        if self.width > 1:
+        passes = self.width if self.pivots is None else 1
+        if passes > 1:
             key_buffers = [self._like(self.keys) if each is None else each for each in key_buffers]
             index_buffers[1] = None if order is None else self._like(order)
         keys: Tensor | None = self.keys
         indices: Tensor | None = None
-        for byte in range(self.width):
+        for byte in range(passes):
             assert keys is not None
-            left = self.width - 1 - byte
+            left = passes - 1 - byte
             place = {"tiles": tiles, "shift": 8 * byte}
             self._launch("COUNT", groups, tile, {"keys": keys}, {"counts": counts}, place)
             reads = {
@@ -190,18 +196,24 @@ class _Sort:
         writes: Mapping[str, Tensor],
         integers: Mapping[str, int],
     ) -> None:
-        bits = 8 * self.width
-        macros = {"STEP": step, "TILE": tile, "Key": f"u{bits}", "Staged": f"u{max(bits, 32)}"}
+        macros = {"STEP": step, "TILE": tile, **key_types(self.keys.dtype), "PIVOTS": 0}
+        if self.pivots is not None:
+            reads, macros["PIVOTS"] = {**reads, "pivots": self.pivots}, len(self.pivots)
         macros["MOVES_INDICES"] = int(step == "SCATTER" and integers["moves_indices"])
         integers = {**self.integers, **integers}
         run_kernel("sort.c", groups, self.threads, reads, writes, integers, macros)
 
 
-def _as_words(array: Tensor) -> ndarray:
+def as_words(array: Tensor) -> ndarray:
     return view_of(array, array._layout, 0, np.dtype(f"u{array.dtype.itemsize}"))
 
 
-def _ordering(dtype: DType) -> dict[str, int]:
+def key_types(dtype: DType) -> dict[str, object]:
+    """Return the macros that name the word of a key, and one to compute with."""
+    return {"Key": f"u{8 * dtype.itemsize}", "Staged": f"u{8 * max(dtype.itemsize, 4)}"}
+
+
+def key_order(dtype: DType) -> dict[str, int]:
     """Return the words by which the kernels order the bits of `dtype`, as signed arguments."""
     sign_bit = 0 if dtype.kind in "bu" else -1 << 8 * dtype.itemsize - 1
     if dtype.kind != "f":

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._dtypes import BOOL
-from xarrgpu._engine.addressing import one_of_each
 from xarrgpu._engine.expressions import Operand
 from xarrgpu._engine.facts import facts_about
+from xarrgpu._engine.hashing import one_of_each
 from xarrgpu._engine.indexed import Addressing, Verdict, addressing, gather, keys_of, scatter
-from xarrgpu._engine.intervals import lies_within, pass_range
+from xarrgpu._engine.intervals import are_distinct, lies_within, pass_range
 from xarrgpu._engine.layout import broadcasts_to, dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.uncounted import State, Uncounted, made
@@ -79,14 +79,15 @@ class Addressed:
         scatter(self.array, self.plan, self.indices, verdicts, flags, values)
 
     def _last_of(self, candidates: ndarray) -> ndarray:
-        keys = keys_of(self.array, self.plan, self.indices)
-        return one_of_each(keys, candidates, first=False)
+        keys, span = keys_of(self.array, self.plan, self.indices)
+        return one_of_each(keys, span, candidates, first=False)
 
     def _last_of_all(self) -> ndarray | None:
         """Return None if the indices all differ. The flags serve until an index is written to."""
         of_each = [*map(facts_about, self.indices)]
         for index, own in zip(self.indices, of_each, strict=True):
-            if own.get(DISTINCT) == ([], None) and index._layout.size == self.plan.chosen.size:
+            is_distinct = own.get(DISTINCT) == ([], None) or are_distinct(index)
+            if is_distinct and index._layout.size == self.plan.chosen.size:
                 return None
         # Which elements are the same depends on the extents and strides.
         (facts, *others), key = of_each, (one_of_each, self.plan.scalars)

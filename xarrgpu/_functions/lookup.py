@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from xarrgpu._dtypes import BOOL, INT64, UINT64, DType
 from xarrgpu._engine import folding
-from xarrgpu._engine.addressing import Places, gather, one_of_each, scatter, tally
+from xarrgpu._engine.addressing import Places, gather, scatter, tally
 from xarrgpu._engine.expressions import Operand, counting
+from xarrgpu._engine.hashing import one_of_each
 from xarrgpu._engine.layout import SCALAR, broadcast_shape, dense, strided
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
@@ -86,6 +87,11 @@ class Selection:
     def _flags(self) -> ndarray:
         return constant(self.array._runtime, True, BOOL) if self.valid is None else self.valid
 
+    def _one_of_each(self, candidates: ndarray, first: bool) -> ndarray:
+        layout, offsets = self.array._layout, self._places.offsets
+        keys = offsets - layout.low if layout.low else offsets
+        return one_of_each(keys, layout.high - layout.low, candidates, first)
+
     def read(self) -> ndarray:
         """Return the chosen elements, pending."""
         if 0 in self.shape:
@@ -99,7 +105,7 @@ class Selection:
         runtime, flags = self.array._runtime, self._flags
         is_uniform = not isinstance(values, Tensor) or len(values._layout.shape) <= self._trailing
         if not (self.is_distinct or is_uniform or runtime.host_visible):
-            flags = one_of_each(self._places.offsets, flags, first=False)
+            flags = self._one_of_each(flags, first=False)
         scatter(self._places, values, flags, None)
 
     def update_in_turn(self, function: Callable[[ndarray], ndarray]) -> None:
@@ -109,7 +115,7 @@ class Selection:
         """
         left = self._flags
         while 0 not in self.shape and left.any():
-            chosen = one_of_each(self._places.offsets, left, first=True)
+            chosen = self._one_of_each(left, first=True)
             scatter(self._places, function(self.read()), chosen, None)
             left = left & ~chosen
 

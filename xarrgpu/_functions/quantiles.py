@@ -1,4 +1,4 @@
-"""Medians and quantiles over any axes, by sorting. They wait only for weights or a device `q`."""
+"""Medians and quantiles over any axes. They wait only for weights or a device `q`."""
 
 from __future__ import annotations
 
@@ -9,20 +9,24 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from xarrgpu._dtypes import FLOAT64, INT64, DType, HostArray
+from xarrgpu._engine import order_statistics
 from xarrgpu._engine.layout import dense
+from xarrgpu._engine.literals import literal
+from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import widened
 from xarrgpu._functions.elementwise import astype, clip, isfinite, isnan, where
 from xarrgpu._functions.fetching import asnumpy
+from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose, with_shape
-from xarrgpu._functions.operands import ArrayLike, as_array, input_array
+from xarrgpu._functions.operands import ArrayLike, input_array
 from xarrgpu._functions.outputs import deliver_exactly, widest_for
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.quantile_methods import METHODS, Method
 from xarrgpu._functions.scans import cumsum
-from xarrgpu._functions.sorting import sort, sort_with_order
+from xarrgpu._functions.sorting import as_rows, sort, sort_with_order
 from xarrgpu._functions.statistics import aligned_weights
 from xarrgpu._kernels.geometry import Shape
 
@@ -148,6 +152,21 @@ class _Samples:
         last = ascending[:, -1]
         return where(isnan(last), last, result)
 
+    def ranked(self, rows: ndarray, *ranks: Any) -> list[ndarray]:
+        """Return the values at each of some matrices of ranks, which are as `_at` takes them."""
+        join: Any = concatenate if isinstance(ranks[0], Tensor) else np.concatenate
+        joined, count = self.on_device(join(ranks)), len(ranks[0])
+        if order_statistics.can_select(rows, len(joined)):
+            values = order_statistics.select(
+                as_rows(rows, 1), as_rows(joined, 1), not self.skips_nan
+            )
+        else:
+            values = self.spoiled(ascending := sort(rows), _at(ascending, joined))
+        return [values[k * count : (k + 1) * count] for k in range(len(ranks))]
+
+    def on_device(self, values: Any) -> ndarray:
+        return values if isinstance(values, Tensor) else literal(self.runtime, values)
+
     def mean_dtype(self) -> DType:
         return self.array.dtype if self.array.dtype.kind in "fc" else self.runtime.implicit(FLOAT64)
 
@@ -159,12 +178,14 @@ class _Samples:
 def _median(samples: _Samples, out: ArrayLike) -> ndarray:
     if samples.array.size == 0:
         return _delivered(samples.nothing(), samples.shape, out)
-    ascending = sort(samples.rows(samples.array))
+    rows = samples.rows(samples.array)
     dtype = widest_for(out, samples.mean_dtype(), samples.runtime)
-    count, working = samples.count(ascending), widened(dtype)
-    lower, upper = (astype(_at(ascending, k), working) for k in ((count - 1) // 2, count // 2))
+    count, working = samples.count(rows), widened(dtype)
+    counts = np.array([[count]], INT64) if isinstance(count, int) else count[None]
+    pair = samples.ranked(rows, (counts - 1) // 2, counts // 2)
+    lower, upper = (astype(each[0], working) for each in pair)
     middle = astype(where(count % 2 == 1, upper, (lower + upper) / 2), dtype)
-    return _delivered(samples.spoiled(ascending, middle), samples.shape, out)
+    return _delivered(middle, samples.shape, out)
 
 
 def _quantiles(
@@ -197,8 +218,8 @@ def _quantiles(
 
 
 def _estimated(samples: _Samples, fractions: HostArray, method: Method, is_weak: bool) -> ndarray:
-    runtime, ascending = samples.runtime, sort(samples.rows(samples.array))
-    count = samples.count(ascending)
+    runtime, rows = samples.runtime, samples.rows(samples.array)
+    count = samples.count(rows)
     wanted = fractions.dtype if fractions.dtype.kind == "f" else FLOAT64
     if isinstance(count, int):
         position = method.position(count, fractions)
@@ -208,21 +229,20 @@ def _estimated(samples: _Samples, fractions: HostArray, method: Method, is_weak:
         position = method.position(count.astype(wanted), fractions.astype(wanted))
     else:
         position = method.position(
-            astype(count, wanted), astype(as_array(fractions, runtime), wanted)
+            astype(count, wanted), samples.on_device(fractions.astype(wanted))
         )
     below = position // 1
     index = below.astype(INT64)
-    lower = _at(ascending, index.clip(0, count - 1))
     if method.share is None:
-        return samples.spoiled(ascending, lower)
-    upper, share = _at(ascending, (index + 1).clip(0, count - 1)), method.share(position - below)
+        return samples.ranked(rows, index.clip(0, count - 1))[0]
+    lower, upper = samples.ranked(rows, index.clip(0, count - 1), (index + 1).clip(0, count - 1))
+    share = method.share(position - below)
     # A Python scalar adapts to the array's type, as it does in arithmetic.
     dtype = runtime.implicit(np.result_type(lower.dtype, 0.0 if is_weak else share.dtype))
-    ahead, behind = (as_array(each.astype(dtype), runtime) for each in (share, 1 - share))
+    ahead, behind = (samples.on_device(each.astype(dtype)) for each in (share, 1 - share))
     # Measured from the nearer value, the result is exact at both ends.
     gap = upper - lower
-    result = where(share < 0.5, lower + gap * ahead, upper - gap * behind)
-    return samples.spoiled(ascending, result)
+    return where(samples.on_device(share < 0.5), lower + gap * ahead, upper - gap * behind)
 
 
 @on_host_without_float64
@@ -244,15 +264,12 @@ def _weighted(samples: _Samples, fractions: HostArray, weights: ndarray) -> ndar
     return samples.spoiled(ascending, _at(ascending, clip(before, None, count - 1)))
 
 
-def _at(ascending: ndarray, index: Any) -> ndarray:
-    """Return the values at `index`, whose last axis runs over the rows, or broadcasts to them.
+def _at(ascending: ndarray, index: ndarray) -> ndarray:
+    """Return the values at `index`, a matrix with a column for each row, or one for all.
 
     A row of nothing but NaNs has the index -1, and any of its values will do.
     """
-    if isinstance(index, int):
-        return ascending[:, index]
-    places = clip(as_array(index, ascending._runtime), 0, None)
-    places = broadcast_to(places, (len(places) if places.ndim == 2 else 1, len(ascending)))
+    places = broadcast_to(clip(index, 0, None), (len(index), len(ascending)))
     return look_up_along(ascending.T, places, 0)
 
 

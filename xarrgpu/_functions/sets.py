@@ -1,19 +1,24 @@
-"""The distinct elements of arrays, and operations on them as sets. All come from sorting."""
+"""The distinct elements of arrays, and operations on them as sets."""
 
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xarrgpu._dtypes import BOOL, INT64, UINT64
+from xarrgpu._dtypes import BOOL, INT32, INT64, UINT64
+from xarrgpu._engine import hashing
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, positions
+from xarrgpu._functions.axes import widened
 from xarrgpu._functions.compaction import copy_if
 from xarrgpu._functions.elementwise import astype, isnan, minimum
 from xarrgpu._functions.joining import concatenate
@@ -41,6 +46,9 @@ __all__ = [
     "unique_inverse",
     "unique_values",
 ]
+
+# Up to this many are compared one by one, which fuses with other work.
+_FEW_MEMBERS = 8
 
 
 class UniqueAllResult(NamedTuple):
@@ -127,24 +135,40 @@ def isin(
     *,
     kind: str | None = None,
 ) -> ndarray:
-    """Tell whether each element is among `test_elements`. Every `kind` sorts those and searches."""
+    """Tell whether each element is among `test_elements`. Every `kind` does so alike."""
     values, members = as_arrays(element, test_elements)
-    runtime = values._runtime
     are_integers = values.dtype.kind in "biu" and members.dtype.kind in "biu"
     if kind not in (None, "sort", "table"):
         raise ValueError(f"kind must be None, 'sort' or 'table', not {kind!r}")
     if kind == "table" and not are_integers:
         raise ValueError(f"the kind 'table' needs integers, not {values.dtype} and {members.dtype}")
-    if members.size == 0:
-        return constant(runtime, bool(invert), BOOL, dense(values.shape))
+    return _membership(values, members, bool(invert))
+
+
+@memoised
+def _membership(values: ndarray, members: ndarray, invert: bool) -> ndarray:
+    runtime, layout, members = values._runtime, dense(values.shape), ravel(members)
+    if members.size == 0 or values.size == 0:
+        return constant(runtime, invert, BOOL, layout)
     dtype = np.result_type(values.dtype, members.dtype)
-    # Where no integer holds both types, the search is in wrapped words and the comparison exact.
-    dtype = UINT64 if are_integers and dtype.kind == "f" else runtime.implicit(dtype)
-    table = sort(astype(members, dtype, copy=False), None)
-    places = searchsorted(table, astype(values, dtype, copy=False))
-    nearest = look_up(table, minimum(places, table.size - 1))
-    nearest = astype(nearest, members.dtype, copy=False) if are_integers else nearest
-    return copy_as(nearest != values if invert else nearest == values, dense(values.shape))
+    are_wrapped = dtype.kind == "f" and {values.dtype.kind, members.dtype.kind} == {"i", "u"}
+    dtype = UINT64 if are_wrapped else runtime.implicit(dtype)
+    if members.size <= _FEW_MEMBERS:
+        found = reduce(operator.or_, [values == members[k, ...] for k in range(members.size)])
+    elif runtime.host_visible or members.size > hashing.MOST_KEYS:
+        table = sort(astype(members, dtype, copy=False))
+        keys = astype(values, dtype, copy=False)
+        found = look_up(table, minimum(searchsorted(table, keys), table.size - 1)) == keys
+    else:
+        wide = widened(dtype) if dtype.kind in "fc" or dtype.itemsize >= 4 else INT32
+        # Adding zero makes a negative zero positive.
+        found = hashing.are_members(values, astype(members, wide) + 0, invert and not are_wrapped)
+        if not are_wrapped:
+            return found
+    if are_wrapped:
+        # No integer holds both types, but equal words are equal numbers if neither has a sign.
+        found = found & (astype(values, INT64) >= 0)
+    return copy_as(~found if invert else found, layout)
 
 
 def intersect1d(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import COMPLEX64, COMPLEX128, INT64, UINT8
+from xarrgpu._engine import order_statistics
 from xarrgpu._engine import sort as ordering
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import Layout, copied, dense
@@ -44,7 +45,7 @@ def sort(
     layout = copied(array._layout, "K")
     if array.size == 0:
         return allocate(array._runtime, array.dtype, layout)
-    rows = _rows(_mirrored(array) if descending else array, along)
+    rows = as_rows(_mirrored(array) if descending else array, along)
     if _needs_keys(rows):
         values = look_up_along(rows, _order(rows), rows.ndim - 1)
     else:
@@ -67,7 +68,7 @@ def argsort(
     array, along = _with_axis(array if array.ndim else ravel(array), axis)
     if array.size == 0:
         return allocate(array._runtime, INT64, dense(array.shape))
-    indices = _order(_rows(_mirrored(array) if descending else array, along))
+    indices = _order(as_rows(_mirrored(array) if descending else array, along))
     return _restored(indices, along, dense(array.shape))
 
 
@@ -82,7 +83,7 @@ def lexsort(keys: ArrayLike, axis: int = -1) -> ndarray:
     along = normalize_axis_index(axis, len(shape) or 1)
     if arrays[0].size <= 1:
         return constant(runtime, 0, INT64, layout_for(shape))
-    return _restored(_lexical_order([_rows(key, along) for key in arrays]), along, dense(shape))
+    return _restored(_lexical_order([as_rows(key, along) for key in arrays]), along, dense(shape))
 
 
 def sort_complex(a: ArrayLike) -> ndarray:
@@ -97,19 +98,26 @@ def sort_complex(a: ArrayLike) -> ndarray:
 def partition(
     a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> ndarray:
-    """Put the elements at `kth` in their sorted places. This sorts all of them."""
-    array = as_array(a)
-    _check_partition(array, kth, axis, kind)
-    return sort(array, axis, order=order)
+    """Put the elements at `kth` in their sorted places, lesser ones before and greater after."""
+    array, along = _with_axis(as_array(a), axis)
+    ranks = _ranks(array, kth, along, kind, order)
+    if array.size == 0 or _needs_keys(array):
+        return sort(array, along)
+    values = order_statistics.partitioned_rows(as_rows(array, along), ranks)
+    return _restored(values, along, copied(array._layout, "K"))
 
 
 def argpartition(
     a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
 ) -> ndarray:
-    """Return indices that partition `a` at `kth`. They sort all of it."""
+    """Return indices that partition `a` at `kth`."""
     array = as_array(a)
-    _check_partition(array if array.ndim else ravel(array), kth, axis, kind)
-    return argsort(array, axis, order=order)
+    array, along = _with_axis(array if array.ndim else ravel(array), axis)
+    ranks = _ranks(array, kth, along, kind, order)
+    if array.size == 0 or _needs_keys(array):
+        return argsort(array, along)
+    indices = order_statistics.partitioning_order(as_rows(array, along), ranks)
+    return _restored(indices, along, dense(array.shape))
 
 
 def sort_in_place(
@@ -131,7 +139,7 @@ def sort_in_place(
 def partition_in_place(
     array: ndarray, /, kth: Any, axis: int = -1, kind: str = "introselect", order: None = None
 ) -> None:
-    """Put the array's own elements at `kth` in their sorted places. This sorts all of them."""
+    """Put the array's own elements at `kth` in their sorted places."""
     check_writable(array)
     assign(array, partition(array, kth, operator.index(axis), kind, order))
 
@@ -140,7 +148,7 @@ def sort_with_order(array: ndarray) -> tuple[ndarray, ndarray]:
     """Return both `sort` and `argsort` of an array, along its last axis."""
     if array.size == 0:
         return sort(array), argsort(array)
-    rows = _rows(array, array.ndim - 1)
+    rows = as_rows(array, array.ndim - 1)
     if _needs_keys(rows):
         indices = _order(rows)
         return look_up_along(rows, indices, rows.ndim - 1), indices
@@ -151,9 +159,9 @@ def sort_with_order(array: ndarray) -> tuple[ndarray, ndarray]:
 def _lexical_order(keys: Sequence[ndarray]) -> ndarray:
     """Sort non-empty keys along their last axis, from the least significant one up."""
     last = keys[0].ndim - 1
-    indices = _order(_rows(keys[0], last))
+    indices = _order(as_rows(keys[0], last))
     for key in keys[1:]:
-        step = _order(_rows(look_up_along(key, indices, last), last))
+        step = _order(as_rows(look_up_along(key, indices, last), last))
         indices = look_up_along(indices, step, last)
     return indices
 
@@ -179,7 +187,7 @@ def _with_axis(array: ndarray, axis: int | None) -> tuple[ndarray, int]:
     return (ravel(array), 0) if axis is None else (array, normalize_axis_index(axis, array.ndim))
 
 
-def _rows(array: ndarray, axis: int) -> ndarray:
+def as_rows(array: ndarray, axis: int) -> ndarray:
     """Return `array` C-contiguous, with `axis` last."""
     if axis != array.ndim - 1:
         array = moveaxis(array, axis, -1)
@@ -187,7 +195,7 @@ def _rows(array: ndarray, axis: int) -> ndarray:
 
 
 def _restored(rows: ndarray, axis: int, layout: Layout) -> ndarray:
-    """Undo `_rows`, and give the result `layout`."""
+    """Undo `as_rows`, and give the result `layout`."""
     if axis != rows.ndim - 1:
         return copy_as(moveaxis(rows, -1, axis), layout)
     return rows if rows._layout.strides == layout.strides else copy_as(rows, layout)
@@ -198,11 +206,12 @@ def _check_options(kind: Any, order: Any, stable: bool | None) -> None:
         np.empty(0).sort(kind=kind, order=order, stable=stable)
 
 
-def _check_partition(array: ndarray, kth: Any, axis: int | None, kind: Any) -> None:
+def _ranks(array: ndarray, kth: Any, axis: int, kind: Any, order: Any) -> list[int]:
+    """Check the arguments of a partition, and return its distinct places from the first."""
+    _check_options(None, order, None)
     if kind != "introselect":
         raise ValueError(f"the only kind of partition is 'introselect', not {kind!r}")
-    extent = array.size if axis is None else array.shape[normalize_axis_index(axis, array.ndim)]
-    places = asnumpy(kth)
+    extent, places = array.shape[axis], asnumpy(kth)
     if places.dtype.kind == "b":
         raise ValueError("Booleans unacceptable as partition index")
     if places.dtype.kind not in "iu":
@@ -212,3 +221,4 @@ def _check_partition(array: ndarray, kth: Any, axis: int | None, kind: Any) -> N
     outside = places[(places < -extent) | (places >= extent)]
     if outside.size and array.size:
         raise ValueError(f"kth(={outside[0]}) out of bounds ({extent})")
+    return sorted({place % extent for place in places.ravel().tolist()}) if extent else []

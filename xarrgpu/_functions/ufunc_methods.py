@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL, DOUBLE_PRECISION, DType, canonical
@@ -16,7 +16,12 @@ from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.indexed import Verdict
 from xarrgpu._engine.layout import broadcasts_to, result_layout
 from xarrgpu._engine.tracing import memoised
-from xarrgpu._functions.application import apply, constant, output_array, resolve
+from xarrgpu._functions.application import (
+    apply,
+    constant,
+    output_array,
+    resolve,
+)
 from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, working_dtype
 from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.elementwise import astype
@@ -27,8 +32,10 @@ from xarrgpu._functions.manipulation import reshape, unstack
 from xarrgpu._functions.operands import ArrayLike, as_array, input_array, own, runtime_of
 from xarrgpu._functions.outputs import check_output, deliver, sole_output
 from xarrgpu._functions.product_ranges import in_range
+from xarrgpu._functions.reduceat import as_starts, checked_starts, segment_totals
 from xarrgpu._functions.reductions import product_of
 from xarrgpu._functions.scans import running
+from xarrgpu._functions.shapes import resized
 from xarrgpu._functions.subscripts import Subscript, parsed
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
@@ -130,8 +137,44 @@ def accumulate(
     return deliver(stack(list(totals), along), out, name, "unsafe")
 
 
-def reduceat(operation: Operation, *arguments: Any) -> ndarray:
-    raise NotImplementedError(f"{operation.name}.reduceat has no device form")
+def reduceat(
+    operation: Operation,
+    array: ArrayLike,
+    indices: ArrayLike,
+    axis: int = 0,
+    dtype: DTypeLike | None = None,
+    out: ArrayLike = None,
+) -> ndarray:
+    values, name = input_array(array, indices, out), f"{operation.name}.reduceat"
+    wanted, starts = _loop_dtype(operation, "reduceat", values, dtype, out), as_starts(indices)
+    runtime = runtime_of((values, starts))
+    if values.ndim == 0:
+        raise TypeError("cannot reduceat on a scalar")
+    axes = range(values.ndim) if axis is None else normalize_axis_tuple(axis, values.ndim)
+    if len(axes) != 1:
+        raise ValueError("reduceat does not allow multiple axes")
+    along, length = axes[0], values.shape[axes[0]]
+    if out is not None:
+        check_output(out, resized(values.shape, along, starts.size))
+    if operation is ops.LDEXP:
+        raise TypeError(f"{name} cannot take its own result as an exponent")
+    if operation is ops.POWER and wanted.kind == "i":
+        raise NotImplementedError(f"{name} of signed integers must check each exponent")
+    if (
+        not (operation in _REDUCIBLE or runtime.host_visible)
+        and length > _MOST_SLICES * starts.size > 0
+    ):
+        raise NotImplementedError(f"{name} has no parallel form for over {_MOST_SLICES} steps")
+    if values.dtype.kind == "c":
+        values = astype(values, wanted, copy=False)
+    with one_call(runtime):
+        checked = checked_starts(runtime, starts, length, name)
+        return deliver(_folding(operation)(values, *checked, along, wanted), out, name, "unsafe")
+
+
+@functools.cache
+def _folding(operation: Operation) -> Callable[..., ndarray]:
+    return memoised(functools.partial(segment_totals, operation, operation in _REDUCIBLE))
 
 
 def at(operation: Operation, array: ArrayLike, indices: Any, operand: ArrayLike = None) -> None:

@@ -1,4 +1,4 @@
-"""Stable sorts along the last axis, and searches, in host memory.
+"""Stable sorts and selection along the last axis of C-contiguous arrays, and searches, on the host.
 
 NumPy's vectorised sorts are several times faster than its stable ones, so they run first, and the
 order of equal elements is put right afterwards.
@@ -6,6 +6,9 @@ order of equal elements is put right afterwards.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -18,18 +21,48 @@ from xarrgpu._kernels.numba_expressions import storage_type
 from xarrgpu._kernels.tiling import ceil_divide
 
 Side: TypeAlias = Literal["left", "right"]
+_Sorter: TypeAlias = Callable[[HostArray], None]
 
 # Below this many elements, the repair costs more than the faster sort saves.
 _WORTH_REPAIRING = 512
 _SEARCH_PART = 1 << 16
+# The elements of a thread's share of the rows, which then stay in its cache.
+_ROWS_PART = 1 << 16
+# From this length a lone row is partitioned, so that threads can sort its pieces.
+_SHARED_ROW = 1 << 17
+_MOST_PIECES = 8
+# NumPy sorts a row of this length, or one with more ranks, sooner than it partitions it.
+_SHORT_ROW = 256
+_MOST_RANKS = 32
+# Below this many elements, so it does the whole array.
+_WORTH_SELECTING = 1 << 12
+
+
+def _by_rows(work: Callable[..., None], *arrays: HostArray) -> None:
+    """Call `work` with like parts of the arrays, as matrices, on several threads."""
+    length = arrays[0].shape[-1]
+    matrices = [array.reshape(-1, array.shape[-1]) for array in arrays]
+    step = ceil_divide(_ROWS_PART, length)
+
+    def work_on(part: int) -> None:
+        work(*[matrix[part * step : (part + 1) * step] for matrix in matrices])
+
+    run_parts(work_on, ceil_divide(len(matrices[0]), step), _settings.cpu_threads())
 
 
 def sort(source: HostArray, values: HostArray) -> None:
+    _by_rows(partial(_sort, source.size == source.shape[-1]), source, values)
+
+
+def _sort(is_alone: bool, source: HostArray, values: HostArray) -> None:
     values[...] = source
     if _is_best_sorted_stably(source):
         values.sort(kind="stable")
         return
-    values.sort()
+    if is_alone:
+        _sort_row(values)
+    else:
+        values.sort()
     if source.dtype.kind == "f":
         # Only zeros and NaNs can be equal with other bits. A row has as many before as after.
         if (zeros := source == 0).any():
@@ -38,13 +71,33 @@ def sort(source: HostArray, values: HostArray) -> None:
             values[np.isnan(values)] = source[np.isnan(source)]
 
 
-def argsort(source: HostArray, order: HostArray, values: HostArray | None = None) -> None:
+def _sort_row(row: HostArray) -> None:
+    """Sort a matrix of one row in place, on several threads if it is long."""
+    threads = _settings.cpu_threads()
+    if row.size < _SHARED_ROW or threads == 1:
+        row.sort()
+        return
+    count = min(threads, _MOST_PIECES)
+    bounds = [row.size * k // count for k in range(count + 1)]
+    _partition_at(bounds[1:-1], row)
+    run_parts(lambda k: row[:, bounds[k] : bounds[k + 1]].sort(), count, threads)
+
+
+def argsort(source: HostArray, *results: HostArray) -> None:
+    """The results are the order, and perhaps the sorted values."""
+    sort_words = _sort_row if source.size == source.shape[-1] else np.ndarray.sort
+    _by_rows(partial(_argsort, sort_words), source, *results)
+
+
+def _argsort(
+    sort_words: _Sorter, source: HostArray, order: HostArray, values: HostArray | None = None
+) -> None:
     if _is_best_sorted_stably(source) or source.shape[-1] > 2**31:
         order[...] = source.argsort(kind="stable")
     elif source.itemsize == 4:
-        _argsort_packed(source, order)
+        _argsort_packed(sort_words, source, order)
     elif source.dtype.kind in "iu" and int(source.max()) - int(low := source.min()) < 2**31:
-        _argsort_packed((source - low).astype(np.int32), order)
+        _argsort_packed(sort_words, (source - low).astype(np.int32), order)
     else:
         order[...] = source.argsort()
         ascending = np.take_along_axis(source, order, -1)
@@ -52,9 +105,78 @@ def argsort(source: HostArray, order: HostArray, values: HostArray | None = None
         rises = (ascending[..., 1:] != earlier) & (earlier == earlier)
         if not rises.all():
             order[..., 1:] |= rises.cumsum(-1) << 32
-            _sort_by_high_half(order)
+            _sort_by_high_half(sort_words, order)
     if values is not None:
         values[...] = np.take_along_axis(source, order, -1)
+
+
+def partition(ranks: Sequence[int], source: HostArray, values: HostArray) -> None:
+    def work(source: HostArray, values: HostArray) -> None:
+        values[...] = source
+        if len(ranks) > _MOST_RANKS:
+            values.sort()
+        else:
+            _partition_at(ranks, values)
+
+    _by_rows(work, source, values)
+
+
+def _partition_at(ranks: Sequence[int], rows: HostArray) -> None:
+    """NumPy vectorises only the selection of a single rank."""
+    if ranks:
+        rank = ranks[middle := len(ranks) // 2]
+        rows.partition(rank)
+        _partition_at(ranks[:middle], rows[:, :rank])
+        _partition_at([each - rank - 1 for each in ranks[middle + 1 :]], rows[:, rank + 1 :])
+
+
+def argpartition(ranks: Sequence[int], source: HostArray, order: HostArray) -> None:
+    def work(source: HostArray, order: HostArray) -> None:
+        order[...] = source.argpartition(np.array(ranks, np.intp))
+
+    _by_rows(work, source, order)
+
+
+def select(
+    nan_spoils: bool, source: HostArray, ranks: HostArray, answers: HostArray, scratch: HostArray
+) -> None:
+    """`ranks` has a column for each row of `source`, as `answers` does, or else one for all."""
+    length = source.shape[-1]
+    ranks = np.minimum(np.maximum(ranks, 0), length - 1)
+    is_few = ranks.shape[1] == 1 and len(ranks) <= _MOST_RANKS
+    if is_few and length > _SHORT_ROW and source.size > _WORTH_SELECTING and source.itemsize > 1:
+        work = partial(_select, nan_spoils, ranks[:, 0].tolist())
+        _by_rows(work, source, scratch, answers.T)
+    else:
+        spread = ranks if ranks.shape == answers.shape else np.broadcast_to(ranks, answers.shape)
+        _by_rows(partial(_select_by_sorting, nan_spoils), source, scratch, answers.T, spread.T)
+
+
+def _select(
+    nan_spoils: bool, ranks: list[int], source: HostArray, rows: HostArray, answers: HostArray
+) -> None:
+    rows[...] = source
+    # The value after a cut is the least of those up to the next cut.
+    cuts: list[int] = []
+    for rank in sorted(set(ranks)):
+        if not cuts or rank > cuts[-1] + 1:
+            cuts.append(rank)
+    _partition_at(cuts, rows)
+    ends = {cut + 1: end for cut, end in pairwise([*cuts, rows.shape[1]])}
+    for k, rank in enumerate(ranks):
+        answers[:, k] = np.fmin.reduce(rows[:, rank : ends.get(rank, rank + 1)], 1)
+    if nan_spoils:
+        answers[np.isnan(rows[:, cuts[-1] :].max(1))] = np.nan
+
+
+def _select_by_sorting(
+    nan_spoils: bool, source: HostArray, rows: HostArray, answers: HostArray, ranks: HostArray
+) -> None:
+    rows[...] = source
+    rows.sort(kind="stable" if source.itemsize == 1 else None)
+    answers[...] = rows[np.arange(len(rows))[:, None], ranks]
+    if nan_spoils:
+        answers[np.isnan(rows[:, -1])] = np.nan
 
 
 def search(side: Side, table: HostArray, values: HostArray, places: HostArray) -> None:
@@ -78,7 +200,7 @@ def _is_best_sorted_stably(source: HostArray) -> bool:
     return source.size < _WORTH_REPAIRING or source.itemsize < 4 or source.dtype.kind == "c"
 
 
-def _argsort_packed(source: HostArray, order: HostArray) -> None:
+def _argsort_packed(sort_words: _Sorter, source: HostArray, order: HostArray) -> None:
     """Sort words that each hold a 32-bit key above its index."""
     keys = source.view(np.int32)
     if source.dtype.kind == "u":
@@ -89,9 +211,9 @@ def _argsort_packed(source: HostArray, order: HostArray) -> None:
         keys[np.isnan(source)] = 2**31 - 1
     np.left_shift(keys, 32, out=order, dtype=order.dtype)
     order |= np.arange(source.shape[-1])
-    _sort_by_high_half(order)
+    _sort_by_high_half(sort_words, order)
 
 
-def _sort_by_high_half(order: HostArray) -> None:
-    order.sort()
+def _sort_by_high_half(sort_words: _Sorter, order: HostArray) -> None:
+    sort_words(order)
     order &= 2**32 - 1

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from xarrgpu._kernels.lanes import Lanes, anywhere, select
+from xarrgpu._kernels.lanes import Lanes, select
 
 _ONE = np.uint64(1)
-_HALF = np.uint64(32)
+_QUARTER, _HALF = np.uint64(16), np.uint64(32)
 _LOW = np.uint64(0xFFFFFFFF)
 _MULTIPLIER_0, _MULTIPLIER_1 = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEP_0, _KEY_STEP_1 = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
-_FEISTEL_ROUNDS = 8
+_FEISTEL_ROUNDS = 6
 
 
 def block(index: Lanes, call: Lanes, key: Lanes) -> tuple[Lanes, Lanes]:
@@ -59,19 +59,30 @@ def bounded(low: Lanes, high: Lanes, largest: Lanes) -> Lanes:
     return select(count < _ONE, high, _high_product(high, count) + carry)
 
 
-def _feistel(value: Lanes, call: Lanes, key: Lanes, bits: Lanes) -> Lanes:
-    narrow = bits >> _ONE
-    wide = bits - narrow
-    for step in range(_FEISTEL_ROUNDS):
-        kept = value & ((_ONE << narrow) - _ONE)
-        noise = low_word(kept | (np.uint64(step) << _HALF), call, key)
-        value = (kept << wide) | (((value >> narrow) ^ noise) & ((_ONE << wide) - _ONE))
-    return value
+def _scaled_hash(value: Lanes, key: Lanes, count: Lanes) -> Lanes:
+    """Return an integer below `count`, which is at most 2**32, that a 32-bit value decides."""
+    mixed = (((value + key) & _LOW) * _MULTIPLIER_0) & _LOW
+    mixed = ((mixed ^ (mixed >> _QUARTER) ^ (key >> _HALF)) * _MULTIPLIER_1) & _LOW
+    return (mixed * count) >> _HALF
 
 
-def scrambled(index: Lanes, call: Lanes, key: Lanes, bits: Lanes, largest: Lanes) -> Lanes:
-    """Map the integers up to `largest`, which has that many `bits`, one to one onto themselves."""
-    value = _feistel(index, call, key, bits)
-    while anywhere(value > largest):
-        value = select(value > largest, _feistel(value, call, key, bits), value)
-    return value
+def _turned(place: Lanes, other: Lanes, key: Lanes, count: Lanes) -> Lanes:
+    moved = place + _scaled_hash(other, key, count)
+    return select(moved < count, moved, moved - count)
+
+
+def scrambled(index: Lanes, low: Lanes, high: Lanes, bits: Lanes, count: Lanes) -> Lanes:
+    """Map the integers below `count` one to one onto themselves, under a key of two words.
+
+    This is a Feistel network. They fill the rows of a grid that is 2**bits wide, about as high, and
+    has a short last row. Each round turns every column by its own random amount, then every row.
+    """
+    width = _ONE << bits
+    row, column = index >> bits, index & (width - _ONE)
+    rows, rest = count >> bits, count & (width - _ONE)
+    for _ in range(_FEISTEL_ROUNDS):
+        row = _turned(row, column, low, select(column < rest, rows + _ONE, rows))
+        column = _turned(column, row, high, select(row < rows, width, rest))
+        low = low + high + _KEY_STEP_0
+        high = high + low
+    return (row << bits) | column

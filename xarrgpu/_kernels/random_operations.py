@@ -41,8 +41,8 @@ def _operation(
 
     operation = Operation(
         f"random {name}",
-        c={"uf": f"random_{name}{suffix}({', '.join(operands)})"},
-        numba={"uf": f"{module}.{name}({arguments})"},
+        c={"iuf": f"random_{name}{suffix}({', '.join(operands)})"},
+        numba={"iuf": f"{module}.{name}({arguments})"},
         cost=cost,
         numpy=evaluate,
         headers=(("philox.h", None), *([] if real is None else [("variates.h", real)])),
@@ -65,7 +65,7 @@ WORD = _operation(philox.word, UINT64, 40)
 LOW_WORD = _operation(philox.low_word, UINT64, 32)
 HIGH_WORD = _operation(philox.high_word, UINT64, 32)
 BOUNDED = _operation(philox.bounded, UINT64, 12)
-SCRAMBLED = _operation(philox.scrambled, UINT64, 512, restricted=0)
+SCRAMBLED = _operation(philox.scrambled, UINT64, 48)
 
 
 class Samplers(NamedTuple):
@@ -77,6 +77,9 @@ class Samplers(NamedTuple):
     gamma: Operation
     poisson: Operation
     binomial: Operation
+    hypergeometric: Operation
+    zipf: Operation
+    half_tangent: Operation
 
 
 SAMPLERS = {
@@ -87,6 +90,9 @@ SAMPLERS = {
         _operation(variates.gamma, real, 256, real),
         _operation(variates.poisson, INT64, 256, real),
         _operation(variates.binomial, INT64, 384, real),
+        _operation(variates.hypergeometric, INT64, 512, real),
+        _operation(variates.zipf, INT64, 256, real),
+        _operation(variates.half_tangent, real, 256, real),
     )
     for real in (FLOAT32, FLOAT64)
 }

@@ -15,11 +15,15 @@ import numpy as np
 from xarrgpu._kernels.lanes import Lanes, anywhere, select
 from xarrgpu._kernels.philox import block
 
-# Each attempt fails with a probability below 0.3, so in practice this is never reached.
+# Each attempt fails with a probability below 0.6, so in practice this is never reached.
 _ATTEMPTS = 64
 # Below this mean, counting up from zero is quick, and the hat functions do not hold.
 _SMALL_MEAN = 10
 _LONGEST_COUNT = 64
+# Up to this many are taken from an urn one by one.
+_FEW_DRAWS = 16
+# The logarithm of 2**63, beyond which no integer is drawn.
+_LOG_LARGEST = 43.668272375276555
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 # Close to the square root of a half, and exact in both types.
 _LEAST_MANTISSA = int(np.float64(181 / 256).view(np.int64))
@@ -56,6 +60,23 @@ def _decay(x: Lanes) -> Lanes:
     for _ in range(4):
         series = series * series
     return 1 / series
+
+
+def _growth(x: Lanes) -> Lanes:
+    """Return exp(x) - 1, for x from 0. It stops growing at `_LOG_LARGEST`."""
+    part, series = np.minimum(x, _LOG_LARGEST) / 64, 1.0
+    for n in range(2 * _terms(np.float64), 1, -1):
+        series = 1 + series * (part * (1 / n))
+    series = series * part
+    for _ in range(6):
+        series = series * (series + 2)
+    return series
+
+
+def _loss(x: Lanes) -> Lanes:
+    """Return 1 - exp(-x), for x from 0."""
+    growth = _growth(x)
+    return growth / (growth + 1)
 
 
 def uniform(word: Lanes, real: Any) -> Lanes:
@@ -186,3 +207,107 @@ def binomial(seed: Lanes, trials: Lanes, chance: Lanes) -> Lanes:
             is_outside = (result < 0) | (result > trials)
             waiting = waiting & (is_outside | (_log(height * scale, np.float64) > bound))
     return select(chance > 0.5, trials - result, result)
+
+
+def _from_urn(seed: Lanes, draws: Lanes, marked: Lanes, total: Lanes) -> Lanes:
+    result = np.int64(0)
+    for pair in range(_FEW_DRAWS // 2):
+        if not anywhere(draws > 2 * pair):
+            break
+        words = block(np.uint64(pair), _ONE, seed)
+        for k in range(2):
+            dart = uniform(words[k], np.float64) * np.float64(total - (2 * pair + k))
+            result = result + np.int64((draws > 2 * pair + k) & (dart < marked - result))
+    return result
+
+
+def _log_table(mean: Lanes, draws: Lanes, marked: Lanes, total: Lanes, excess: Lanes) -> Lanes:
+    """Return the log of the probability of `mean + excess` marked draws, up to a constant.
+
+    The four counts of drawn or left and marked or not are Poisson's, given their sums.
+    """
+    left = marked - mean
+    return _log_binomial(mean, draws - mean, excess) + _log_binomial(
+        total - draws - left, left, excess
+    )
+
+
+def _rarer_draws(seed: Lanes, draws: Lanes, marked: Lanes, total: Lanes) -> Lanes:
+    """For `draws <= marked <= total / 2`. Many take Stadlober's ratio of uniforms, HRUA."""
+    result, waiting = (
+        _from_urn(seed, select(draws > _FEW_DRAWS, 0, draws), marked, total),
+        draws > _FEW_DRAWS,
+    )
+    if not anywhere(waiting):
+        return result
+    n, good, both = np.float64(draws), np.float64(marked), np.float64(total)
+    mean = n * (good / both)
+    whole, variance = np.floor(mean), mean * (1 - good / both) * ((both - n) / (both - 1))
+    fraction, width = (
+        mean - whole,
+        1.7155277699214135 * np.sqrt(variance + 0.5) + 0.8989161620588988,
+    )
+    mode = np.floor(fraction + (n + good + 1 - 2 * mean) / (both + 2))
+    peak = _log_table(mean, n, good, both, mode - fraction)
+    result = select(waiting, np.int64(whole) + np.int64(mode), result)
+    for attempt in range(_ATTEMPTS):
+        low, high = block(np.uint64(attempt), _ZERO, seed)
+        level = 1 - uniform(low, np.float64)
+        offset = np.floor(fraction + 0.5 + width * (uniform(high, np.float64) - 0.5) / level)
+        is_inside = waiting & (offset >= -whole) & (offset <= n - whole)
+        if anywhere(is_inside):
+            bound = _log_table(mean, n, good, both, offset - fraction) - peak
+            is_taken = is_inside & (2 * _log(level, np.float64) <= bound)
+            result = select(is_taken, np.int64(whole) + np.int64(offset), result)
+            waiting = waiting & np.logical_not(is_taken)
+        if not anywhere(waiting):
+            break
+    return result
+
+
+def hypergeometric(seed: Lanes, good: Lanes, bad: Lanes, sample: Lanes) -> Lanes:
+    """Count the rarer kind, among those drawn or those left, whichever are fewer."""
+    total = good + bad
+    fewer, rarer = np.minimum(sample, total - sample), np.minimum(good, bad)
+    count = _rarer_draws(seed, np.minimum(fewer, rarer), np.maximum(fewer, rarer), total)
+    count = select(good > bad, fewer - count, count)
+    return select(fewer < sample, good - count, count)
+
+
+def zipf(seed: Lanes, power: Lanes) -> Lanes:
+    """Devroye's rejection from a Pareto variate below 2**63. The exponent is `power + 1`."""
+    mass, peak = _loss(power * _LOG_LARGEST), _loss(power * _LOG_TWO)
+    result, waiting = np.int64(1), seed == seed
+    for attempt in range(_ATTEMPTS):
+        low, high = block(np.uint64(attempt), _ZERO, seed)
+        x = np.floor(_growth(-_log1p(-mass * uniform(low, np.float64)) / power)) + 1
+        height = uniform(high, np.float64) * x * _loss(power * _log1p(1 / x))
+        is_taken = waiting & (x < 2.0**63) & (height <= peak)
+        result = select(is_taken, np.int64(x), result)
+        waiting = waiting & np.logical_not(is_taken)
+        if not anywhere(waiting):
+            break
+    return result
+
+
+def half_tangent(seed: Lanes, kappa: Lanes) -> Lanes:
+    """Return the tangent of half a von Mises angle, by Best and Fisher's rejection.
+
+    The proposal is a Cauchy variate: the slope of a point in a disc, whose radius gives the level.
+    """
+    least = 0.5 + 0.5 / (np.sqrt(1 + 4 * kappa * kappa) + 2 * kappa)
+    narrowing = least / (least + 2 * kappa)
+    result, waiting = kappa, seed == seed
+    for attempt in range(_ATTEMPTS):
+        low, high = block(np.uint64(attempt), _ZERO, seed)
+        x, y = 1 - uniform(low, np.float64), 2 * uniform(high, np.float64) - 1
+        level = x * x + y * y
+        height = least * level / (x * x + narrowing * (y * y))
+        result = select(waiting, np.sqrt(narrowing) * (y / x), result)
+        is_refused = level > height * (2 - height)
+        if anywhere(waiting & is_refused & (level <= 1)):
+            is_refused = is_refused & (_log(level / height, np.float64) > 1 - height)
+        waiting = waiting & (is_refused | (level > 1))
+        if not anywhere(waiting):
+            break
+    return result

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._functions.elementwise import exp, expm1, log, maximum, sqrt, where
+from xarrgpu._functions.elementwise import clip, exp, expm1, log, maximum, rint, sqrt, where
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.random.draws import Draw
 from xarrgpu._functions.random.parameters import (
@@ -196,3 +196,11 @@ class Continuous(Source):
         dfnum, dfden, nonc = draw.parameters
         above = _noncentral_chisquare(draw, dfnum, nonc) / dfnum
         return draw.finish(above / (_chisquare(draw, dfden) / dfden))
+
+    @repeatable
+    def vonmises(self, mu: ArrayLike, kappa: ArrayLike, size: Any = None) -> ndarray:
+        """Draw angles from -pi to pi, which gather round `mu` as `kappa` grows."""
+        draw = self._located(size, mu, kappa, "kappa")
+        mu, kappa = draw.parameters
+        angle = mu + draw.von_mises(kappa)
+        return draw.finish(clip(angle - math.tau * rint(angle / math.tau), -math.pi, math.pi))

@@ -12,17 +12,20 @@ from numpy.typing import DTypeLike
 from xarrgpu._dtypes import BOOL, FLOAT64, INT64, UINT64, canonical
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions.creation import empty
-from xarrgpu._functions.elementwise import astype, ceil, log1p, maximum, minimum, where
+from xarrgpu._functions.elementwise import astype, ceil, exp, log1p, maximum, minimum, where
 from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.operands import ArrayLike, new_shape, runtime_of
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random.draws import Draw
 from xarrgpu._functions.random.parameters import (
+    ABOVE_ONE,
     LARGEST_MEAN,
+    LARGEST_URN,
     MEAN_COUNT,
     POSITIVE_NUMBER,
     POSITIVE_PROBABILITY,
     PROBABILITY,
+    PROBABILITY_BELOW_ONE,
     Parameter,
     real,
     refuse,
@@ -78,6 +81,11 @@ def _wrapped(bound: Parameter) -> Parameter:
     return (bound % 2**64 if bound.dtype == object else bound).astype(UINT64)
 
 
+def _geometric(draw: Draw, p: ndarray) -> ndarray:
+    count = maximum(ceil(draw.exponential() / -log1p(-p)), 1)
+    return where(count < 2.0**63, astype(count, INT64), 2**63 - 1)
+
+
 class Discrete(Source):
     def bytes(self, length: int) -> builtins.bytes:
         """Return `length` random bytes, which waits for the device."""
@@ -117,5 +125,31 @@ class Discrete(Source):
     def geometric(self, p: ArrayLike, size: Any = None) -> ndarray:
         """Draw the number of trials up to and including the first success."""
         draw = Draw(self._bits, size, real(p, "p", POSITIVE_PROBABILITY))
-        count = maximum(ceil(draw.exponential() / -log1p(-draw.parameters[0])), 1)
-        return draw.finish(where(count < 2.0**63, astype(count, INT64), 2**63 - 1))
+        return draw.finish(_geometric(draw, draw.parameters[0]))
+
+    @repeatable
+    def logseries(self, p: ArrayLike, size: Any = None) -> ndarray:
+        """Draw integers from one up, each `k` with a probability in proportion to `p**k / k`."""
+        with np.errstate(all="ignore"):
+            p = real(p, "p", PROBABILITY_BELOW_ONE)
+            draw = Draw(self._bits, size, log1p(-p) if isinstance(p, Tensor) else np.log1p(-p))
+        # Kemp's mixture of geometric distributions.
+        return draw.finish(_geometric(draw, exp(draw.parameters[0] * draw.uniform())))
+
+    @repeatable
+    def zipf(self, a: ArrayLike, size: Any = None) -> ndarray:
+        """Draw integers from one up, each `k` with a probability in proportion to `k**-a`."""
+        draw = Draw(self._bits, size, real(a, "a", ABOVE_ONE) - 1)
+        return draw.finish(draw.zipf(*draw.parameters))
+
+    @repeatable
+    def hypergeometric(
+        self, ngood: ArrayLike, nbad: ArrayLike, nsample: ArrayLike, size: Any = None
+    ) -> ndarray:
+        """Draw how many of `nsample` items, taken without replacement, are good."""
+        good, bad, sample = trials(ngood, "ngood"), trials(nbad, "nbad"), trials(nsample, "nsample")
+        for kind in (good, bad):
+            refuse(kind > LARGEST_URN, f"both ngood and nbad must be less than {LARGEST_URN + 1}")
+        refuse(good + bad < sample, "ngood + nbad < nsample")
+        draw = Draw(self._bits, size, good, bad, sample)
+        return draw.finish(draw.hypergeometric(*draw.parameters))

@@ -15,7 +15,7 @@ from xarrgpu._engine.layout import SCALAR, broadcast_shape, broadcasts_to, dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.writing import assign
 from xarrgpu._functions.application import constant, positions
-from xarrgpu._functions.elementwise import exp, where
+from xarrgpu._functions.elementwise import arctan, exp, where
 from xarrgpu._functions.manipulation import in_shape, reshape
 from xarrgpu._functions.operands import (
     ArrayLike,
@@ -97,9 +97,9 @@ class Draw:
         form = scalar_form(self.runtime, UINT64)
         return [(form, (), (word,)) for word in self._bits._counters(self.runtime)]
 
-    def _bits_of(self, *operations: Operation) -> list[Term]:
+    def _bits_of(self, *operations: Operation, index: Operand | None = None) -> list[Term]:
         """Apply each operation to the same new counters."""
-        counters = self._index, *self._counters()
+        counters = self._index if index is None else index, *self._counters()
         dtypes = _dtypes(counters)
         return [fuse(each, counters, dtypes, UINT64) for each in operations]
 
@@ -113,8 +113,9 @@ class Draw:
 
     def distinct(self, count: int) -> ndarray:
         """Return the start of a permutation of `range(count)`, without making the rest."""
-        bounds = map(self._word, ((count - 1).bit_length(), count - 1))
-        return self._apply(SCRAMBLED, UINT64, self._index, *self._counters(), *bounds)
+        key = self._bits_of(LOW_WORD, HIGH_WORD, index=self._word(0))
+        grid = map(self._word, (count.bit_length() // 2, count))
+        return self._apply(SCRAMBLED, UINT64, self._index, *key, *grid)
 
     def uniform(self) -> ndarray:
         return self._apply(SAMPLERS[self.real].uniform, self.real, *self._bits_of(WORD))
@@ -143,6 +144,19 @@ class Draw:
     def binomial(self, trials: ndarray, chance: ndarray) -> ndarray:
         operation = SAMPLERS[self._widest].binomial
         return self._apply(operation, INT64, *self._bits_of(WORD), trials, chance)
+
+    def hypergeometric(self, good: ndarray, bad: ndarray, sample: ndarray) -> ndarray:
+        operation = SAMPLERS[self._widest].hypergeometric
+        return self._apply(operation, INT64, *self._bits_of(WORD), good, bad, sample)
+
+    def zipf(self, excess: ndarray) -> ndarray:
+        """The exponent is one more than `excess`."""
+        return self._apply(SAMPLERS[self._widest].zipf, INT64, *self._bits_of(WORD), excess)
+
+    def von_mises(self, kappa: ndarray) -> ndarray:
+        """Return angles round zero."""
+        operation = SAMPLERS[self._widest].half_tangent
+        return 2 * arctan(self._apply(operation, self._widest, *self._bits_of(WORD), kappa))
 
     def finish(self, values: ndarray, dtype: DType | None = None) -> ndarray:
         """Return the call's result. As in NumPy, a single value is a Python number."""

@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.random import continuous, discrete, multivariate, sampling
 from xarrgpu._functions.random.draws import Draw
-from xarrgpu._functions.random.on_host import OnHost
 from xarrgpu._functions.random.parameters import NON_NEGATIVE, real
 from xarrgpu._functions.random.repeats import repeatable
 from xarrgpu._functions.random.state import Philox4x32, Source
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 
-class Generator(continuous.Continuous, discrete.Discrete, OnHost):
+class Generator(continuous.Continuous, discrete.Discrete):
     """Draws on the device of the parameters, or else on the current one.
 
     The values are not NumPy's. They depend on the seed and the sequence of calls, and a longer
@@ -116,7 +115,8 @@ class Generator(continuous.Continuous, discrete.Discrete, OnHost):
     def multivariate_hypergeometric(
         self, colors: ArrayLike, nsample: int, size: Any = None, method: str = "marginals"
     ) -> ndarray:
-        return self._through_numpy("multivariate_hypergeometric", colors, nsample, size, method)
+        """Count each colour among `nsample` items. Both methods are one and the same here."""
+        return multivariate.multivariate_hypergeometric(self._bits, colors, nsample, size, method)
 
     @repeatable
     def permutation(self, x: ArrayLike, axis: int = 0) -> ndarray:

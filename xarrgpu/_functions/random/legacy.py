@@ -13,7 +13,6 @@ from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.random import continuous, discrete, multivariate, sampling
 from xarrgpu._functions.random.generator import Generator
-from xarrgpu._functions.random.on_host import OnHost
 from xarrgpu._functions.random.repeats import repeatable
 from xarrgpu._functions.random.state import Philox4x32, host_seed
 
@@ -35,7 +34,7 @@ def checked_seed(seed: Any) -> Any:
     return words.astype(INT64).tolist()
 
 
-class RandomState(continuous.Continuous, discrete.Discrete, OnHost):
+class RandomState(continuous.Continuous, discrete.Discrete):
     """For the same seed, it draws what `Generator` draws."""
 
     def __init__(self, seed: Any = None) -> None:

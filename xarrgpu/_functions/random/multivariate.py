@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from xarrgpu._dtypes import INT64, DType
+from xarrgpu._engine.layout import dense
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._errors import user_stack_level
 from xarrgpu._functions import decompositions, reductions
+from xarrgpu._functions.application import constant
 from xarrgpu._functions.creation import zeros
 from xarrgpu._functions.elementwise import exp, log, maximum, where
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.manipulation import broadcast_to, reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, runtime_of
+from xarrgpu._functions.placement import as_piece
 from xarrgpu._functions.products import matmul
 from xarrgpu._functions.random.draws import Draw, result_shape
 from xarrgpu._functions.random.parameters import (
+    LARGEST_URN,
     PROBABILITY,
     Parameter,
     holds_anywhere,
@@ -27,9 +34,14 @@ from xarrgpu._functions.random.parameters import (
 )
 from xarrgpu._functions.random.state import Philox4x32
 from xarrgpu._kernels.geometry import Shape
+from xarrgpu._runtime.runtime import Runtime
+from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+# From counts, and the masses of two groups of outcomes, to the share of the first group.
+_Split: TypeAlias = "Callable[[ndarray, ndarray, ndarray], ndarray]"
 
 
 def _leading(size: Any) -> Shape:
@@ -53,7 +65,6 @@ def dirichlet(bits: Philox4x32, alpha: ArrayLike, size: Any, may_be_zero: bool) 
 
 
 def multinomial(bits: Philox4x32, n: ArrayLike, pvals: ArrayLike, size: Any) -> ndarray:
-    """Split the trials between the halves of the outcomes, then their halves, and so on."""
     n, pvals = trials(n), real(pvals, "pvals", PROBABILITY)
     if pvals.ndim == 0 or pvals.shape[-1] == 0:
         raise ValueError(f"pvals must have a last axis with outcomes, not shape {pvals.shape}")
@@ -64,18 +75,64 @@ def multinomial(bits: Philox4x32, n: ArrayLike, pvals: ArrayLike, size: Any) -> 
     shape = result_shape(size, [n.shape, tuple(batch)])
     runtime = runtime_of((n, pvals))
     dtype = runtime.working(pvals.dtype)
-    masses = zeros((*batch, 1 << (outcomes - 1).bit_length()), dtype, device=runtime.device)
-    masses[..., :outcomes] = pvals
+    masses = _padded(pvals, dtype, runtime)
     masses[..., outcomes - 1] = maximum(as_array(last.astype(dtype), runtime), 0)
-    chances = []
+
+    def split(counts: ndarray, first: ndarray, second: ndarray) -> ndarray:
+        chance = where(first > 0, first / (first + second), 0)
+        return Draw(bits, counts.shape, counts, chance).binomial(counts, chance)
+
+    return _shared_out(broadcast_to(as_array(n, runtime), shape), masses, outcomes, split)
+
+
+def multivariate_hypergeometric(
+    bits: Philox4x32, colors: ArrayLike, nsample: int, size: Any, method: str
+) -> ndarray:
+    if method not in ("count", "marginals"):
+        raise ValueError(f'method must be "count" or "marginals", not {method!r}')
+    try:
+        wanted = operator.index(nsample)
+    except synchronous(TypeError):
+        raise ValueError(f"nsample must be an integer, not {nsample!r}") from None
+    given = as_piece(colors)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ValueError(
+            f"colors must be a one-dimensional sequence of integers, not {given.dtype} "
+            f"with shape {given.shape}"
+        )
+    amounts, runtime = trials(given, "colors"), runtime_of((given,))
+    message = f"sum(colors) must be less than {LARGEST_URN + 1}"
+    refuse(amounts > LARGEST_URN, message)
+    if (total := int(amounts.sum())) > LARGEST_URN:
+        raise ValueError(message)
+    if not 0 <= wanted <= total:
+        raise ValueError(f"nsample must be from 0 to sum(colors), {total}, not {wanted}")
+
+    def split(counts: ndarray, first: ndarray, second: ndarray) -> ndarray:
+        return Draw(bits, counts.shape, counts, first).hypergeometric(first, second, counts)
+
+    counts = constant(runtime, wanted, INT64, dense(_leading(size)))
+    return _shared_out(counts, _padded(amounts, INT64, runtime), amounts.size, split)
+
+
+def _padded(masses: Parameter, dtype: DType, runtime: Runtime) -> ndarray:
+    """Fill the last axis with zeros, up to a power of two."""
+    *batch, outcomes = masses.shape
+    padded = zeros((*batch, 1 << (outcomes - 1).bit_length()), dtype, device=runtime.device)
+    padded[..., :outcomes] = masses
+    return padded
+
+
+def _shared_out(totals: ndarray, masses: ndarray, outcomes: int, split: _Split) -> ndarray:
+    """Split counts between the halves of the padded outcomes, then their halves, and so on."""
+    pairs = []
     while masses.shape[-1] > 1:
-        first = masses[..., ::2]
-        masses = first + masses[..., 1::2]
-        chances.append(where(first > 0, first / masses, 0))
-    counts = broadcast_to(as_array(n, runtime), shape)[..., None]
-    for chance in reversed(chances):
-        first = Draw(bits, counts.shape, counts, chance).binomial(counts, chance)
-        counts = reshape(stack((first, counts - first), -1), (*shape, 2 * chance.shape[-1]))
+        pairs.append((masses[..., ::2], masses[..., 1::2]))
+        masses = operator.add(*pairs[-1])
+    counts = totals[..., None]
+    for first, second in reversed(pairs):
+        taken = split(counts, first, second)
+        counts = reshape(stack((taken, counts - taken), -1), (*totals.shape, 2 * first.shape[-1]))
     return counts[..., :outcomes].copy()
 
 

@@ -19,6 +19,8 @@ Parameter: TypeAlias = Any
 
 # Ten standard deviations above this mean, a count would overflow.
 LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5
+# NumPy's bound on each kind in an urn.
+LARGEST_URN = 10**9 - 1
 
 
 class Rule(NamedTuple):
@@ -41,6 +43,10 @@ PROBABILITY = Rule(lambda x: ~((x >= 0) & (x <= 1)), "{0} < 0, {0} > 1 or {0} co
 POSITIVE_PROBABILITY = Rule(
     lambda x: ~((x > 0) & (x <= 1)), "{0} <= 0, {0} > 1 or {0} contains NaNs"
 )
+PROBABILITY_BELOW_ONE = Rule(
+    lambda x: ~((x >= 0) & (x < 1)), "{0} < 0, {0} >= 1 or {0} contains NaNs"
+)
+ABOVE_ONE = Rule(lambda x: ~(x > 1), "{0} <= 1 or {0} is NaN")
 MEAN_COUNT = Rule(
     lambda x: ~((x >= 0) & (x <= LARGEST_MEAN)), "{0} < 0, {0} is NaN or {0} value too large"
 )
@@ -75,7 +81,7 @@ def real(value: ArrayLike, name: str = "", rule: Rule | None = None) -> Paramete
     return array
 
 
-def trials(value: ArrayLike) -> Parameter:
+def trials(value: ArrayLike, name: str = "n") -> Parameter:
     array = _as_type(value, INT64)
-    refuse(array < 0, "n < 0")
+    refuse(array < 0, f"{name} < 0")
     return array

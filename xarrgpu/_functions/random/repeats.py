@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from xarrgpu._engine.recipes import key_of_plain
-from xarrgpu._engine.tracing import Untraceable, remember, traced
+from xarrgpu._engine.tracing import remember, traced
 from xarrgpu._engine.variables import filled_in, new_variables, places_in
 from xarrgpu._functions.random.state import Source
 from xarrgpu._runtime.device import Device
@@ -28,9 +28,6 @@ class _OpenBits:
     def _counters(self, runtime: Runtime) -> Sequence[bytes]:
         self.calls += 1
         return new_variables(2 * self.calls - 2, 2)
-
-    def _reserve(self) -> NoReturn:
-        raise Untraceable
 
 
 def repeatable(method: _Method) -> _Method:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import FLOAT32, FLOAT64, INT64, UINT64, HostArray
 from xarrgpu._engine.expressions import copy_as
+from xarrgpu._engine.intervals import note_distinct, note_range
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.memory import evaluate_one
 from xarrgpu._engine.tensor import Tensor
@@ -44,10 +45,9 @@ from xarrgpu._kernels.geometry import Shape
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# From this population, a small share of it is chosen by a cipher, with no sort. On fewer bits the
-# cipher's permutations would be measurably uneven.
+# From this population, a cipher puts it in order, with no sort. On fewer bits the cipher's
+# permutations would be measurably uneven.
 _CIPHER_POPULATION = 1 << 16
-_CIPHER_SHARE = 1 / 16
 # Weights are integers, whose running sum is the same in any order.
 _TOTAL_WEIGHT = 2.0**62
 # Keeps the finishing time of every runner that has a weight finite in float32.
@@ -56,6 +56,8 @@ _LEAST_SPEED = 2.0**-120
 
 def _ordering(bits: Philox4x32, shape: Shape, axis: int = 0) -> ndarray:
     """Return a random permutation of the positions along `axis`, in each line of `shape`."""
+    if shape[axis] == math.prod(shape) >= _CIPHER_POPULATION:
+        return in_shape(_distinct(bits, shape[axis], shape[axis]), shape)
     draw = Draw(bits, shape)
     return argsort(draw.finish(draw.words()), axis, stable=True)
 
@@ -181,9 +183,13 @@ def _probabilities(p: ArrayLike, count: int) -> Parameter:
 
 
 def _distinct(bits: Philox4x32, count: int, wanted: int) -> ndarray:
-    if count >= _CIPHER_POPULATION and wanted <= count * _CIPHER_SHARE:
-        return astype(Draw(bits, wanted).distinct(count), INT64)
-    return _ordering(bits, (count,))[:wanted].copy()
+    if count < _CIPHER_POPULATION:
+        return _ordering(bits, (count,))[:wanted].copy()
+    if count > 2**63:
+        raise OverflowError(f"int64 cannot number a population of {count}")
+    note_range(places := astype(Draw(bits, wanted).distinct(count), INT64), 0, count - 1)
+    note_distinct(places)
+    return places
 
 
 def _weighted(bits: Philox4x32, chances: Parameter, wanted: int) -> ndarray:

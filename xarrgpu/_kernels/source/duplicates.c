@@ -1,32 +1,52 @@
-/* Among the candidates with equal keys, choose the last, or with `prefer_first` the first.
+/* Enter the candidates in a zeroed table, which keeps the highest rank for each key. With MARKS,
+   clear the flag in `chosen` of every other: whoever meets a rival marks the loser of the two.
 
-   `table` is an open hash table, zeroed and at most half full. A slot holds the best rank so far,
-   from which its key is found. Stage 0 enters the candidates, and stage 1 looks them up. */
-#define RANK_OF(position) (u32)(c->arguments.prefer_first ? c->arguments.size - (position) : (position) + 1)
-#define POSITION_OF(rank) (c->arguments.prefer_first ? c->arguments.size - (rank) : (i64)(rank) - 1)
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15UL
+   High ranks go first, so a loser mostly finds its slot taken, and needs no atomic operation.
+   Unless IS_HASHED, a key is the number of its slot. Each sweep over the keys then takes one
+   range of the table, which the cache can hold. */
 
-INLINE bool visit(const Context *c, i64 position) {
-    const i64 key = c->keys[position];
-    const u32 rank = RANK_OF(position);
-    const u64 last_slot = ((u64)1 << c->arguments.bits) - 1;
-    for (u64 slot = (u64)key * GOLDEN_RATIO >> (64 - c->arguments.bits);; slot = (slot + 1) & last_slot) {
+/* Return the rank that the key's slot had, or zero if it had none. */
+INLINE u32 enter(const Context *c, Key key, u32 rank) {
+#if IS_HASHED
+    u64 slot = first_slot(c, key);
+#else
+    const u64 slot = min(key, (Key)c->arguments.last_slot);
+#endif
+    for (;;) {
         u32 held = ((volatile GLOBAL u32 *)c->table)[slot];
+#if IS_HASHED
         if (held == 0) held = SWAP_IF_32(c->table + slot, 0u, rank);
-        if (held == 0) return true;
-        if (c->keys[POSITION_OF(held)] == key) {
-            if (held < rank) ATOMIC_MAX(c->table + slot, rank);
-            return held == rank;
+        if (held == 0) return 0;
+        if (!same(c->keys[POSITION_OF(held)], key)) {
+            slot = NEXT_SLOT(slot);
+            continue;
         }
+#endif
+        return MARKS && held < rank ? ATOMIC_MAX(c->table + slot, rank) : held;
     }
 }
 
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
-    for (i64 k = 0; k < c->arguments.span; ++k) {
-        const i64 position = (GROUP * c->arguments.span + k) * GROUP_SIZE + THREAD;
-        if (position >= c->arguments.size) return;
-        const bool is_best = c->candidates[position * c->arguments.candidate_stride] && visit(c, position);
-        if (c->arguments.stage == 1) c->chosen[position] = is_best;
+    const u32 sweep = (u32)GROUP / (u32)c->arguments.tiles;
+    const i64 tile = (u32)GROUP % (u32)c->arguments.tiles;
+    Key keys[ITEMS];
+    EACH_ITEM keys[k] = c->keys[POSITION_OF(max(c->arguments.size - INDEX_IN(tile), (i64)1))];
+    EACH_ITEM {
+        const i64 rank = c->arguments.size - INDEX_IN(tile);
+#if IS_HASHED
+        /* A NaN equals nothing, so each would take a slot further along. */
+        const bool is_due = same(keys[k], keys[k]);
+#else
+        const bool is_due = (u64)keys[k] >> c->arguments.sweep_bits == sweep;
+#endif
+        if (rank <= 0 || !is_due) continue;
+#if MARKS
+        if (!c->candidates[POSITION_OF(rank) * c->arguments.candidate_stride]) continue;
+        const u32 rival = enter(c, keys[k], (u32)rank);
+        if (rival) c->chosen[POSITION_OF(min(rival, (u32)rank))] = 0;
+#else
+        enter(c, keys[k], (u32)rank);
+#endif
     }
 }

@@ -44,14 +44,22 @@ INLINE u64 random_bounded(u64 low, u64 high, u64 largest) {
     return count == 0 ? high : random_high_product(high, count) + carry;
 }
 
-INLINE u64 random_scrambled(u64 value, u64 call, u64 key, u64 bits, u64 largest) {
-    const u64 narrow = bits >> 1, wide = bits - narrow;
-    do {
-        ROLLED for (u64 step = 0; step < 8; ++step) {
-            const u64 kept = value & (((u64)1 << narrow) - 1);
-            const u64 noise = random_low_word(kept | step << 32, call, key);
-            value = kept << wide | ((value >> narrow ^ noise) & (((u64)1 << wide) - 1));
-        }
-    } while (value > largest);
-    return value;
+/* `last` is the greatest place, since their count may be 2**32. */
+INLINE u32 random_turned(u32 place, u32 other, u64 key, u32 last) {
+    u32 mixed = (other + (u32)key) * 0xD2511F53u;
+    mixed = (mixed ^ mixed >> 16 ^ (u32)(key >> 32)) * 0xCD9E8D57u;
+    const u32 step = (u32)(((u64)mixed * last + mixed) >> 32);
+    return place + step - (step > last - place ? last + 1 : 0);
+}
+
+INLINE u64 random_scrambled(u64 index, u64 low, u64 high, u64 bits, u64 count) {
+    const u32 last_column = (u32)(((u64)1 << bits) - 1), rows = (u32)(count >> bits), rest = (u32)count & last_column;
+    u32 row = (u32)(index >> bits), column = (u32)index & last_column;
+    UNROLLED for (int step = 0; step < 6; ++step) {
+        row = random_turned(row, column, low, rows - (column >= rest));
+        column = random_turned(column, row, high, row < rows ? last_column : rest - 1);
+        low += high + 0x9E3779B9u;
+        high += low;
+    }
+    return (u64)row << bits | column;
 }

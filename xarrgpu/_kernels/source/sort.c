@@ -2,7 +2,9 @@
 
    Rows that fit a tile take one step, MERGE. Longer ones take a radix pass for each byte: COUNT the
    digits of each tile, scan those counts, and SCATTER. No group waits for another, and warps are
-   used only where the compiler takes NVIDIA's assembly language. */
+   used only where the compiler takes NVIDIA's assembly language.
+
+   With PIVOTS, one pass partitions the rows: a key's digit is then its place among its row's pivots. */
 #define MERGE 0
 #define COUNT 1
 #define SCATTER 2
@@ -71,7 +73,7 @@ KERNEL run(PARAMETERS) {
 #else
 
 /* Counts lie by row, then digit, then tile, so that their scan gives places in the whole array. */
-typedef struct { i64 start, column, first_count; int size; } Tile;
+typedef struct { i64 start, column, first_count; int size; Key pivots[PIVOTS + 1]; } Tile;
 
 INLINE Tile own_tile(const Context *c) {
     const u32 tiles = (u32)c->arguments.tiles, row = (u32)GROUP / tiles, number = (u32)GROUP % tiles;
@@ -80,13 +82,21 @@ INLINE Tile own_tile(const Context *c) {
     tile.start = row * c->arguments.length + tile.column;
     tile.first_count = (i64)row * DIGITS * tiles + number;
     tile.size = (int)min(c->arguments.length - tile.column, (i64)TILE);
+#if PIVOTS
+    UNROLLED for (int j = 0; j < PIVOTS; ++j) tile.pivots[j] = ordered(c, c->pivots[j * c->arguments.rows + row]);
+#endif
     return tile;
 }
 
 #define COUNT_OF(digit) (tile.first_count + (digit) * c->arguments.tiles)
 
-INLINE int digit_of(const Context *c, Key bits) {
-    return (int)(ordered(c, bits) >> (int)c->arguments.shift) & (DIGITS - 1);
+#define LAST_DIGIT (PIVOTS ? 2 * PIVOTS : DIGITS - 1)
+
+INLINE int digit_of(const Context *c, const Tile *tile, Key bits) {
+    const Key key = ordered(c, bits);
+    int digit = PIVOTS ? 0 : (int)(key >> (int)c->arguments.shift) & (DIGITS - 1);
+    UNROLLED for (int j = 0; j < PIVOTS; ++j) digit += (key >= tile->pivots[j]) + (key > tile->pivots[j]);
+    return digit;
 }
 
 #if GROUP_SIZE == 1
@@ -96,14 +106,14 @@ KERNEL run(PARAMETERS) {
     const Tile tile = own_tile(c);
 #if STEP == COUNT
     i32 counts[DIGITS] = {0};
-    IN_STEPS(i, tile.size) ++counts[digit_of(c, c->keys[tile.start + i])];
+    IN_STEPS(i, tile.size) ++counts[digit_of(c, &tile, c->keys[tile.start + i])];
     IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
 #else
     i64 ends[DIGITS];
     IN_STEPS(digit, DIGITS) ends[digit] = c->ends[COUNT_OF(digit)];
     for (int i = tile.size - 1; i >= 0; --i) {
         const Key key = c->keys[tile.start + i];
-        const i64 place = --ends[digit_of(c, key)];
+        const i64 place = --ends[digit_of(c, &tile, key)];
         if (c->arguments.moves_keys) c->sorted_keys[place] = key;
         if (c->arguments.moves_indices)
             c->sorted_indices[place] = c->arguments.shift ? c->indices[tile.start + i] : (u32)(tile.column + i);
@@ -134,7 +144,7 @@ KERNEL run(PARAMETERS) {
     LOAD_STRIPED(keys, c->keys);
     IN_STEPS(digit, DIGITS) counts[digit] = 0;
     BARRIER();
-    EACH_ITEM SHARED_INCREMENT(&counts[digit_of(c, keys[k]) | PAST_THE_END(DIGITS)]);
+    EACH_ITEM SHARED_INCREMENT(&counts[digit_of(c, &tile, keys[k]) | PAST_THE_END(DIGITS)]);
     BARRIER();
     IN_STEPS(digit, DIGITS) c->counts[COUNT_OF(digit)] = counts[digit];
 }
@@ -163,7 +173,7 @@ INLINE u32 threads_agreeing(int digit, int bit) {
 
 INLINE u32 threads_with(int digit) {
     u32 alike = ~0u;
-    UNROLLED for (int bit = 1; bit < DIGITS; bit *= 4) {
+    UNROLLED for (int bit = 1; bit <= LAST_DIGIT; bit *= 4) {
         const u32 low = threads_agreeing(digit, bit), high = threads_agreeing(digit, 2 * bit);
 #if NVIDIA_ARCHITECTURE >= 50
         asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(alike) : "r"(low), "r"(high)); /* All three. */
@@ -217,7 +227,7 @@ CROWDED_KERNEL(MOVES_INDICES ? 2 : 3) run(PARAMETERS) {
     /* A tag is the digit above the rank in the warp's run. */
     u32 tags[ITEMS];
     EACH_ITEM {
-        const int digit = digit_of(c, keys[k]);
+        const int digit = digit_of(c, &tile, keys[k]);
         const u32 alike = threads_with(digit), rank = own_counts[digit] + POPCOUNT(alike & earlier);
         WARP_BARRIER();
         if (!(alike & later)) own_counts[digit] = rank + 1;
@@ -234,7 +244,7 @@ CROWDED_KERNEL(MOVES_INDICES ? 2 : 3) run(PARAMETERS) {
     BARRIER();
 
     /* Neighbours in the sorted tile are mostly neighbours in the array, so the stores coalesce. */
-#define TARGET(array) ((array) + THREAD + offsets[digit_of(c, keys[k])])[k * GROUP_SIZE]
+#define TARGET(array) ((array) + THREAD + offsets[digit_of(c, &tile, keys[k])])[k * GROUP_SIZE]
     EACH_ITEM keys[k] = (Key)staged[STRIPED];
     if (!MOVES_INDICES && tile.size == TILE) {
         EACH_ITEM TARGET(c->sorted_keys) = keys[k];
@@ -352,7 +362,7 @@ CROWDED_KERNEL(3) run(PARAMETERS) {
     IN_STEPS(digit, DIGITS) offsets[digit] = c->ends[COUNT_OF(digit)];
     EACH_ITEM {
         staged[STRIPED] = keys[k];
-        tags[STRIPED] = (digit_of(c, keys[k]) | PAST_THE_END(DIGITS - 1)) << 16 | STRIPED;
+        tags[STRIPED] = (digit_of(c, &tile, keys[k]) | PAST_THE_END(DIGITS - 1)) << 16 | STRIPED;
     }
     BARRIER();
     ROLLED for (int shift = 16; shift < 24; shift += 4) sort_by_nibble(tags, counters, sums, shift);

@@ -3,6 +3,8 @@
 #define EACH_ATTEMPT ROLLED for (int attempt = 0; attempt < 64; ++attempt)
 #define SMALL_MEAN 10
 #define LONGEST_COUNT 64
+#define FEW_DRAWS 16
+#define LOG_LARGEST NUMBER(43.668272375276555)
 #define SERIES_TERMS ((int)(8 * sizeof(T) / 6))
 
 INLINE T NAME(random_log)(T x) {
@@ -29,6 +31,21 @@ INLINE T NAME(random_decay)(T x) {
         series = 1 + series * (part * ((T)1 / n));
     UNROLLED for (int n = 0; n < 4; ++n) series = series * series;
     return 1 / series;
+}
+
+INLINE T NAME(random_growth)(T x) {
+    const T part = fmin(x, LOG_LARGEST) / 64;
+    T series = 1;
+    UNROLLED for (int n = 2 * SERIES_TERMS; n > 1; --n)
+        series = 1 + series * (part * ((T)1 / n));
+    series *= part;
+    UNROLLED for (int n = 0; n < 6; ++n) series *= series + 2;
+    return series;
+}
+
+INLINE T NAME(random_loss)(T x) {
+    const T growth = NAME(random_growth)(x);
+    return growth / (growth + 1);
 }
 
 INLINE T NAME(random_uniform)(u64 word) {
@@ -144,4 +161,71 @@ INLINE i64 NAME(random_rarer_outcomes)(u64 seed, i64 trials, T p) {
 INLINE i64 NAME(random_binomial)(u64 seed, i64 trials, T chance) {
     const i64 rarer = NAME(random_rarer_outcomes)(seed, trials, fmin(chance, 1 - chance));
     return chance > NUMBER(0.5) ? trials - rarer : rarer;
+}
+
+INLINE i64 NAME(random_from_urn)(u64 seed, int draws, i64 marked, i64 total) {
+    i64 result = 0;
+    ROLLED for (int n = 0; n < draws; n += 2) {
+        const RandomBlock block = random_block(n / 2, 1, seed);
+        result += NAME(random_uniform)(block.low) * (T)(total - n) < (T)(marked - result);
+        result += n + 1 < draws && NAME(random_uniform)(block.high) * (T)(total - n - 1) < (T)(marked - result);
+    }
+    return result;
+}
+
+INLINE T NAME(random_log_table)(T mean, T draws, T marked, T total, T excess) {
+    const T left = marked - mean;
+    return NAME(random_log_binomial)(mean, draws - mean, excess) + NAME(random_log_binomial)(total - draws - left, left, excess);
+}
+
+INLINE i64 NAME(random_rarer_draws)(u64 seed, i64 draws, i64 marked, i64 total) {
+    if (draws <= FEW_DRAWS) return NAME(random_from_urn)(seed, (int)max(draws, (i64)0), marked, total);
+    const T n = (T)draws, good = (T)marked, both = (T)total, mean = n * (good / both);
+    const T whole = floor(mean), variance = mean * (1 - good / both) * ((both - n) / (both - 1));
+    const T fraction = mean - whole, width = NUMBER(1.7155277699214135) * sqrt(variance + NUMBER(0.5)) + NUMBER(0.8989161620588988);
+    const T mode = floor(fraction + (n + good + 1 - 2 * mean) / (both + 2));
+    const T peak = NAME(random_log_table)(mean, n, good, both, mode - fraction);
+    EACH_ATTEMPT {
+        const RandomBlock block = random_block(attempt, 0, seed);
+        const T level = 1 - NAME(random_uniform)(block.low);
+        const T offset = floor(fraction + NUMBER(0.5) + width * (NAME(random_uniform)(block.high) - NUMBER(0.5)) / level);
+        if (!(offset >= -whole && offset <= n - whole)) continue;
+        const T bound = NAME(random_log_table)(mean, n, good, both, offset - fraction) - peak;
+        if (2 * NAME(random_log)(level) <= bound) return (i64)whole + (i64)offset;
+    }
+    return (i64)whole + (i64)mode;
+}
+
+INLINE i64 NAME(random_hypergeometric)(u64 seed, i64 good, i64 bad, i64 sample) {
+    const i64 total = good + bad, fewer = min(sample, total - sample), rarer = min(good, bad);
+    i64 count = NAME(random_rarer_draws)(seed, min(fewer, rarer), max(fewer, rarer), total);
+    count = good > bad ? fewer - count : count;
+    return fewer < sample ? good - count : count;
+}
+
+INLINE i64 NAME(random_zipf)(u64 seed, T power) {
+    const T mass = NAME(random_loss)(power * LOG_LARGEST), peak = NAME(random_loss)(power * NUMBER(0.6931471805599453));
+    EACH_ATTEMPT {
+        const RandomBlock block = random_block(attempt, 0, seed);
+        const T x = floor(NAME(random_growth)(-NAME(random_log1p)(-mass * NAME(random_uniform)(block.low)) / power)) + 1;
+        const T height = NAME(random_uniform)(block.high) * x * NAME(random_loss)(power * NAME(random_log1p)(1 / x));
+        if (x < NUMBER(0x1p63) && height <= peak) return (i64)x;
+    }
+    return 1;
+}
+
+INLINE T NAME(random_half_tangent)(u64 seed, T kappa) {
+    const T least = NUMBER(0.5) + NUMBER(0.5) / (sqrt(1 + 4 * kappa * kappa) + 2 * kappa);
+    const T narrowing = least / (least + 2 * kappa);
+    T x, y;
+    EACH_ATTEMPT {
+        const RandomBlock block = random_block(attempt, 0, seed);
+        x = 1 - NAME(random_uniform)(block.low);
+        y = 2 * NAME(random_uniform)(block.high) - 1;
+        const T level = x * x + y * y;
+        if (level > 1) continue;
+        const T height = least * level / (x * x + narrowing * (y * y));
+        if (!(level > height * (2 - height) && NAME(random_log)(level / height) > 1 - height)) break;
+    }
+    return sqrt(narrowing) * (y / x);
 }
