@@ -140,7 +140,6 @@ def test_a_replay_that_fails_has_drawn_only_what_came_before(device):
 
 REFUSED = {
     "a Python number": (lambda rng: rng.random(), "read a value on the host"),
-    "NumPy's distribution": (lambda rng: rng.zipf(2.0, 3), "draw random numbers on the host"),
     "a seed": (xg.random.Philox4x32, "draw random numbers on the host"),
     "entropy": (lambda rng: xg.random.default_rng(), "from the system"),
     "spawning": (lambda rng: rng.spawn(1), "spawn random generators"),

@@ -11,7 +11,7 @@ from folding import START, affine, affine_maps, reduced, scanned
 import xarrgpu as xg
 from sweeping import linear_algebra, signal_cases
 from sweeping.sweep import HOST_EDGES, numbers
-from xarrgpu._engine import costs
+from xarrgpu._engine import costs, order_statistics
 from xarrgpu._engine import sort as ordering
 from xarrgpu._kernels import (
     c_binding,
@@ -536,7 +536,7 @@ def scatter_edges(s):
     return edges
 
 
-@case("deliver.h scatter.c duplicates.c", "scatter", bytes=["uint8"])
+@case("deliver.h scatter.c duplicates.c hashing.h", "scatter", bytes=["uint8"])
 def assignment(s, dtype="float32"):
     def assign(xp, a, indices, values):
         a[indices] = values
@@ -646,6 +646,54 @@ def sort(s, dtype="int16", function=order):
     radix = s.constants("sort.c", function, make(longest + 1))
     for n in s.around(radix, lambda k: [] if s.is_brief else [32, longest, k.TILE, 2 * k.TILE], 2):
         s.check(function, make(2, n))
+
+
+@case("select.c", longs=["int64"], bytes=["uint8"])
+def selection(s, dtype="float32"):
+    def make(*shape):
+        return numbers(shape, dtype) * 31 + numbers(shape, dtype, 1)
+
+    def quartiles(xp, a):
+        return xp.quantile(a, [0, 0.25, 0.26, 1], -1, method="lower")
+
+    def top(xp, a):
+        return xp.take_along_axis(a, xp.argpartition(a, -2), -1)[:, -2], xp.partition(a, 9)[:, 9]
+
+    # Small tiles bring their ends near, and overflow with candidates.
+    with mock.patch.multiple(order_statistics, _TILE=1024, _KEPT=64):
+        k = s.constants("select.c", quartiles, make(2, order_statistics._SHORTEST))
+        for n in s.around(k, lambda k: [order_statistics._SHORTEST, k.TILE, 2 * k.TILE], 2):
+            if n:
+                s.check(quartiles, make(2, n))
+        s.check(top, make(2, ordering.MERGE_TILE + 1))
+
+
+@case("members.c", complex=["complex64"], bytes=["int8"])
+def membership(s, dtype="float32"):
+    def make(n):
+        return numbers(n, dtype) * 3, numbers(n + 9, dtype, 1)
+
+    def find(xp, values, members):
+        return xp.isin(values, members)
+
+    sweep_sizes(s, "members.c", lambda k: [k.ITEMS * k.GROUP_SIZE], find, make)
+
+
+@case("segments.c", longs=["int8"], complex=["complex64", "multiply"])
+def segments(s, dtype="float32", name="add"):
+    def fold(xp, a, starts):
+        return getattr(xp, name).reduceat(a, starts, 1) + 0
+
+    def make(*shape):
+        values = numbers(shape, dtype)
+        return values if name == "add" else (1j ** values.real.astype(int)).astype(dtype)
+
+    s.constants("segments.c", fold, make(2, 9, 1), places(3, 9))
+    for inner in (1, 9):
+        for n in s.sizes([64] if s.is_brief else [64, 1024, 1280, 1 << 18], inner)[1:]:
+            s.check(fold, make(1, n, inner), places(n // 16 + 2, n)[::-1][:40])
+    for n in s.sizes([1024] if s.is_brief else [1024, 1280, 1 << 18, 1 << 19])[1:]:
+        s.check(fold, make(1, n, 1), np.arange(n // 7 + 1))
 
 
 case("matmul_chunks.c matmul_groups.c", floats=["float32"], longs=["int64"])(linear_algebra.matmul)
