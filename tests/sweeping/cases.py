@@ -721,7 +721,9 @@ for each in (broadcast_rows, transposition, reduce_columns, scan, scan_rows, com
     CASES[f"{each.__name__}-wide"] = with_wide_indices(each)
 
 
-case("fourier.h fourier_general.c fourier_groups.c fourier_chirp.c")(signal_cases.transforms)
+case("fourier.h fourier_general.c fourier_groups.c fourier_chirp.c fourier_terms.c")(
+    signal_cases.transforms
+)
 case("correlate.c", complex=["complex64"], longs=["int64"])(signal_cases.correlations)
 
 
