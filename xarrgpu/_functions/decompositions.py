@@ -20,7 +20,7 @@ from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._functions import fallback, reductions
 from xarrgpu._functions.elementwise import astype, conjugated, isfinite, isnan, where
-from xarrgpu._functions.elimination import FAILURES, eliminate, is_eliminated
+from xarrgpu._functions.elimination import FAILURES, checked, eliminate, is_eliminated
 from xarrgpu._functions.fallback import NO_LIBRARY
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
@@ -89,7 +89,10 @@ def inexact_dtype(*arrays: ndarray) -> DType:
 def run_routine(
     caller: str, routine: str, operands: Sequence[ndarray], **options: object
 ) -> list[ndarray]:
-    """Run a routine of `numpy.linalg` on equal stacks, for the public function `caller`."""
+    """Run a routine of `numpy.linalg` on equal stacks, for the public function `caller`.
+
+    What `cholesky`, `inv` and `solve` return must then be `checked`.
+    """
     runtime, dtype = operands[0]._runtime, inexact_dtype(*operands)
     if operands[0].size == 0:
         # The results follow from the shapes alone.
@@ -179,11 +182,16 @@ def adjoint(array: ndarray) -> ndarray:
 
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ndarray:
     """Return the triangular factor of a positive-definite matrix, reading only that triangle."""
+    return checked("cholesky", *_triangular_factor(a, upper))
+
+
+@memoised
+def _triangular_factor(a: ArrayLike, upper: bool) -> list[ndarray]:
     array = matrices(a, square=True)
-    (lower,) = run_routine(
+    lower, *flags = run_routine(
         "linalg.cholesky", "cholesky", [matrix_transpose(array) if upper else array]
     )
-    return matrix_transpose(lower) if upper else lower
+    return [matrix_transpose(lower) if upper else lower, *flags]
 
 
 def qr(a: ArrayLike, mode: str = "reduced") -> QRResult | tuple[ndarray, ...] | ndarray:
@@ -259,10 +267,12 @@ def _general(routine: str, a: ArrayLike) -> list[ndarray]:
     return run_routine(f"linalg.{routine}", routine, [matrices(a, square=True)])
 
 
+@memoised
 def det(a: ArrayLike) -> ndarray:
     return run_routine("linalg.det", "det", [matrices(a, square=True)])[0]
 
 
+@memoised
 def slogdet(a: ArrayLike) -> SlogdetResult:
     """Return the sign of the determinant, and the logarithm of its magnitude."""
     return SlogdetResult(*run_routine("linalg.slogdet", "slogdet", [matrices(a, square=True)]))

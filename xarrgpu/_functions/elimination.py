@@ -52,13 +52,11 @@ def is_eliminated(routine: str, matrices: ndarray) -> bool:
     return runtime.host_visible or not (is_large and runtime.driver.libraries)
 
 
-def eliminate(routine: str, dtype: DType, operands: Sequence[ndarray]) -> list[ndarray]:
-    """Run it on equal stacks that are not empty. One that can fail waits, to learn if it has."""
-    found = _recorded(routine, dtype, *operands)
-    if routine not in FALLIBLE:
-        return found
-    call_with_host(partial(_require_regular, routine), found[1:])
-    return found[:1]
+def checked(routine: str, found: ndarray, flags: ndarray | None = None) -> ndarray:
+    """Return the result of a routine that can fail. With flags, wait to learn whether it has."""
+    if flags is not None:
+        call_with_host(partial(_require_regular, routine), [flags])
+    return found
 
 
 def _require_regular(routine: str, flags: Sequence[ndarray]) -> list[ndarray]:
@@ -68,7 +66,8 @@ def _require_regular(routine: str, flags: Sequence[ndarray]) -> list[ndarray]:
 
 
 @memoised
-def _recorded(routine: str, dtype: DType, *given: ndarray) -> list[ndarray]:
+def eliminate(routine: str, dtype: DType, given: Sequence[ndarray]) -> list[ndarray]:
+    """Record it on equal stacks that are not empty. One that can fail adds flags for `checked`."""
     runtime, operands = given[0]._runtime, [cast(operand, dtype) for operand in given]
     # As in NumPy, single precision is factorised in double, and then rounded.
     working = runtime.working(np.promote_types(dtype, FLOAT64))

@@ -113,7 +113,7 @@ def cond(x: ArrayLike, p: Any = None) -> ndarray:
         is_singular = run_routine("linalg.cond", "slogdet", [array])[0] == 0
         identity = eye(array.shape[-1], dtype=array.dtype, device=array.device)
         invertible = where(expand_dims(is_singular, axes), identity, array)
-        (inverse,) = run_routine("linalg.cond", "inv", [invertible])
+        inverse = run_routine("linalg.cond", "inv", [invertible])[0]
         ratio = where(is_singular, math.inf, size * _matrix_norm("linalg.cond", inverse, p, axes))
     ratio = where(isnan(ratio) & ~reductions.any(isnan(array), axes), math.inf, ratio)
     return with_shape(ratio, ratio.shape)

@@ -14,6 +14,7 @@ from numpy.linalg import LinAlgError
 from xarrgpu._dtypes import FLOAT64, INT32, INT64, DType, real_part
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import reductions
 from xarrgpu._functions.decompositions import (
     adjoint,
@@ -24,11 +25,11 @@ from xarrgpu._functions.decompositions import (
     singular_values,
 )
 from xarrgpu._functions.elementwise import astype, squared_magnitude, where
+from xarrgpu._functions.elimination import checked
 from xarrgpu._functions.manipulation import broadcast_to, expand_dims, moveaxis, reshape
 from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays, input_array
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.products import matmul
-from xarrgpu._kernels.geometry import Shape
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -42,15 +43,22 @@ def inv(a: ArrayLike) -> ndarray:
 
 
 def inverse(caller: str, a: ArrayLike) -> ndarray:
-    return run_routine(caller, "inv", [matrices(a, square=True)])[0]
+    return checked("inv", *_inverse(caller, a))
+
+
+@memoised
+def _inverse(caller: str, a: ArrayLike) -> list[ndarray]:
+    return run_routine(caller, "inv", [matrices(a, square=True)])
 
 
 def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     """Solve `a @ x = b`. Only a `b` with one axis is a vector; any other is a stack of matrices."""
-    return _solve("linalg.solve", *as_arrays(a, b))
+    return checked("solve", *_solution("linalg.solve", a, b))
 
 
-def _solve(caller: str, a: ndarray, b: ndarray) -> ndarray:
+@memoised
+def _solution(caller: str, a: ArrayLike, b: ArrayLike) -> list[ndarray]:
+    a, b = as_arrays(a, b)
     order = matrices(a, square=True).shape[-1]
     dtype, columns = inexact_dtype(a, b), expand_dims(b, 1) if b.ndim == 1 else b
     if b.ndim == 0 or columns.shape[-2] != order:
@@ -58,20 +66,16 @@ def _solve(caller: str, a: ndarray, b: ndarray) -> ndarray:
     stack = broadcast_shape(a.shape[:-2], columns.shape[:-2])
     shape = (*stack, *b.shape[-2:])
     if 0 in shape:
-        return allocate(a._runtime, dtype, dense(shape))
-    columns = _as_stack(columns, stack)
+        return [allocate(a._runtime, dtype, dense(shape))]
+    columns = broadcast_to(columns, (*stack, *columns.shape[-2:]))
     if a.size == order * order and math.prod(stack) > 1:
         # One factorisation serves every right-hand side.
         beside = moveaxis(columns, -2, 0)
         operands = [reshape(a, (order, order)), reshape(beside, (order, -1))]
-        (found,) = run_routine(caller, "solve", operands)
-        return moveaxis(reshape(found, beside.shape), 0, -2)
-    (found,) = run_routine(caller, "solve", [_as_stack(a, stack), columns])
-    return reshape(found, shape) if b.ndim == 1 else found
-
-
-def _as_stack(array: ndarray, stack: Shape) -> ndarray:
-    return array if array.shape[:-2] == stack else broadcast_to(array, (*stack, *array.shape[-2:]))
+        found, *flags = run_routine(caller, "solve", operands)
+        return [moveaxis(reshape(found, beside.shape), 0, -2), *flags]
+    found, *flags = run_routine(caller, "solve", [broadcast_to(a, (*stack, order, order)), columns])
+    return [reshape(found, shape) if b.ndim == 1 else found, *flags]
 
 
 def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> ndarray:
@@ -88,7 +92,8 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -
             "as many elements as the others"
         )
     square = reshape(tensor, (order, order))
-    return reshape(_solve("linalg.tensorsolve", square, reshape(values, values.size)), shape)
+    found = _solution("linalg.tensorsolve", square, reshape(values, values.size))
+    return reshape(checked("solve", *found), shape)
 
 
 def tensorinv(a: ArrayLike, ind: int = 2) -> ndarray:
