@@ -16,10 +16,10 @@ def placing(device):
 
 @contextlib.contextmanager
 def staying_on(device):
-    """Refuse host work and downloads, scalars aside. OpenCL has no FFTs or decompositions."""
+    """Refuse host work and downloads, scalars aside. OpenCL lacks some decompositions."""
     with warnings.catch_warnings(), xg.profile() as profile:
         if device.backend == "opencl":
-            warnings.filterwarnings("ignore", r"(fft|linalg)\.", xg.HostFallbackWarning)
+            warnings.filterwarnings("ignore", r"linalg\.", xg.HostFallbackWarning)
         yield
     fallbacks = [each for each in profile.records if each.kind == "fallback"]
     downloaded = sum(each.nbytes for each in profile.records if each.kind == "download")

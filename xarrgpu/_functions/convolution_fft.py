@@ -32,7 +32,7 @@ _LAUNCHED_PRODUCTS = 1 << 24
 _BLOCK_TAPS = 4
 # A result is kept if its products' magnitudes add up to this share of the block's largest such sum.
 _LEAST_SHARE = 2.0**-7
-# The transforms err by far less than so many ulp of that largest sum.
+# The transforms err by less than so many ulp of that largest sum. Square waves reach a third of it.
 _ERROR = 32
 
 
