@@ -10,7 +10,7 @@ from holding import held
 from support import assert_same, our_threads, output_of, random
 
 import xarrgpu as xg
-from xarrgpu._runtime import copy_threads, pinned_pool
+from xarrgpu._runtime import host_copy, pinned_pool
 
 KiB, MiB = 1 << 10, 1 << 20
 on_devices = pytest.mark.only("opencl", "cuda")
@@ -18,8 +18,8 @@ on_devices = pytest.mark.only("opencl", "cuda")
 
 @pytest.fixture(autouse=True)
 def _with_threads(monkeypatch):
-    monkeypatch.setattr(copy_threads, "_COMPILED_AFTER", 0)
-    monkeypatch.setattr(copy_threads.threads(), "size", 3)
+    monkeypatch.setattr(host_copy, "_COMPILED_AFTER", 0)
+    monkeypatch.setattr(host_copy.threads(), "size", 3)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def pinned_bytes(device):
 
 def planned(target, source):
     addresses = target.ctypes.data, source.ctypes.data
-    return copy_threads.copy_or_plan(*addresses, source.nbytes, (target, source))
+    return host_copy.copy_or_plan(*addresses, source.nbytes, (target, source))
 
 
 @pytest.mark.parametrize("nbytes", [48 * KiB, 64 * KiB + 1, MiB + 63, 5 * MiB - 1])
@@ -63,21 +63,21 @@ def test_many_threads_may_copy_while_the_helpers_come_and_go():
             planned(target, source).run()
             assert (target == source).all()
             if seed == 0:
-                copy_threads.threads().dismiss()
+                host_copy.threads().dismiss()
 
     for task in [xg.spawn(copy_often, seed) for seed in range(4)]:
         task.result()
-    assert not copy_threads._unfinished
+    assert not host_copy._unfinished
 
 
 def test_a_forked_child_and_an_exit_survive_copies_under_way():
     code = """
 import os, numpy as np
-from xarrgpu._runtime import copy_threads
+from xarrgpu._runtime import host_copy
 def started():
     source, target = np.ones(1 << 24, "u1"), np.zeros(1 << 24, "u1")
     addresses = target.ctypes.data, source.ctypes.data
-    copy = copy_threads.copy_or_plan(*addresses, source.size, (source, target))
+    copy = host_copy.copy_or_plan(*addresses, source.size, (source, target))
     copy.start()
     return copy, target
 started()
@@ -147,7 +147,6 @@ def test_a_pipeline_stages_a_reused_buffer_and_results_of_any_length(gpu, size):
     for result, (batch, length) in zip(results, refilled(), strict=True):
         assert_same(result["head"], batch[:length] + 1)
     assert gpu._runtime._ring is None
-    assert not our_threads()
 
 
 @on_devices
@@ -166,7 +165,8 @@ def test_closing_stores_the_results_of_the_calls_that_were_made_and_then_no_more
     made = next(calls)
     assert_same(out[:made], batches[:made])
     assert not out[made:].any()
-    assert not copy_threads._unfinished
+    assert not our_threads()
+    assert not host_copy._unfinished
 
 
 def test_cudas_copies_may_run_as_late_as_their_events_allow():

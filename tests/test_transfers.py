@@ -286,7 +286,8 @@ def test_a_copy_between_devices_follows_the_writes_before_it_and_no_later_one(de
 
 @pytest.mark.only("cpu")
 @pytest.mark.parametrize(("shift", "extra"), [(0, 0), (1, 0), (0, 63), (37, 100), (63, 1)])
-def test_the_streaming_copy_at_any_alignment(device, shift, extra):
+def test_the_streaming_copy_at_any_alignment(device, monkeypatch, shift, extra):
+    monkeypatch.setattr(host_copy, "_COMPILED_AFTER", 0)
     source = random(4 * MiB + extra + 3, "uint8")[3:]
     target = np.zeros(source.size + 256, "uint8")
     start = 64 + shift - target.ctypes.data % 64

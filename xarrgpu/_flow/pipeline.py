@@ -21,7 +21,7 @@ from xarrgpu._errors import user_stack_level
 from xarrgpu._flow import scheduling
 from xarrgpu._flow.batches import Batch
 from xarrgpu._flow.station import Station
-from xarrgpu._runtime import capturing, copy_threads, waiting
+from xarrgpu._runtime import capturing, host_copy, waiting
 from xarrgpu._runtime.device import Device, DeviceLike, open_runtimes
 from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads import Crew, Errand, Latch, dismiss_idle_threads, is_held_here, is_our_thread
@@ -110,6 +110,7 @@ class _Run:
         self._reader: Station | None = None
         self._reading: list[waiting.Waitable] = []
         self._patience = scheduling.Patience()
+        self._keeps_copy_threads = False
         self._on_gpus = all(station.kernels.device.is_gpu for station in stations)
 
     def results(self) -> Generator[Any, None, None]:
@@ -119,6 +120,8 @@ class _Run:
             yield from self._deliveries(bar)
             for station in self._stations:
                 station.kernels.synchronize()
+            # Starting them again would take the next pipeline as long as dozens of batches.
+            self._keeps_copy_threads = self._on_gpus
 
     def _deliveries(self, bar: Any) -> Generator[Any, None, None]:
         window, stations, idle_since = self._window, self._stations, 0.0
@@ -142,7 +145,7 @@ class _Run:
             elif is_free and not self._is_lasting:
                 timeout = (self._patience.seconds_left() if window else 0) or None
                 has_moved |= timeout is None and self._feed()
-            if has_moved or copy_threads.lend_a_hand():
+            if has_moved or host_copy.lend_a_hand():
                 idle_since = 0.0
             elif window:
                 idle_since = idle_since or perf_counter()
@@ -215,7 +218,7 @@ class _Run:
         if not self.is_dropped or _may_wait():
             for station in stations:
                 station.drain()
-            dismiss_idle_threads()
+            dismiss_idle_threads(host_copy.threads() if self._keeps_copy_threads else None)
 
 
 def _may_wait() -> bool:

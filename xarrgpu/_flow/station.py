@@ -25,7 +25,7 @@ from xarrgpu._flow.pipeline_args import Constants
 from xarrgpu._flow.scheduling import Load
 from xarrgpu._functions.creation import asarray
 from xarrgpu._functions.operands import own
-from xarrgpu._runtime import copy_threads, host_memory, transfer, waiting
+from xarrgpu._runtime import host_copy, host_memory, transfer, waiting
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.observing import is_profiling
 from xarrgpu._runtime.pool import Pool
@@ -148,7 +148,7 @@ class Station:
                 runtime.checks.forget(stream)
                 runtime.crossings.difference_update(stream._crossings)
         # An interrupt may have dropped a batch between two stages.
-        copy_threads.finish_all()
+        host_copy.finish_all()
         for held in (*stages, *[each.args for each in batches], *[e.uploads for e in batches]):
             held.clear()
 

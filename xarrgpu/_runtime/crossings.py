@@ -44,12 +44,14 @@ class Crossing(Latch):
         move: Move,
         parts: Iterable[Any],
         label: Label,
+        is_plain: bool,
     ) -> None:
         super().__init__()
         self._runtime = stream._runtime
         self._activity = Activity(label, stream)
         self.nbytes = label.nbytes
         self.writes = writes
+        self._crew = staging.plain_crew() if is_plain else staging.crew()
         self.error: BaseException | None = None
         self._cut_short_by: str | None = None
         # Set once an upload may have changed its target, or its caller has been told that it will.
@@ -136,7 +138,7 @@ class Crossing(Latch):
                 self._target_fate = fate
             else:
                 fate.raise_if_lost()
-            self.errand.start(staging.crew())
+            self.errand.start(self._crew)
         except synchronous(Exception) as error:
             self.errand.stop(error)
 

@@ -1,89 +1,184 @@
-"""Native code that copies host memory: `host_copy.ll`, compiled on first use.
+"""Copies of host memory that go on in the background, on threads that never take the GIL.
 
-With a dozen threads copying, memory bandwidth is the limit. So large copies do not first read their
-target into the cache, as memmove does. llvmlite compiles them in milliseconds, where importing
-numba would take a second.
+Handing work to a Python thread takes longer than copying 256 KiB. These threads take chunks from a
+native queue instead, and spin briefly before they sleep. Whoever waits for a copy takes chunks too.
 """
 
 from __future__ import annotations
 
+import atexit
 import ctypes
-import importlib
 import os
-from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_int64, c_void_p
-from pathlib import Path
-from string import Template
+from array import array
 from typing import Any
 
-from xarrgpu._runtime.kernel_cache import host_compiler
+from xarrgpu import _settings
+from xarrgpu._runtime import copy_routines
+from xarrgpu._threads import Crew, Latch, is_our_thread
 from xarrgpu._threads.interrupts import Uninterrupted
 
-# Smaller copies do not repay loading the compiler, and may fit the cache.
-_STREAMED_BYTES = 4 << 20
+# Below this, a copy takes less than handing it over.
+SHARED_BYTES = 48 << 10
+# The bytes that the callers copy alone, before it pays to load the compiler.
+_COMPILED_AFTER = 16 << 20
+_MAX_THREADS = 12
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 32 << 10, 256 << 10
+_CHUNKS = 16
+# The bytes of a copy that keep a thread busy, and those that pay for starting another at once.
+_BYTES_A_THREAD = 64 << 10
+_BYTES_A_START = 4 << 20
+_STREAMED_BYTES = 64 << 10
+# Some hundred microseconds, which bridges the gaps between small batches.
+_SPINS = 4096
+_SLEEP_MICROSECONDS = 250_000
+# While another thread's chunk is held up, as by a disk.
+_PAUSE_SECONDS = 1e-4
+# Beyond this many, the copies that nobody has waited for are looked at.
+_MANY_COPIES = 64
+
+# These keep their memory alive for the threads, even if an interrupt drops them.
+_unfinished: set[Copy] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unfinished.clear)
+
+
+class _Threads(Crew):
+    def __init__(self) -> None:
+        # One core is left to the caller, and some more to those who feed it.
+        super().__init__("copy", min(_settings.cpu_threads() * 3 // 4, _MAX_THREADS))
+        self.routines: copy_routines.Routines | None = None
+        self.copied_alone = 0
+
+    def _reset(self) -> None:
+        super()._reset()
+        self.serving: set[object] = set()
+
+    def compile_if_due(self, nbytes: int) -> copy_routines.Routines | None:
+        self.copied_alone += nbytes
+        if self.size and self.copied_alone >= _COMPILED_AFTER:
+            copy_routines.keep_for_good(_unfinished)
+            self.routines = copy_routines.routines()
+        return self.routines
+
+    def add_one(self, routines: copy_routines.Routines) -> None:
+        turn = object()
+
+        def serve() -> None:
+            # If no thread can start, a crew's job runs in its caller.
+            if is_our_thread():
+                routines.serve(_SPINS, _SLEEP_MICROSECONDS)
+            self.serving.discard(turn)
+            self._lingers = False
+            _forget_finished()
+
+        with Uninterrupted():
+            routines.set_leaving(0)
+            self.serving.add(turn)
+            self.submit(serve)
+
+    def dismiss(self) -> list[Any]:
+        if self.routines is not None:
+            self.routines.set_leaving(1)
+        return super().dismiss()
+
+
+_made: list[_Threads] = []
+
+
+def threads() -> _Threads:
+    if not _made:
+        _made.append(_Threads())
+    return _made[0]
 
 
 def copy(target: int, source: int, nbytes: int) -> None:
-    """Copy between two ranges of addresses that do not overlap, without the GIL."""
-    if nbytes < _STREAMED_BYTES:
-        ctypes.memmove(target, source, nbytes)
-    else:
-        routines().stream(target, source, nbytes)
+    """Copy between two ranges of addresses that do not overlap, with the threads' help."""
+    if (planned := copy_or_plan(target, source, nbytes, None)) is not None:
+        planned.run()
 
 
-def _address_of(function: Any) -> str:
-    return f"inttoptr (i64 {ctypes.cast(function, c_void_p).value} to ptr)"
+def copy_or_plan(target: int, source: int, nbytes: int, held: object) -> Copy | None:
+    """Make a brief copy now. Return any other unstarted, so that the caller can first note it.
+
+    `held` keeps the memory on both sides alive.
+    """
+    if nbytes >= SHARED_BYTES:
+        crew = threads()
+        if routines := crew.routines or crew.compile_if_due(nbytes):
+            return Copy(routines, target, source, nbytes, held)
+    ctypes.memmove(target, source, nbytes)
+    return None
 
 
-def keep_for_good(value: object) -> None:
-    """A daemon thread may still be in native code while the interpreter frees its modules."""
-    PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))(value)
+class Copy:
+    __slots__ = ("_address", "_held", "_job", "_routines")
+
+    def __init__(
+        self, routines: copy_routines.Routines, target: int, source: int, nbytes: int, held: object
+    ) -> None:
+        # None once it is known to be done.
+        self._routines: copy_routines.Routines | None = routines
+        chunk = min(max(nbytes // _CHUNKS & -4096, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+        fields = nbytes, target, source, nbytes, chunk, nbytes >= _STREAMED_BYTES, 0, 0, 0
+        self._job = job = array("Q", fields)
+        self._address, self._held = job.buffer_info()[0], held
+
+    def start(self) -> None:
+        """A second call does no harm."""
+        if (routines := self._routines) is not None:
+            if len(_unfinished) > _MANY_COPIES:
+                _forget_finished()
+            _unfinished.add(self)
+            routines.start(self._address)
+            crew, nbytes = _made[0], self._job[3]
+            if (lack := min(nbytes // _BYTES_A_THREAD + 1, crew.size) - len(crew.serving)) > 0:
+                for _ in range(min(lack, nbytes // _BYTES_A_START + 1)):
+                    crew.add_one(routines)
+
+    def is_done(self) -> bool:
+        if (routines := self._routines) is not None:
+            if not (_made[0].serving and self._job[7]):
+                self.synchronize()
+            elif self._job[0] or routines.missing(self._address):
+                return False
+            self._end()
+        return True
+
+    def synchronize(self) -> None:
+        if (routines := self._routines) is not None:
+            _unfinished.add(self)
+            while routines.finish(self._address, _SPINS):
+                Latch().wait(_PAUSE_SECONDS)
+            self._end()
+
+    def run(self) -> None:
+        try:
+            self.start()
+            self.synchronize()
+        except BaseException:
+            # The caller will take the memory on both sides to be free.
+            with Uninterrupted():
+                self.synchronize()
+            raise
+
+    def _end(self) -> None:
+        self._routines = self._held = None
+        _unfinished.discard(self)
 
 
-class Routines:
-    """The brief ones keep the GIL, which would be slow to get back."""
-
-    def __init__(self) -> None:
-        llvm = importlib.import_module("llvmlite.binding")
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        triple = llvm.get_process_triple()
-        source = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
-            memmove=_address_of(ctypes.memmove),
-            acquire=_address_of(ctypes.pythonapi.PyThread_acquire_lock_timed),
-            release=_address_of(ctypes.pythonapi.PyThread_release_lock),
-            pause="call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else "",
-        )
-        machine = llvm.Target.from_triple(triple).create_target_machine(opt=1)
-        module = llvm.parse_assembly(source, llvm.create_context())
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        keep_for_good(engine)
-        find = engine.get_function_address
-        self.stream = CFUNCTYPE(None, c_void_p, c_void_p, c_int64)(find("stream"))
-        self.start = PYFUNCTYPE(None, c_void_p)(find("start"))
-        self.missing = PYFUNCTYPE(c_int64, c_void_p)(find("missing"))
-        self.copy_chunk = CFUNCTYPE(c_int64, c_int64)(find("copy_chunk"))
-        self.finish = CFUNCTYPE(c_int64, c_void_p, c_int64)(find("finish"))
-        self.serve = CFUNCTYPE(None, c_int64, c_int64)(find("serve"))
-        self.set_leaving = PYFUNCTYPE(None, c_int64)(find("set_leaving"))
-        self._reset = PYFUNCTYPE(None, c_void_p)(find("reset"))
-        self._start_afresh()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        gate = PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
-        PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", ctypes.pythonapi))(gate, 0)
-        self._reset(gate)
+def lend_a_hand() -> bool:
+    """Copy one chunk, and tell whether any was waiting."""
+    routines = _made[0].routines if _unfinished else None
+    return routines is not None and bool(routines.copy_chunk(0))
 
 
-_compiled: list[Routines] = []
+def _forget_finished() -> None:
+    for each in _unfinished.copy():
+        each.is_done()
 
 
-def routines() -> Routines:
-    if not _compiled:
-        # Compilers swallow interrupts.
-        with host_compiler, Uninterrupted():
-            if not _compiled:
-                _compiled.append(Routines())
-    return _compiled[0]
+# A driver unmaps its pinned memory as the process ends.
+@atexit.register
+def finish_all() -> None:
+    for each in _unfinished.copy():
+        each.synchronize()

@@ -25,6 +25,8 @@ from xarrgpu._threads import Crew, new_lock
 
 SLOT_BYTES = 8 << 20
 _MAX_THREADS = 12
+# Two for each direction: one copies while the other waits for the device.
+_PLAIN_THREADS = 4
 _MAX_SLOTS = 20
 # A transfer is cut into at least this many pieces, if they are large enough.
 _MIN_PIECES = 8
@@ -37,6 +39,12 @@ def crew() -> Crew:
     # Some cores are left to those who feed the transfers. Even one core gains from a second
     # thread, which copies while the first waits.
     return Crew("transfer", min(max(_settings.cpu_threads() * 3 // 4, 2), _MAX_THREADS))
+
+
+@cache
+def plain_crew() -> Crew:
+    """For pieces that need no conversion. The copy threads share each, so these mostly wait."""
+    return Crew("transfer", _PLAIN_THREADS)
 
 
 class Piece(NamedTuple):
@@ -117,7 +125,7 @@ class Ring:
         self._up, self._down = driver.new_lane(), driver.new_lane()
         # Those that no thread has, the first to be free first.
         self._slots: deque[_Slot] = deque()
-        self._unmade = deque(range(min(2 * crew().size, _MAX_SLOTS)))
+        self._unmade = deque(range(min(2 * max(crew().size, _PLAIN_THREADS), _MAX_SLOTS)))
         self._turn = None if driver.traits.unlocked_lanes else new_lock()
 
     def send(self, target: Place, dtype: DType, activity: Activity, piece: Piece) -> None:

@@ -20,8 +20,8 @@ from xarrgpu._dtypes import UINT8, DType, HostArray
 from xarrgpu._runtime import host_memory, staging, waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
-from xarrgpu._runtime.copy_threads import SHARED_BYTES, Copy, copy_or_plan
 from xarrgpu._runtime.crossings import Crossing, require_values, wait_for_access
+from xarrgpu._runtime.host_copy import SHARED_BYTES, Copy, copy_or_plan
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.pinned_pool import Lease
 from xarrgpu._runtime.runtime import Runtime
@@ -131,10 +131,7 @@ def upload(
     is_straight = (is_large or not blocking) and is_direct(runtime, host, dtype)
     # Casts that can warn or fail are made here, in the caller's thread.
     if is_large and not is_straight and host.dtype.kind in "biuf" + dtype.kind:
-        send = partial(runtime.ring().send, target, dtype)
-        Crossing(stream, target, True, send, staging.pieces(host, dtype), label).run(
-            host, blocking, prepare
-        )
+        _crossing(stream, target, True, host, dtype, label).run(host, blocking, prepare)
         return
     host_memory.wait_for_rivals(host, False, stream if is_straight and not blocking else None)
     if not staging.is_plain(host, dtype):
@@ -170,11 +167,18 @@ def _needs_snapshot(stream: Stream, host: HostArray) -> bool:
     )
 
 
+def _crossing(
+    stream: Stream, operand: Operand, writes: bool, host: HostArray, dtype: DType, label: Label
+) -> Crossing:
+    ring, pieces = stream._runtime.ring(), staging.pieces(host, dtype)
+    move = partial(ring.send if writes else ring.fetch, operand, dtype)
+    return Crossing(stream, operand, writes, move, pieces, label, staging.is_plain(host, dtype))
+
+
 def _fetch_through_ring(
     stream: Stream, source: Operand, host: HostArray, dtype: DType, label: Label, blocking: bool
 ) -> Crossing:
-    fetch = partial(stream._runtime.ring().fetch, source, dtype)
-    crossing = Crossing(stream, source, False, fetch, staging.pieces(host, dtype), label)
+    crossing = _crossing(stream, source, False, host, dtype, label)
     crossing.run(host, blocking)
     return crossing
 
@@ -298,7 +302,7 @@ def copy_between(
             raise
     else:
         relay = partial(here.ring().relay, source, there.ring(), target)
-        Crossing(stream, target, True, relay, staging.spans(nbytes), label).run(None, blocking=True)
+        Crossing(stream, target, True, relay, staging.spans(nbytes), label, True).run(None, True)
     here.checks.report_read(source.block, source_stream)
 
 

@@ -369,9 +369,9 @@ def _next_of(parts: deque[Any]) -> Any:
         return None
 
 
-def dismiss_idle_threads() -> None:
+def dismiss_idle_threads(spared: Crew | None = None) -> None:
     """End the threads that have no work, and wait a moment for them. The others go on."""
-    workers = [worker for crew in _crews for worker in crew.dismiss()]
+    workers = [worker for crew in _crews if crew is not spared for worker in crew.dismiss()]
     deadline = time.monotonic() + _GRACE_SECONDS
     for worker in workers:
         if worker.identity == _unpatched("get_ident")():

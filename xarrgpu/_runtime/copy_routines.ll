@@ -1,7 +1,7 @@
 ; Copies of host memory, and a queue of them that threads serve without the GIL.
-; host_copy.py fills in the names that start with a dollar.
+; copy_routines.py fills in the names that start with a dollar.
 
-; The fields are those of `Copy` in copy_threads.py. All but the first need the lock.
+; The fields are those of `Copy` in host_copy.py. All but the first need the lock.
 ;   0: the bytes that have not arrived    1: target    2: source    3: size    4: size of a chunk
 ;   5: whether to bypass the cache        6: the bytes that threads have claimed
 ;   7: whether it has been started        8: the next job in the queue
@@ -23,7 +23,7 @@ declare i64 @llvm.umin.i64(i64, i64)
 declare void @llvm.x86.sse2.pause()
 
 ; The target is not first read into the cache, as it is by memmove.
-define void @stream(ptr %target, ptr %source, i64 %nbytes) {
+define internal void @stream(ptr %target, ptr %source, i64 %nbytes) {
 entry:
   %address = ptrtoint ptr %target to i64
   %negated = sub i64 0, %address
