@@ -25,11 +25,12 @@ from xarrgpu._threads.interrupts import is_interrupt
 # Past this many entries, the tables of other streams are pruned.
 _TABLE_SIZE = 32
 _serials = itertools.count()
+_outer_of = attrgetter("outer")
 
 
 def scope_stacks(manager: Any) -> list[Stack]:
     """Return what the entry of a stream or a pool pushes."""
-    return [(manager._runtime.scope, attrgetter("outer")), ENTERED_DEVICES]
+    return [(manager._runtime.scope, _outer_of), ENTERED_DEVICES]
 
 
 class Stream:
