@@ -127,6 +127,8 @@ _SMALL_BYTES = 4096
 MOST_RECOMPUTED = 3
 # Of the values in a kernel, the last so many that are wanted are weighed for storing.
 MOST_CANDIDATES = 24
+# A formula of up to so many values is quickly weighed.
+FEW_VALUES = 32
 # A download of this many bytes costs about as much as one of a single element.
 _BYTES_PER_READ = 1 << 16
 _LARGEST_MIRROR = 1 << 24
@@ -163,6 +165,8 @@ _WORK_OF_A_LAUNCH = {False: 1 << 23, True: 1 << 16}
 # More would cost time to compile, whatever it saves.
 _MOST_FOR_A_LAUNCH = 64
 _MOST_REPEATED = 256
+# Of a patched value that a roll computes.
+MOST_GATHERED_WORK = 192
 # Of a patch with its windows. A view keeps few of those that join or pad.
 _PATCH_WORK, _JOIN_WORK = 16, 2
 _WORK = {ops.LOAD: 2, ops.OFFSET: 1, ops.GATHER: 2}

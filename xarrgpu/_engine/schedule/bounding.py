@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from xarrgpu._engine import costs
 from xarrgpu._engine.costs import DEEPEST
 from xarrgpu._engine.instructions import ANY, Capacity, Role
-from xarrgpu._engine.schedule.dependences import OVERWORKED
 from xarrgpu._engine.schedule.graph import Statement, Value, View, copying
 from xarrgpu._engine.schedule.grouping import Grouping
 from xarrgpu._engine.schedule.guards import Oracle
@@ -41,8 +40,8 @@ class Bounding:
             fits = fullness <= 1 and self._has_room(fullness, inputs, layout)
             if not lazy or (fits and not _is_repetitive(footprint)):
                 break
-            if source := overworked(footprint, oracle, self._target):
-                self._grouping.store(source, OVERWORKED)
+            if sources := [*overworked(footprint, oracle, self._target)]:
+                self._grouping.store_sources(sources)
             elif fits:
                 break
             else:

@@ -32,6 +32,7 @@ from xarrgpu._kernels.program import LEAVES, Builder, Program
 
 WRITTEN = "it is written to an array"
 OVERWORKED = "its views would compute it too often"
+READ_ELSEWHERE = "it is read through another view", "it is read by indices"
 SELECTS = "a later kernel would compute all its parts at each position"
 _NEEDED = "a scatter, a library's routine or a written kernel needs its memory"
 
@@ -150,7 +151,7 @@ class _Connection:
             if oracle.are_same(view, _target(value)):
                 return value, None
         spared = self._apart(view, earlier)
-        reason = f"it is read {'through another view' if view.use is ops.LOAD else 'by indices'}"
+        reason = READ_ELSEWHERE[view.use is not ops.LOAD]
         for value in earlier if is_viewable else ():
             if value not in spared and self._can_view(view, value):
                 if value in self._viewed or not self._foresight.is_overviewed(

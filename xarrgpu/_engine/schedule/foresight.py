@@ -68,7 +68,9 @@ class Foresight:
                 break
             views[oracle.hint(view) if view.use is ops.LOAD else view] = view
         if len(views) < 2:
-            return False
+            # A gather computes all the patches, and the next write to its table doubles them.
+            is_gathered = value.is_patched and any(v.use is ops.TABLE for v in views.values())
+            return is_gathered and _work(value, costs.MOST_GATHERED_WORK, True) > costs.MOST_GATHERED_WORK
         loads = [view for view in views.values() if view.use is ops.LOAD]
         rolls = len(views) - len(loads)
         copies = rolls + sum([min(oracle.share(view.layout, value.layout), 1) for view in loads])

@@ -156,7 +156,7 @@ class Fusion:
         is_carried = any(map(self._progress.is_gone, resumed))
         nodes, is_cut = sum(map(own_nodes, values)), self._state.cause is Cause.LENGTH
         if any(each.placed is not None for each in values):
-            footprint = Footprint([value], self._oracle)
+            footprint = self._progress.footprints.of([value])
             has_selects = footprint.lowering is not None and bool(footprint.lowering.selects)
             if has_selects and (is_cut or wasteful(footprint, self._oracle, self._target)):
                 return SELECTS
@@ -166,7 +166,7 @@ class Fusion:
 
     def _deferred(self, value: Value) -> Step:
         assert value.target is not None
-        footprint = Footprint([value], self._oracle)
+        footprint = self._progress.footprints.of([value])
         program, scalars = footprint.program()
         lazy = [each for each in footprint.values if not each.is_stored]
         # A value that has only grown since then still stands for what it grew from.

@@ -8,7 +8,7 @@ from operator import attrgetter
 from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role, instruction
 from xarrgpu._engine.schedule import index_maps as maps
-from xarrgpu._engine.schedule.dependences import OVERWORKED
+from xarrgpu._engine.schedule.dependences import OVERWORKED, READ_ELSEWHERE
 from xarrgpu._engine.schedule.graph import Cause, State, Step, Value, View, copying, is_table
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.kernels import (
@@ -16,6 +16,7 @@ from xarrgpu._engine.schedule.kernels import (
     own_nodes,
     reached,
     reached_aligned,
+    sources_of,
     views_of,
 )
 from xarrgpu._engine.schedule.lowering import Slabs, moved
@@ -91,21 +92,27 @@ class Grouping:
         if not any(value.moves for value in reached(roots)):
             return False
         footprint = self._footprint(roots)
-        source = overworked(footprint, self._oracle, self._target, waiting)
-        if source is not None:
-            self.store(source, OVERWORKED, waiting)
-        return source is not None
+        if sources := [*overworked(footprint, self._oracle, self._target, waiting)]:
+            self.store_sources(sources, waiting)
+        return bool(sources)
+
+    def store_sources(self, sources: list[Value], waiting: Collection[Value] = ()) -> None:
+        """Store the first of some overworked values, and those that can share its kernel."""
+        evicted, self._evicted = self._evicted, [*self._evicted, *sources[1:]]
+        try:
+            self.store(sources[0], OVERWORKED, waiting)
+        finally:
+            self._evicted = evicted
 
     def _footprint(self, roots: Sequence[Value]) -> Footprint:
         if roots[0].target is None:
-            return Footprint(roots, self._oracle)
-        return map_footprint(roots, self._oracle, self._target)
+            return self._progress.footprints.of(roots)
+        return map_footprint(roots, self._progress.footprints, self._target)
 
     def _source(self, reader: Value, targets: Sequence[View], cut: Collection[Value]) -> Value:
         """Return what to store of a value that reads the targets: a source serves all its views."""
         for value in sorted(reached([reader], cut), key=_position):
-            for source in [value.operands[k] for k in value.views]:
-                assert isinstance(source, Value)
+            for source in sources_of([value]):
                 is_free = not (source.is_stored or source in cut)
                 if is_free and self._progress.is_reader(source, targets, cut):
                     return source
@@ -143,6 +150,7 @@ class Grouping:
     def _try_group(self, group: _Group, reason: str, waiting: Collection[Value]) -> None:
         """Add the kernel of a group that starts with one value, or one that must precede it."""
         first, refused = next(iter(group)), set[Value]()
+        is_viewed = reason == OVERWORKED or reason in READ_ELSEWHERE
         while True:
             heirs = self._heirs(group)
             inner = self._inner(group, {*waiting, *heirs})
@@ -157,7 +165,7 @@ class Grouping:
                 if not self._join(group, reader, waiting):
                     self.store(reader, _OVERWRITTEN, {*waiting, first})
                     return
-            elif extra or not self._join_companion(group, waiting, refused):
+            elif extra or not self._join_companion(group, waiting, refused, is_viewed):
                 extra = extra or self._worth_storing(inner, {*group, *waiting, *heirs}, group)
                 if not extra:
                     break
@@ -213,11 +221,8 @@ class Grouping:
     def _candidate(
         self, value: Value, is_used_again: bool, can_join: bool, outputs: int
     ) -> costs.Candidate:
-        oracle, footprint, home = (
-            self._oracle,
-            Footprint([value], self._oracle),
-            self._progress.home(value),
-        )
+        oracle, home = self._oracle, self._progress.home(value)
+        footprint = self._progress.footprints.of([value])
         whole = [v for v in footprint.inputs if not oracle.is_smaller(v.layout, value.layout)]
         earlier = [each for each in footprint.values[:-1] if not each.is_stored]
         return costs.Candidate(
@@ -255,7 +260,7 @@ class Grouping:
             != self._progress.doubts_of(views_of(reached([value])))
         ):
             return False
-        footprint = Footprint(members, oracle)
+        footprint = self._progress.footprints.of(members)
         sizes = footprint.nodes, len(footprint.inputs), len(members), footprint.scalar_bytes
         if not self._target.holds(*sizes, oracle.rank(first.layout)) or (
             home and any(each in waiting for each in self._progress.readers([home], members))
@@ -263,13 +268,13 @@ class Grouping:
             return False
         if footprint.lowering and footprint.lowering.selects:
             footprint = self._footprint(members)
-        if overworked(footprint, oracle, self._target):
+        if any(overworked(footprint, oracle, self._target)):
             return False
         group[value] = home
         return True
 
     def _join_companion(
-        self, group: _Group, waiting: Collection[Value], refused: set[Value]
+        self, group: _Group, waiting: Collection[Value], refused: set[Value], is_viewed: bool
     ) -> bool:
         """Add a value that must be stored anyway, and that shares a buffer or a statement.
 
@@ -279,7 +284,7 @@ class Grouping:
             return False
         others = [
             value
-            for value in self._progress.wanted()
+            for value in dict.fromkeys([*self._progress.wanted(), *self._evicted])
             if (value.must_store or (value in self._evicted and not value.is_stored))
             and not (value in group or value in refused)
         ]
@@ -291,6 +296,10 @@ class Grouping:
         positions = {value.position for value in values if not value.is_stored}
         for value in others:
             own = reached([value])
+            if not refused.isdisjoint(own) and len(own) > costs.FEW_VALUES:
+                # A long formula takes long to weigh, and this one holds what did not fit.
+                refused.add(value)
+                continue
             if (
                 slots.isdisjoint(view.slot for view in views_of(own))
                 and positions.isdisjoint(each.position for each in own)
@@ -298,6 +307,10 @@ class Grouping:
             ):
                 continue
             trial = {**group}
+            if is_viewed and not group.keys().isdisjoint(reached(sources_of(own))):
+                # It would compute a member again at other indices.
+                refused.add(value)
+                continue
             if not self._join(trial, value, waiting):
                 refused.add(value)
             elif self._takes_its_readers(trial, waiting):
@@ -330,6 +343,7 @@ class Grouping:
                 progress.arrive(member)
         for heir, member in heirs.items():
             _redefine(heir, outputs[members.index(member)], self._target)
+        progress.footprints.forget()
 
     def _slabs(self, outputs: Sequence[View], slabs: Slabs) -> list[View]:
         oracle, progress, parts = self._oracle, self._progress, []

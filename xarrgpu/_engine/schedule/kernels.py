@@ -32,6 +32,11 @@ def views_of(values: Iterable[Value]) -> list[View]:
     return [o for value in values for o in value.operands if type(o) is View and o.slot != NO_SLOT]
 
 
+def sources_of(values: Iterable[Value]) -> list[Value]:
+    """Return the values that they read through views."""
+    return [value.operands[k] for value in values for k in value.views]  # type: ignore[misc]
+
+
 def reached_aligned(roots: Iterable[Value]) -> set[Value]:
     """Return the roots and what they compute at their own indices."""
     found = {*roots}
@@ -61,10 +66,21 @@ class Footprint:
         "values",
     )
 
-    def __init__(self, roots: Sequence[Value], oracle: Oracle, slabs: Slabs | None = None) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Value],
+        oracle: Oracle,
+        slabs: Slabs | None = None,
+        earlier: Footprint | None = None,
+    ) -> None:
+        """`earlier` is that of all the roots but the last."""
         self.roots, self.slabs = roots, slabs
         self.values = values = sorted(reached(roots), key=_position)
-        self.lowering = Lowering(roots, oracle, slabs) if any(map(_moves, values)) else None
+        self.lowering: Lowering | None = None
+        if earlier is not None and earlier.lowering is not None:
+            self.lowering = earlier.lowering.with_root(roots[-1])
+        elif any(map(_moves, values)):
+            self.lowering = Lowering(roots, oracle, slabs)
         if self.lowering is None:
             self._inputs = Inputs(oracle)
             for value in values:
@@ -102,3 +118,21 @@ class Footprint:
             slots = [scalars.setdefault(place, len(scalars)) for place in value.scalars]
             nodes[value] = builder.inline(value.program, operands, slots)
         return builder.finish(*[nodes[root] for root in self.roots]), [*scalars]
+
+
+class Footprints:
+    """Keeps those of a group, which grows by one value at a time, until a value is stored."""
+
+    def __init__(self, oracle: Oracle) -> None:
+        self.oracle = oracle
+        self._known: dict[tuple[tuple[Value, ...], Slabs | None], Footprint] = {}
+
+    def of(self, values: Iterable[Value], slabs: Slabs | None = None) -> Footprint:
+        roots, known = tuple(values), self._known
+        if (roots, slabs) not in known:
+            earlier = known.get((roots[:-1], slabs))
+            known[roots, slabs] = Footprint(roots, self.oracle, slabs, earlier)
+        return known[roots, slabs]
+
+    def forget(self) -> None:
+        self._known.clear()

@@ -12,6 +12,7 @@ Any other operand that is `restricted`, such as an integer's exponent, is zero t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import reduce
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -86,17 +87,32 @@ class Lowering:
         self._validities: dict[int, int | None] = {}
         self._flags: dict[int, int] = {}
         # For each value: the work that it added wherever it was computed.
-        self.work: dict[Value, list[int]] = {}
+        self.work: dict[Value, tuple[int, ...]] = {}
         # The lazy values that were read through views.
         self.sources: set[Value] = set()
         # The patches that became selects, with the work for their parts and their bounds' places.
         self.selects: dict[Value, tuple[int, list[int]]] = {}
         self.depth = self._depth = self._weighed = self._total = 0
-        self.results = [
-            self._value(root, slabs.at(number, root.layout, oracle) if slabs else "top")
-            for root in roots
-            for number in range(slabs.extent if slabs else 1)
-        ]
+        self._slabs, self.results = slabs, list[int]()
+        for root in roots:
+            self._add(root)
+
+    def with_root(self, root: Value) -> Lowering:
+        """Return the lowering that has one more."""
+        other = copy(self)
+        other.builder, other.inputs = copy(self.builder), copy(self.inputs)
+        for each in other, other.builder, other.inputs:
+            own = vars(each)
+            own |= {name: copy(it) for name, it in own.items() if type(it) in (dict, list, set)}
+        other._add(root)
+        return other
+
+    def _add(self, root: Value) -> None:
+        if (slabs := self._slabs) is None:
+            self.results.append(self._value(root, "top"))
+            return
+        for number in range(slabs.extent):
+            self.results.append(self._value(root, slabs.at(number, root.layout, self._oracle)))
 
     @property
     def visits(self) -> int:
@@ -120,7 +136,7 @@ class Lowering:
             if _key(value, context) not in self._nodes:
                 write = self._computed if value.placed is None else self._patched
                 self._nodes[_key(value, context)] = write(value, context)
-                self.work.setdefault(value, []).append(self._new_work())
+                self.work[value] = (*self.work.get(value, ()), self._new_work())
         self._depth -= 1
         return self._nodes[key]
 

@@ -11,7 +11,7 @@ from xarrgpu._engine.schedule.foresight import crowded
 from xarrgpu._engine.schedule.graph import NO_SLOT, ZERO, State, Statement, Step, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.index_maps import single
-from xarrgpu._engine.schedule.kernels import Footprint, reached, views_of
+from xarrgpu._engine.schedule.kernels import Footprint, Footprints, reached, views_of
 
 
 class Progress:
@@ -19,6 +19,7 @@ class Progress:
         self, statements: Sequence[Statement], new: set[int], state: State, oracle: Oracle
     ) -> None:
         self._oracle, self._crowded = oracle, crowded(statements, oracle)
+        self.footprints = Footprints(oracle)
         # The positions of the writes that had better not have made patches.
         self.regrets: set[int] = set()
         self.steps: list[Step] = []
@@ -64,7 +65,7 @@ class Progress:
             # A gather that is computed at other positions no longer follows the scatter's way.
             if is_scattered and not storages.isdisjoint(map(storage, _moved_views(found, cut))):
                 return True
-            inputs = Footprint([*values], self._oracle).inputs
+            inputs = self.footprints.of(values).inputs
             views = [view for view in inputs if storage(view) in storages]
         return any(self._oracle.conflict(v, t, is_scattered) for t in targets for v in views)
 

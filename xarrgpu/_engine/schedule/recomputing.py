@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 
 from xarrgpu._engine import costs
@@ -11,16 +11,16 @@ from xarrgpu._engine.schedule import index_maps as maps
 from xarrgpu._engine.schedule.derived import given
 from xarrgpu._engine.schedule.graph import Value
 from xarrgpu._engine.schedule.guards import Oracle
-from xarrgpu._engine.schedule.kernels import Footprint, reached
+from xarrgpu._engine.schedule.kernels import Footprint, Footprints, reached
 from xarrgpu._engine.schedule.lowering import Slabs
 from xarrgpu._kernels.windows import gathers_rows
 
 _position = attrgetter("position")
 
 
-def map_footprint(members: Sequence[Value], oracle: Oracle, target: costs.Target) -> Footprint:
+def map_footprint(members: Sequence[Value], known: Footprints, target: costs.Target) -> Footprint:
     """Where each index of a short axis has its own formula, a position computes them all."""
-    footprint = Footprint(members, oracle)
+    footprint, oracle = known.of(members), known.oracle
     if not footprint.lowering or any(member.is_fixed for member in members):
         return footprint
     question = given(maps.short_axis, costs.MOST_PATCHES // len(members))
@@ -28,7 +28,7 @@ def map_footprint(members: Sequence[Value], oracle: Oracle, target: costs.Target
     axes = Counter(filter(None, [oracle.ask(question, bound) for bound in bounds]))
     for (axis, extent), cuts in axes.items():
         if cuts >= extent - 1:
-            unrolled = Footprint(members, oracle, Slabs(axis, extent))
+            unrolled = known.of(members, Slabs(axis, extent))
             sizes = unrolled.nodes, len(unrolled.inputs), len(members) * extent
             if target.holds(*sizes, unrolled.scalar_bytes, oracle.rank(members[0].layout)):
                 return unrolled
@@ -37,15 +37,16 @@ def map_footprint(members: Sequence[Value], oracle: Oracle, target: costs.Target
 
 def overworked(
     footprint: Footprint, oracle: Oracle, target: costs.Target, spared: Collection[Value] = ()
-) -> Value | None:
-    """Return the earliest value that is read through views and is better stored."""
+) -> Iterator[Value]:
+    """Yield in order the values that are read through views and are better stored."""
     if (lowering := footprint.lowering) is None:
-        return None
+        return
     layout, slabs = footprint.roots[0].layout, footprint.slabs.extent if footprint.slabs else 1
     sources = [each for each in lowering.sources if not (each.is_stored or each in spared)]
     sources.sort(key=_position)
+    found = set[Value]()
     for source in sources:
-        own = [lowering.work[each] for each in reached([source]) if each in lowering.work]
+        own = [lowering.work[each] for each in reached([source], found) if each in lowering.work]
         if costs.is_better_stored(
             (sum(map(sum, own)) / slabs, sum(map(max, own))),
             len(lowering.work.get(source, ())) / slabs,
@@ -53,8 +54,8 @@ def overworked(
             oracle.share(source.layout, layout),
             oracle.allowance(layout, target),
         ):
-            return source
-    return None
+            found.add(source)
+            yield source
 
 
 def wasteful(footprint: Footprint, oracle: Oracle, target: costs.Target) -> list[Value]:
