@@ -216,7 +216,7 @@ def test_a_costly_expression_under_a_broadcast_is_stored(device):
 @pytest.mark.only("cpu-numba", "opencl", "opencl-gpu-shaped", "cuda")
 def test_new_scalars_and_sizes_compile_nothing(device):
     def work(size, a, b):
-        x = xg.full(size, a, "float32")
+        xg.evaluate(x := xg.full(size, a, "float32"))
         y = x.axpbz(a, b)
         assert float(y[size // 2]) == np.float32(a) * np.float32(a) + np.float32(b)
         assert x[x > -b].size == size

@@ -159,13 +159,13 @@ def test_views_taken_while_another_thread_updates_stay_views(device):
     assert x.tolist() == [rounds] * 8
 
 
-def test_only_a_strided_update_stores_a_temporary(device):
+def test_updates_with_and_without_gaps_share_a_kernel(device):
     u = xg.asarray(random((9, 9)))
     before = launches(device)
     u[1:-1] += 0.25 * (u[2:] + u[:-2])
     u[:, 0] = u[:, 1]
     u[1::2] = u[:-1:2]
-    assert launches(device) == before + 2
+    assert launches(device) == before + 1
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -34,9 +34,9 @@ def test_a_long_loop_starts_before_it_ends(fresh_device):
     u = xg.array(host := random((16, 16), "float32"))
     xg.evaluate(u)
     before = launches(fresh_device)
-    found = filled(xg, u, 2 * costs.MOST_PATCHES)
+    found = filled(xg, u, costs.MOST_COMPONENTS + 4)
     assert launches(fresh_device) > before
-    assert_same(found, filled(np, host, 2 * costs.MOST_PATCHES))
+    assert_same(found, filled(np, host, costs.MOST_COMPONENTS + 4))
 
 
 def test_other_work_that_started_with_zeros_cuts_no_tape(fresh_device):

@@ -25,6 +25,12 @@ def launches_are_free(patch):
     patch.setattr(costs, "_WORK_OF_A_LAUNCH", {False: 1, True: 1})
 
 
+def indices_are_cheap(patch):
+    """As on a GPU."""
+    patch.setattr(costs, "may_compute_indices", lambda allowance, target: True)
+    patch.setattr(costs, "free_work", lambda target: costs.FREE_WORK)
+
+
 def in_boxes(patch):
     patch.setattr(host_boxes, "_POSITIONS_TO_A_BOX", 1)
 
@@ -48,6 +54,7 @@ MIXES = {
     "plain": ((rigs.uncompiled, rigs.small_blocks, strict_gathers), 45),
     "compiled": ((rigs.compiled,), 10),
     "large": ((rigs.uncompiled, launches_are_free, strict_gathers), 45),
+    "indexed": ((rigs.uncompiled, launches_are_free, indices_are_cheap, strict_gathers), 21),
     "tight": ((rigs.uncompiled, rigs.tight_bounds), 21),
     "boxes": ((rigs.uncompiled, in_boxes), 15),
 }

@@ -10,7 +10,6 @@ from xarrgpu._engine.instructions import Role, instruction, mapping
 from xarrgpu._engine.layout import SCALAR, Layout, dense, strided
 from xarrgpu._engine.schedule import schedule
 from xarrgpu._engine.schedule.dependences import connect
-from xarrgpu._engine.schedule.derived import extended
 from xarrgpu._engine.schedule.graph import Cause, State, View, statements_of
 from xarrgpu._engine.schedule.guards import Oracle, hold
 from xarrgpu._engine.schedule.liveness import without_dead
@@ -284,7 +283,7 @@ def test_a_heavy_result_takes_over_a_dead_input_that_is_in_step(
 
 
 def serves(found, tape):
-    parameters = extended(tape.parameters, found.derivations)
+    parameters = found.derivations.extend(tape.parameters, [])
     return hold(found.layout_guards, parameters) and hold(found.offset_guards, parameters)
 
 

@@ -23,7 +23,7 @@ class Program:
 
     def run(self, statements):
         """Return all that it has looked at, and then all its arrays."""
-        kinds = [self._bind, self._write, self._stencil, self._borders, self._rows, self._look]
+        kinds = [self._bind, self._write, self._stencils, self._borders, self._rows, self._look]
         for _ in range(statements):
             self._calls.choices(kinds, (4, 3, 2, 1, 1, 2))[0]()
         return self.seen + [np.array(each) for each in self.arrays]
@@ -32,8 +32,8 @@ class Program:
         return tuple(self._places.randint(least, least + self._side) for _ in range(rank))
 
     def _slice(self, extent, length):
-        step = self._calls.choice((1, 1, 1, 1, 1, -1, 2))
-        step = step if (length - 1) * step < extent else 1
+        step = self._calls.choice((1, 1, 1, 1, 1, 1, -1, 2, 2, 3, -2))
+        step = step if (length - 1) * abs(step) < extent else 1
         span = (length - 1) * abs(step) + 1
         first = self._places.randint(0, extent - span)
         if step > 0:
@@ -67,7 +67,7 @@ class Program:
         def along(extent):
             return (*shape[:axis], extent, *shape[axis + 1 :])
 
-        match calls.randrange(16):
+        match calls.randrange(18):
             case 0 | 1:
                 return inner() - inner()
             case 2:
@@ -103,9 +103,27 @@ class Program:
             case 14:
                 order = [places.randrange(shape[axis]) for _ in range(shape[axis])]
                 return xp.take(inner(), xp.asarray(order), axis) + 1
+            case 15:
+                return self._tiled(shape, axis, depth - 2)
         built = inner() * 2 if calls.random() < 0.6 else xp.zeros(shape, self._dtype)
         for _ in range(calls.randint(1, 3)):
             self._update(built, depth - 2)
+        if calls.random() < 0.3 and min(shape) > 1:
+            self._borders(built)
+        if calls.random() < 0.2 and len(shape) == 2:
+            xp.fill_diagonal(built, 4)
+        return built
+
+    def _tiled(self, shape, axis, depth):
+        """Write to parts that mostly, but not always, leave nothing of a fill."""
+        built, count = self._xp.full(shape, 6, self._dtype), self._calls.randint(2, 3)
+        for first in range(count):
+            first = self._places.choice((first,) * 5 + (0,))
+            index = (slice(None),) * axis + (slice(first, None, count),)
+            if built[index].size:
+                built[index] = self._expression(built[index].shape, depth)
+            if self._calls.random() < 0.15:
+                built[(slice(None),) * axis + (slice(None, None, count),)] += built.max()
         return built
 
     def _update(self, array, depth):
@@ -134,8 +152,12 @@ class Program:
     def _write(self):
         self._update(self._calls.choice(self.arrays), 2)
 
-    def _stencil(self):
+    def _stencils(self):
         array = self._calls.choice(self.arrays)
+        for _ in range(self._calls.choice((1, 1, 2, 3, 4))):
+            self._stencil(array)
+
+    def _stencil(self, array):
         old = array.copy() if self._calls.random() < 0.4 else array
         inner = (slice(1, -1),) * array.ndim
         array[inner] = self._xp.maximum(old[(slice(2, None), *inner[1:])], -20) - (
@@ -151,7 +173,21 @@ class Program:
         for _ in range(self._calls.randint(1, 4)):
             before = (slice(None),) * self._calls.randrange(array.ndim)
             edge, next_to = self._calls.choice(((0, 1), (-1, -2), (0, -2)))
-            array[(*before, edge)] = array[(*before, next_to)] if self._calls.random() < 0.6 else 5
+            if self._calls.random() < 0.2:
+                next_to = self._places.randrange(array.shape[len(before)])
+            inside = array[(*before, next_to)]
+            match self._calls.randrange(8):
+                case 0 | 1:
+                    inside = 5
+                case 2:
+                    inside = -inside
+                case 3 if inside.ndim:
+                    inside = inside[::-1] + self._expression(inside.shape, 0)
+                case 4 if inside.ndim:
+                    inside = inside[:1]
+            array[(*before, edge)] = inside
+            if self._calls.random() < 0.15:
+                array[(*before, next_to)] = inside
 
     def _rows(self):
         array = self._calls.choice(self.arrays[1:])

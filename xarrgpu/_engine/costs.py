@@ -382,6 +382,11 @@ def launch_work(target: Target) -> int:
     return _WORK_OF_A_LAUNCH[target.is_host]
 
 
+def free_work(target: Target) -> int:
+    """Return what a kernel may repeat for nothing. The host is bound by its arithmetic."""
+    return 0 if target.is_host else FREE_WORK
+
+
 def allowance(launch: int, positions: int) -> int:
     """Return the work that a kernel may add to spare a launch."""
     work = min(launch >> max(positions - 1, 0).bit_length(), _MOST_FOR_A_LAUNCH)
@@ -411,6 +416,12 @@ def is_better_stored(
     extra = total - once * share - copies * _WORK[ops.LOAD]
     saved = max(pass_work(itemsize, share) + allowance, _TRIFLING_WORK)
     return extra > saved or total - once > _MOST_REPEATED
+
+
+def hides_copies(work: int, itemsize: int, share: float, allowance: int, target: Target) -> bool:
+    """Weigh a costly value that is broadcast, and that has `share` times as many elements."""
+    free = allowance + free_work(target)
+    return share >= 1 / 4 and work * (1 - share) <= pass_work(itemsize, share) + free
 
 
 def patch_work(is_join: bool) -> int:
@@ -447,3 +458,8 @@ def is_bulk(share: float, allowance: int) -> bool:
 def is_small(allowance: int) -> bool:
     """Tell whether a pass over an array costs less than a launch."""
     return 2 * allowance >= _MOST_FOR_A_LAUNCH
+
+
+def may_compute_indices(allowance: int, target: Target) -> bool:
+    """Tell whether a patch may turn loads into gathers, which the host's large maps are slow at."""
+    return not target.is_host or is_small(allowance)

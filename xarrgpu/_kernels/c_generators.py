@@ -24,7 +24,7 @@ from xarrgpu._kernels.c_types import (
     value_type,
 )
 from xarrgpu._kernels.geometry import Geometry
-from xarrgpu._kernels.map_shapes import SPECIAL_SIZE, chunk_shape, group_shape
+from xarrgpu._kernels.map_shapes import SPECIAL_SIZE, chunk_shape, group_shape, strands_of
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Plan
 from xarrgpu._kernels.program import Program
@@ -35,6 +35,11 @@ _SQUARE_SIDES = (64, 32, 16)
 _LOCAL_BYTES = 32 << 10
 _SQUARE_BYTES = 34 << 10
 _TALLY_GROUPS_PER_UNIT = 6
+# The positions are cut into runs of `span` groups, among which consecutive groups take turns.
+_IN_STRANDS = (
+    "((u32)GROUP % (u32)c->arguments.strands * (u32)c->arguments.span"
+    " + (u32)GROUP / (u32)c->arguments.strands)"
+)
 
 
 class CGenerators(CReductions):
@@ -55,9 +60,13 @@ class CGenerators(CReductions):
             return Plan(
                 self._bind(("chunk.h", "map_chunks.c"), signature, geometry, groups, (span,))
             )
-        files, macros = ("map_groups.c" if width > 1 else "map_elements.c",), (("PACKS", packs),)
-        groups = ceil_divide(count, self._group_size)
-        return Plan(self._bind(files, signature, geometry, groups, (1,), macros=macros))
+        files = ("map_groups.c" if width > 1 else "map_elements.c",)
+        strands = strands_of(program, geometry)
+        macros = ("PACKS", packs), ("PLACE_OF_GROUP", _IN_STRANDS if strands > 1 else "GROUP")
+        span = ceil_divide(count, self._group_size * strands)
+        integers = (span, strands)[: 1 + (strands > 1)]
+        signature = signature._replace(integers=("span", "strands")[: len(integers)])
+        return Plan(self._bind(files, signature, geometry, span * strands, integers, macros=macros))
 
     def _is_special(self, geometry: Geometry) -> bool:
         return self._style == "groups" and geometry.size >= SPECIAL_SIZE

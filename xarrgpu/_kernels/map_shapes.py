@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from xarrgpu._kernels import operations as ops
@@ -23,6 +24,9 @@ _THREAD_COST = 512
 _THREAD_BYTES = 160
 # Of each operand, in a thread that takes its positions one by one.
 _STREAMED_BYTES = 16
+# So much would not stay in the cache beside the operands that stream through it.
+_UNCACHED_BYTES = 4 << 20
+_MOST_STRANDS = 32
 
 
 class MapShape(NamedTuple):
@@ -47,6 +51,24 @@ def group_shape(program: Program, geometry: Geometry) -> MapShape:
         return MapShape(1)
     widest = max(dtype.itemsize for dtype in program.input_dtypes + program.output_dtypes)
     return MapShape(1, _fitting(program, geometry, min(_STREAMED_BYTES // widest, MAX_SCAN_WIDTH)))
+
+
+def strands_of(program: Program, geometry: Geometry) -> int:
+    """Return how many parts of the outermost axis a GPU goes through side by side.
+
+    A large input that is broadcast along it is then still in the cache when the next part wants it.
+    """
+    if geometry.rank < 2 or geometry.size < _UNCACHED_BYTES // 8:
+        return 1
+    inner, repeated = geometry.shape[1:], 0
+    for k, dtype in enumerate(program.input_dtypes):
+        if k in geometry.strided and program.use_of(k) is ops.LOAD:
+            outer, *strides = geometry.strides[k]
+            extents = [n for n, stride in zip(inner, strides, strict=True) if stride]
+            repeated += (not outer) * math.prod(extents) * dtype.itemsize
+    if repeated < _UNCACHED_BYTES:
+        return 1
+    return next(n for n in range(_MOST_STRANDS, 0, -1) if not geometry.shape[0] % n)
 
 
 def _widest(program: Program, has_short_rows: bool) -> int:

@@ -9,6 +9,7 @@ from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.chaining import chained
 from xarrgpu._engine.schedule.complex_parts import read_whole_numbers
+from xarrgpu._engine.schedule.covering import without_covered
 from xarrgpu._engine.schedule.dependences import connect
 from xarrgpu._engine.schedule.derived import Derivations, picker
 from xarrgpu._engine.schedule.fusion import Fusion
@@ -17,6 +18,7 @@ from xarrgpu._engine.schedule.guards import Guards, Oracle
 from xarrgpu._engine.schedule.liveness import without_dead
 from xarrgpu._engine.schedule.memory import plan_lifetimes
 from xarrgpu._engine.schedule.numbering import close_gaps
+from xarrgpu._engine.schedule.recycling import recycle
 from xarrgpu._engine.schedule.renaming import renamed
 from xarrgpu._engine.schedule.subexpressions import share_scalars
 from xarrgpu._engine.schedule.unrolling import unroll
@@ -52,14 +54,16 @@ def schedule(
     if not is_cautious:
         read_whole_numbers(statements, oracle)
         unroll(statements, oracle, target)
+        statements = without_covered(statements, state, oracle)
     state = _with_slots(state, max(_defined(statements), default=0) + 1)
-    statements, slots, moved = renamed(statements, state, oracle, target, wholes)
+    statements, slots, versions = renamed(statements, state, oracle, target, wholes)
     state = _with_slots(state, slots)
     fused, oracle, equal = _fused(statements, parameters, state, oracle, target, wholes)
     kept = {slot for slot, is_live in enumerate(state.live) if is_live}
     kept.update(slot for slot, _ in state.shared)
     kept.update(view.slot for step in fused.deferred for view in step.inputs)
     steps = chained(fused.steps, kept, state, oracle, target)
+    moved = recycle(steps, versions, kept, oracle)
     plan_lifetimes(steps, kept, oracle)
     slots, pairs = close_gaps([*steps, *fused.deferred], given, moved)
     derivations, on_offsets = oracle.derivations, oracle.guards(moves=True)

@@ -103,6 +103,17 @@ class Bounding:
         if reason := self._misfit(value, k, operand, capacity):
             self._grouping.store(operand, reason)
 
+    def _is_hidden(self, operand: Value, layouts: Sequence[int], layout: int) -> bool:
+        """Tell whether the copies along a short axis cost less than storing the operand."""
+        oracle = self._oracle
+        return costs.hides_copies(
+            sum([costs.own_work(each.program, False) for each in reached([operand])]),
+            operand.dtype.itemsize,
+            min([oracle.share(own, layout) for own in layouts]),
+            oracle.allowance(layout, self._target),
+            self._target,
+        )
+
     def _misfit(self, value: Value, k: int, operand: Value, capacity: Capacity) -> str | None:
         oracle, view = self._oracle, value.views.get(k)
         layouts = operand.layout, view.layout if view and view.use is ops.LOAD else operand.layout
@@ -110,6 +121,7 @@ class Bounding:
             operand.cost >= costs.COSTLY
             and any(oracle.is_smaller(layout, value.layout) for layout in layouts)
             and sum([each.program.cost for each in reached([operand])]) >= costs.COSTLY
+            and not self._is_hidden(operand, layouts, value.layout)
         ):
             return "it is costly, and is broadcast"
         if capacity is ANY:

@@ -27,6 +27,7 @@ from xarrgpu._engine.schedule.graph import (
     values_of,
 )
 from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.kernels import reached_aligned
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import LEAVES, Builder, Program
 
@@ -50,9 +51,7 @@ def connect(
     The writes at the positions `unpatched` make no patches. `wholes` has the place of the layout of
     some buffers that the program had before, of which the tape may define a new version.
     """
-    connection = _Connection(
-        statements, oracle, Foresight(statements, oracle, target, wholes), unpatched, state.cause
-    )
+    connection = _Connection(statements, oracle, target, wholes, unpatched, state.cause)
     for values in connection.latest.values():
         for value in values:
             _settle_last(value, state, oracle, wholes)
@@ -64,13 +63,14 @@ class _Connection:
         self,
         statements: Sequence[Statement],
         oracle: Oracle,
-        foresight: Foresight,
+        target: costs.Target,
+        wholes: Mapping[int, int],
         unpatched: Collection[int],
         cause: Cause,
     ) -> None:
         self._oracle, self._unpatched, self._position = oracle, unpatched, 0
-        self._foresight, self._viewed = foresight, set[Value]()
-        self._cause = cause
+        self._foresight, self._viewed = Foresight(statements, oracle, target, wholes), set[Value]()
+        self._cause, self._target = cause, target
         self.statements: list[Statement] = []
         # By storage: the values that were written last, which do not overlap.
         self.latest: dict[int, list[Value]] = {}
@@ -228,19 +228,41 @@ class _Connection:
             self.latest[whole.slot] = [blank]
 
     def _can_patch(self, base: Value, parts: Sequence[Value]) -> bool:
-        """Tell whether each part is a box in the base."""
+        """Tell whether each part is a box or a lattice in the base."""
         oracle = self._oracle
         for part in map(_target, parts):
             index = oracle.located(part, _target(base)) if self._can_move(part, base) else None
-            if index is None or not oracle.ask(bool, oracle.derive(maps.inverted, index)):
+            if index is None:
                 return False
+            if not oracle.ask(bool, oracle.derive(maps.inverted, index)):
+                # Parts that fill the gaps of a new array share a kernel as they are.
+                may_have_gaps = not base.bottom.is_blank and self._may_index(base)
+                if not (may_have_gaps and oracle.ask(maps.lattice, index)):
+                    return False
         return True
+
+    def _may_index(self, value: Value) -> bool:
+        allowance = self._oracle.allowance(value.layout, self._target)
+        return costs.may_compute_indices(allowance, self._target)
+
+    def _through(self, base: Value, part: Value, placed: int) -> View | None:
+        """Return the one view through which a part reads its base, unless that would spare none."""
+        oracle, values = self._oracle, reached_aligned([part]) if base.viewers else ()
+        views = [view for v in values for k, view in v.views.items() if v.operands[k] is base]
+        if len(views) != 1 or views[0].use is not ops.LOAD or not self._may_index(base):
+            return None
+        if (read := oracle.located(views[0], _target(base))) is None:
+            return None
+        again = oracle.derive(maps.composed, oracle.derive(maps.inverted, placed), read)
+        return None if oracle.ask(maps.is_identity, again) else views[0]
 
     def _patch(self, base: Value, part: Value) -> Value:
         target, program = _target(base), patching(base.dtype)
         patch = Value(self._position, program, [base, part], [], base.layout, target, base.defines)
         patch.placed, patch.is_patched = self._oracle.located(_target(part), target), True
-        base.is_covered = part.is_covered = True
+        assert patch.placed is not None
+        patch.through = self._through(base, part, patch.placed)
+        base.is_covered = part.is_covered = patch.is_late = True
         own = mapping(program, False)
         self.statements.append(Statement(self._position, own, [], [target], [], [], [patch]))
         return patch

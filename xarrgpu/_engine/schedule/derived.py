@@ -71,6 +71,7 @@ class Derivations:
         return self.patience > 0
 
     def extend(self, parameters: list[Any], known: list[Any]) -> list[Any]:
+        """Return all the parameters. `known` were derived for these layouts at other offsets."""
         if not self._all:
             return parameters
         if known:
@@ -86,10 +87,3 @@ class Derivations:
             is_known = known and not moves
             whole.append(known[number] if is_known else function(*[whole[n] for n in places]))
         return whole
-
-
-def extended(
-    parameters: list[Any], derivations: Derivations, known: list[Any] | None = None
-) -> list[Any]:
-    """Return all the parameters. `known` were derived for these layouts at other offsets."""
-    return derivations.extend(parameters, known or [])

@@ -70,13 +70,16 @@ class Foresight:
         if len(views) < 2:
             # A gather computes all the patches, and the next write to its table doubles them.
             is_gathered = value.is_patched and any(v.use is ops.TABLE for v in views.values())
-            return is_gathered and _work(value, costs.MOST_GATHERED_WORK, True) > costs.MOST_GATHERED_WORK
+            return (
+                is_gathered
+                and _work(value, costs.MOST_GATHERED_WORK, True) > costs.MOST_GATHERED_WORK
+            )
         loads = [view for view in views.values() if view.use is ops.LOAD]
         rolls = len(views) - len(loads)
         copies = rolls + sum([min(oracle.share(view.layout, value.layout), 1) for view in loads])
         if copies <= 1:
             return False
-        allowance = oracle.allowance(value.layout, self._target)
+        allowance = oracle.allowance(value.layout, self._target) + 2 * costs.free_work(self._target)
         most = costs.most_viewed_work(copies, value.dtype.itemsize, allowance)
         return _work(value, most, rolls > 0) > most
 

@@ -28,6 +28,12 @@ class Seat(NamedTuple):
     # Whether broadcasting gives just that.
     is_broadcast: bool
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether the step has the frame's axes in another order, as a transpose does."""
+        axes = [*filter(None, self.axes)]
+        return axes != sorted(axes)
+
 
 class Outline(NamedTuple):
     """What decides the company that a reduction can keep."""
@@ -88,6 +94,40 @@ def seat_of(generator: Generator, space: Layout) -> Seat | None:
             is_aligned = all(a in (0, axis) for axis, a in enumerate(axes, -len(shape)))
             return Seat(per_line, axes, is_aligned and rank <= len(shape))
     return None
+
+
+@lru_cache(_CACHED)
+def any_seat_of(generator: Generator, space: Layout) -> Seat | None:
+    """The same, or else that of a transpose, whose axes are matched by their order in memory."""
+    if (seat := seat_of(generator, space)) or generator.reduced is None:
+        return seat
+    frame, rank = generator.reduced.frame, len(space.shape)
+    for per_line, shape in (True, frame.kept_shape), (False, frame.shape):
+        order = [axis for axis in frame.order if shape[axis] != 1]
+        if [shape[axis] for axis in order] == [space.shape[axis] for axis in space.visits]:
+            own = {axis: its - rank for axis, its in zip(order, space.visits, strict=True)}
+            return Seat(per_line, tuple([own.get(axis, 0) for axis in range(len(shape))]), False)
+    return None
+
+
+@lru_cache(_CACHED)
+def seats_of(generator: Generator, other: Generator, result: Layout) -> tuple[Seat, Seat] | None:
+    """Return those of another reduction's operands and results, if it goes along the same lines."""
+    own, its, stored = generator.reduced, other.reduced, seat_of(other, result)
+    if own is None or its is None or stored is None or own.lines != its.lines:
+        return None
+    first, second = (
+        {a: (each.shape[a], a in each.reduced) for a in each.order if each.shape[a] != 1}
+        for each in (own.frame, its.frame)
+    )
+    if [*first.values()] != [*second.values()]:
+        return None
+    pairs, rank = dict(zip(first, second, strict=True)), len(its.frame.shape)
+    matched = [pairs.get(axis) for axis in range(len(own.frame.shape))]
+    operands = tuple([0 if axis is None else axis - rank for axis in matched])
+    results = tuple([0 if axis is None else stored.axes[axis] for axis in matched])
+    is_alike = own.frame == its.frame
+    return Seat(False, operands, is_alike), stored if is_alike else Seat(True, results, False)
 
 
 @lru_cache(1024)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import ref
 
@@ -89,7 +90,11 @@ class Value:
     # Set in a patch, which is its first operand with a part replaced by its second: the place of
     # the index map from that part to the whole. Both operands are then covered, and have no home.
     placed: int | None = None
+    # A patch has the position of its part, and comes after that.
+    is_late: bool = False
     is_covered: bool = False
+    # In a patch: the one view through which the part reads the first operand, at other indices.
+    through: View | None = None
     # Whether it is a patch, or computes one at its own indices.
     is_patched: bool = False
     # Whether it stands for memory that has no values, and whether it cannot be viewed.
@@ -170,12 +175,16 @@ class Step:
     # The statements whose work it does, and why it takes in no later ones.
     positions: list[int]
     reason: str
-    # Whether it is a chain, which like a map may overwrite the element that a position has read.
+    # Whether it is a chain that, like a map, may overwrite the element that a position has read.
     is_chain: bool = False
     # The dead input whose memory a new buffer may take over, by that buffer's slot.
     donors: dict[int, int] = field(default_factory=dict)
     # The slots whose memory nothing needs afterwards.
     frees: list[int] = field(default_factory=list)
+
+
+# The key by which values sort after their operands.
+in_order = attrgetter("position", "is_late")
 
 
 @lru_cache(64)

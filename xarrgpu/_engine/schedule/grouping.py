@@ -9,7 +9,16 @@ from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Role, instruction
 from xarrgpu._engine.schedule import index_maps as maps
 from xarrgpu._engine.schedule.dependences import OVERWORKED, READ_ELSEWHERE
-from xarrgpu._engine.schedule.graph import Cause, State, Step, Value, View, copying, is_table
+from xarrgpu._engine.schedule.graph import (
+    Cause,
+    State,
+    Step,
+    Value,
+    View,
+    copying,
+    in_order,
+    is_table,
+)
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.kernels import (
     Footprint,
@@ -197,7 +206,7 @@ class Grouping:
     def _inner(self, roots: Collection[Value], spared: Collection[Value]) -> list[Value]:
         """Return the values that the roots compute in passing, in the program's order."""
         inner = [v for v in reached(roots) if not (v.is_stored or v in roots or v in spared)]
-        return sorted(inner, key=_position)
+        return sorted(inner, key=in_order)
 
     def _worth_storing(
         self, inner: Sequence[Value], cut: Collection[Value], group: Collection[Value]
@@ -211,9 +220,10 @@ class Grouping:
         # While a call is under way, its caller holds temporaries that it is about to drop.
         is_call = self._state.cause is Cause.CALL
         wanted = [v for v in inner if v in used or (v in held and (v.recomputed or not is_call))]
-        aligned = reached_aligned(group) if wanted else ()
+        aligned, layout = reached_aligned(group) if wanted else (), [*inner, *group][-1].layout
         for value in reversed(wanted[-costs.MOST_CANDIDATES :]):
-            candidate = self._candidate(value, value in used, value in aligned, len(group))
+            can_join = value in aligned and not self._oracle.is_smaller(value.layout, layout)
+            candidate = self._candidate(value, value in used, can_join, len(group))
             if reason := costs.reason_to_store(candidate, self._target):
                 return value, reason
         return None
@@ -370,5 +380,6 @@ def _homes(group: _Group) -> list[View]:
 def _redefine(value: Value, memory: View, target: costs.Target) -> None:
     value.program, value.operands, value.scalars = copying(value.dtype), [memory], []
     value.views, value.placed, value.is_blank, value.is_fixed = {}, None, False, False
+    value.through = None
     value.is_stored, value.inputs, value.fullness = True, 1, target.fullness(1, 1, 0)
     value.cost, value.may_count = value.program.cost, False

@@ -11,9 +11,14 @@ from xarrgpu._engine import costs
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.overlap import are_apart, conflicts
 from xarrgpu._engine.schedule import index_maps as maps
-from xarrgpu._engine.schedule.derived import Derivation, Derivations, distance, given
-from xarrgpu._engine.schedule.derived import Picker as Picker
-from xarrgpu._engine.schedule.derived import picker as picker
+from xarrgpu._engine.schedule.derived import (
+    Derivation,
+    Derivations,
+    Picker,
+    distance,
+    given,
+    picker,
+)
 from xarrgpu._engine.schedule.graph import ZERO, State, View
 from xarrgpu._kernels import operations as ops
 

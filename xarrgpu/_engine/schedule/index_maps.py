@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from xarrgpu._dtypes import DType
 from xarrgpu._engine.layout import SCALAR, Layout, strided
 from xarrgpu._kernels.geometry import Geometry, Shape, Strides, dense_strides
+from xarrgpu._kernels.operations import FLOOR_DIVIDE, RIGHT_SHIFT, Operation
 from xarrgpu._threads.interrupts import synchronous
 
 _NARROW = 1 << 30
@@ -50,6 +51,15 @@ class Bound(NamedTuple):
     layout: Layout
     limit: int
     is_upper: bool
+
+
+class Lattice(NamedTuple):
+    """How to find the index in a part from that in the whole, where the part may have gaps."""
+
+    # For each of its axes: what turns a distance into an index, unless they are the same.
+    spacings: tuple[Operation | None, ...]
+    # The axes of the whole along which it leaves gaps.
+    gapped: tuple[int, ...]
 
 
 # The first index and the one past the last, along each axis.
@@ -165,13 +175,68 @@ def composed(outer: IndexMap, inner: IndexMap) -> IndexMap:
 @_total
 def inverted(index: IndexMap) -> IndexMap | None:
     """Return the map from a whole to a part, given the other way. The part must be a box."""
-    moving = [sum(map(abs, own)) for own in index.steps]
-    steps = [tuple([own[k] for own in index.steps]) for k in range(len(index.shape))]
-    pairs = zip(steps, index.shape, strict=True)
-    if max(moving, default=0) > 1 or any(sum(map(abs, own)) != (n > 1) for own, n in pairs):
-        return None
+    found: Lattice | None = lattice(index)
+    return back(index) if found is not None and not found.gapped else None
+
+
+def _leads(index: IndexMap) -> list[tuple[int, int]]:
+    """Return for each axis the first of the space that it moves along, and its step. Or zeros."""
+    if any(sum(map(bool, own)) > 1 for own in index.steps):
+        raise ValueError("two axes move along one")
+    found = []
+    for k, extent in enumerate(index.shape):
+        moves = [(axis, own[k]) for axis, own in enumerate(index.steps) if own[k]]
+        found.append(moves[0] if extent > 1 else (0, 0))
+    return found
+
+
+def _is_power_of_two(number: int) -> bool:
+    return not number & number - 1
+
+
+@_total
+def lattice(index: IndexMap) -> Lattice:
+    """Given the map from a part to the whole. Slices with steps have one, and so do diagonals."""
+    steps = [abs(step) for _, step in _leads(index)]
+    dividing = [
+        None if step <= 1 else RIGHT_SHIFT if _is_power_of_two(step) else FLOOR_DIVIDE
+        for step in steps
+    ]
+    spanned = {axis for axis, step in _leads(index) if abs(step) == 1}
+    gapped = [axis for axis, own in enumerate(index.steps) if any(own) and axis not in spanned]
+    return Lattice(tuple(dividing), tuple(gapped))
+
+
+@_total
+def spacing_of(axis: int, index: IndexMap) -> int:
+    """Return the second operand for one of a lattice's `spacings`."""
+    step = abs(_leads(index)[axis][1])
+    return step.bit_length() - 1 if _is_power_of_two(step) else step
+
+
+@_total
+def back(index: IndexMap) -> IndexMap:
+    """Return the map from a whole to the distances from a part's origin, along the part's axes."""
+    steps = [
+        tuple([(step > 0) - (step < 0) if k == axis else 0 for k in range(len(index.space))])
+        for axis, step in _leads(index)
+    ]
     origin = [-_dot(own, index.origin) for own in steps]
     return IndexMap(index.space, index.shape, tuple(origin), tuple(steps))
+
+
+@_total
+def differing_axes(index: IndexMap, other: IndexMap) -> tuple[int, ...]:
+    """Of the space of two maps. The shape of the second broadcasts to that of the first."""
+    lead = (0,) * (len(index.shape) - len(other.shape))
+    own = zip(index.origin, index.steps, strict=True)
+    its = zip(other.origin, [lead + steps for steps in other.steps], strict=True)
+    return tuple([axis for axis, (a, b) in enumerate(zip(own, its, strict=True)) if a != b])
+
+
+@_total
+def along(axis: int, index: IndexMap) -> Linear:
+    return _indices(index)[axis]
 
 
 @_total
@@ -286,10 +351,29 @@ def ones(pairs: tuple[tuple[int, int], ...]) -> tuple[tuple[bool, bool], ...]:
 
 
 @_total
-def cuts(index: IndexMap) -> tuple[int, ...]:
-    """Return the axes of its space that a map does not span."""
-    pairs = zip(image(index), space_of(index), strict=True)
-    return tuple([axis for axis, (own, whole) in enumerate(pairs) if own != whole])
+def cuts(index: IndexMap) -> tuple[tuple[int, int], ...]:
+    """Return each axis of its space, with 0 or 1 for the end of that which a map does not reach."""
+    pairs = enumerate(zip(image(index), space_of(index), strict=True))
+    return tuple(
+        [(k, end) for k, (own, whole) in pairs for end in (0, 1) if own[end] != whole[end]]
+    )
+
+
+@_total
+def strides_in(layout: Layout, space: Layout) -> Strides:
+    return layout.strides_in(space.shape)
+
+
+@_total
+def moving_axes(strides: Strides) -> tuple[tuple[int, bool], ...]:
+    """Return each axis that has a stride, with whether that is one."""
+    return tuple([(axis, stride == 1) for axis, stride in enumerate(strides) if stride])
+
+
+@_total
+def is_small(layout: Layout) -> bool:
+    """Tell whether 32 bits hold its indices and its offsets."""
+    return max(layout.size, layout.high - layout.low) < _NARROW
 
 
 @_total

@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 
 from xarrgpu._engine import costs
-from xarrgpu._engine.schedule.graph import NO_SLOT, Value, View
+from xarrgpu._engine.schedule.graph import NO_SLOT, Value, View, in_order
 from xarrgpu._engine.schedule.guards import Oracle
-from xarrgpu._engine.schedule.lowering import Inputs, Lowering, Slabs
+from xarrgpu._engine.schedule.indexing import Inputs
+from xarrgpu._engine.schedule.lowering import Lowering, Slabs
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.program import Builder, Program, slot_bytes
 
-_position, _moves = attrgetter("position"), attrgetter("moves")
+_moves = attrgetter("moves")
 
 
 def reached(roots: Iterable[Value], cut: Collection[Value] = ()) -> dict[Value, None]:
@@ -75,7 +76,7 @@ class Footprint:
     ) -> None:
         """`earlier` is that of all the roots but the last."""
         self.roots, self.slabs = roots, slabs
-        self.values = values = sorted(reached(roots), key=_position)
+        self.values = values = sorted(reached(roots), key=in_order)
         self.lowering: Lowering | None = None
         if earlier is not None and earlier.lowering is not None:
             self.lowering = earlier.lowering.with_root(roots[-1])

@@ -7,66 +7,27 @@ the indices.
 Beside a patch, its part is computed at indices that it does not have, and the result is dropped.
 So a load that could leave its view there becomes a gather, which then takes the first element.
 Any other operand that is `restricted`, such as an integer's exponent, is zero there too.
+
+A part that reads what it patches through one view, as a boundary condition does, selects the
+indices instead, so that what lies beneath is computed once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
-from functools import reduce
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from xarrgpu._dtypes import BOOL, INT32, INT64, DType
+from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._engine import costs
 from xarrgpu._engine.schedule import index_maps as maps
 from xarrgpu._engine.schedule.derived import given
-from xarrgpu._engine.schedule.graph import NO_SLOT, ZERO, Value, View
+from xarrgpu._engine.schedule.graph import Value, View
 from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.indexing import Context, Indexed, Indexing, Numbered, Offsets
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.program import INPUTS, LEAVES, Builder
-
-
-class Inputs:
-    """Numbers the distinct views that a kernel reads."""
-
-    def __init__(self, oracle: Oracle) -> None:
-        self.views: list[View] = []
-        self._oracle, self._numbers, self._firsts = oracle, dict[View, int](), dict[object, View]()
-
-    def number(self, view: View) -> int:
-        if view not in self._numbers:
-            # Taking two views apart is always right, so only those that are merged get a guard.
-            first = self._firsts.setdefault(self._oracle.hint(view), view)
-            if first is not view and self._oracle.are_same(view, first):
-                self._numbers[view] = self._numbers[first]
-            else:
-                self._numbers[view] = len(self.views)
-                self.views.append(view)
-        return self._numbers[view]
-
-    def load(self, builder: Builder, view: View) -> int:
-        assert view.dtype is not None
-        return builder.add(view.use, view.dtype, self.number(view))
-
-
-class _Offsets(NamedTuple):
-    """An integer at each position: the place of a `Linear`, or else an int64 node."""
-
-    is_linear: bool
-    at: int
-
-
-class _Numbered(NamedTuple):
-    """Indices that are given as offsets in a dense layout. They never leave it."""
-
-    numbering: int
-    offsets: _Offsets
-
-
-# Where a value is wanted. An integer is the place of an index map. At the "top" and when "aligned"
-# it is broadcast to the kernel's positions, but only at the top are those numbered as its own are.
-_Context: TypeAlias = Literal["top", "aligned"] | int | _Numbered
+from xarrgpu._kernels.program import INPUTS, LEAVES
 
 
 class Slabs(NamedTuple):
@@ -79,11 +40,10 @@ class Slabs(NamedTuple):
         return oracle.unified(oracle.derive(given(maps.slab, self.axis, number), layout))
 
 
-class Lowering:
+class Lowering(Indexing):
     def __init__(self, roots: Sequence[Value], oracle: Oracle, slabs: Slabs | None) -> None:
-        self._oracle, self._derive, self._ask = oracle, oracle.derive, oracle.ask
-        self.builder, self.inputs, self.scalars = Builder(), Inputs(oracle), dict[int, int]()
-        self._nodes: dict[tuple[Value, _Context], int] = {}
+        super().__init__(oracle)
+        self._nodes: dict[tuple[Value, Context], int] = {}
         self._validities: dict[int, int | None] = {}
         self._flags: dict[int, int] = {}
         # For each value: the work that it added wherever it was computed.
@@ -120,7 +80,7 @@ class Lowering:
 
     # Values.
 
-    def _value(self, root: Value, context: _Context) -> int:
+    def _value(self, root: Value, context: Context) -> int:
         if (key := _key(root, context)) in self._nodes:
             return self._nodes[key]
         self._depth += 1
@@ -146,7 +106,7 @@ class Lowering:
         self._weighed, self._total = len(nodes), self._total + work
         return work
 
-    def _computed(self, value: Value, context: _Context) -> int:
+    def _computed(self, value: Value, context: Context) -> int:
         numbers, nodes = list[int](), value.program.nodes
         for operation, dtype, args in nodes:
             if operation in INPUTS:
@@ -167,14 +127,14 @@ class Lowering:
             numbers.append(number)
         return numbers[value.program.outputs[0]]
 
-    def _made_safe(self, node: int, context: _Context) -> int:
+    def _made_safe(self, node: int, context: Context) -> int:
         """Return an integer that is zero at the indices that do not exist, where it may be any."""
         operation, dtype, _ = self.builder.nodes[node]
         if dtype.kind not in "iu" or operation in (ops.SCALAR, ops.CONSTANT):
             return node
         return self._or_zero(self._validity(context), node)
 
-    def _operand(self, value: Value, k: int, context: _Context) -> int:
+    def _operand(self, value: Value, k: int, context: Context) -> int:
         operand, view = value.operands[k], value.views.get(k)
         if isinstance(operand, View):
             return self._leaf(operand, context)
@@ -183,11 +143,15 @@ class Lowering:
         # The gathers that take a table compute what is in it.
         return -1 if view.use is ops.TABLE else self._viewed(operand, view, context)
 
-    def _viewed(self, source: Value, view: View, context: _Context) -> int:
+    def _viewed(self, source: Value, view: View, context: Context) -> int:
         assert source.target is not None
+        if isinstance(context, Indexed) and context.known and context.known[0] == view:
+            return context.known[1]
         self.sources.add(source)
         index = self._oracle.located(view, source.target)
-        if index is not None and not isinstance(context, _Numbered):
+        if index is not None and isinstance(context, Indexed):
+            return self._value(source, self._indexed(index, source.layout, context))
+        if index is not None and not isinstance(context, Numbered):
             if isinstance(context, int):
                 index = self._derive(maps.composed, context, index)
             return self._value(source, self._mapped(index))
@@ -209,34 +173,37 @@ class Lowering:
         assert source.target is not None
         self.sources.add(source)
         shift = self._oracle.elements_between(value.views[k], source.target)
-        offsets = self._shifted(_Offsets(False, self.builder.cast(offset, INT64)), shift)
-        return self._value(source, _Numbered(source.target.layout, offsets))
+        offsets = self._shifted(Offsets(False, self.builder.cast(offset, INT64)), shift)
+        return self._value(source, Numbered(source.target.layout, offsets))
 
-    def _mapped(self, index: int) -> _Context:
+    def _mapped(self, index: int) -> Context:
         return "aligned" if self._ask(maps.is_identity, index) else self._oracle.unified(index)
 
-    def _numbered(self, numbering: int, offsets: _Offsets, flag: int | None) -> _Numbered:
+    def _numbered(self, numbering: int, offsets: Offsets, flag: int | None) -> Numbered:
         if flag is not None:
-            offsets = _Offsets(False, self._or_zero(flag, self._node(offsets, INT64)))
+            offsets = Offsets(False, self._or_zero(flag, self._node(offsets, INT64)))
         elif offsets.is_linear:
-            offsets = _Offsets(True, self._oracle.unified(offsets.at))
-        return _Numbered(numbering, offsets)
+            offsets = Offsets(True, self._oracle.unified(offsets.at))
+        return Numbered(numbering, offsets)
 
     # Patches.
 
-    def _patched(self, patch: Value, context: _Context) -> int:
+    def _patched(self, patch: Value, context: Context) -> int:
         derive, (base, part) = self._derive, patch.operands
         assert isinstance(base, Value)
         assert isinstance(part, Value)
         assert patch.placed is not None
         box, back = derive(maps.image, patch.placed), derive(maps.inverted, patch.placed)
-        if isinstance(context, _Numbered):
+        is_plain = patch.through is None and self._ask(bool, back)
+        if isinstance(context, Indexed) or (isinstance(context, Numbered) and not is_plain):
+            return self._by_indices(patch, context, self._is_in(box, patch, context), [])
+        if isinstance(context, Numbered):
             old, before, places = self._value(base, context), self._total, []
-            flag = self._is_numbered_in(box, patch, context)
+            flag = self._is_in(box, patch, context)
             numbering = derive(maps.result_of, part.layout)
             layout, shift = self._parts(derive(maps.followed, back, numbering))
             offsets = self._shifted(self._offsets(layout, context), shift)
-            inner: _Context = self._numbered(numbering, offsets, flag)
+            inner: Context = self._numbered(numbering, offsets, flag)
         else:
             index = derive(maps.identity, patch.layout)
             if isinstance(context, int):
@@ -244,6 +211,8 @@ class Lowering:
             found = self._bounds(index, box)
             if found is None:
                 return self._value(base, context)
+            if not (is_plain or (not found and self._ask(bool, back))):
+                return self._by_indices(patch, context, self._all(found), found)
             inner, places = self._mapped(derive(maps.composed, index, back)), found
             if not places:
                 return self._value(part, inner)
@@ -254,6 +223,66 @@ class Lowering:
             return new
         self.selects.setdefault(patch, (self._total - before + 1, places))
         return self.builder.add(ops.WHERE, patch.dtype, flag, new, old)
+
+    def _by_indices(
+        self, patch: Value, context: Context, flag: int | None, places: list[int]
+    ) -> int:
+        """`flag` is true within the box around the part, and `places` are its bounds."""
+        base, part = patch.operands
+        assert isinstance(base, Value)
+        assert isinstance(part, Value)
+        own = self._indexed(self._derive(maps.identity, patch.layout), patch.layout, context)
+        inner, flag = self._within(patch, part, own, flag)
+        if flag is None:
+            return self._value(part, inner)
+        if patch.through is not None:
+            context = self._redirected(patch, context, own, inner, flag)
+        work = self._new_work()
+        old, before = self._value(base, context), self._total
+        if patch.through is not None:
+            inner = inner._replace(known=(patch.through, old), flag=flag)
+        new = self._value(part, inner)
+        self.selects.setdefault(patch, (work // 2 + self._total - before + 1, places))
+        return old if new == old else self.builder.add(ops.WHERE, patch.dtype, flag, new, old)
+
+    def _within(
+        self, patch: Value, part: Value, own: Indexed, flag: int | None
+    ) -> tuple[Indexed, int | None]:
+        """Return the indices in a part, and the flag of the positions that lie on it."""
+        assert patch.placed is not None
+        add, dtype = self.builder.add, self._index_type(patch.layout)
+        lattice, back = self._ask(maps.lattice, patch.placed), self._derive(maps.back, patch.placed)
+        indices = []
+        for k, spacing in enumerate(lattice.spacings):
+            index = self._index(back, k, own, dtype)
+            if spacing is not None:
+                amount = self._derive(given(maps.spacing_of, k), patch.placed)
+                index = add(spacing, dtype, index, self._number(amount, dtype))
+            indices.append(index)
+        unchecked, flags = Indexed(part.layout, tuple(indices)), [flag] * (flag is not None)
+        for axis in lattice.gapped:
+            image = self._index(patch.placed, axis, unchecked, dtype)
+            flags.append(add(ops.EQUAL, BOOL, image, own.indices[axis]))
+        flag = self._both(flags)  # type: ignore[arg-type]
+        return Indexed(part.layout, tuple([self._or_zero(flag, n) for n in indices])), flag
+
+    def _redirected(
+        self, patch: Value, context: Context, own: Indexed, inner: Indexed, flag: int
+    ) -> Context:
+        """Return where to compute a base, for the part on that and for the patch beside it."""
+        assert patch.through is not None
+        assert patch.target is not None
+        assert patch.placed is not None
+        read = self._oracle.located(patch.through, patch.target)
+        assert read is not None
+        if not (axes := self._ask(maps.differing_axes, patch.placed, read)):
+            return context
+        dtype, indices = self._index_type(patch.layout), [*own.indices]
+        for axis in axes:
+            there = self._index(read, axis, inner, dtype)
+            indices[axis] = self.builder.add(ops.WHERE, dtype, flag, there, indices[axis])
+        validity = self._validity(context) if isinstance(context, int) else None
+        return Indexed(patch.layout, tuple([self._or_zero(validity, n) for n in indices]))
 
     def _bounds(self, index: int, box: int) -> list[int] | None:
         found = self._derive(maps.bounds, index, box)
@@ -273,21 +302,22 @@ class Lowering:
             self._flags[bound] = self._less(*((offset, limit) if is_upper else (limit, offset)))
         return self._flags[bound]
 
-    def _is_numbered_in(self, box: int, patch: Value, context: _Numbered) -> int | None:
+    def _is_in(self, box: int, patch: Value, context: Numbered | Indexed) -> int | None:
         assert patch.placed is not None
-        flags = list[int]()
-        for axis in self._ask(maps.cuts, patch.placed):
+        flags, dtype = list[int](), self._index_type(patch.layout)
+        for axis, end in self._ask(maps.cuts, patch.placed):
             counting = self._derive(given(maps.counting_along, axis), patch.layout)
-            index = self._offsets_as(counting, context, INT64)
-            first, stop = (self._number(self._item(box, axis, end), INT64) for end in (0, 1))
-            is_before = self.builder.add(ops.LOGICAL_NOT, BOOL, self._less(index, first))
-            flags += is_before, self._less(index, stop)
+            index = self._offsets_as(counting, context, dtype)
+            limit = self._number(self._item(box, axis, end), dtype)
+            flags.append(
+                self.builder.add(ops.LESS if end else ops.GREATER_EQUAL, BOOL, index, limit)
+            )
         return self._both(flags)
 
-    def _validity(self, context: _Context) -> int | None:
+    def _validity(self, context: Context) -> int | None:
         """Return the flag of the positions whose indices exist, unless all do."""
         if not isinstance(context, int):
-            return None
+            return context.flag if isinstance(context, Indexed) else None
         if context not in self._validities:
             bounds = self._bounds(context, self._derive(maps.space_of, context))
             never = bounds is None
@@ -297,7 +327,7 @@ class Lowering:
 
     # Loads.
 
-    def _leaf(self, view: View, context: _Context) -> int:
+    def _leaf(self, view: View, context: Context) -> int:
         oracle, derive = self._oracle, self._derive
         if isinstance(context, str) or view.use is ops.TABLE or not oracle.rank(view.layout):
             return self.inputs.load(self.builder, view)
@@ -310,9 +340,9 @@ class Lowering:
             return self.inputs.load(self.builder, moved(view, offsets.at, oracle))
         if offsets.is_linear:
             at = oracle.unified(derive(maps.from_lowest, offsets.at, layout))
-            offset = self._node(_Offsets(True, at), self._integer_type(at))
+            offset = self._node(Offsets(True, at), self._integer_type(at))
         else:
-            offset = self._shifted(offsets, derive(maps.minus_lowest, layout)).at
+            offset = self._node(self._shifted(offsets, derive(maps.minus_lowest, layout)), INT64)
         lowest = derive(given(maps.lowest_in_bytes, view.dtype.itemsize), layout)
         start = oracle.shifted(view.offset, lowest)
         table = View(view.slot, derive(maps.single), start, view.dtype, ops.TABLE)
@@ -321,90 +351,8 @@ class Lowering:
             ops.GATHER, view.dtype, self.inputs.load(self.builder, table), offset
         )
 
-    # Integers.
 
-    def _offsets(self, layout: int, context: _Context) -> _Offsets:
-        """Return the offsets in a layout, which broadcasts to the shape of the value at hand."""
-        derive = self._derive
-        if not isinstance(context, _Numbered):
-            index = context if isinstance(context, int) else derive(maps.identity, layout)
-            return _Offsets(True, derive(maps.followed, index, layout))
-        numbering, offsets = context
-        if offsets.is_linear:
-            linear = derive(maps.renumbered, offsets.at, numbering, layout)
-            if self._ask(bool, linear):
-                return _Offsets(True, linear)
-        digits = self._oracle.unified(derive(maps.digits, numbering, layout))
-        add, terms = self.builder.add, []
-        for k, ones in enumerate(self._ask(maps.ones, digits)):
-            term = self._node(offsets, INT64)
-            for n, operation in enumerate((ops.FLOOR_DIVIDE, ops.MULTIPLY)):
-                if not ones[n]:
-                    term = add(
-                        operation, INT64, term, self._number(self._item(digits, k, n), INT64)
-                    )
-            terms.append(term)
-        terms = terms or [add(ops.CONSTANT, INT64, 0)]
-        return _Offsets(False, reduce(self._operation(ops.ADD, INT64), terms))
-
-    def _offsets_as(self, layout: int, context: _Context, dtype: DType) -> int:
-        return self._node(self._offsets(layout, context), dtype)
-
-    def _shifted(self, offsets: _Offsets, shift: int) -> _Offsets:
-        if offsets.is_linear:
-            return _Offsets(True, self._derive(maps.plus, offsets.at, shift))
-        if not self._ask(bool, shift):
-            return offsets
-        number = self._number(self._oracle.unified(shift), INT64)
-        return _Offsets(False, self.builder.add(ops.ADD, INT64, offsets.at, number))
-
-    def _node(self, offsets: _Offsets, dtype: DType) -> int:
-        if not offsets.is_linear:
-            return self.builder.cast(offsets.at, dtype)
-        layout, shift = self._parts(self._oracle.unified(offsets.at))
-        node = self._offset(layout, dtype)
-        if not self._ask(bool, shift):
-            return node
-        return self.builder.add(ops.ADD, dtype, node, self._number(shift, dtype))
-
-    def _integer_type(self, place: int) -> DType:
-        return INT32 if self._ask(maps.is_narrow, place) else INT64
-
-    def _parts(self, linear: int) -> tuple[int, int]:
-        return self._derive(maps.layout_in, linear), self._item(linear, 1)
-
-    def _item(self, place: int, *path: int) -> int:
-        return self._derive(given(maps.item, path), place)
-
-    def _offset(self, layout: int, dtype: DType) -> int:
-        return self.inputs.load(self.builder, View(NO_SLOT, layout, ZERO, dtype, ops.OFFSET))
-
-    def _number(self, place: int, dtype: DType) -> int:
-        return self._scalar(self._derive(given(maps.packed, dtype), place), dtype)
-
-    def _scalar(self, place: int, dtype: DType) -> int:
-        slot = self.scalars.setdefault(place, len(self.scalars))
-        return self.builder.add(ops.SCALAR, dtype, slot)
-
-    def _operation(self, operation: ops.Operation, dtype: DType) -> Callable[[Any, Any], int]:
-        return lambda first, second: self.builder.add(operation, dtype, first, second)
-
-    def _less(self, first: int, second: int) -> int:
-        return self.builder.add(ops.LESS, BOOL, first, second)
-
-    def _both(self, flags: Sequence[int]) -> int | None:
-        return reduce(self._operation(ops.LOGICAL_AND, BOOL), flags) if flags else None
-
-    def _or_zero(self, flag: int | None, node: int) -> int:
-        if flag is None:
-            return node
-        dtype = self.builder.nodes[node].dtype
-        return self.builder.add(
-            ops.WHERE, dtype, flag, node, self.builder.add(ops.CONSTANT, dtype, 0)
-        )
-
-
-def _key(value: Value, context: _Context) -> tuple[Value, _Context]:
+def _key(value: Value, context: Context) -> tuple[Value, Context]:
     return value, "top" if context == "aligned" and not value.may_count else context
 
 

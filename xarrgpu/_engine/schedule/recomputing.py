@@ -52,7 +52,7 @@ def overworked(
             len(lowering.work.get(source, ())) / slabs,
             source.dtype.itemsize // (2 if source.must_store else 1),
             oracle.share(source.layout, layout),
-            oracle.allowance(layout, target),
+            oracle.allowance(layout, target) + costs.free_work(target),
         ):
             found.add(source)
             yield source

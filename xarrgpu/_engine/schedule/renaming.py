@@ -25,9 +25,9 @@ from xarrgpu._kernels import operations as ops
 
 class Renamed(NamedTuple):
     statements: list[Statement]
-    # The count of all slots, and of each buffer that had memory, the slot which takes that over.
+    # The count of all slots, and the versions of each buffer that had memory, from first to last.
     slots: int
-    moved: dict[int, int]
+    versions: dict[int, list[int]]
 
 
 class _Read(NamedTuple):
@@ -58,7 +58,7 @@ def renamed(
     for slot in search.starts.values():
         versions.setdefault(slot, [slot]).append(slots)
         slots += 1
-    moved, result = {slot: own[-1] for slot, own in versions.items() if slot in wholes}, []
+    moved, result = {slot: own[::-1] for slot, own in versions.items() if slot in wholes}, []
 
     def present(view: View) -> View:
         return view._replace(slot=versions[view.slot][-1]) if view.slot in versions else view

@@ -10,8 +10,9 @@ from operator import eq
 from typing import Any
 
 from xarrgpu._engine import costs
+from xarrgpu._engine.schedule.derived import picker
 from xarrgpu._engine.schedule.graph import Statement, Value, View
-from xarrgpu._engine.schedule.guards import Guards, picker
+from xarrgpu._engine.schedule.guards import Guards
 
 
 def share_scalars(statements: Sequence[Statement], parameters: Sequence[Any]) -> Guards:

@@ -29,16 +29,27 @@ class _Short(NamedTuple):
 
 
 def unroll(statements: list[Statement], oracle: Oracle, target: costs.Target) -> None:
+    # The sizes of new arrays, and the slots of those that are built in parts or computed from such.
+    sizes, built = dict[int, int](), set[int]()
     for number, statement in enumerate(statements):
-        own = statement.instruction
+        own, is_built = statement.instruction, any(v.slot in built for v in statement.inputs)
+        for view, is_new in zip(statement.targets, own.defines, strict=True):
+            size = oracle.peek(view.layout).size
+            if is_new and own.role is Role.DECLARE:
+                sizes[view.slot] = size
+            elif own.role is Role.MAP and (is_built if is_new else size < sizes.get(view.slot, 0)):
+                built.add(view.slot)
         if own.role is not Role.GENERATE or own.defines != (True,) or not _only_loads(own.program):
             continue
         short = oracle.ask(_short, statement.added[1])
         if short is None or (target.is_host and not _is_in_order_on_host(short.fold)):
             continue
         later = statements[number + 1 : number + 1 + costs.FORESIGHT]
-        # Alone, a reduction's own kernel is the faster, except on a GPU's columns.
-        if _stays_reduced(statement, later, oracle, not (short.is_row or target.is_host)):
+        # Alone, a reduction's own kernel is the faster, except on a GPU's columns. But it would
+        # compute all the parts of a built array at each position.
+        if is_built or _stays_reduced(
+            statement, later, oracle, not (short.is_row or target.is_host)
+        ):
             statements[number] = _as_map(statement, short, oracle)
 
 
@@ -62,19 +73,24 @@ def _is_in_order_on_host(fold: Fold) -> bool:
 
 
 def _stays_reduced(
-    reduction: Statement, later: Sequence[Statement], oracle: Oracle, if_unread: bool
+    reduction: Statement, later: Sequence[Statement], oracle: Oracle, is_across: bool
 ) -> bool:
-    """Tell whether its results are used, and are not broadcast again, which suits a chain."""
-    reached, is_read = {reduction.targets[0].slot}, False
+    """Tell whether its results are used, and are not broadcast again, which suits a chain.
+
+    It `is_across` if its lines are a GPU's columns. No chain has a reduction of its results.
+    """
+    reached, is_read, is_reduced = {reduction.targets[0].slot}, False, False
     for statement in later:
         if statement.instruction.program and any(v.slot in reached for v in statement.inputs):
             is_map = statement.instruction.role is Role.MAP
             space = statement.targets[0].layout if is_map else statement.added[0]
             if not oracle.is_smaller(space, reduction.added[0]):
-                return False
-            is_read = True
-            reached.update(view.slot for view in statement.targets if is_map)
-    return is_read or if_unread
+                return is_reduced and is_across
+            is_read, is_reduced = True, is_reduced or not is_map
+            # No chain goes on through a part of the results.
+            if is_map and not oracle.is_smaller(space, reduction.targets[0].layout):
+                reached.update(view.slot for view in statement.targets)
+    return is_read or is_across
 
 
 def _as_map(statement: Statement, short: _Short, oracle: Oracle) -> Statement:

@@ -3,7 +3,7 @@
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
     const index_t size = (index_t)c->arguments.size;
-    const index_t first = (index_t)GROUP * (PACKS * GROUP_SIZE) + THREAD;
+    const index_t first = (index_t)PLACE_OF_GROUP * (PACKS * GROUP_SIZE) + THREAD;
     if (first >= size) return;
     Inputs in[PACKS];
     Outputs out[PACKS];

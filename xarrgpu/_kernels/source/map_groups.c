@@ -1,7 +1,7 @@
 /* Map on a GPU: one pack for each thread, and no loop. */
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
-    const index_t position = ((index_t)GROUP * GROUP_SIZE + THREAD) * WIDTH;
+    const index_t position = ((index_t)PLACE_OF_GROUP * GROUP_SIZE + THREAD) * WIDTH;
     const int count = lanes_at(c, position);
     if (count == 0) return;
     const bool whole = count == WIDTH && is_aligned(c);
