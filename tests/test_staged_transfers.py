@@ -1,5 +1,6 @@
 """Small and medium transfers, which are staged whole in pinned buffers, also by pipelines."""
 
+import asyncio
 import itertools
 import threading
 
@@ -33,7 +34,7 @@ def gpu(device, monkeypatch):
 
 
 def pinned_bytes(device):
-    return sum(device._runtime.pinned._buffers.values())
+    return device._runtime.pinned.reserved()
 
 
 def planned(target, source):
@@ -123,6 +124,15 @@ def test_uploads_behind_a_busy_stream_keep_their_own_values(gpu):
 
 
 @on_devices
+def test_an_awaited_download_has_the_values_of_its_call(gpu):
+    host = random((300, 70)).T
+    x = xg.asarray(host)
+    arrival = x.get_async()
+    x.set(host + 1)
+    assert_same(asyncio.run(arrival), host)
+
+
+@on_devices
 def test_the_pinned_buffers_keep_to_their_budget(gpu, monkeypatch):
     monkeypatch.setattr(pinned_pool, "_BUDGET_BYTES", 5 * MiB)
     for nbytes in (KiB, MiB, 2 * MiB, 3 * MiB, 6 * MiB, MiB):
@@ -132,6 +142,17 @@ def test_the_pinned_buffers_keep_to_their_budget(gpu, monkeypatch):
     batches = random((9, MiB // 4))
     assert_same(np.stack(list(xg.pipeline(lambda x: x, batches))), batches)
     assert pinned_bytes(gpu) <= 5 * MiB
+
+
+@on_devices
+def test_a_buffer_that_an_interrupt_dropped_leaves_the_budget(gpu, monkeypatch):
+    monkeypatch.setattr(pinned_pool, "_BUDGET_BYTES", MiB)
+    pool = gpu._runtime.pinned
+    lease = pool.lease(MiB, False)
+    assert pool.lease(MiB, False) is None
+    del lease
+    pool._shelves[MiB].pop()
+    assert pool.lease(MiB, False) is not None
 
 
 @on_devices

@@ -68,7 +68,8 @@ def pipeline(
     chosen = [Device(each) for each in ([devices] if is_one else devices)]  # type: ignore[arg-type, union-attr]
     if not chosen:
         raise ValueError("a pipeline needs at least one device")
-    source = iter(batches)
+    # A memory map makes each of its views in Python.
+    source = iter(np.asarray(batches) if type(batches) is np.memmap else batches)
     bar = _progress_bar(progress, batches) if progress else None
     # Any other iterable may fill one buffer again and again.
     is_lasting = type(batches) in (list, tuple) or isinstance(batches, np.ndarray)
@@ -165,6 +166,7 @@ class _Run:
         # Polling would take the GIL from a function's thread, and a core from a CPU's kernels.
         may_poll = is_alone and self._on_gpus and waiting.gevent_hub() is None
         if may_poll and perf_counter() - since < _SPIN_SECONDS:
+            waiting.offer_the_gil()
             return
         awaited = [each for station in stations for each in station.awaited()]
         if awaited := awaited + self._reading[-1:]:

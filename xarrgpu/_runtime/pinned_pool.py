@@ -10,6 +10,8 @@ from xarrgpu._backends.base import Driver, Place, Queue, Signal
 from xarrgpu._backends.host_addresses import host_address
 from xarrgpu._dtypes import HostArray
 from xarrgpu._runtime.observing import Label
+from xarrgpu._runtime.unheld import unheld
+from xarrgpu._threads import new_reentrant_lock
 from xarrgpu._threads.interrupts import synchronous
 
 LARGEST_BYTES = 32 << 20
@@ -60,14 +62,14 @@ class Lease:
 
 
 class PinnedPool:
-    """Each step on it is atomic, so it needs no lock."""
+    """Each step on a shelf is atomic, so only growing needs the lock."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         # By size, which is a power of two: those that nobody has, the first to be free first.
         self._shelves: defaultdict[int, deque[_Buffer]] = defaultdict(deque)
-        # All of them, with the bytes that each stands for.
-        self._buffers: dict[_Buffer, int] = {}
+        self._buffers: set[_Buffer] = set()
+        self._lock = new_reentrant_lock()
 
     def lease(self, nbytes: int, is_down: bool) -> Lease | None:
         """Return None if the transfer is too large, or too many are under way."""
@@ -77,8 +79,12 @@ class PinnedPool:
         shelf = self._shelves[size]
         buffer = _take_idle(shelf)
         if buffer is None and len(shelf) < max(_MAX_BUSY, _MAX_BUSY_BYTES // size):
-            buffer = self._grow(size, shelf)
+            with self._lock:
+                buffer = self._grow(size, shelf)
         return None if buffer is None else Lease(buffer, nbytes, is_down, shelf)
+
+    def reserved(self) -> int:
+        return sum([buffer.memory.size for buffer in self._buffers.copy()])
 
     def _grow(self, size: int, shelf: deque[_Buffer]) -> _Buffer | None:
         nbytes = max(size, _SLAB_BYTES)
@@ -89,16 +95,18 @@ class PinnedPool:
         except synchronous(MemoryError):
             return None
         made = [_Buffer(slab[start : start + size]) for start in range(0, nbytes, size)]
-        self._buffers.update(dict.fromkeys(made, size))
+        self._buffers.update(made)
         shelf.extendleft(made[1:])
         return made[0]
 
     def _make_room(self, nbytes: int) -> bool:
         """Release idle buffers of other sizes, as far as the budget asks for."""
-        excess = sum(self._buffers.copy().values()) + nbytes - _BUDGET_BYTES
+        self._buffers.difference_update(unheld(self._buffers))
+        excess = self.reserved() + nbytes - _BUDGET_BYTES
         for size, shelf in sorted(self._shelves.copy().items(), reverse=True):
             while excess > 0 and size >= _SLAB_BYTES and (idle := _take_idle(shelf)):
-                excess -= self._buffers.pop(idle)
+                self._buffers.discard(idle)
+                excess -= size
         return excess <= 0
 
 

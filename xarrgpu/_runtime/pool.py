@@ -6,7 +6,6 @@ import operator
 import weakref
 from collections import deque
 from dataclasses import dataclass
-from sys import getrefcount
 from typing import Self
 
 from xarrgpu._errors import OutOfMemoryError, format_bytes
@@ -15,6 +14,7 @@ from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.runtime import Runtime, Scope
 from xarrgpu._runtime.stream import Stream, enter_scope, leave_scope, scope_stacks
 from xarrgpu._runtime.stressing import stressors
+from xarrgpu._runtime.unheld import unheld
 from xarrgpu._threads.exits import popping
 from xarrgpu._threads.interrupts import is_interrupt
 
@@ -32,8 +32,6 @@ _MANY_SHELVES = 32
 _CACHE_ALLOWANCE = 256 << 20
 # The share of the device that other pools may keep cached while one grows.
 _OTHERS_SHARE = 0.25
-# What the interpreter counts for a member of a set that nobody else holds.
-_UNHELD = next(map(getrefcount, {object()}))
 
 ADVICE = "Free some arrays, or process the data in batches with xarrgpu.pipeline."
 
@@ -44,13 +42,6 @@ def block_size(nbytes: int) -> int:
         return GRANULE
     step = max(GRANULE, 1 << (nbytes.bit_length() - 9))
     return -(-nbytes // step) * step
-
-
-def _unheld(blocks: set[Block]) -> list[Block]:
-    counts = list(map(getrefcount, blocks))
-    if _UNHELD not in counts:
-        return []
-    return [block for block, count in zip(blocks, counts, strict=True) if count == _UNHELD]
 
 
 @dataclass(frozen=True)
@@ -168,7 +159,7 @@ class Pool:
     def _recover_dropped(self) -> None:
         """Take back the blocks that an interrupt dropped on their way to or from an array."""
         with self._runtime.lock:
-            if dropped := _unheld(self._blocks):
+            if dropped := unheld(self._blocks):
                 self._recount()
                 self._returned.extend(dropped)
 

@@ -10,6 +10,7 @@ its task is cancelled. `park` only does the second. `rest`, which is for cleanin
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
 import os
 import sys
@@ -133,11 +134,16 @@ def _may_block() -> bool:
     return cancellation.get() is None and ("gevent.hub" not in sys.modules or gevent_hub() is None)
 
 
+def offer_the_gil() -> None:
+    """A driver's query keeps it, and `time.sleep(0)` takes 50 µs. Any foreign call lets go."""
+    ctypes.memmove(0, 0, 0)
+
+
 def left_after_spinning(waitables: Sequence[Waitable]) -> list[Waitable]:
     """Poll for less time than the watcher would take, and return what is not done by then."""
     remaining, deadline = list(waitables), time.perf_counter() + _SPIN_SECONDS
     while not have_ended(remaining) and time.perf_counter() < deadline:
-        pass
+        offer_the_gil()
     return remaining
 
 
