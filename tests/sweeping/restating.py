@@ -25,13 +25,6 @@ _RESTATED = [
         "*(volatile SHARED_POINTER SUM_WORD *)sum",
         "SWAP_SUM_IF(sum, (SUM_WORD)0, (SUM_WORD)0)",
     ),
-    # No race: a row of runs is indexed as one array, and Oclgrind takes that for its first run.
-    (
-        "matmul_groups.c",
-        "((SHARED_POINTER VALUE *)panel.run[r.k + i * r.k_step])[r.line + i * r.line_step]",
-        "panel.run[r.k + i * r.k_step][(r.line + i * r.line_step) / 4]"
-        ".lane[(r.line + i * r.line_step) % 4]",
-    ),
 ]
 
 
