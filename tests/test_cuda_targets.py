@@ -137,7 +137,7 @@ def test_decompositions_go_through_the_host_where_cupy_cannot_compile():
 import warnings
 warnings.simplefilter("error", xg.HostFallbackWarning)
 try:
-    xg.linalg.qr(xg.empty((2, 2)))
+    xg.linalg.qr(xg.empty((200, 200)))
 except xg.HostFallbackWarning as warning:
     print(warning, cuda.cupy.linalg.qr.called)
 """

@@ -102,11 +102,11 @@ def test_a_factorisation_fuses_its_copy_with_what_computes_the_operand(device):
 
 @with_libraries
 def test_explain_lists_what_is_not_recorded(device):
-    a = xg.asarray(random((5, 3)))
+    a = xg.asarray(random((5000, 3)))
     with xg.explain(quiet=True) as explanation:
         xg.linalg.qr(a)
     (paragraph,) = [each for each in str(explanation).split("\n\n") if ". qr ->" in each]
-    assert "float64[5, 3], float64[3, 3]" in paragraph
+    assert "float64[5000, 3], float64[3, 3]" in paragraph
     assert "xg.linalg.qr(a)" in paragraph
 
 

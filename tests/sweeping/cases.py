@@ -705,6 +705,7 @@ case(
     determinant=["slogdet"],
     cholesky=["cholesky"],
 )(linear_algebra.elimination)
+case("matrix_values.h qr.c")(linear_algebra.qr)
 
 
 def with_wide_indices(inner):

@@ -58,3 +58,12 @@ def elimination(s, name="solve", dtype="float32"):
             return (found[0], found[1] + 1) if name == "slogdet" else found
 
         s.check(function, *hosts, ulps=16 * order)
+
+
+def qr(s):
+    """The last of these fills the capacity that its kernel is compiled for."""
+    if s.style == "host":
+        return
+    for shape in [(3, 5, 2), (33, 7, 4)] if s.is_brief else [(1, 1, 1), (3, 2, 9), (33, 7, 4)]:
+        host = numbers(shape) / 16 + np.eye(*shape[1:], -1) + np.eye(*shape[1:])
+        s.check(lambda xp, a: tuple(xp.linalg.qr(a)), host.astype("float32"), ulps=64)

@@ -20,8 +20,15 @@ from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._functions import fallback, reductions
 from xarrgpu._functions.elementwise import astype, conjugated, isfinite, isnan, where
-from xarrgpu._functions.elimination import FAILURES, checked, eliminate, is_eliminated
+from xarrgpu._functions.elimination import (
+    FAILURES,
+    checked,
+    eliminate,
+    is_eliminated,
+    working_dtype,
+)
 from xarrgpu._functions.fallback import NO_LIBRARY
+from xarrgpu._functions.householder import small_qr
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
 from xarrgpu._functions.matrices import eye, tril
@@ -38,8 +45,10 @@ _FAILURES = {
 }
 _HERMITIAN = frozenset(("eigh", "eigvalsh"))
 _ITERATIVE = _HERMITIAN | {"eig", "eigvals", "svd"}
-# The device is idle while the host records this.
+# The device is idle while the host records these.
 _lower_triangle = memoised(tril)
+_has_nan = memoised(lambda array: reductions.any(isnan(array)))
+_is_finite = memoised(lambda array: reductions.all(isfinite(array)))
 
 
 class EigResult(NamedTuple):
@@ -125,19 +134,18 @@ def _decompose(
 ) -> list[ndarray]:
     runtime, first = operands[0]._runtime, operands[0]
     # LAPACK refuses these, and other libraries iterate on them to no end.
-    if routine == "svd" and first.dtype.kind in "fc" and reductions.any(isnan(first)):
+    if routine == "svd" and first.dtype.kind in "fc" and _has_nan(first):
         raise LinAlgError("SVD did not converge: the matrix holds a NaN")
-    if routine in ("eig", "eigvals") and not reductions.all(isfinite(first)):
+    if routine in ("eig", "eigvals") and not _is_finite(first):
         raise LinAlgError("Array must not contain infs or NaNs")
     library, reason = runtime.driver.libraries, NO_LIBRARY
     may_retry = routine in _ITERATIVE and not runtime.host_visible
-    if library and may_retry and routine in _HERMITIAN and not reductions.all(isfinite(first)):
+    if library and may_retry and routine in _HERMITIAN and not _is_finite(first):
         library, reason = None, "this device's library cannot take infinities or NaN"
     try:
         if library:
             try:
-                # As in NumPy, single precision is decomposed in double, and then rounded.
-                working = np.promote_types(dtype, FLOAT64)
+                working = working_dtype(runtime, dtype)
                 results = _by_library(library, routine, operands, working, options)
                 return [_with_precision(result, dtype) for result in results]
             except LinAlgError:
@@ -194,11 +202,15 @@ def _triangular_factor(a: ArrayLike, upper: bool) -> list[ndarray]:
     return [matrix_transpose(lower) if upper else lower, *flags]
 
 
+@memoised
 def qr(a: ArrayLike, mode: str = "reduced") -> QRResult | tuple[ndarray, ...] | ndarray:
     """Factor into orthonormal columns and an upper triangle."""
     if mode not in ("reduced", "complete", "r", "raw"):
         raise ValueError(f"Unrecognized mode {mode!r}: use 'reduced', 'complete', 'r' or 'raw'")
-    results = run_routine("linalg.qr", "qr", [matrices(a)], mode=mode)
+    array = matrices(a)
+    results = small_qr(array, inexact_dtype(array), mode) or run_routine(
+        "linalg.qr", "qr", [array], mode=mode
+    )
     if mode == "r":
         return results[0]
     return tuple(results) if mode == "raw" else QRResult(*results)

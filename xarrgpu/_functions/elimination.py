@@ -21,11 +21,12 @@ from xarrgpu._engine.transfer import download
 from xarrgpu._functions import reductions
 from xarrgpu._functions.repeated_elements import cast
 from xarrgpu._functions.shapes import layout_for
-from xarrgpu._kernels.axes import even, merged
 from xarrgpu._kernels.budgets import within_budget
-from xarrgpu._kernels.elimination import FALLIBLE, ROUTINES, Stack, Systems, plan
+from xarrgpu._kernels.elimination import FALLIBLE, ROUTINES, Systems, plan
 from xarrgpu._kernels.elimination_on_host import eliminate_on_host
+from xarrgpu._kernels.matrix_stacks import stack_of
 from xarrgpu._runtime.observing import labelled
+from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -52,6 +53,11 @@ def is_eliminated(routine: str, matrices: ndarray) -> bool:
     return runtime.host_visible or not (is_large and runtime.driver.libraries)
 
 
+def working_dtype(runtime: Runtime, dtype: DType) -> DType:
+    """As in NumPy, single precision is decomposed in double, and then rounded."""
+    return runtime.working(np.promote_types(dtype, FLOAT64))
+
+
 def checked(routine: str, found: ndarray, flags: ndarray | None = None) -> ndarray:
     """Return the result of a routine that can fail. With flags, wait to learn whether it has."""
     if flags is not None:
@@ -69,10 +75,10 @@ def _require_regular(routine: str, flags: Sequence[ndarray]) -> list[ndarray]:
 def eliminate(routine: str, dtype: DType, given: Sequence[ndarray]) -> list[ndarray]:
     """Record it on equal stacks that are not empty. One that can fail adds flags for `checked`."""
     runtime, operands = given[0]._runtime, [cast(operand, dtype) for operand in given]
-    # As in NumPy, single precision is factorised in double, and then rounded.
-    working = runtime.working(np.promote_types(dtype, FLOAT64))
-    matrices, *sides = map(_stack, operands)
-    systems = Systems(routine, dtype, working, matrices, sides[0] if sides else None)
+    matrices, *sides = [stack_of(each.shape, each._layout.strides) for each in operands]
+    systems = Systems(
+        routine, dtype, working_dtype(runtime, dtype), matrices, sides[0] if sides else None
+    )
     shapes = systems.results(given[0].shape[:-2]).values()
     outputs = [allocate(runtime, kind, layout_for(shape)) for kind, shape in shapes]
     flags = 1 if runtime.host_visible else systems.batch
@@ -96,8 +102,3 @@ def _by_kernels(systems: Systems, operands: Sequence[ndarray], outputs: Sequence
         remember_plan(runtime, systems, found)
     scratch = [allocate(runtime, kind, dense(shape)) for kind, shape in found.scratch.values()]
     submit(found.launch, operands, [*outputs, *scratch])
-
-
-def _stack(array: ndarray) -> Stack:
-    shape, strides = array.shape, array._layout.strides
-    return Stack(merged(shape[:-2], strides[:-2]), *map(even, shape[-2:], strides[-2:]))

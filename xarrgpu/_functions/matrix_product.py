@@ -22,6 +22,7 @@ from xarrgpu._engine.layout import SCALAR, Layout, broadcast_shape, dense, strid
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.recording import note_work
 from xarrgpu._engine.routines import label_for, run_on_host, submit
+from xarrgpu._engine.tensor import refuse_if_absurd
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, elementwise
 from xarrgpu._functions.manipulation import reshape, unstack, view, with_shape
@@ -122,6 +123,8 @@ def matrix_product(
     runtime = left._runtime
     if left.size == 0 or right.size == 0:
         return constant(runtime, 0, dtype, layout_for(shape))
+    for layout in left._layout, right._layout, dense(shape):
+        refuse_if_absurd(runtime, layout, dtype)
     stack = broadcast_shape(left.shape[:stacked], right.shape[:stacked])
     left, right = without_repeats(left, stacked), without_repeats(right, stacked)
     operands = _fold_stack(_Operands(left, right, stack, summed))

@@ -18,7 +18,7 @@ from xarrgpu._engine.folding import reduced_layout
 from xarrgpu._engine.layout import broadcast_shape, dense, result_layout
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.routines import run_on_host
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tensor import Tensor, refuse_if_absurd
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import check_cast
@@ -182,6 +182,7 @@ def _conjugate_product(left: ndarray, right: ndarray, axis: int, dtype: DType) -
     if not (left._runtime.host_visible and is_complex and is_by_rows):
         return sum_of_products(conjugated(left), right, axis, dtype)
     products = result_layout(left._layout, right._layout)
+    refuse_if_absurd(left._runtime, products, dtype)
     result = allocate(
         left._runtime, dtype, reduced_layout(products, (len(products.shape) - 1,), False)
     )

@@ -6,21 +6,16 @@ columns, each of which ends in a matrix product.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import NamedTuple
 
 from xarrgpu._backends.base import Launch, in_turn
 from xarrgpu._dtypes import BOOL, INT32, DType, real_part
-from xarrgpu._kernels.axes import Axes, addressing, even
+from xarrgpu._kernels.axes import even
 from xarrgpu._kernels.budgets import Budget
-from xarrgpu._kernels.c_expressions import Renderer
-from xarrgpu._kernels.c_types import literal, value_type
 from xarrgpu._kernels.geometry import Shape
-from xarrgpu._kernels.matmul import Factor, Target, arithmetic, on_parts, tiled_product, tiling
-from xarrgpu._kernels.routines import Definitions, c_routine
-from xarrgpu._kernels.source import source_file
+from xarrgpu._kernels.matmul import Factor, Target, on_parts, tiled_product, tiling
+from xarrgpu._kernels.matrix_stacks import LOCAL_BYTES, SHARED_GROUP, Stack, StackRoutine
 from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.runtime import Runtime
 
@@ -33,29 +28,18 @@ BLOCK = 32
 # A tiny matrix takes at most half of a thread's registers.
 _TINY_ORDER = 8
 _TINY_BYTES = 512
-_TINY_GROUP = 128
 # The right sides for which a thread factorises its matrix.
 _TINY_SIDES = 8
 # The matrices of one work-item of a CPU device.
 _CHUNK = 256
 # A team's kernel is compiled for multiples of this many rows.
 _ORDER_STEP = 8
-# With more, or with more for each thread, a compute unit would hold too few threads.
-_TEAM_BYTES = 48 << 10
+# With more local memory for each, a compute unit would hold too few threads.
 _THREAD_BYTES = 192
-_TEAM_GROUP = 128
 # A team repeats a factorisation for no fewer right sides than this.
 _FEWEST_SIDES = 8
 # The columns that a group takes in the blocked method.
 _SPAN = 64
-
-
-class Stack(NamedTuple):
-    """Where the matrices of an operand lie."""
-
-    starts: Axes
-    rows: Axes
-    columns: Axes
 
 
 class Systems(NamedTuple):
@@ -69,17 +53,17 @@ class Systems(NamedTuple):
 
     @property
     def batch(self) -> int:
-        return self.matrices.starts.size
+        return self.matrices.start.size
 
     @property
     def order(self) -> int:
-        return self.matrices.rows.size
+        return self.matrices.row.size
 
     @property
     def columns(self) -> int:
         """The number of right sides."""
         if self.sides:
-            return self.sides.columns.size
+            return self.sides.column.size
         return self.order if self.routine == "inv" else 0
 
     def results(self, stack: Shape) -> dict[str, tuple[DType, Shape]]:
@@ -97,16 +81,12 @@ class Elimination(NamedTuple):
     scratch: Mapping[str, tuple[DType, Shape]]
 
 
-def is_tiny(order: int, working: DType) -> bool:
-    return order <= _TINY_ORDER and order * order * working.itemsize <= _TINY_BYTES
-
-
 def plan(runtime: Runtime, systems: Systems, budget: Budget) -> Elimination:
-    if is_tiny(systems.order, systems.working):
+    batch, order = systems.batch, systems.order
+    if order <= _TINY_ORDER and order * order * systems.working.itemsize <= _TINY_BYTES:
         return Elimination(_in_registers(runtime, systems, budget), {})
     if launch := _in_local_memory(runtime, systems, budget):
         return Elimination(launch, {})
-    batch, order = systems.batch, systems.order
     scratch = {
         "work": (systems.working, (batch, order, order + systems.columns)),
         "panel": (systems.working, (batch, BLOCK, order)),
@@ -116,11 +96,19 @@ def plan(runtime: Runtime, systems: Systems, budget: Budget) -> Elimination:
 
 
 def _in_registers(runtime: Runtime, systems: Systems, budget: Budget) -> Launch:
-    threads, run = min(budget.threads, _TINY_GROUP), _CHUNK if budget.threads == 1 else 1
+    threads, run = min(budget.threads, SHARED_GROUP), _CHUNK if budget.threads == 1 else 1
     parts = max(ceil_divide(systems.columns, _TINY_SIDES), 1)
     groups = ceil_divide(systems.batch * parts, threads * run)
     macros = {"ORDER": systems.order, "RUN": run}
-    return _launch(runtime, systems, "eliminate_tiny.c", groups, threads, {"parts": parts}, macros)
+    return _launch(
+        _routine(runtime, systems, {}),
+        systems,
+        "eliminate_tiny.c",
+        groups,
+        threads,
+        {"parts": parts},
+        macros,
+    )
 
 
 def _in_local_memory(runtime: Runtime, systems: Systems, budget: Budget) -> Launch | None:
@@ -128,7 +116,7 @@ def _in_local_memory(runtime: Runtime, systems: Systems, budget: Budget) -> Laun
     order = ceil_divide(systems.order, _ORDER_STEP) * _ORDER_STEP
     itemsize, columns = systems.working.itemsize, systems.columns
     # Each row has an element of padding, and what the search for pivots needs.
-    spare, room = itemsize + 24, min(budget.local_bytes, _TEAM_BYTES)
+    spare, room = itemsize + 24, min(budget.local_bytes, LOCAL_BYTES)
     fitting = min((room // order - spare) // itemsize - order, order)
     sides = columns if columns < 2 else min(_FEWEST_SIDES, order)
     if order > budget.threads or fitting < sides:
@@ -141,11 +129,18 @@ def _in_local_memory(runtime: Runtime, systems: Systems, budget: Budget) -> Laun
     if items > runtime.driver.limits.compute_units:
         # With work for every unit, a small team repeats less of the search for pivots.
         lanes = min(lanes, ceil_divide(row_bytes, _THREAD_BYTES))
-        most = min(budget.threads, _TEAM_GROUP) // (order * lanes)
+        most = min(budget.threads, SHARED_GROUP) // (order * lanes)
         teams = max(min(most, room // (order * (row_bytes + spare))), 1)
     macros = {"ORDER": order, "SIDES": sides, "LANES": lanes}
     shape = ceil_divide(items, teams), teams * order * lanes
-    return _launch(runtime, systems, "eliminate_groups.c", *shape, {"parts": parts}, macros)
+    return _launch(
+        _routine(runtime, systems, {}),
+        systems,
+        "eliminate_groups.c",
+        *shape,
+        {"parts": parts},
+        macros,
+    )
 
 
 def _in_blocks(
@@ -154,13 +149,14 @@ def _in_blocks(
     """The right sides take each step with the matrix, so no multiplier is kept beyond its step."""
     batch, order, columns = systems.batch, systems.order, systems.columns
     pitch, working = order + columns, systems.working
-    work = len(_buffers(systems))
+    routine = _routine(runtime, systems, scratch)
+    work, panels, _ = range(len(routine.operands) + len(routine.outputs))[-len(scratch) :]
     tiles = tiling(runtime.driver, working, budget, 1, _SPAN, _SPAN)
     target = Target(order * pitch, pitch, is_updated=True, is_upper=systems.routine == "cholesky")
 
     def launch(file: str, groups: int, threads: int, **integers: int) -> Launch:
         macros, shape = {"BLOCK": BLOCK, "SPAN": _SPAN}, (batch * groups, threads)
-        return _launch(runtime, systems, file, *shape, integers, macros, scratch)
+        return _launch(routine, systems, file, *shape, integers, macros)
 
     def by_columns(file: str, count: int, times: int = 1, **integers: int) -> Launch:
         groups = times * ceil_divide(count, _SPAN)
@@ -182,7 +178,7 @@ def _in_blocks(
             yield by_columns("eliminate_rows.c", pitch - end, first=first, start=end, goes_up=0)
         if end < order:
             panel = Factor(even(batch, BLOCK * order), even(order - end, 1), even(BLOCK, order))
-            yield update(panel, (work + 1, BLOCK), first, end, end)
+            yield update(panel, (panels, BLOCK), first, end, end)
     for first in reversed(range(0, order if columns else 0, BLOCK)):
         yield by_columns("eliminate_rows.c", columns, first=first, start=order, goes_up=1)
         if first:
@@ -191,62 +187,25 @@ def _in_blocks(
             yield update(above, (work, first), first, 0, order)
 
 
-def _buffers(systems: Systems) -> dict[str, DType]:
-    operands = ("matrices", "sides") if systems.sides else ("matrices",)
-    results = {name: dtype for name, (dtype, _) in systems.results(()).items()}
-    flags = {"is_regular": BOOL} if systems.routine in FALLIBLE else {}
-    return dict.fromkeys(operands, systems.dtype) | results | flags
+def _routine(
+    runtime: Runtime, systems: Systems, scratch: Mapping[str, tuple[DType, Shape]]
+) -> StackRoutine:
+    operands = {"matrices": systems.matrices, **({"sides": systems.sides} if systems.sides else {})}
+    flags = {"is_regular": (BOOL, ())} if systems.routine in FALLIBLE else {}
+    outputs = {name: each[0] for name, each in {**systems.results(()), **flags, **scratch}.items()}
+    headers = ("elimination.h",)
+    return StackRoutine(runtime, systems.dtype, systems.working, operands, outputs, headers)
 
 
 def _launch(
-    runtime: Runtime,
+    routine: StackRoutine,
     systems: Systems,
     file: str,
     groups: int,
     threads: int,
     integers: Mapping[str, int],
     macros: Mapping[str, object],
-    scratch: Mapping[str, tuple[DType, Shape]] | None = None,
 ) -> Launch:
-    stacks = {"matrix": systems.matrices, **({"sides": systems.sides} if systems.sides else {})}
-    strides, offsets = addressing(
-        **{
-            f"{name}_{part}": axes
-            for name, stack in stacks.items()
-            for part, axes in zip(("start", "row", "column"), stack, strict=True)
-        }
-    )
     sizes = {"batch": systems.batch, "order": systems.order, "columns": systems.columns}
     flags = {f"IS_{name.upper()}": int(name == systems.routine) for name in ROUTINES}
-    steps = arithmetic(systems.working, runtime.driver.is_gpu, subtracts=True)
-    buffers = _buffers(systems) | {name: dtype for name, (dtype, _) in (scratch or {}).items()}
-    return c_routine(
-        runtime,
-        file,
-        groups,
-        threads,
-        buffers,
-        {**sizes, **strides, **integers},
-        {**flags, **offsets, **steps, **macros},
-        _definitions(systems.dtype, systems.working),
-    )
-
-
-@cache
-def _definitions(stored: DType, working: DType) -> Definitions:
-    real = real_part(working)
-    macros = {
-        "STORED": value_type(stored),
-        "REAL": value_type(real),
-        "IS_COMPLEX": int(working.kind == "c"),
-        "OF_STORED(name)": f"name##_{value_type(stored)}",
-        "OF_VALUE(name)": f"name##_{value_type(working)}",
-        "LN2": literal(real.type(math.log(2))),
-    }
-
-    def define(renderer: Renderer) -> list[str]:
-        renderer.use_types([working])
-        lines = [f"#define {name} {text}" for name, text in macros.items()]
-        return [*lines, source_file("elimination.h")]
-
-    return define
+    return routine.launch(file, groups, threads, {**sizes, **integers}, {**flags, **macros})
