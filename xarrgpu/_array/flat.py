@@ -10,12 +10,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import HostArray
+from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
+from xarrgpu._engine.views import reshaped
 from xarrgpu._engine.writing import check_writable
 from xarrgpu._functions import creation, manipulation, repeating
+from xarrgpu._functions.application import positions
 from xarrgpu._functions.elements import ElementReader, wants_host_scalars
+from xarrgpu._functions.index_checks import in_range
 from xarrgpu._functions.inspection import shape
-from xarrgpu._functions.operands import ArrayLike
+from xarrgpu._functions.lookup import Selection
+from xarrgpu._functions.operands import ArrayLike, runtime_of
 from xarrgpu._functions.scalar_stores import unchecked
+from xarrgpu._functions.selection import flat_selection
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -26,7 +33,11 @@ def position_of(array: ndarray, index: Any) -> tuple[int, ...]:
     number = operator.index(index)
     if not -array.size <= number < array.size:
         raise IndexError(f"index {number} is out of bounds for size {array.size}")
-    return tuple(map(int, np.unravel_index(number % array.size, array.shape)))
+    position = []
+    for extent in reversed(array.shape):
+        number, place = divmod(number, extent)
+        position.append(place)
+    return tuple(position[::-1])
 
 
 class flatiter:
@@ -58,8 +69,7 @@ class flatiter:
     def __getitem__(self, key: Any) -> ndarray:
         if _is_integer(key):
             return self.base[position_of(self.base, key)]
-        part = self.base.ravel()[key]
-        return part if part.base is None else part.copy()
+        return _read(self.base, key)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         """Assign as NumPy does here: the values are repeated or cut short to fill the places."""
@@ -68,15 +78,7 @@ class flatiter:
         if _is_integer(key):
             base[position_of(base, key)] = value
             return
-        line = base.ravel()
-        if shape(value):
-            values = creation.asarray(value, base.dtype, device=base.device)
-            if values.size == 0:
-                return
-            value = repeating.resize(values, line[key].shape)
-        line[key] = unchecked(value)
-        if not base.flags.c_contiguous:
-            base[...] = line.reshape(base.shape)
+        _write(base, key, value)
 
     def copy(self) -> ndarray:
         return self.base.flatten()
@@ -105,6 +107,55 @@ class flatiter:
 
     def __ge__(self, other: ArrayLike) -> Any:
         return self.base.ravel() >= other
+
+
+def _line_of(base: ndarray) -> ndarray | None:
+    """Return a view of the elements along one axis, if their strides allow it."""
+    return None if reshaped(base._layout, (base.size,)) is None else base.reshape(base.size)
+
+
+def _chosen(base: ndarray, key: Any) -> Selection | None:
+    """Return the elements that a slice or an array of integers names."""
+    runtime = base._runtime
+    # A foreign byte order is kept by the methods alone.
+    if type(base) is not Tensor._public:
+        return None
+    if isinstance(key, slice):
+        span = range(base.size)[key]
+        places = positions(runtime, len(span)) * (span.step if len(span) > 1 else 1) + span.start
+        return flat_selection(base, places, is_distinct=True)
+    key = np.asarray(key) if type(key) is list and {*map(type, key)} == {int} else key
+    if isinstance(key, (Tensor, np.ndarray)) and key.dtype.kind in "iu" and key.ndim:
+        runtime_of((base, key))
+        return flat_selection(base, *in_range(runtime, key, base.size, 0, "indexing"))
+    return None
+
+
+@memoised
+def _read(base: ndarray, key: Any) -> ndarray:
+    line = _line_of(base)
+    if line is None and (chosen := _chosen(base, key)) is not None:
+        return chosen.read()
+    part = (base.ravel() if line is None else line)[key]
+    return part if part.base is None else part.copy()
+
+
+@memoised
+def _write(base: ndarray, key: Any, value: ArrayLike) -> None:
+    values = creation.asarray(value, base.dtype, device=base.device) if shape(value) else None
+    if values is not None and values.size == 0:
+        return
+    line = _line_of(base)
+    if line is None and (chosen := _chosen(base, key)) is not None:
+        if values is None:
+            values = creation.empty((), base.dtype, device=base.device)
+            values[...] = unchecked(value)
+        chosen.write(repeating.resize(values, chosen.shape) if values.ndim else values)
+        return
+    whole = base.ravel() if line is None else line
+    whole[key] = unchecked(value) if values is None else repeating.resize(values, whole[key].shape)
+    if line is None:
+        base[...] = whole.reshape(base.shape)
 
 
 def _is_integer(key: Any) -> bool:

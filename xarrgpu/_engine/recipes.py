@@ -14,13 +14,14 @@ from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.memory import is_shared
 from xarrgpu._engine.recording import note_work, record
 from xarrgpu._engine.tensor import Tensor, array_on, settled, view_of
+from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.runtime import Runtime
 
 # A function may choose its method by whether an address is a multiple of this.
 ALIGNMENT: Final = 16
 # Of the arguments of a call that is remembered, with the items of its tuples and lists.
 _MAX_PARTS: Final = 96
-_PLAIN: Final = frozenset([int, bool, str, type(None), type(...), type])
+_PLAIN: Final = frozenset([int, bool, str, type(None), type(...), type, Device])
 _UNSEEN: Final[Any] = object()
 
 
@@ -54,7 +55,17 @@ class Result:
 class Recipe:
     """What a call records, for any arrays that are like those it was traced with."""
 
-    __slots__ = ("code", "operands", "parameters", "results", "sequence", "shifts", "work")
+    __slots__ = (
+        "assumed",
+        "code",
+        "has_literals",
+        "operands",
+        "parameters",
+        "results",
+        "sequence",
+        "shifts",
+        "work",
+    )
 
     def __init__(
         self,
@@ -75,17 +86,27 @@ class Recipe:
         self.results = results
         # The class of the sequence that holds them, if there is one.
         self.sequence = sequence
+        # The flags that the function took to be false: see `unlikely`.
+        self.assumed: list[Result | int | None] = []
+        # Whether it holds small arrays from the host.
+        self.has_literals = False
 
     def replay(
-        self, runtime: Runtime, arrays: list[Tensor], filled: list[Any] | None = None
+        self,
+        runtime: Runtime,
+        arrays: list[Tensor],
+        filled: list[Any] | None = None,
+        flags: list[Any] | None = None,
     ) -> Any:
-        """`filled` are its parameters, with values for their variables."""
-        found = self._record(runtime, arrays, filled or self.parameters)
+        """`filled` are its parameters, with values for their variables. `flags` is filled in."""
+        found = self._record(runtime, arrays, filled or self.parameters, flags)
         if self.work:
             note_work(runtime, self.work)
         return found
 
-    def _record(self, runtime: Runtime, arrays: list[Tensor], given: list[Any]) -> Any:
+    def _record(
+        self, runtime: Runtime, arrays: list[Tensor], given: list[Any], flags: list[Any] | None
+    ) -> Any:
         code, parameters, fresh = self.code, given, list[Buffer]()
         if code is not None:
             for place, number in self.shifts:
@@ -96,6 +117,8 @@ class Recipe:
             count: int = code.defined
             fresh = [Buffer() for _ in range(count)]
             record(runtime, code, [arrays[n]._buffer for n in self.operands], fresh, parameters)
+        if flags is not None:
+            flags.extend([_rebuilt(flag, arrays, fresh) for flag in self.assumed])
         if self.sequence is None:
             return _rebuilt(self.results[0], arrays, fresh)
         return self.sequence([_rebuilt(result, arrays, fresh) for result in self.results])
@@ -128,6 +151,8 @@ def outline(parts: Sequence[Any], key: list[Any], arrays: list[Tensor]) -> bool:
                 return False
         elif kind is float:
             key += kind, part.hex()
+        elif kind is complex:
+            key += kind, part.real.hex(), part.imag.hex()
         elif isinstance(part, np.dtype):
             key += kind, part
         elif isinstance(part, (np.number, np.bool_)):
@@ -152,22 +177,54 @@ Learner: TypeAlias = Callable[
 ]
 
 
+def unlikely(flag: Any) -> bool:
+    """Wait for a 0-d flag that is false unless the call has bad input.
+
+    A memoised function is traced as if it were. Its recipe waits for the flag instead, and the call
+    runs in full if that is true. So what follows must be safe to compute either way.
+    """
+    if isinstance(flag, Tensor):
+        trace = settled(flag)._form.runtime.scope.get().trace
+        if trace and trace.is_pure:
+            trace.assumed.append(flag)
+            return False
+    return bool(flag)
+
+
+def _are_known(arrays: list[Tensor]) -> bool:
+    return all(array._buffer.value is not None for array in arrays)
+
+
 def recall(
-    function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], learn: Learner
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    learn: Learner,
+    creates: bool = False,
 ) -> Any:
-    """Make a call by its recipe, if it can have one."""
+    """Make a call by its recipe, if it can have one. One that `creates` needs no array for that."""
     key: list[Any] = [function]
     arrays: list[Tensor] = []
-    if not outline(args, key, arrays) or not arrays:
+    if not outline(args, key, arrays) or not (arrays or creates):
         return function(*args, **options)
     if options:
         key += options
         if not outline([*options.values()], key, arrays):
             return function(*args, **options)
-    runtime = arrays[0]._form.runtime
+    runtime = arrays[0]._form.runtime if arrays else Device(options.get("device"))._runtime
     if runtime.careful and any(map(is_shared, arrays)):
         return function(*args, **options)
     recipes: dict[object, Any] = runtime.recipes
     found = recipes.get(known := tuple(key), _UNSEEN)
     recipe: Recipe | None = learn(runtime, known, args, options) if found is _UNSEEN else found
-    return function(*args, **options) if recipe is None else recipe.replay(runtime, arrays)
+    # The host can compute with an upload, and not with a literal.
+    if recipe is None or (recipe.has_literals and _are_known(arrays)):
+        return function(*args, **options)
+    if not recipe.assumed:
+        return recipe.replay(runtime, arrays)
+    flags: list[Any] = []
+    result = recipe.replay(runtime, arrays, None, flags)
+    if not any(map(unlikely, flags)):
+        return result
+    result = None
+    return function(*args, **options)

@@ -33,7 +33,10 @@ class Untraceable(BaseException):
 class Trace:
     """Takes calls as a tape does, but changes no buffer and is never flushed."""
 
-    def __init__(self, operands: Sequence[Buffer] = ()) -> None:
+    def __init__(self, operands: Sequence[Buffer] = (), is_pure: bool = False) -> None:
+        """A function that `is_pure` may upload small *literals*, and assume `unlikely` flags."""
+        self.is_pure, self.has_literals = is_pure, False
+        self.assumed: list[Tensor] = []
         self.node = Node()
         self.buffers = [*dict.fromkeys(operands)]
         self.parameters: list[Any] = [0]
@@ -95,12 +98,14 @@ class Trace:
             runtime.scope.set(outer)
 
 
-def traced(runtime: Runtime, arrays: Sequence[Tensor], call: Callable[[], Any]) -> Recipe | None:
+def traced(
+    runtime: Runtime, arrays: Sequence[Tensor], call: Callable[[], Any], is_pure: bool = False
+) -> Recipe | None:
     """Return None if the call needs values, warns, or uses or returns what a recipe cannot hold.
 
     The recipe serves arrays that share buffers as these do, at the same distances.
     """
-    trace, warnings = Trace([array._buffer for array in arrays]), _errors.warnings_given()
+    trace, warnings = Trace([array._buffer for array in arrays], is_pure), _errors.warnings_given()
     count = len(trace.buffers)
     try:
         returned = trace.run(runtime, call)
@@ -112,7 +117,7 @@ def traced(runtime: Runtime, arrays: Sequence[Tensor], call: Callable[[], Any]) 
     operands = tuple([firsts[buffer] for buffer in trace.buffers[:count]])
     is_sequence = isinstance(returned, (tuple, list))
     results: list[Result | int | None] = []
-    for each in returned if is_sequence else [returned]:
+    for each in [*(returned if is_sequence else [returned]), *trace.assumed]:
         if each is None or id(each) in map(id, arrays):
             results.append(None if each is None else [*map(id, arrays)].index(id(each)))
         elif not isinstance(each, Tensor) or (slot := trace.slot_of(each._buffer)) is None:
@@ -129,7 +134,13 @@ def traced(runtime: Runtime, arrays: Sequence[Tensor], call: Callable[[], Any]) 
     sequence = getattr(returned, "_make", type(returned)) if is_sequence else None
     # An update never starts the tape, since more may follow.
     work = 0 if code is None or code.overwritten else trace.waiting
-    return Recipe(code, operands, parameters, shifts, results, sequence, work)
+    # A write could not be taken back.
+    if trace.assumed and code and code.overwritten:
+        return None
+    own = len(results) - len(trace.assumed)
+    recipe = Recipe(code, operands, parameters, shifts, results[:own], sequence, work)
+    recipe.assumed, recipe.has_literals = results[own:], trace.has_literals
+    return recipe
 
 
 def remember(runtime: Runtime, key: object, recipe: object) -> None:
@@ -165,6 +176,16 @@ def memoised(function: _Function) -> _Function:
     return cast(_Function, remembering)
 
 
+def memoised_creator(function: _Function) -> _Function:
+    """The same for a function that may take no array. Its `device` must come by keyword."""
+
+    @functools.wraps(function)
+    def remembering(*args: Any, **options: Any) -> Any:
+        return recall(function, args, options, _learn, True)
+
+    return cast(_Function, remembering)
+
+
 def _learn(
     runtime: Runtime, key: tuple[Any, ...], args: tuple[Any, ...], options: dict[str, Any]
 ) -> Recipe | None:
@@ -175,7 +196,7 @@ def _learn(
     runtime.check_open()
     own: list[Tensor] = []
     args, options = _stand_ins(args, own), {k: _stand_ins(v, own) for k, v in options.items()}
-    recipe = traced(runtime, own, lambda: key[0](*args, **options))
+    recipe = traced(runtime, own, lambda: key[0](*args, **options), is_pure=True)
     # The function itself knows which indices have been checked before.
     if recipe and recipe.code and any(each.is_kept for each, _ in recipe.code.body()):
         recipe = None

@@ -51,7 +51,9 @@ class Bins(NamedTuple):
         if last < 0:
             return constant(runtime, -1, INT64, dense(values.shape))
         dtype = common_dtype(values, self.edges)
-        line = self._line(runtime.working(np.result_type(dtype, FLOAT32)))
+        working = runtime.working(np.result_type(dtype, FLOAT32))
+        # As arrays, numbers that come from the data do not make another recipe each time.
+        line = [constant(runtime, each, working) for each in self._line(working) or ()]
         return _located(values, self.edges, dtype, line)
 
     def widths(self) -> ndarray:
@@ -70,14 +72,12 @@ class Bins(NamedTuple):
 
 
 @memoised
-def _located(
-    values: ndarray, edges: ndarray, dtype: DType, line: tuple[np.generic, np.generic] | None
-) -> ndarray:
+def _located(values: ndarray, edges: ndarray, dtype: DType, line: list[ndarray]) -> ndarray:
     last = edges.size - 2
     values, edges = (astype(each, dtype, copy=False) for each in (values, edges))
     # The last edge may be NaN, which sorts after every number.
     is_inside = (values >= edges[0]) & ~(values > edges[-1])
-    if line is None:
+    if not line:
         return where(is_inside, minimum(searchsorted(edges, values, "right") - 1, last), -1)
     origin, scale = line
     offsets = (astype(values, origin.dtype, copy=False) - origin) * scale

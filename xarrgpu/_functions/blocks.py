@@ -8,6 +8,7 @@ import numpy as np
 
 from xarrgpu._engine.layout import dense, strided
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions.joining import Seat, join, with_weak_scalars
 from xarrgpu._functions.operands import as_shape, runtime_of
 from xarrgpu._functions.placement import Piece, as_piece, common_dtype, piece_layout, place
@@ -83,16 +84,21 @@ class Joiner:
         self._defaults = (axis, ndim, first)
 
     def __getitem__(self, key: Any) -> ndarray:
-        items = list(key) if isinstance(key, tuple) else [key]
-        given = _directive(items.pop(0)) if items and isinstance(items[0], str) else ()
-        axis, ndim, first = (*given, *self._defaults[len(given) :])
-        if not items or any(isinstance(item, str) for item in items):
-            raise ValueError("there must be something to join, and a directive can only come first")
-        found = [item if isinstance(item, slice) else as_piece(item) for item in items]
-        device = runtime_of(found).device
-        pieces = [_range(each, device) if isinstance(each, slice) else each for each in found]
-        pieces = with_weak_scalars(items, pieces)
-        return join(pieces, [_seat(piece, ndim, first) for piece in pieces], axis)
+        return _joined(key, self._defaults)
+
+
+@memoised
+def _joined(key: Any, defaults: tuple[int, int, int]) -> ndarray:
+    items = list(key) if isinstance(key, tuple) else [key]
+    given = _directive(items.pop(0)) if items and isinstance(items[0], str) else ()
+    axis, ndim, first = (*given, *defaults[len(given) :])
+    if not items or any(isinstance(item, str) for item in items):
+        raise ValueError("there must be something to join, and a directive can only come first")
+    found = [item if isinstance(item, slice) else as_piece(item) for item in items]
+    device = runtime_of(found).device
+    pieces = [_range(each, device) if isinstance(each, slice) else each for each in found]
+    pieces = with_weak_scalars(items, pieces)
+    return join(pieces, [_seat(piece, ndim, first) for piece in pieces], axis)
 
 
 def _directive(text: str) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.layout import broadcast_shape
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions import inspection, reductions
 from xarrgpu._functions.operands import ArrayLike, as_arrays, normalise
@@ -54,13 +55,18 @@ def allclose(
     equal_nan: bool = False,
 ) -> bool:
     """Tell whether `isclose` holds everywhere. This waits for the device."""
-    return bool(reductions.all(isclose(a, b, rtol, atol, equal_nan)))
+    return bool(_all_close(a, b, rtol, atol, equal_nan))
+
+
+@memoised
+def _all_close(*args: ArrayLike) -> ndarray:
+    return reductions.all(isclose(*args))
 
 
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     """Tell whether the shapes and all the elements are equal. This waits for the device."""
     shape = _shape_of(a1)
-    return shape is not None and shape == _shape_of(a2) and _all_equal(a1, a2, equal_nan)
+    return shape is not None and shape == _shape_of(a2) and bool(_all_equal(a1, a2, equal_nan))
 
 
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
@@ -72,7 +78,7 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
         broadcast_shape(first, second)
     except synchronous(ValueError):
         return False
-    return _all_equal(a1, a2, equal_nan=False)
+    return bool(_all_equal(a1, a2, False))
 
 
 def _shape_of(operand: ArrayLike) -> Shape | None:
@@ -83,8 +89,9 @@ def _shape_of(operand: ArrayLike) -> Shape | None:
         return None
 
 
+@memoised
 @on_host_without_float64
-def _all_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool) -> bool:
+def _all_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool) -> ndarray:
     first, second = as_arrays(a1, a2)
     same = first == second
-    return bool(reductions.all(same | (ew.isnan(first) & ew.isnan(second)) if equal_nan else same))
+    return reductions.all(same | (ew.isnan(first) & ew.isnan(second)) if equal_nan else same)

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import FLOAT64
+from xarrgpu._engine.tracing import memoised_creator
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.elementwise import astype, where
 from xarrgpu._functions.fetching import host_scalar
@@ -25,18 +26,19 @@ def fftfreq(
     n: int, d: ArrayLike = 1.0, device: DeviceLike = None, *, dtype: DTypeLike | None = None
 ) -> ndarray:
     """Return the frequency of each term of `fft`, for `n` samples that are `d` apart."""
-    return _frequencies(n, d, device, dtype, is_real=False)
+    return _frequencies(n, d, dtype, False, device=device)
 
 
 def rfftfreq(
     n: int, d: ArrayLike = 1.0, device: DeviceLike = None, *, dtype: DTypeLike | None = None
 ) -> ndarray:
     """Return the frequency of each term of `rfft`, for `n` samples that are `d` apart."""
-    return _frequencies(n, d, device, dtype, is_real=True)
+    return _frequencies(n, d, dtype, True, device=device)
 
 
+@memoised_creator
 def _frequencies(
-    n: Any, d: ArrayLike, device: DeviceLike, dtype: DTypeLike | None, is_real: bool
+    n: Any, d: ArrayLike, dtype: DTypeLike | None, is_real: bool, *, device: DeviceLike
 ) -> ndarray:
     n = host_scalar(n)
     if not isinstance(n, numbers.Integral) or int(n) < 0:

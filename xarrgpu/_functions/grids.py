@@ -15,6 +15,7 @@ from xarrgpu._engine.intervals import interval_of, note_range
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised_creator
 from xarrgpu._functions.fetching import host_scalar
 from xarrgpu._functions.manipulation import broadcast_arrays, laid_along
 from xarrgpu._functions.operands import (
@@ -91,29 +92,34 @@ class Grid:
         self._sparse = sparse
 
     def __getitem__(self, key: Any) -> Any:
-        spans = [key] if isinstance(key, slice) else list(key)
-        if not all(isinstance(span, slice) for span in spans):
-            raise TypeError(f"a grid is made of slices, not {key!r}")
-        given = [(s.start, s.stop, s.step) for s in spans]
-        runtime = runtime_of([bound for bounds in given for bound in bounds])
-        triples = [_grid_bounds(*bounds) for bounds in given]
-        if isinstance(key, slice) and not np.iscomplexobj(triples[0][2]):
-            return arange(*triples[0], device=runtime.device)
-        numbers = [n for start, stop, step in triples for n in (start, stop, abs(step))]
-        dtype = runtime.implicit(canonical(np.result_type(0, *numbers)))
-        lines = []
-        for start, stop, step in triples:
-            if np.iscomplexobj(step):
-                count = int(abs(step))
-                step = (stop - start) / float(count - 1) if count != 1 else 1
-            else:
-                count = math.ceil((stop - start) / step)
-            if count < 0 and not self._sparse:
-                raise ValueError(f"a grid cannot go from {start} to {stop} in steps of {step}")
-            lines.append(arange(count, dtype=dtype, device=runtime.device) * step + start)
-        if isinstance(key, slice):
-            return lines[0]
-        return _open_grid(lines) if self._sparse else _stacked_grid(lines, dtype, runtime.device)
+        return _grid(key, self._sparse)
+
+
+@memoised_creator
+def _grid(key: Any, sparse: bool) -> Any:
+    spans = [key] if isinstance(key, slice) else list(key)
+    if not all(isinstance(span, slice) for span in spans):
+        raise TypeError(f"a grid is made of slices, not {key!r}")
+    given = [(s.start, s.stop, s.step) for s in spans]
+    runtime = runtime_of([bound for bounds in given for bound in bounds])
+    triples = [_grid_bounds(*bounds) for bounds in given]
+    if isinstance(key, slice) and not np.iscomplexobj(triples[0][2]):
+        return arange(*triples[0], device=runtime.device)
+    numbers = [n for start, stop, step in triples for n in (start, stop, abs(step))]
+    dtype = runtime.implicit(canonical(np.result_type(0, *numbers)))
+    lines = []
+    for start, stop, step in triples:
+        if np.iscomplexobj(step):
+            count = int(abs(step))
+            step = (stop - start) / float(count - 1) if count != 1 else 1
+        else:
+            count = math.ceil((stop - start) / step)
+        if count < 0 and not sparse:
+            raise ValueError(f"a grid cannot go from {start} to {stop} in steps of {step}")
+        lines.append(arange(count, dtype=dtype, device=runtime.device) * step + start)
+    if isinstance(key, slice):
+        return lines[0]
+    return _open_grid(lines) if sparse else _stacked_grid(lines, dtype, runtime.device)
 
 
 def _grid_bounds(start: Any, stop: Any, step: Any) -> list[Any]:

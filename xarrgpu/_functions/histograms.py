@@ -16,6 +16,7 @@ from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.intervals import interval_of
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._errors import user_stack_level
 from xarrgpu._functions import reductions
 from xarrgpu._functions.bins import Bins, chosen_bins, extremes, given_bins, on_host
@@ -76,8 +77,7 @@ def histogram(
     places = chosen.locate(values)
     known = chosen.host_edges
     if chosen.number and chosen.edges.dtype.kind == "f" and (known is None or np.isnan(known[-1])):
-        # Unlike `histogramdd`, NumPy counts NaN here if that is the last edge.
-        places = where(isnan(values) & isnan(chosen.edges[-1]), chosen.number - 1, places)
+        places = _with_nans(places, values, chosen.edges)
     if amounts is None:
         totals = binned_sums(places, None, chosen.number, INT64)
     else:
@@ -85,6 +85,12 @@ def histogram(
     if density:
         totals = totals / chosen.widths() / reductions.sum(totals)
     return totals, chosen.edges
+
+
+@memoised
+def _with_nans(places: ndarray, values: ndarray, edges: ndarray) -> ndarray:
+    """Unlike `histogramdd`, NumPy's `histogram` counts NaN if that is the last edge."""
+    return where(isnan(values) & isnan(edges[-1]), edges.size - 2, places)
 
 
 def histogramdd(
@@ -95,6 +101,15 @@ def histogramdd(
     weights: ArrayLike = None,
 ) -> tuple[ndarray, list[ndarray]]:
     """Count the rows of an array, or points given as one sequence for each coordinate."""
+    totals, *edges = _in_cells(sample, bins, range, density, weights)
+    return totals, edges
+
+
+@memoised
+def _in_cells(
+    sample: ArrayLike, bins: Any, range: Any, density: bool | None, weights: ArrayLike
+) -> list[ndarray]:
+    """Return the counts, and then the edges along each axis."""
     columns, amounts = _coordinates(sample, weights)
     choices = list(bins) if _length(bins) is not None else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else list(range)
@@ -113,7 +128,7 @@ def histogramdd(
         for k, axis in enumerate(axes):
             totals = totals / laid_along(axis.widths(), k, len(axes))
         totals = totals / reductions.sum(sums)
-    return totals, [axis.edges for axis in axes]
+    return [totals, *[axis.edges for axis in axes]]
 
 
 def histogram2d(

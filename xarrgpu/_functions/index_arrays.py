@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import INT64
+from xarrgpu._dtypes import FLOAT32, INT64
+from xarrgpu._engine.intervals import note_range
+from xarrgpu._engine.known import is_known
 from xarrgpu._engine.layout import broadcast_shape, check_order, dense
-from xarrgpu._engine.memory import evaluate_one
+from xarrgpu._engine.memory import evaluate_all
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._engine.tensor import refuse_if_absurd
+from xarrgpu._engine.tracing import memoised_creator
 from xarrgpu._functions.application import constant, positions
-from xarrgpu._functions.elementwise import astype, clip
-from xarrgpu._functions.lookup import look_up
+from xarrgpu._functions.elementwise import astype, clip, sqrt, where
 from xarrgpu._functions.operands import ArrayLike, as_array, new_shape, runtime_of
 from xarrgpu._functions.placement import Piece, as_piece
 from xarrgpu._functions.ranges import arange
-from xarrgpu._functions.repeating import owners
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._runtime.device import Device, DeviceLike
+from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -93,7 +96,7 @@ def _is_any_outside(checked: Sequence[tuple[Piece, int]]) -> bool:
     found: Any = False
     for index, extent in checked:
         found = ((index < 0) | (index >= extent)).any() | found
-    return bool(found)
+    return unlikely(found)
 
 
 def diag_indices(n: int, ndim: int = 2, *, device: DeviceLike = None) -> tuple[ndarray, ...]:
@@ -112,32 +115,63 @@ def tril_indices(
     n: int, k: int = 0, m: int | None = None, *, device: DeviceLike = None
 ) -> tuple[ndarray, ndarray]:
     """Return the rows and columns on and below diagonal `k` of an `n` by `m` matrix."""
-    stops = _diagonal_columns(n, operator.index(k) + 1, m, device)
-    return _row_spans(np.zeros_like(stops), stops, device)
+    return _stored(_triangle(n, k, m, False, device=device))
 
 
 def triu_indices(
     n: int, k: int = 0, m: int | None = None, *, device: DeviceLike = None
 ) -> tuple[ndarray, ndarray]:
     """Return the rows and columns on and above diagonal `k` of an `n` by `m` matrix."""
-    columns = max(operator.index(n if m is None else m), 0)
-    return _row_spans(_diagonal_columns(n, k, m, device), columns, device)
+    return _stored(_triangle(n, k, m, True, device=device))
 
 
-def _diagonal_columns(n: int, k: int, m: int | None, device: DeviceLike) -> Any:
-    columns = max(operator.index(n if m is None else m), 0)
-    refuse_if_absurd(Device(device)._runtime, dense((max(operator.index(n), 0), columns)), INT64)
-    return np.clip(np.arange(operator.index(n)) + operator.index(k), 0, columns)
+def _stored(indices: tuple[ndarray, ndarray]) -> tuple[ndarray, ndarray]:
+    evaluate_all([each for each in indices if not is_known(each)])
+    return indices
 
 
-def _row_spans(starts: Any, stops: Any, device: DeviceLike) -> tuple[ndarray, ndarray]:
-    """Return the index of the columns from each row's start to its stop."""
-    runtime, counts = Device(device)._runtime, stops - starts
-    rows = owners(runtime, counts)
-    shifts = as_array(stops - counts.cumsum(), runtime)
-    columns = positions(runtime, rows.size) + look_up(shifts, rows)
-    evaluate_one(columns)
+@memoised_creator
+def _triangle(
+    n: int, k: int, m: int | None, is_upper: bool, *, device: DeviceLike
+) -> tuple[ndarray, ndarray]:
+    """An upper triangle is a lower one, turned by half a circle."""
+    runtime, k = Device(device)._runtime, operator.index(k)
+    height, width = (max(operator.index(extent), 0) for extent in (n, n if m is None else m))
+    refuse_if_absurd(runtime, dense((height, width)), INT64)
+    rows, columns = _lower(runtime, height, width, width - height - k if is_upper else k, is_upper)
+    if is_upper:
+        rows, columns = height - 1 - rows, width - 1 - columns
+    if rows.size:
+        note_range(rows, 0, height - 1)
+        note_range(columns, 0, width - 1)
     return rows, columns
+
+
+def _lower(
+    runtime: Runtime, height: int, width: int, k: int, is_reversed: bool
+) -> tuple[ndarray, ndarray]:
+    """After some empty rows come rows that each have one more element, and then full ones."""
+    empty = min(max(-k, 0), height) if width else height
+    if empty == height:
+        return positions(runtime, 0), positions(runtime, 0)
+    first = min(empty + k + 1, width)
+    growing = min(height - empty, width - first + 1)
+
+    def start_of(row: Any) -> Any:
+        return row * first + (row * (row - 1) >> 1)
+
+    area = start_of(growing)
+    total = area + (height - empty - growing) * width
+    place = total - 1 - positions(runtime, total) if is_reversed else positions(runtime, total)
+    # The root of `start_of(row) == place`, in a form that float32 gets right to within one.
+    twice, half = astype(place, FLOAT32) * 2, first - 0.5
+    row = astype(twice / (sqrt(twice + half * half) + half), INT64)
+    row = row + (start_of(row + 1) <= place) - (start_of(row) > place)
+    column = place - start_of(row)
+    if total > area:
+        row = where(place < area, row, growing + (place - area) // width)
+        column = where(place < area, column, (place - area) % width)
+    return row + empty, column
 
 
 def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[ndarray, ndarray]:

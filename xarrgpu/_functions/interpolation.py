@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import COMPLEX128, FLOAT64, INT64, UINT64
+from xarrgpu._dtypes import COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, real_part
 from xarrgpu._engine.checking import checked_later
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions.creation import zeros_like
@@ -47,6 +48,24 @@ def interp(
 
     Checking the order of more than four knots on the device waits, until they have been checked.
     """
+    facts = facts_about(xp) if isinstance(xp, Tensor) and period is None else {}
+    is_ordered, is_captured = facts.get(_in_order, False), capturing.current() is not None
+    result = _interp(x, xp, fp, left, right, period, is_ordered, is_captured)
+    facts[_in_order] = True
+    return result
+
+
+@memoised
+def _interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike,
+    right: ArrayLike,
+    period: Any,
+    is_ordered: bool,
+    is_captured: bool,
+) -> ndarray:
     points, knots, heights = as_arrays(input_array(x, xp, fp, left, right), xp, fp)
     runtime = points._runtime
     if knots.ndim != 1 or knots.shape != heights.shape:
@@ -55,8 +74,11 @@ def interp(
         )
     real, given_knots = runtime.implicit(FLOAT64), xp
     dtype = runtime.implicit(COMPLEX128) if heights.dtype.kind == "c" else real
+    # Widening floats keeps their order, so they are searched as they are.
+    is_narrow = period is None and points.dtype == knots.dtype == FLOAT32
     points, knots = (
-        astype(each, real, casting="same_kind", copy=False) for each in (points, knots)
+        astype(each, FLOAT32 if is_narrow else real, casting="same_kind", copy=False)
+        for each in (points, knots)
     )
     heights = astype(heights, dtype, copy=False)
     if period is not None:
@@ -65,8 +87,8 @@ def interp(
     if knots.size == 0:
         raise ValueError("array of sample points is empty")
     left, right = (None if end is None else _end(end, heights) for end in (left, right))
-    if knots.size > _FEW_KNOTS:
-        knots = _in_order(knots, as_piece(given_knots))
+    if knots.size > _FEW_KNOTS and not is_ordered:
+        knots = _in_order(knots, as_piece(given_knots), is_captured)
     return _interpolated(points, knots, heights, left, right)
 
 
@@ -80,6 +102,7 @@ def _interpolated(
         segment = _by_scanning(points, knots)
     else:
         segment = searchsorted(knots, points, "right") - 1
+    points, knots = (astype(each, real_part(dtype), copy=False) for each in (points, knots))
     if dtype.kind != "c":
         return copy_as(_on_segments(points, segment, knots, (heights, *ends), points), layout)
     result = allocate(runtime, dtype, dense(points.shape))
@@ -96,19 +119,16 @@ def _by_scanning(points: ndarray, knots: ndarray) -> ndarray:
     return count
 
 
-def _in_order(knots: ndarray, given: Piece) -> ndarray:
+def _in_order(knots: ndarray, given: Piece, is_captured: bool) -> ndarray:
     """Return `knots`, the converted form of `given`, if they never fall and none is NaN.
 
     Among other knots, NumPy's answer for a point depends on where it found the point before.
     """
-    if capturing.current() is not None and isinstance(given, Tensor):
+    if is_captured and isinstance(given, Tensor):
         is_ordered = checked_later(astype(_never_falls(given), UINT64), _disorder)
         return where(is_ordered, knots, np.nan)
-    facts = facts_about(given) if isinstance(given, Tensor) else {}
-    if not facts.get(_in_order):
-        if not _never_falls(given):
-            raise NotImplementedError("its knots are out of order, or one is NaN")
-        facts[_in_order] = True
+    if unlikely(~_never_falls(given)):
+        raise NotImplementedError("its knots are out of order, or one is NaN")
     return knots
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import BOOL
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._functions.axes import Axis, Reduction, sum_dtype, working_dtype
 from xarrgpu._functions.elementwise import isnan
 from xarrgpu._functions.elementwise import where as choose
@@ -169,12 +170,10 @@ def nanargmax(
 
 def _place_of(call: Reduction, extreme: Operation, axis: int | None, worst: float) -> ndarray:
     array = call.array
-    if (
-        array.dtype.kind in "fc"
-        and array.size
-        and any(call.total(ops.LOGICAL_AND, BOOL, of=isnan(array)))
-    ):
-        raise ValueError(f"All-NaN slice encountered in {call.name}")
+    if array.dtype.kind in "fc" and array.size:
+        is_empty = call.total(ops.LOGICAL_AND, BOOL, of=isnan(array))
+        if unlikely(any(is_empty) if is_empty.ndim else is_empty):
+            raise ValueError(f"All-NaN slice encountered in {call.name}")
     return place_of(call, extreme, axis, _replaced(array, worst))
 
 

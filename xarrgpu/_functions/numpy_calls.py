@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.tracing import memoised
+from xarrgpu._engine.tracing import memoised, memoised_creator
 from xarrgpu._errors import HostOutputError
 from xarrgpu._functions.byte_order import (
     KEEPING_BYTE_ORDER,
@@ -56,9 +56,19 @@ _COMPUTING = (np.diff, np.einsum, np.linalg.matrix_power)
 # Their functions do nothing but compute on arrays, so a call can be remembered whole.
 _PURE_MODULES = frozenset(
     """bits blocks closeness conditional convolution differences editing einsum elementwise fourier
-    frequencies grids index_arrays joining linalg_variants manipulation matrices matrix_chains
-    nan_reductions norms padding products quantiles reductions repeating rounding scans searching
-    selection sorting special special_values splitting statistics turning""".split()  # noqa: SIM905
+    frequencies grids histograms index_arrays joining linalg_variants manipulation matrices
+    matrix_chains nan_reductions norms padding products quantiles reductions repeating rounding
+    scans searching selection sorting special special_values splitting statistics turning
+    """.split()  # noqa: SIM905
+)
+# These are pure too, and take no array.
+_CREATORS = frozenset(
+    "bartlett blackman eye hamming hanning identity indices kaiser tri".split()  # noqa: SIM905
+)
+# These are pure if they are given one of our arrays.
+_CONVERTERS = frozenset(
+    """array asanyarray asarray ascontiguousarray asfortranarray copy sliding_window_view
+    """.split()  # noqa: SIM905
 )
 
 
@@ -68,8 +78,11 @@ def accept_numpy_calls(namespace: ModuleType) -> None:
         ours = getattr(namespace, name)
         if isinstance(ours, FunctionType) and ours.__module__.startswith("xarrgpu"):
             function = _accepting(ours, namespace.__name__, name)
-            is_pure = ours.__module__.removeprefix("xarrgpu._functions.") in _PURE_MODULES
-            function = sparing_the_count(memoised(function) if is_pure else function, name)
+            if name in _CREATORS:
+                function = memoised_creator(function)
+            elif ours.__module__.removeprefix("xarrgpu._functions.") in _PURE_MODULES:
+                function = memoised(function)
+            function = sparing_the_count(function, name)
             setattr(namespace, name, with_known_shift(function) if name == "roll" else function)
 
 
@@ -82,6 +95,8 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
     # The first argument is the only operand that matters, but in these few.
     has_others, plain = theirs in OF_EACH or theirs in _OPERAND_IS_SECOND, Tensor._public
     gives_scalars = module == "xarrgpu" and name in SCALAR_FUNCTIONS
+    may_view = theirs in OF_ONE or theirs in OF_EACH or has_others
+    of_an_array = memoised(ours) if name in _CONVERTERS else ours
 
     @functools.wraps(ours)
     def function(*args: Any, **options: Any) -> Any:
@@ -97,13 +112,14 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
             if is_pandas_object(args[0]):
                 return call_for_pandas(getattr(np, name), args, options)
         try:
-            if may_be_special and (
-                not args
-                or type(args[0]) is not plain
-                or (has_others and (options or {*map(type, args)} != {plain}))
-            ):
-                return _with_host_operands(ours, theirs, args, options)
-            return ours(*args, **options)
+            if not may_be_special:
+                return ours(*args, **options)
+            kind = type(args[0]) if args else None
+            if kind is plain and not (has_others and (options or {*map(type, args)} != {plain})):
+                return of_an_array(*args, **options)
+            if kind is np.ndarray and not may_view and args[0].dtype.isnative:
+                return ours(*args, **options)
+            return _with_host_operands(ours, theirs, args, options)
         except synchronous((TypeError, NotImplementedError)) as error:
             if theirs is None or not _has_another_way(error, ours, theirs, (args, options)):
                 raise

@@ -18,6 +18,7 @@ from xarrgpu._engine.known import is_known
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import evaluate_one
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised_creator
 from xarrgpu._engine.transfer import download, upload
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.compaction import as_distinct
@@ -53,6 +54,13 @@ def arange(
         wanted = INT64 if dtype is None else named_dtype(runtime, dtype)
         if wanted.kind == "i" and stop < 1 << 8 * wanted.itemsize - 1:
             return _counting(runtime, stop, wanted)
+    return _stored(_stepped(start, stop, step, dtype, device=device))
+
+
+@memoised_creator
+def _stepped(
+    start: Any, stop: Any, step: Any, dtype: DTypeLike | None, *, device: DeviceLike
+) -> ndarray:
     bounds = (own(0 if start is None else start), own(stop), own(1 if step is None else step))
     runtime = runtime_for(device, *bounds)
     scalars = [_on_host(bound) for bound in bounds]
@@ -76,10 +84,12 @@ def arange(
             raise TypeError(f"a boolean arange has at most 2 elements, not {count}")
         first = first.astype(FLOAT32 if wanted == FLOAT16 else wanted)
         delta = np.diff(first)[0]
-    result = _stored(astype(positions(runtime, count, first.dtype) * delta + first[0], wanted))
-    if wanted.kind in "fc" and (first[0] + delta != first[1] or np.signbit(first[0].real)):
-        result[:2] = first
-    return result
+        computed = np.arange(2, dtype=first.dtype) * delta + first[0]
+    result = positions(runtime, count, first.dtype) * delta + first[0]
+    for place in range(2):
+        if computed[place].tobytes() != first[place].tobytes():
+            result = where(positions(runtime, count) == place, first[place], result)
+    return astype(result, wanted)
 
 
 def _as_numbers(bounds: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
@@ -105,9 +115,10 @@ def _counting(runtime: Runtime, stop: int, dtype: DType) -> ndarray:
 def _stored(values: ndarray) -> ndarray:
     if is_known(values):
         return values
-    interval = interval_of(values)
+    interval = interval_of(values) if values.dtype.kind in "iu" else None
     evaluate_one(values)
-    note_range(values, *interval)
+    if interval is not None:
+        note_range(values, *interval)
     return values
 
 
@@ -135,12 +146,26 @@ def linspace(
     device: DeviceLike = None,
 ) -> Any:
     """Return `num` evenly spaced values from `start` to `stop`, and the step if `retstep`."""
+    found = _linear(start, stop, num, endpoint, retstep, dtype, device=device)
+    return (_finished(found[0], axis), found[1]) if retstep else _finished(found, axis)
+
+
+@memoised_creator
+def _linear(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int,
+    endpoint: bool,
+    retstep: bool,
+    dtype: DTypeLike | None,
+    *,
+    device: DeviceLike,
+) -> Any:
     runtime, (start, stop) = _bounds(device, start, stop)
     result, step = _evenly_spaced(runtime, start, stop, num, endpoint)
     if dtype is not None and named_dtype(runtime, dtype).kind in "iu":
         result = floor(result)
-    result = _finished(result, dtype, axis)
-    return (result, step) if retstep else result
+    return (_cast(result, dtype), step) if retstep else _cast(result, dtype)
 
 
 @on_host_without_float64
@@ -156,12 +181,26 @@ def logspace(
     device: DeviceLike = None,
 ) -> ndarray:
     """Return `base` to the power of each of `linspace`'s values."""
+    return _finished(_powers(start, stop, num, endpoint, base, dtype, device=device), axis)
+
+
+@memoised_creator
+def _powers(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int,
+    endpoint: bool,
+    base: ArrayLike,
+    dtype: DTypeLike | None,
+    *,
+    device: DeviceLike,
+) -> ndarray:
     runtime, (start, stop, base) = _bounds(device, start, stop, base)
     if np.ndim(base):
         # Beside an array of bases, NumPy's bounds are arrays too.
         start, stop = as_array(start, runtime), as_array(stop, runtime)
     exponents, _ = _evenly_spaced(runtime, start, stop, num, endpoint, np.ndim(base))
-    return _finished(power(base, exponents), dtype, axis)
+    return _cast(power(base, exponents), dtype)
 
 
 @on_host_without_float64
@@ -176,6 +215,19 @@ def geomspace(
     device: DeviceLike = None,
 ) -> ndarray:
     """Return `num` values from `start` to `stop`, each a constant multiple of the last."""
+    return _finished(_geometric(start, stop, num, endpoint, dtype, device=device), axis)
+
+
+@memoised_creator
+def _geometric(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int,
+    endpoint: bool,
+    dtype: DTypeLike | None,
+    *,
+    device: DeviceLike,
+) -> ndarray:
     runtime, bounds = _bounds(device, start, stop)
     bounds = [each if isinstance(each, Tensor) else np.asarray(each)[()] for each in bounds]
     if any((each == 0).any() for each in bounds):
@@ -191,7 +243,7 @@ def geomspace(
     result, index = power(10.0, exponents), positions_down(runtime, num, exponents.ndim)
     if endpoint:
         result = where(index == num - 1, last, result)
-    return _finished(where(index == 0, first, result) * sign, dtype, axis)
+    return _cast(where(index == 0, first, result) * sign, dtype)
 
 
 def _bounds(device: DeviceLike, *given: ArrayLike) -> tuple[Runtime, list[Any]]:
@@ -244,8 +296,11 @@ def _as_type(bound: Any, dtype: DType) -> Any:
     return astype(bound, dtype, copy=False) if isinstance(bound, Tensor) else dtype.type(bound)
 
 
-def _finished(values: ndarray, dtype: DTypeLike | None, axis: int) -> ndarray:
-    result = values if dtype is None else astype(values, dtype, copy=False)
+def _cast(values: ndarray, dtype: DTypeLike | None) -> ndarray:
+    return values if dtype is None else astype(values, dtype, copy=False)
+
+
+def _finished(result: ndarray, axis: int) -> ndarray:
     if not is_known(result):
         evaluate_one(result)
     return moveaxis(result, 0, axis) if axis else result

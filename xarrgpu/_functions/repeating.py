@@ -15,6 +15,7 @@ from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import Layout, copied, dense, strided
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import positions
 from xarrgpu._functions.creation import copy, empty_like, zeros
@@ -74,10 +75,8 @@ def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> ndarray
 def owners(runtime: Runtime, counts: Piece) -> ndarray:
     """Return 0, 1, 2, ..., each as many times as its count. Counts on a device are waited for."""
     if isinstance(counts, Tensor):
-        counts = astype(counts, INT64, copy=False)
-        ends = cumsum(counts)
-        is_negative = reductions.any(counts < 0)
-        total = int(where(is_negative, -1, ends[-1])) if counts.size else 0
+        ends, last = _running_totals(counts)
+        total = 0 if last is None else int(last)
     else:
         counts = counts.astype(INT64)
         ends = as_array(counts.cumsum(), runtime)
@@ -87,6 +86,15 @@ def owners(runtime: Runtime, counts: Piece) -> ndarray:
     return marks_up_to(ends, total)
 
 
+@memoised
+def _running_totals(counts: ndarray) -> tuple[ndarray, ndarray | None]:
+    """Return them and the last, or in its place -1 if a count is negative."""
+    counts = astype(counts, INT64, copy=False)
+    ends = cumsum(counts)
+    return ends, where(reductions.any(counts < 0), -1, ends[-1]) if counts.size else None
+
+
+@memoised
 def marks_up_to(marks: ndarray, count: int) -> ndarray:
     """Return, for each of `count` positions, how many of the `marks` are at or before it."""
     return cumsum(binned_sums(marks, None, count, INT64))

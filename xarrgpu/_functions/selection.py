@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._engine.layout import broadcast_shape, dense
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.writing import assign_where
@@ -197,19 +198,40 @@ def _lines_of(array: ndarray, indices: ArrayLike, axis: int | None) -> tuple[Any
 def put(a: ndarray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     """Write `v`, repeated as needed, to the places `ind` of the flattened array."""
     array = output_array(a, "the array to put into")
+    if type(ind) is Tensor._public and mode == "raise" and ind.size and ind.dtype.kind in "iu":
+        runtime_of((array, ind))
+        values = _values_for(array, v)
+        _put_checked(array, ind, values, checked(ind, array.size, 0, "put"))
+        return
     values = _values_for(array, v)
     index, valid = _in_mode(array, ind, array.size, 0, mode, "put")
     if values.size:
         _put_flat(array, ravel(index), valid, _cycled(values, index.size))
 
 
+@memoised
+def _put_checked(array: ndarray, index: ndarray, values: ndarray, verdict: ndarray | None) -> None:
+    if values.size:
+        valid = None if verdict is None else verdict < 2 * array.size
+        _put_flat(array, ravel(clamped(index, array.size)), valid, _cycled(values, index.size))
+
+
 def _put_flat(array: ndarray, index: ndarray, valid: ndarray | None, values: ndarray) -> None:
-    target = array if array.ndim else reshape(array, 1)
     if index.size:
-        indices = coordinates(index, target.shape)
-        Selection(target, range(target.ndim), indices, valid=valid).write(values)
+        flat_selection(array, index, valid).write(values)
 
 
+def flat_selection(
+    array: ndarray, index: ndarray, valid: ndarray | None = None, is_distinct: bool = False
+) -> Selection:
+    """Return the elements at places in C order, which are int64 and not negative."""
+    whole = ravel(array) if array._layout.is_c_contiguous else array
+    return Selection(
+        whole, range(whole.ndim), coordinates(index, whole.shape), 0, valid, is_distinct
+    )
+
+
+@memoised
 def _values_for(array: ndarray, values: ArrayLike) -> ndarray:
     """Return values flat, converted as an assignment to `array` converts them."""
     return ravel(_flat_values(array, values, np.shape(own(values))))
@@ -227,6 +249,8 @@ def _safe_values_for(array: ndarray, values: ArrayLike) -> ndarray:
 def _cycled(values: ndarray, count: int) -> ndarray:
     if values.size >= count:
         return section(values, 0, 0, count)
+    if values.size == 1:
+        return reshape(values, ())
     return look_up(values, positions(values._runtime, count) % values.size)
 
 
@@ -242,7 +266,7 @@ def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
     array = output_array(a, "the array to put into")
     flags, flat = _mask_for(array, mask, "putmask"), _safe_values_for(array, values)
     if flat.size and array.size:
-        _blend(array, flags, flat if flat.size == 1 else _cycled(flat, array.size))
+        _blend(array, flags, _cycled(flat, array.size))
 
 
 def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
@@ -275,7 +299,7 @@ def compress(
     along = normalize_axis_index(axis or 0, array.ndim)
     extent = array.shape[along]
     if flags.size > extent:
-        if section(flags, 0, extent).any():
+        if unlikely(section(flags, 0, extent).any()):
             raise IndexError(f"condition chooses beyond axis {along} with size {extent}")
         flags = section(flags, 0, 0, extent)
     key = (*[slice(None)] * along, astype(flags, BOOL, copy=False))
@@ -305,7 +329,7 @@ def choose(
         raise TypeError(f"the indices of choose must be integers, not {index.dtype}")
     shape = broadcast_shape(index.shape, *(np.shape(option) for option in options))
     if mode == "raise":
-        if math.prod(shape) and ((index < 0) | (index >= len(options))).any():
+        if math.prod(shape) and unlikely(((index < 0) | (index >= len(options))).any()):
             raise ValueError(f"invalid entry in choice array: there are {len(options)} choices")
     else:
         index = _in_mode(index, index, len(options), 0, mode, "choose")[0]

@@ -11,6 +11,7 @@ from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, broadcasts_to, result_layout
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import elementwise as ew
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
@@ -97,5 +98,10 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> ndarray:
     array = as_array(a)
     if array.dtype.kind != "c":
         return array
+    return real(array) if _is_nearly_real(array, tol) else array
+
+
+@memoised
+def _is_nearly_real(array: ndarray, tol: float) -> ndarray:
     limit = tol * np.finfo(array.dtype).eps if tol > 1 else tol
-    return real(array) if reductions.all(abs(ew.complex_parts(array)[1]) < limit) else array
+    return reductions.all(abs(ew.complex_parts(array)[1]) < limit)

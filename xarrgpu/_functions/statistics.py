@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from xarrgpu._dtypes import FLOAT64
 from xarrgpu._engine.expressions import copy_as
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.elementwise import astype, clip, maximum, rint, sqrt
@@ -51,7 +52,7 @@ def average(
     total = reductions.sum(amounts, axes, dtype, keepdims=keepdims)
     terms = astype(array, dtype, copy=False) * astype(amounts, dtype, copy=False)
     mean = reductions.sum(terms, axes, keepdims=keepdims) / total
-    if reductions.any(total == 0):
+    if unlikely(reductions.any(total == 0) if total.ndim else total == 0):
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     return (mean, copy_as(total, mean._layout)) if returned else mean
 
@@ -140,10 +141,10 @@ def _observation_weights(name: str, given: ArrayLike, data: ndarray) -> Any:
     if given is None:
         return 1
     weights = astype(input_array(given, data), data._runtime.implicit(FLOAT64))
-    if name == "fweights" and reductions.any(weights != rint(weights)):
+    if name == "fweights" and unlikely(reductions.any(weights != rint(weights))):
         raise TypeError("fweights must be whole numbers")
     if weights.shape != data.shape[1:]:
         raise RuntimeError(f"{name} have shape {weights.shape} for {data.shape[1]} observations")
-    if reductions.any(weights < 0):
+    if unlikely(reductions.any(weights < 0)):
         raise ValueError(f"{name} cannot be negative")
     return weights
