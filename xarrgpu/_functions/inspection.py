@@ -67,6 +67,8 @@ def ndim(a: ArrayLike) -> int:
 
 def size(a: ArrayLike, axis: Any = None) -> int:
     """Return the number of elements, in all or along the given axes."""
+    if axis is None and isinstance(a, Tensor):
+        return a._layout.size
     extents = shape(a)
     axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
     return math.prod(extents[k] for k in axes)
@@ -78,6 +80,8 @@ def isscalar(element: Any) -> bool:
 
 
 def iscomplexobj(x: ArrayLike) -> bool:
+    if isinstance(x, Tensor):
+        return x.dtype.kind == "c"
     return any(map(iscomplexobj, x)) if holds_arrays(x) else np.iscomplexobj(_blank(x))
 
 
@@ -101,9 +105,11 @@ def min_scalar_type(a: ArrayLike, /) -> DType:
 
 
 def _on_their_device(dtype: DType, operands: Sequence[Any]) -> DType:
-    arrays = [array for array in map(own, operands) if isinstance(array, Tensor)]
-    runtime = runtime_of(arrays[:1]) if arrays else None
-    return runtime.working(dtype) if runtime and runtime.narrows else dtype
+    for array in map(own, operands):
+        if isinstance(array, Tensor):
+            runtime = array._runtime
+            return runtime.working(dtype) if runtime.narrows else dtype
+    return dtype
 
 
 def _type_of(given: Any) -> Any:
