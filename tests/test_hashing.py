@@ -75,7 +75,7 @@ def test_membership(device, pair):
     ]
     rng = np.random.default_rng(0)
     values = rng.choice(pools[0], (3, 683))
-    for count in (9, 60, 2049):
+    for count in (9, 13, 60, 2049):
         members = rng.choice(pools[1], count)
         expected = (values[..., None] == members).any(-1)
         for invert in (False, True):

@@ -6,6 +6,8 @@ from support import assert_same, check, has, launches, random, special_values
 
 import xarrgpu as xg
 from xarrgpu._engine import order_statistics
+from xarrgpu._engine import sort as ordering
+from xarrgpu._functions import sorting
 
 TILE = order_statistics._TILE
 SHAPES = [(513,), (3, 1025), (2, 4097), (TILE,), (TILE + 1,), (2, 3 * TILE - 5)]
@@ -103,3 +105,25 @@ def test_threads_share_a_long_sort(device):
     host = next(x for k, x in enumerate(samples(140_001, "float64")) if k == 4)
     assert xg.sort(host).get().tobytes() == np.sort(host, stable=True).tobytes()
     assert_same(xg.argsort(host), np.argsort(host, stable=True))
+
+
+@pytest.mark.composed
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_very_short_lines_are_sorted_by_a_map(device, length, monkeypatch):
+    monkeypatch.setattr(sorting, "_WORTH_A_NETWORK", 1)
+    host = [*samples((length, 997), "float32")][-1]
+    for array, axis in ((host, 0), (host.T.copy(), 1)):
+        got = xg.sort(xg.asarray(array), axis)
+        assert got.get().tobytes() == np.sort(array, axis, stable=True).tobytes()
+    host = np.where(np.isinf(host) | (abs(host) > 9), np.nan, host + 9)
+    check(lambda xp, x: (xp.median(x, 0), xp.percentile(x.T, 30, 1)), host)
+
+
+@pytest.mark.only("opencl-gpu-shaped", "cuda")
+def test_integers_take_a_pass_for_each_byte_of_their_range(device, monkeypatch):
+    monkeypatch.setattr(ordering, "_WORTH_BOUNDING", 1)
+    rng = np.random.default_rng(0)
+    for low, span in [(7, 0), (-100, 255), (2**63 - 257, 256), (-(2**63), 2**64 - 1), (-9, 2**40)]:
+        host = rng.integers(low, low + span, (2, 5003), endpoint=True)
+        host[0, :2] = low + span, low
+        check(lambda xp, a: xp.argsort(a, stable=True), host)

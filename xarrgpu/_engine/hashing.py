@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.transfer import upload
+from xarrgpu._kernels import host_sorting
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.budgets import Budget, within_budget
 from xarrgpu._kernels.c_expressions import Renderer
@@ -126,12 +128,17 @@ def _enter(
 def are_members(values: ndarray, keys: ndarray, invert: bool) -> ndarray:
     """Tell which values, cast to the type of `keys`, are among them. Neither array is empty.
 
-    The keys take four bytes or more, and none is a negative zero. The device must compile C.
+    The keys take four bytes or more, and none is a negative zero.
     """
     runtime, values, keys = values._runtime, _in_c_order(values), _in_c_order(keys)
+    found = allocate(runtime, BOOL, dense(values.shape))
+    if runtime.host_visible:
+        run_on_host("members", partial(host_sorting.find_members, invert), (values, keys), (found,))
+        return found
+    if keys.size > MOST_KEYS:
+        raise NotImplementedError(f"a set on {runtime.device} has at most {MOST_KEYS} members")
     table = zeros(runtime, UINT32, 1 << _hashed_bits(keys.size))
     _enter(keys, table, True, True, None)
-    found = allocate(runtime, BOOL, dense(values.shape))
 
     def run(budget: Budget) -> None:
         items, tiles = _tiling(values, budget)

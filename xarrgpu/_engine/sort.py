@@ -20,6 +20,7 @@ from xarrgpu._kernels import host_sorting
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.budgets import Budget, within_budget
 from xarrgpu._kernels.c_types import storage_type
+from xarrgpu._kernels.folds import both_extremes
 from xarrgpu._kernels.host_sorting import Side
 from xarrgpu._kernels.tiling import ceil_divide
 
@@ -37,6 +38,8 @@ _VOTING_ITEMS = 23
 # A lone thread merges only rows that are too short to be worth a table of digits.
 _CHUNK_MERGE_LENGTH = 64
 _CHUNK = 1 << 16
+# From this many integers, a pass to find their range is cheap beside those that it may save.
+_WORTH_BOUNDING = 1 << 18
 _SEARCH_CHUNK = 1 << 12
 # Local memory that a driver may keep for itself.
 _RESERVED_BYTES = 256
@@ -107,7 +110,9 @@ class _Sort:
 
     def __init__(self, array: Tensor, pivots: Tensor | None, budget: Budget) -> None:
         form, layout = array._form, array._layout
-        self.pivots = None if pivots is None else as_words(pivots)
+        self.array, self.pivots = array, None if pivots is None else as_words(pivots)
+        # Further arrays that every launch of a radix sort reads.
+        self.guides: dict[str, Tensor] = {} if self.pivots is None else {"pivots": self.pivots}
         self.runtime, self.keys, self.width = form.runtime, as_words(array), form.dtype.itemsize
         self.length = layout.shape[-1]
         self.rows = layout.size // self.length
@@ -137,6 +142,10 @@ class _Sort:
         key_buffers: list[Tensor | None] = [words, None]
         index_buffers: list[Tensor | None] = [order, None]
         passes = self.width if self.pivots is None else 1
+        if passes > 2 and self.array.dtype.kind in "iu" and self.keys.size >= _WORTH_BOUNDING:
+            ends = folding.reduce_items(both_extremes(self.array.dtype), [self.array], None, False)
+            least, greatest = map(as_words, ends)
+            self.guides = {"source": self.keys, "least": least, "greatest": greatest}
         if passes > 1:
             key_buffers = [self._like(self.keys) if each is None else each for each in key_buffers]
             index_buffers[1] = None if order is None else self._like(order)
@@ -196,9 +205,9 @@ class _Sort:
         writes: Mapping[str, Tensor],
         integers: Mapping[str, int],
     ) -> None:
-        macros = {"STEP": step, "TILE": tile, **key_types(self.keys.dtype), "PIVOTS": 0}
-        if self.pivots is not None:
-            reads, macros["PIVOTS"] = {**reads, "pivots": self.pivots}, len(self.pivots)
+        macros = {"STEP": step, "TILE": tile, **key_types(self.keys.dtype)}
+        macros["PIVOTS"] = 0 if self.pivots is None else len(self.pivots)
+        macros["IS_BOUNDED"], reads = int("least" in self.guides), {**reads, **self.guides}
         macros["MOVES_INDICES"] = int(step == "SCATTER" and integers["moves_indices"])
         integers = {**self.integers, **integers}
         run_kernel("sort.c", groups, self.threads, reads, writes, integers, macros)

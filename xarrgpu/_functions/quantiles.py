@@ -26,7 +26,7 @@ from xarrgpu._functions.outputs import deliver_exactly, widest_for
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.quantile_methods import METHODS, Method
 from xarrgpu._functions.scans import cumsum
-from xarrgpu._functions.sorting import as_rows, sort, sort_with_order
+from xarrgpu._functions.sorting import as_rows, sort, sort_with_order, sorted_slices
 from xarrgpu._functions.statistics import aligned_weights
 from xarrgpu._kernels.geometry import Shape
 
@@ -145,15 +145,17 @@ class _Samples:
             return reductions.sum(~isnan(rows), 1)
         return self.length
 
-    def spoiled(self, ascending: ndarray, result: ndarray) -> ndarray:
-        """Make the result NaN for each row that holds a NaN, unless NaNs are skipped."""
-        if self.skips_nan or ascending.dtype.kind not in "fc":
+    def spoiled(self, last: ndarray, result: ndarray) -> ndarray:
+        """Make the result NaN for each row whose greatest value is, unless NaNs are skipped."""
+        if self.skips_nan or last.dtype.kind not in "fc":
             return result
-        last = ascending[:, -1]
         return where(isnan(last), last, result)
 
     def ranked(self, rows: ndarray, *ranks: Any) -> list[ndarray]:
         """Return the values at each of some matrices of ranks, which are as `_at` takes them."""
+        are_few = all(type(each) is np.ndarray and each.shape == (1, 1) for each in ranks)
+        if slices := sorted_slices(rows, 1) if are_few else []:
+            return [self.spoiled(slices[-1], slices[each.item()])[None] for each in ranks]
         join: Any = concatenate if isinstance(ranks[0], Tensor) else np.concatenate
         joined, count = self.on_device(join(ranks)), len(ranks[0])
         if order_statistics.can_select(rows, len(joined)):
@@ -161,7 +163,8 @@ class _Samples:
                 as_rows(rows, 1), as_rows(joined, 1), not self.skips_nan
             )
         else:
-            values = self.spoiled(ascending := sort(rows), _at(ascending, joined))
+            ascending = sort(rows)
+            values = self.spoiled(ascending[:, -1], _at(ascending, joined))
         return [values[k * count : (k + 1) * count] for k in range(len(ranks))]
 
     def on_device(self, values: Any) -> ndarray:
@@ -261,7 +264,7 @@ def _weighted(samples: _Samples, fractions: HostArray, weights: ndarray) -> ndar
     if fractions.dtype.kind == "f":
         shares = astype(shares, samples.runtime.implicit(fractions.dtype))
     before = reductions.sum((shares < fractions[..., None]) | (shares == 0), 2)
-    return samples.spoiled(ascending, _at(ascending, clip(before, None, count - 1)))
+    return samples.spoiled(ascending[:, -1], _at(ascending, clip(before, None, count - 1)))
 
 
 def _at(ascending: ndarray, index: ndarray) -> ndarray:

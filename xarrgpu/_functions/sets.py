@@ -11,15 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT32, INT64, UINT64
-from xarrgpu._engine import hashing
+from xarrgpu._engine import costs, hashing
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.take_put import few_chosen
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant, positions
 from xarrgpu._functions.axes import widened
-from xarrgpu._functions.compaction import copy_if
+from xarrgpu._functions.compaction import copy_if, narrow_places
 from xarrgpu._functions.elementwise import astype, isnan, minimum
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import Selection, look_up
@@ -28,7 +29,6 @@ from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays
 from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.scans import cumsum
-from xarrgpu._functions.searching import searchsorted
 from xarrgpu._functions.sorting import argsort, sort, sort_with_order
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 # Up to this many are compared one by one, which fuses with other work.
-_FEW_MEMBERS = 8
+_FEW_MEMBERS = 12
 
 
 class UniqueAllResult(NamedTuple):
@@ -82,28 +82,51 @@ def unique(
     array = as_array(ar)
     along = 0 if axis is None else normalize_axis_index(axis, array.ndim)
     is_flat = axis is None or array.ndim == 1
-    if not is_flat:
-        items, order, is_first = _sorted_slices(moveaxis(array, along, 0))
+    if is_flat and not (return_index or return_inverse or return_counts):
+        return _kept(*_sorted_with_starts(array, bool(equal_nan)))
+    if is_flat:
+        items, order, edges = _sorted_elements(
+            array, bool(equal_nan), return_index or return_inverse
+        )
     else:
-        if return_index or return_inverse:
-            items, order = sort_with_order(ravel(array))
-        else:
-            items = sort(array, None)
-        is_first = _run_starts(items, equal_nan)
-        if not (return_index or return_inverse or return_counts):
-            return copy_if(items, is_first)
-    count = len(items)
-    starts = copy_if(positions(array._runtime, count), is_first)
-    values = look_up(items, starts)
+        items, order, edges = _sorted_slices(moveaxis(array, along, 0))
+    ranks = _inverse(order, edges) if return_inverse else None
+    bounds = narrow_places(edges)
+    # The minimum shows that they need no check.
+    starts = minimum(bounds[:-1], max(len(items) - 1, 0))
+    values = items[starts]
     results = [moveaxis(values, 0, along) if along else values]
     if return_index:
-        results.append(look_up(order, starts))
-    if return_inverse:
-        ranks = _ranks(order, is_first)
+        results.append(order[starts])
+    if ranks is not None:
         results.append(reshape(ranks, array.shape) if is_flat and array.ndim != 1 else ranks)
     if return_counts:
-        results.append(concatenate((starts, [count]))[1:] - starts)
+        results.append(astype(bounds[1:] - starts, INT64))
     return tuple(results) if len(results) > 1 else results[0]
+
+
+@memoised
+def _sorted_with_starts(array: ndarray, equal_nan: bool) -> tuple[ndarray, ndarray]:
+    items = sort(array, None)
+    return items, _run_starts(items, equal_nan)
+
+
+@memoised
+def _sorted_elements(array: ndarray, equal_nan: bool, with_order: bool) -> tuple[Any, ...]:
+    """Return them, their order or else None, and the edges of their runs."""
+    items, order = sort_with_order(ravel(array)) if with_order else (sort(array, None), None)
+    return items, order, _edges(_differences(items, equal_nan), len(items))
+
+
+@memoised
+def _inverse(order: ndarray, edges: ndarray) -> ndarray:
+    return _ranks(order, edges[:-1])
+
+
+def _kept(values: ndarray, flags: ndarray) -> ndarray:
+    """Return `copy_if` of two vectors, by a recipe if they are short."""
+    is_short = 0 < values.size <= costs.SMALL_MASK and not values._runtime.scope.get().pool._limit
+    return few_chosen(values, flags) if is_short else copy_if(values, flags)
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:
@@ -155,19 +178,14 @@ def _membership(values: ndarray, members: ndarray, invert: bool) -> ndarray:
     dtype = UINT64 if are_wrapped else runtime.implicit(dtype)
     if members.size <= _FEW_MEMBERS:
         found = reduce(operator.or_, [values == members[k, ...] for k in range(members.size)])
-    elif runtime.host_visible or members.size > hashing.MOST_KEYS:
-        table = sort(astype(members, dtype, copy=False))
-        keys = astype(values, dtype, copy=False)
-        found = look_up(table, minimum(searchsorted(table, keys), table.size - 1)) == keys
     else:
         wide = widened(dtype) if dtype.kind in "fc" or dtype.itemsize >= 4 else INT32
         # Adding zero makes a negative zero positive.
-        found = hashing.are_members(values, astype(members, wide) + 0, invert and not are_wrapped)
+        keys = astype(members, wide) + 0
         if not are_wrapped:
-            return found
-    if are_wrapped:
+            return hashing.are_members(values, keys, invert)
         # No integer holds both types, but equal words are equal numbers if neither has a sign.
-        found = found & (astype(values, INT64) >= 0)
+        found = hashing.are_members(values, keys, False) & (astype(values, INT64) >= 0)
     return copy_as(~found if invert else found, layout)
 
 
@@ -180,9 +198,11 @@ def intersect1d(
     # Promoted later, two distinct integers of one array could become an equal pair.
     dtype = common_dtype(*arrays)
     sets = [ravel(astype(array, dtype, copy=False)) for array in arrays]
+    if not (return_indices or assume_unique):
+        return _kept(*_distinct_members(*sets, False))
     if not return_indices:
-        merged = sort(concatenate(sets if assume_unique else [unique(each) for each in sets]))
-        return copy_if(merged[:-1], merged[:-1] == merged[1:])
+        merged = sort(concatenate(sets))
+        return _kept(merged[:-1], merged[:-1] == merged[1:])
     if not assume_unique:
         sets, origins = map(list, zip(*(unique(each, True) for each in sets), strict=True))
     merged, order = sort_with_order(concatenate(sets))
@@ -195,38 +215,54 @@ def intersect1d(
 
 def union1d(ar1: ArrayLike, ar2: ArrayLike) -> ndarray:
     """Return the sorted values that are in either array."""
-    return as_array(unique(concatenate((ar1, ar2), None)))
+    return as_array(unique(_joined(ar1, ar2)))
 
 
 def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> ndarray:
     """Return the distinct values of `ar1` that are not in `ar2`."""
     kept, removed = as_arrays(ar1, ar2)
-    kept = kept if assume_unique else unique(kept)
-    return copy_if(kept, isin(kept, removed, invert=True))
+    if assume_unique:
+        return copy_if(kept, isin(kept, removed, invert=True))
+    return _kept(*_distinct_members(kept, removed, True))
+
+
+@memoised
+def _distinct_members(array: ndarray, others: ndarray, invert: bool) -> tuple[ndarray, ndarray]:
+    """Sort an array, and flag the first of each value that the others have, or that they lack."""
+    items, is_first = _sorted_with_starts(array, True)
+    return items, is_first & isin(items, others, invert=invert)
+
+
+@memoised
+def _joined(ar1: ArrayLike, ar2: ArrayLike) -> ndarray:
+    return concatenate((ar1, ar2), None)
 
 
 def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> ndarray:
     """Return the sorted values that are in just one of the arrays."""
     sets = (ar1, ar2) if assume_unique else [unique(each) for each in as_arrays(ar1, ar2)]
-    merged = sort(concatenate(sets, None))
-    is_first = _run_starts(merged, equal_nan=False)
-    # The last element ends a run, as surely as the first starts one.
-    return copy_if(merged, is_first & concatenate((is_first[1:], is_first[:1])))
+    merged, _, edges = _sorted_elements(_joined(*sets), False, False)
+    return _kept(merged, edges[:-1] & edges[1:])
 
 
 def _run_starts(ascending: ndarray, equal_nan: bool) -> ndarray:
     """Mark the elements that differ from the one before them along the last axis."""
+    result = allocate(ascending._runtime, BOOL, dense(ascending.shape))
+    result[..., :1] = True
+    result[..., 1:] = _differences(ascending, equal_nan)
+    return result
+
+
+def _differences(ascending: ndarray, equal_nan: bool) -> ndarray:
     earlier = ascending[..., :-1]
     differs = ascending[..., 1:] != earlier
-    if equal_nan and ascending.dtype.kind in "fc":
-        differs = differs & ~isnan(earlier)
-    return _after_true(differs, ascending.shape)
+    return differs & ~isnan(earlier) if equal_nan and ascending.dtype.kind in "fc" else differs
 
 
-def _after_true(flags: ndarray, shape: tuple[int, ...]) -> ndarray:
-    result = allocate(flags._runtime, BOOL, dense(shape))
-    result[..., :1] = True
-    result[..., 1:] = flags
+def _edges(differences: ndarray, count: int) -> ndarray:
+    """Flag which of `count` items start a run, and then the end."""
+    result = constant(differences._runtime, True, BOOL, dense((count + 1,)))
+    result[1:-1] = differences
     return result
 
 
@@ -240,7 +276,7 @@ def _ranks(order: ndarray, is_first: ndarray) -> ndarray:
 
 
 def _sorted_slices(slices: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """Sort along the first axis. Return the slices, their order, and which ones start a run."""
+    """Sort along the first axis. Return the slices, their order, and the edges of runs."""
     count, width = len(slices), math.prod(slices.shape[1:])
     keys = reshape(slices, (count, width)).T
     # Two columns' ranks make one key, so that a round of batched sorts halves the columns.
@@ -252,4 +288,4 @@ def _sorted_slices(slices: ndarray) -> tuple[ndarray, ndarray, ndarray]:
     order = argsort(keys[0]) if width else positions(slices._runtime, count)
     items = look_up(slices, order)
     differs = reductions.any(items[1:] != items[:-1], tuple(range(1, items.ndim)))
-    return items, order, _after_true(differs, (count,))
+    return items, order, _edges(differs, count)

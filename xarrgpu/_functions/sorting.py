@@ -17,10 +17,11 @@ from xarrgpu._engine.layout import Layout, copied, dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.writing import assign, check_writable
 from xarrgpu._functions.application import constant
-from xarrgpu._functions.elementwise import astype, isnan
+from xarrgpu._functions.elementwise import astype, isnan, where
 from xarrgpu._functions.fetching import asnumpy
+from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import moveaxis, ravel
+from xarrgpu._functions.manipulation import moveaxis, ravel, unstack
 from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays
 from xarrgpu._functions.shapes import layout_for
 
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
 __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "sort_complex"]
+
+# Lines up to this length are sorted by a map, if the array is large enough to pay for compiling it.
+_LONGEST_NETWORK = 9
+_WORTH_A_NETWORK = 1 << 17
 
 
 def sort(
@@ -45,6 +50,8 @@ def sort(
     layout = copied(array._layout, "K")
     if array.size == 0:
         return allocate(array._runtime, array.dtype, layout)
+    if not descending and (slices := sorted_slices(array, along)):
+        return _in_layout(stack(slices, along), layout)
     rows = as_rows(_mirrored(array) if descending else array, along)
     if _needs_keys(rows):
         values = look_up_along(rows, _order(rows), rows.ndim - 1)
@@ -156,6 +163,21 @@ def sort_with_order(array: ndarray) -> tuple[ndarray, ndarray]:
     return values, ordering.row_order(rows, values)
 
 
+def sorted_slices(array: ndarray, axis: int) -> list[ndarray]:
+    """Return the pending slices of a sort along a very short axis. Other arrays give none."""
+    length = array.shape[axis]
+    if length > _LONGEST_NETWORK or array.size < _WORTH_A_NETWORK or array.dtype.kind == "c":
+        return []
+    slices = list(unstack(array, axis=axis))
+    # Only neighbours swap, and so equal elements keep their order.
+    for step in range(length):
+        for k in range(step % 2, length - 1, 2):
+            a, b = slices[k : k + 2]
+            stays = (a <= b) | isnan(b) if array.dtype.kind == "f" else a <= b
+            slices[k : k + 2] = where(stays, a, b), where(stays, b, a)
+    return slices
+
+
 def _lexical_order(keys: Sequence[ndarray]) -> ndarray:
     """Sort non-empty keys along their last axis, from the least significant one up."""
     last = keys[0].ndim - 1
@@ -198,7 +220,11 @@ def _restored(rows: ndarray, axis: int, layout: Layout) -> ndarray:
     """Undo `as_rows`, and give the result `layout`."""
     if axis != rows.ndim - 1:
         return copy_as(moveaxis(rows, -1, axis), layout)
-    return rows if rows._layout.strides == layout.strides else copy_as(rows, layout)
+    return _in_layout(rows, layout)
+
+
+def _in_layout(array: ndarray, layout: Layout) -> ndarray:
+    return array if array._layout.strides == layout.strides else copy_as(array, layout)
 
 
 def _check_options(kind: Any, order: Any, stable: bool | None) -> None:

@@ -22,10 +22,13 @@ from xarrgpu._kernels.tiling import ceil_divide
 
 Side: TypeAlias = Literal["left", "right"]
 _Sorter: TypeAlias = Callable[[HostArray], None]
+# From some values, to a result for each.
+_Step: TypeAlias = Callable[[HostArray, HostArray], None]
 
 # Below this many elements, the repair costs more than the faster sort saves.
 _WORTH_REPAIRING = 512
-_SEARCH_PART = 1 << 16
+# A set of integers is a table of flags, if that takes no more bytes than this for each element.
+_TABLE_BYTES = 4
 # The elements of a thread's share of the rows, which then stay in its cache.
 _ROWS_PART = 1 << 16
 # From this length a lone row is partitioned, so that threads can sort its pieces.
@@ -180,19 +183,64 @@ def _select_by_sorting(
 
 
 def search(side: Side, table: HostArray, values: HostArray, places: HostArray) -> None:
-    dtype, size = table.dtype, values.size
-    if size < COMPILE_SIZE or dtype.kind == "c" or not places.flags.c_contiguous:
+    if not places.flags.c_contiguous:
         places[...] = table.searchsorted(values, side)
-        return
+    else:
+        _by_elements(_searcher(side, table.ravel(), values.size), values, places)
+
+
+def _by_elements(work: _Step, values: HostArray, results: HostArray) -> None:
+    _by_rows(
+        lambda *parts: work(*map(np.ravel, parts)), values.reshape(-1, 1), results.reshape(-1, 1)
+    )
+
+
+def _searcher(side: Side, table: HostArray, size: int) -> _Step:
+    """Return what writes the places of some of `size` values. All are contiguous vectors."""
+    dtype = table.dtype
+    if size < COMPILE_SIZE or dtype.kind == "c":
+        return lambda values, places: np.copyto(places, table.searchsorted(values, side))
     texts = {"Item": storage_type(dtype), "itemsize": dtype.itemsize}
     kernel = from_template(DEVICELESS, "search", after_equals=side == "right", **texts)
-    table, values, places = table.ravel(), values.ravel(), places.ravel()
+    return lambda values, places: kernel.ctypes(
+        table.ctypes.data, table.size, values.ctypes.data, places.ctypes.data, values.size
+    )
 
-    def work(part: int) -> None:
-        own, found = (each[part * _SEARCH_PART :][:_SEARCH_PART] for each in (values, places))
-        kernel.ctypes(table.ctypes.data, table.size, own.ctypes.data, found.ctypes.data, own.size)
 
-    run_parts(work, ceil_divide(size, _SEARCH_PART), _settings.cpu_threads())
+def find_members(invert: bool, values: HostArray, keys: HostArray, found: HostArray) -> None:
+    """Tell which values, cast to the type of a vector of keys, are among those."""
+    is_narrow = keys.dtype.kind in "iu" and (
+        int(keys.max()) - int(keys.min()) < _TABLE_BYTES * (values.size + keys.size)
+    )
+    step = _by_table(invert, keys) if is_narrow else _by_search(invert, np.sort(keys), values.size)
+    _by_elements(
+        lambda part, flags: step(part.astype(keys.dtype, copy=False), flags), values, found
+    )
+
+
+def _by_table(invert: bool, keys: HostArray) -> _Step:
+    unsigned, least = np.dtype(f"u{keys.itemsize}"), keys.min()
+    offsets = (keys - least).view(unsigned)
+    # Values out of range wrap round to large offsets, which all take the last entry.
+    table = np.full(min(int(offsets.max()) + 2, np.iinfo(unsigned).max + 1), invert)
+    table[offsets] = not invert
+
+    def step(values: HostArray, found: HostArray) -> None:
+        own = (values - least).view(unsigned)
+        places = np.minimum(own, len(table) - 1, out=own).astype(np.intp, copy=False)
+        table.take(places, out=found, mode="clip")
+
+    return step
+
+
+def _by_search(invert: bool, table: HostArray, size: int) -> _Step:
+    find, compare = _searcher("left", table, size), np.not_equal if invert else np.equal
+
+    def step(values: HostArray, found: HostArray) -> None:
+        find(values, places := np.empty(values.size, np.int64))
+        compare(table.take(places, mode="clip"), values, out=found)
+
+    return step
 
 
 def _is_best_sorted_stably(source: HostArray) -> bool:

@@ -281,8 +281,10 @@ def zipf(seed: Lanes, power: Lanes) -> Lanes:
     for attempt in range(_ATTEMPTS):
         low, high = block(np.uint64(attempt), _ZERO, seed)
         x = np.floor(_growth(-_log1p(-mass * uniform(low, np.float64)) / power)) + 1
-        height = uniform(high, np.float64) * x * _loss(power * _log1p(1 / x))
-        is_taken = waiting & (x < 2.0**63) & (height <= peak)
+        is_taken = waiting & (x == 1)
+        if anywhere(waiting & (x > 1)):
+            height = uniform(high, np.float64) * x * _loss(power * _log1p(1 / x))
+            is_taken = is_taken | (waiting & (x < 2.0**63) & (height <= peak))
         result = select(is_taken, np.int64(x), result)
         waiting = waiting & np.logical_not(is_taken)
         if not anywhere(waiting):

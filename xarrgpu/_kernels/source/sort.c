@@ -90,6 +90,21 @@ INLINE Tile own_tile(const Context *c) {
 
 #define COUNT_OF(digit) (tile.first_count + (digit) * c->arguments.tiles)
 
+#if IS_BOUNDED
+/* Integers are sorted by their distance from the least. For each byte that none of those has, one
+   of the first passes does nothing, and the first that is left reads the `source`. */
+INLINE bool has_work(Context *c) {
+    const Key least = *c->least, range = *c->greatest - least;
+    UNROLLED for (int byte = 1; byte < (int)sizeof(Key); ++byte) c->arguments.shift -= range >> 8 * byte ? 0 : 8;
+    c->arguments.sign_bit = (i64)(Key)(0 - least);
+    if (c->arguments.shift == 0) c->keys = c->source;
+    return c->arguments.shift >= 0;
+}
+#define OPEN_PASS OPEN_CONTEXT; if (!has_work(&context)) return
+#else
+#define OPEN_PASS OPEN_CONTEXT
+#endif
+
 #define LAST_DIGIT (PIVOTS ? 2 * PIVOTS : DIGITS - 1)
 
 INLINE int digit_of(const Context *c, const Tile *tile, Key bits) {
@@ -102,7 +117,7 @@ INLINE int digit_of(const Context *c, const Tile *tile, Key bits) {
 #if GROUP_SIZE == 1
 
 KERNEL run(PARAMETERS) {
-    OPEN_CONTEXT;
+    OPEN_PASS;
     const Tile tile = own_tile(c);
 #if STEP == COUNT
     i32 counts[DIGITS] = {0};
@@ -136,7 +151,7 @@ KERNEL run(PARAMETERS) {
 #if STEP == COUNT
 
 KERNEL run(PARAMETERS) {
-    OPEN_CONTEXT;
+    OPEN_PASS;
     /* The second half takes what lies past the end, and is never read. */
     SHARED i32 counts[2 * DIGITS];
     const Tile tile = own_tile(c);
@@ -203,7 +218,7 @@ INLINE void scan_counts(SHARED_POINTER u32 *counts, SHARED_POINTER u32 *sums, SH
 }
 
 CROWDED_KERNEL(MOVES_INDICES ? 2 : 3) run(PARAMETERS) {
-    OPEN_CONTEXT;
+    OPEN_PASS;
     /* The keys in their new order, and later the indices. */
     SHARED Staged staged[TILE];
     SHARED i64 offsets[DIGITS];
@@ -348,7 +363,7 @@ INLINE int end_of_digit(SHARED_POINTER const u32 *tags, int size, u32 digit) {
     }
 
 CROWDED_KERNEL(3) run(PARAMETERS) {
-    OPEN_CONTEXT;
+    OPEN_PASS;
     /* The keys in their old order, and later the indices. */
     SHARED Staged staged[TILE];
     SHARED i64 offsets[DIGITS];

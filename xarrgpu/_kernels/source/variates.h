@@ -208,6 +208,7 @@ INLINE i64 NAME(random_zipf)(u64 seed, T power) {
     EACH_ATTEMPT {
         const RandomBlock block = random_block(attempt, 0, seed);
         const T x = floor(NAME(random_growth)(-NAME(random_log1p)(-mass * NAME(random_uniform)(block.low)) / power)) + 1;
+        if (x == 1) break;
         const T height = NAME(random_uniform)(block.high) * x * NAME(random_loss)(power * NAME(random_log1p)(1 / x));
         if (x < NUMBER(0x1p63) && height <= peak) return (i64)x;
     }
