@@ -45,10 +45,8 @@ _FAILURES = {
 }
 _HERMITIAN = frozenset(("eigh", "eigvalsh"))
 _ITERATIVE = _HERMITIAN | {"eig", "eigvals", "svd"}
-# The device is idle while the host records these.
+# The device is idle while the host records this.
 _lower_triangle = memoised(tril)
-_has_nan = memoised(lambda array: reductions.any(isnan(array)))
-_is_finite = memoised(lambda array: reductions.all(isfinite(array)))
 
 
 class EigResult(NamedTuple):
@@ -127,6 +125,16 @@ def _typed(routine: str, dtype: DType, results: list[ndarray]) -> list[ndarray]:
     if routine not in ("eig", "eigvals"):
         return results
     return [astype(result, np.promote_types(dtype, COMPLEX64), copy=False) for result in results]
+
+
+@memoised
+def _has_nan(array: ndarray) -> ndarray:
+    return reductions.any(isnan(array))
+
+
+@memoised
+def _is_finite(array: ndarray) -> ndarray:
+    return reductions.all(isfinite(array))
 
 
 def _decompose(
