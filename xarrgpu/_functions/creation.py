@@ -15,7 +15,7 @@ from xarrgpu._dtypes import MAX_RANK, DType, HostArray, canonical
 from xarrgpu._engine.expressions import copy_as, defer
 from xarrgpu._engine.known import may_know
 from xarrgpu._engine.layout import SCALAR, Layout, check_order, copied, dense, strided
-from xarrgpu._engine.memory import allocate, allocate_now
+from xarrgpu._engine.memory import allocate_unwritten
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import upload
 from xarrgpu._errors import OutOfMemoryError, format_bytes
@@ -180,7 +180,7 @@ def empty(
 ) -> ndarray:
     runtime = Device(device)._runtime
     layout = _new_layout(shape, order)
-    return _unwritten(runtime, named_dtype(runtime, dtype), layout)
+    return allocate_unwritten(runtime, named_dtype(runtime, dtype), layout)
 
 
 def _new_layout(shape: Any, order: str) -> Layout:
@@ -189,12 +189,6 @@ def _new_layout(shape: Any, order: str) -> Layout:
     if is_plain and order == "C":
         return dense(extents)
     return dense(new_shape(shape), check_order(order, "CF", "C"))
-
-
-def _unwritten(runtime: Runtime, dtype: DType, layout: Layout) -> ndarray:
-    """A small array takes no memory while the host knows all that is written to it."""
-    is_small = may_know(runtime, layout.size * dtype.itemsize)
-    return (allocate if is_small else allocate_now)(runtime, dtype, layout)
 
 
 def empty_pinned(
@@ -254,7 +248,7 @@ def _uniform(
     wanted = named_dtype(runtime, dtype)
     if may_know(runtime, layout.size * wanted.itemsize):
         return defer(converted_scalar(runtime, number, wanted), layout)
-    return _filled(allocate_now(runtime, wanted, layout), number)
+    return _filled(allocate_unwritten(runtime, wanted, layout), number)
 
 
 def zeros(
@@ -285,10 +279,10 @@ def empty_like(
     wanted = common_dtype(model, runtime=runtime) if dtype is None else named_dtype(runtime, dtype)
     layout = piece_layout(model)
     if shape is None:
-        return _unwritten(runtime, wanted, copied(layout, order))
+        return allocate_unwritten(runtime, wanted, copied(layout, order))
     extents = new_shape(shape)
     axes = _axes_like(layout, len(extents), check_order(order, "CFAK", "K"))
-    return _unwritten(runtime, wanted, strided(extents, dense_strides(extents, axes)))
+    return allocate_unwritten(runtime, wanted, strided(extents, dense_strides(extents, axes)))
 
 
 def _axes_like(model: Layout, ndim: int, order: str) -> Sequence[int]:
