@@ -96,6 +96,7 @@ def test_no_copy_of_a_whole_array_is_made_on_the_host(device, monkeypatch):
     monkeypatch.setattr(staging.crew(), "size", 2)
     host = np.arange(32 * MiB, dtype=">i4")[::-1]
     x = xg.empty(host.shape, "int32")
+    xg.evaluate(x)
     tracemalloc.start()
     try:
         x.set(host)
