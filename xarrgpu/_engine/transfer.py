@@ -67,6 +67,8 @@ def upload(
     layout = _layout_for(host, order)
     scope = runtime.scope.get()
     if (trace := scope.trace) and layout.size:
+        if trace.is_pure and known.may_know(runtime, layout.size * dtype.itemsize):
+            return _known_array(runtime, host, dtype, layout)
         return copy_as(trace.constant(partial(upload, runtime, host, dtype, order)), layout)
     if not trace and known.may_know(runtime, layout.size * dtype.itemsize):
         return _known_array(runtime, host, dtype, layout)
@@ -88,9 +90,12 @@ def _known_array(runtime: Runtime, host: HostArray, dtype: DType, layout: Layout
     if layout.size == 1:
         return defer((scalar_form(runtime, dtype), (), (known.as_argument(copy),)), layout)
     buffer = Buffer()
-    buffer.value = copy
-    if not known.is_default(runtime, runtime.scope.get()):
+    buffer.value, scope = copy, runtime.scope.get()
+    if scope.trace or not known.is_default(runtime, scope):
         code, (_, *parameters) = known.defining(runtime, buffer)
+        if scope.trace:
+            # A trace would not drop the values at a write.
+            buffer.value, scope.trace.has_literals = None, True
         put_on_tape(runtime, code, [], [buffer], (layout, *parameters))
     return array_on(buffer, stored_form(runtime, dtype), layout)
 
