@@ -126,6 +126,13 @@ def test_transforms_keep_whole_numbers_exact(device, by_transforms, dtype, large
 
 
 @pytest.mark.composed
+def test_a_gap_leaves_other_counts_exact(device, by_transforms):
+    flags = abs(whole(3000, "float32", largest=1))
+    flags[70] = np.nan
+    check(lambda xp, a, v: xp.convolve(a, v), flags, np.ones(150, "float32"))
+
+
+@pytest.mark.composed
 def test_many_taps_take_the_transforms(device):
     taps = np.hanning(5000).astype("float32")
     signal = random(4000 * device.limits.compute_units + 5000)

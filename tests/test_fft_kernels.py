@@ -81,6 +81,7 @@ def test_operands_are_read_where_they_lie(ours):
         ("rfft", a[:, :, 1:9], {}),
         ("rfft", windows[::4], {"n": 20}),
         ("hfft", z[:, 2:], {"n": 12}),
+        ("irfft", z.real, {}),
         ("irfft", xg.broadcast_to(z[0, 0], (3, 10)), {}),
     ]
     for name, operand, options in calls:

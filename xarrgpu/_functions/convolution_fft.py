@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # slower on a CPU.
 _PRODUCTS, _PRODUCTS_IN_CHUNKS = 1024, 4096
 # The products, for each compute unit, that take as long as the further launches.
-_LAUNCHED_PRODUCTS = 1 << 24
+_LAUNCHED_ON_A_GPU, _LAUNCHED_ON_A_CPU = 1 << 24, 1 << 22
 # A block is at least this many times as long as the taps.
 _BLOCK_TAPS = 4
 # A result is kept if its products' magnitudes add up to this share of the block's largest such sum.
@@ -44,7 +44,8 @@ def pays(sliding: Sliding) -> bool:
     is_cheap = dtype == FLOAT32 or (driver.is_gpu and dtype in (FLOAT64, INT32, UINT32))
     weight, is_chunked = 1 if is_cheap else 2, driver.traits.kernel_style == "chunks"
     is_long = weight * min(count, len(taps)) > (_PRODUCTS_IN_CHUNKS if is_chunked else _PRODUCTS)
-    return is_long and weight * count * len(taps) > _LAUNCHED_PRODUCTS * driver.limits.compute_units
+    launched = _LAUNCHED_ON_A_GPU if driver.is_gpu else _LAUNCHED_ON_A_CPU
+    return is_long and weight * count * len(taps) > launched * driver.limits.compute_units
 
 
 def by_transforms(sliding: Sliding) -> ndarray:
@@ -65,7 +66,7 @@ def by_transforms(sliding: Sliding) -> ndarray:
         weight = reductions.sum(abs(taps))
         is_normal = (weight >= least) & (largest >= least) & (largest >= least * weight)
         # Sums of whole numbers are exact while they fit the mantissa, and must stay so.
-        is_whole = reductions.all(rint(signal) == signal) & reductions.all(rint(taps) == taps)
+        is_whole = ~(_has_fractions(signal) | _has_fractions(taps))
         is_exact = is_whole & (ulp * _LEAST_SHARE <= 2)
         is_precise = where(is_exact, rounds_exactly, sizes[:, :hop] >= largest * _LEAST_SHARE)
         is_kept = isfinite(values) & isfinite(largest) & ((is_precise & is_normal) | (largest == 0))
@@ -75,6 +76,10 @@ def by_transforms(sliding: Sliding) -> ndarray:
     result = reshape(astype(values, signal.dtype, "C"), -1)[:count]
     repair(sliding, result, reshape(doubtful, -1)[:count])
     return result
+
+
+def _has_fractions(vector: ndarray) -> ndarray:
+    return reductions.any((rint(vector) != vector) & isfinite(vector))
 
 
 def _circular_sums(sliding: Sliding, dtype: DType) -> tuple[ndarray, int]:

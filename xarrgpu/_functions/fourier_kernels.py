@@ -38,7 +38,7 @@ def by_kernels(request: Request, array: ndarray) -> ndarray:
 def _along_axis(request: Request, array: ndarray, budget: Budget) -> ndarray:
     ((axis, length),), dtype, is_inverse = request.steps, request.dtype, request.is_inverse
     runtime, used = array._runtime, length // 2 + 1 if request.ends_real else length
-    is_complex = array.dtype.kind == "c" or request.ends_real
+    is_complex = array.dtype.kind == "c"
     array = _readable(
         request, section(array, axis, 0, used), dtype if is_complex else real_part(dtype)
     )
@@ -46,7 +46,7 @@ def _along_axis(request: Request, array: ndarray, budget: Budget) -> ndarray:
     size = math.prod(resized(array.shape, axis, length))
     room = Room(real_part(dtype), budget, runtime.driver.is_gpu, is_large(size))
     along = _Axis(request, room, axis, length, request.scale)
-    source = _End(array, Kind.COMPLEX if is_complex else Kind.REAL, conjugates=is_inverse)
+    source = _End(array, conjugates=is_inverse)
     if not request.is_real:
         return along.transform(length, source, _End(result, conjugates=is_inverse))
     if is_inverse:
@@ -54,7 +54,7 @@ def _along_axis(request: Request, array: ndarray, budget: Budget) -> ndarray:
         if _has_pairs(result, axis, length):
             target = _End(result, conjugates=True, is_pairs=True)
             return along.transform(length // 2, source._replace(kind=Kind.PAIRED), target)
-        return along.transform(length, source._replace(kind=Kind.HALF), _End(result, Kind.REAL))
+        return along.transform(length, source._replace(kind=Kind.HALF), _End(result))
     target = _End(result, Kind.HALF, request.is_hermitian)
     if _has_pairs(array, axis, length):
         return along.from_pairs(_End(array, is_pairs=True), target)
@@ -94,7 +94,7 @@ class _End(NamedTuple):
     """What a transform reads or writes."""
 
     array: ndarray
-    kind: Kind = Kind.COMPLEX
+    kind: Kind = Kind.WHOLE
     conjugates: bool = False
     # Whether each two real elements count as a complex one.
     is_pairs: bool = False
@@ -102,10 +102,11 @@ class _End(NamedTuple):
 
     def side(self, axis: int, strides: Shape) -> Side:
         size, layout = 1 + self.is_pairs, self.array._layout
+        is_real = self.array.dtype.kind == "f" and not self.is_pairs
         outer, middle, inner = (stride // size for stride in strides)
         return Side(
             *(self.kind, layout.shape[axis] // size, outer, middle, inner, layout.strides[axis]),
-            *(self.conjugates, self.factors is not None),
+            *(is_real, self.conjugates, self.factors is not None),
         )
 
 

@@ -29,28 +29,28 @@ _GENERAL_RADICES = (2, 3, 4, 5)
 class Kind(enum.IntEnum):
     """How an array holds the elements that a pass transforms."""
 
-    COMPLEX = 0
-    REAL = 1
+    WHOLE = 0
     # The first half of a real signal's terms: for a transform of the signal's length, and for one
     # of half that, whose elements are pairs of samples.
-    HALF = 2
-    PAIRED = 3
+    HALF = 1
+    PAIRED = 2
     # The transform of such pairs, from which a kernel of its own makes the terms.
-    TANGLED = 4
+    TANGLED = 3
 
 
 class Side(NamedTuple):
     kind: Kind
     # The positions that the array has. A source is zero beyond them.
     extent: int
-    # In elements of its kind: between signals along three axes, and along a signal.
+    # In its elements: between signals along three axes, and along a signal.
     outer: int
     middle: int
     inner: int
     line: int
-    conjugates: bool = False
+    is_real: bool
+    conjugates: bool
     # Whether each position is multiplied by an element of a vector; in a source, by its conjugate.
-    has_factors: bool = False
+    has_factors: bool
 
 
 class Pass(NamedTuple):
@@ -99,6 +99,8 @@ def pass_launch(runtime: Runtime, own: Pass) -> Launch:
         "pitch": shape.pitch,
         "source_kind": source.kind,
         "target_kind": target.kind,
+        "source_is_real": source.is_real,
+        "target_is_real": target.is_real,
         "source_is_across": inner > 1 or parts > 1,
         "target_is_across": inner > 1 or done > 1,
         "source_has_factors": source.has_factors,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -12,11 +13,14 @@ from xarrgpu._dtypes import FLOAT64, HostArray
 from xarrgpu._kernels.host_threads import run_parts
 from xarrgpu._kernels.tiling import ceil_divide
 
-# Up to so many products, one call of NumPy's is the fastest.
+# Up to so many products, or samples, one call of NumPy's is the fastest.
 _FEW_PRODUCTS = 1 << 18
+_SHORT_SIGNAL = 1 << 12
 # Fewer real taps are faster unrolled. With more, the banded matrix would leave the cache.
 BANDED_TAPS = range(12, 4097)
 _NARROWEST_BAND, _WIDEST_BAND = 16, 128
+# With fewer results, the matrix is not worth making.
+_BANDED_RESULTS = 1 << 14
 # The results in a part, and the elements of the windows in one product.
 _PART_SIZE = 1 << 16
 _WINDOW_ELEMENTS = 1 << 18
@@ -26,13 +30,15 @@ _REPAIRED_RUN = 256
 
 def correlate(before: int, signal: HostArray, taps: HostArray, out: HostArray) -> None:
     """Set `out[k]` to the sum of `taps[j] * signal[k + j - before]`, within the signal."""
-    if len(signal) * len(taps) <= _FEW_PRODUCTS or not np.isfinite(taps).all():
-        # An infinite tap must meet no padding.
-        mode = "valid" if before == 0 and len(out) + len(taps) - 1 == len(signal) else "full"
-        first = 0 if mode == "valid" else len(taps) - 1 - before
-        out[...] = np.correlate(signal, taps.conj(), mode)[first : first + len(out)]
-    else:
+    is_valid = before == 0 and len(out) + len(taps) - 1 == len(signal)
+    # An infinite tap must meet no padding, and in a short signal that would be much of the work.
+    is_padded = is_valid or len(signal) > _SHORT_SIGNAL
+    if is_padded and len(signal) * len(taps) > _FEW_PRODUCTS and np.isfinite(taps).all():
         _in_runs(before, signal, taps, out, [(0, len(out))])
+    elif is_valid or (before, len(out)) == (len(taps) // 2, len(signal)):
+        out[...] = np.correlate(signal, taps.conj(), "valid" if is_valid else "same")
+    else:
+        out[...] = np.correlate(signal, taps.conj(), "full")[len(taps) - 1 - before :][: len(out)]
 
 
 def repair(
@@ -48,10 +54,10 @@ def repair(
 
 
 def _in_runs(
-    before: int, signal: HostArray, taps: HostArray, out: HostArray, runs: list[tuple[int, int]]
+    before: int, signal: HostArray, taps: HostArray, out: HostArray, runs: Sequence[Sequence[int]]
 ) -> None:
     is_banded = len(taps) in BANDED_TAPS or (len(taps) < BANDED_TAPS[0] and taps.dtype.kind == "c")
-    is_banded = is_banded and sum(end - start for start, end in runs) >= _WIDEST_BAND**2
+    is_banded = is_banded and sum(end - start for start, end in runs) >= _BANDED_RESULTS
     band = _band(taps) if is_banded else None
     size = _PART_SIZE if band is None else _WINDOW_ELEMENTS // len(band) * band.shape[1]
     size = size if band is not None else max(min(size, 256 * size // len(taps)), _REPAIRED_RUN)
@@ -97,9 +103,10 @@ def _one_part(
         elif np.isfinite(sums).all():
             out[start:end] = sums
             return
-    out[start:end] = np.correlate(
-        _padded(signal, start - before, count + len(taps) - 1), conjugates
-    )
+    # Only these taps meet the signal.
+    low, high = max(before - end + 1, 0), min(len(signal) + before - start, len(taps))
+    samples = _padded(signal, start - before + low, count + high - low - 1)
+    out[start:end] = np.correlate(samples, conjugates[low:high])
 
 
 def _padded(signal: HostArray, start: int, count: int) -> HostArray:

@@ -104,10 +104,10 @@ INLINE Complex element(const Context *c, Line line, index_t position) {
     Complex z = complex_of(0, 0);
     if (!IS_PADDED || position < ARGUMENT(source_extent)) {
         const index_t at = line.source + position * ARGUMENT(source_line);
-        if (SOURCE_KIND == KIND_REAL) z.re = c->source[at];
+        if (SOURCE_IS_REAL) z.re = c->source[at];
         else z = ((const GLOBAL Complex *)c->source)[at];
     }
-    if (SOURCE_KIND != KIND_REAL) z.im *= unpack(c->arguments.source_sign);
+    if (!SOURCE_IS_REAL) z.im *= unpack(c->arguments.source_sign);
     /* No real signal has these imaginary parts, and NumPy ignores them. */
     if ((SOURCE_KIND == KIND_HALF || SOURCE_KIND == KIND_PAIRED) && is_own_mirror(c, position)) z.im = 0;
     return z;
@@ -150,7 +150,7 @@ INLINE void store(const Context *c, Line line, index_t e, Complex z) {
     /* Adding zero keeps a conjugate's zero positive, and so the angle of a negative term. */
     z.im = FUSED(z.im, unpack(c->arguments.imaginary_scale), (REAL)0);
     if (TARGET_KIND == KIND_HALF && is_own_mirror(c, position)) z.im = 0;
-    if (TARGET_KIND == KIND_REAL) c->target[at] = z.re;
+    if (TARGET_IS_REAL) c->target[at] = z.re;
     else ((GLOBAL Complex *)c->target)[at] = z;
 }
 
