@@ -255,6 +255,7 @@ def test_polyfit(device):
         lambda xp, a: xp.linalg.qr(a, "short"),
         lambda xp, a: xp.linalg.solve(a[:, :2], a[0]),
         lambda xp, a: xp.linalg.solve(a[:, :2], 1),
+        lambda xp, a: xp.linalg.solve(a[:, :2] * 0, a[:, :0]),
         lambda xp, a: xp.linalg.lstsq(a, a[0]),
         lambda xp, a: xp.linalg.pinv(a, 0.1, rtol=0.1),
         lambda xp, a: xp.linalg.matrix_rank(a, 0.1, rtol=0.1),

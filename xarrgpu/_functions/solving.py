@@ -66,7 +66,9 @@ def _solution(caller: str, a: ArrayLike, b: ArrayLike) -> list[ndarray]:
     stack = broadcast_shape(a.shape[:-2], columns.shape[:-2])
     shape = (*stack, *b.shape[-2:])
     if 0 in shape:
-        return [allocate(a._runtime, dtype, dense(shape))]
+        # A singular matrix is an error even without right sides.
+        flags = run_routine(caller, "inv", [a])[1:] if order and all(stack) else []
+        return [allocate(a._runtime, dtype, dense(shape)), *flags]
     columns = broadcast_to(columns, (*stack, *columns.shape[-2:]))
     if a.size == order * order and math.prod(stack) > 1:
         # One factorisation serves every right-hand side.
