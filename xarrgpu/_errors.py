@@ -4,6 +4,8 @@ import copy
 import inspect
 from types import FrameType
 
+from xarrgpu._callers import redirected, user_frame
+
 # Our context managers are entered through contextlib.
 _OURS = ("xarrgpu", "contextlib")
 
@@ -76,10 +78,14 @@ def is_our_frame(frame: FrameType) -> bool:
 
 
 def user_line() -> tuple[str, int]:
-    """Return the file and the number of the innermost line outside xarrgpu."""
+    """Return the file and the number of the innermost line outside xarrgpu.
+
+    Where NumPy's imports are redirected, that is the user's own line, if there is one.
+    """
     frame = inspect.currentframe()
     while frame is not None and is_our_frame(frame):
         frame = frame.f_back
+    frame = (user_frame(frame) if redirected else None) or frame
     return ("", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -28,26 +28,26 @@ def profile() -> Profile:
     return Profile()
 
 
-class _Collector(Observer):
+class Timer(Observer):
+    """Hands each piece of the devices' work to `note_timed`, in order, once it has finished."""
+
     needs_timings = True
 
     def __init__(self) -> None:
-        self.origin = time.perf_counter()
-        self.records: list[ProfileRecord] = []
-        self._open: deque[Activity] = deque()
+        self._open: deque[tuple[Activity, Any]] = deque()
         self._lock = new_reentrant_lock()
 
-    def note_activity(self, activity: Activity) -> None:
-        self._open.append(activity)
+    def note_timed(self, activity: Activity, start: float, end: float, context: Any) -> None:
+        raise NotImplementedError
+
+    def note_activity(self, activity: Activity, context: Any = None) -> None:
+        self._open.append((activity, context))
         if len(self._open) % _READ_EVERY == 0:
             self._read_finished()
 
-    def note_host_work(self, label: Label, stream: Stream, start: float, end: float) -> None:
-        self._add(label, stream, start, end, end - start)
-
     def read_all(self) -> None:
         """Wait for the work that is still running."""
-        for activity in self._open.copy():
+        for activity, _ in self._open.copy():
             waiting.wait(activity.enqueued)
             waiting.wait(*[timing.end for timing in activity.timings])
         self._read_finished()
@@ -57,11 +57,24 @@ class _Collector(Observer):
             self._add_finished()
 
     def _add_finished(self) -> None:
-        while self._open and _is_finished(self._open[0]):
-            activity = self._open.popleft()
+        while self._open and _is_finished(self._open[0][0]):
+            activity, context = self._open.popleft()
             if spans := [timing.read() for timing in activity.timings]:
                 start, end = min(span[0] for span in spans), max(span[1] for span in spans)
-                self._add(activity.label, activity.stream, start, end, activity.host_seconds)
+                self.note_timed(activity, start, end, context)
+
+
+class _Collector(Timer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.origin = time.perf_counter()
+        self.records: list[ProfileRecord] = []
+
+    def note_timed(self, activity: Activity, start: float, end: float, context: Any) -> None:
+        self._add(activity.label, activity.stream, start, end, activity.host_seconds)
+
+    def note_host_work(self, label: Label, stream: Stream, start: float, end: float) -> None:
+        self._add(label, stream, start, end, end - start)
 
     def _add(self, label: Label, stream: Stream, start: float, end: float, host: float) -> None:
         start, end = start - self.origin, end - self.origin

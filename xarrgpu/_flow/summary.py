@@ -74,19 +74,21 @@ def _tables(records: Sequence[ProfileRecord]) -> list[_Table]:
 
 
 def as_text(records: Sequence[ProfileRecord]) -> str:
-    blocks = []
-    for header, words, rows in _tables(records):
-        cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if n < words else cell.rjust(width)
-                for n, (cell, width) in enumerate(zip(row, widths, strict=True))
-            ).rstrip()
-            for row in cells
-        ]
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks) or _NOTHING
+    blocks = [aligned([header, *rows], words) for header, words, rows in _tables(records)]
+    return "\n\n".join(map("\n".join, blocks)) or _NOTHING
+
+
+def aligned(rows: Sequence[Sequence[str]], words: int) -> list[str]:
+    """Return a line for each row, with the first `words` columns flush left."""
+    cells = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if n < words else cell.rjust(width)
+            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
 
 
 def _printable(text: str) -> str:
