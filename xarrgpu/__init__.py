@@ -8,7 +8,7 @@ import typing as _typing
 
 import numpy as _numpy
 
-from xarrgpu import _integrations, fft, lib, linalg, random, testing
+from xarrgpu import _integrations, _numpy_imports, fft, lib, linalg, random, testing
 from xarrgpu._array import natives as _natives
 from xarrgpu._array import stored_form as _stored_form
 from xarrgpu._array.dlpack import from_dlpack as from_dlpack
@@ -53,6 +53,7 @@ from xarrgpu._functions.error_state import *
 from xarrgpu._functions.fetching import *
 from xarrgpu._functions.files import *
 from xarrgpu._functions.fitting import *
+from xarrgpu._functions.for_cupy import *
 from xarrgpu._functions.grids import *
 from xarrgpu._functions.histograms import *
 from xarrgpu._functions.index_arrays import *
@@ -109,6 +110,7 @@ __all__ = [name for name in dir() if not name.startswith("_")]
 
 for _namespace in (_sys.modules[__name__], fft, linalg, lib.stride_tricks):
     _numpy_calls.accept_numpy_calls(_namespace)
+_stand_ins.bind_as_numpy_does(_sys.modules[__name__], _numpy)
 
 # As with NumPy, `import *` also gives the names that `__getattr__` supplies.
 __all__ += sorted({name for name in _numpy.__all__ if name[0] != "_"} - {*__all__, "test"})
@@ -146,6 +148,15 @@ for _public in (
 
 _stored_form.refuse_to_store(Arena, Captured, Event, Pipeline, Pool, Profile, Stream, Task)
 _integrations.install_when_imported()
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext xarrgpu`: from now on, the cells and the user's modules get xarrgpu for NumPy."""
+    _numpy_imports.redirect()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    _numpy_imports.stop_redirecting()
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from xarrgpu._errors import HostOnlyError
+
 DType: TypeAlias = np.dtype[Any]
 HostArray: TypeAlias = NDArray[Any]
 
@@ -53,17 +55,17 @@ def is_supported(dtype: DType) -> bool:
 
 
 def canonical(dtype: DTypeLike | None) -> DType:
-    """Return `dtype` in native byte order, or raise TypeError if no array can hold it."""
+    """Return `dtype` in native byte order, or raise HostOnlyError if no array can hold it."""
     given = np.dtype(dtype)
     found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if found is None:
-        raise TypeError(refusal(given))
+        raise HostOnlyError(refusal(given))
     return found
 
 
 def refusal(dtype: DType) -> str:
     """Say what to do with data of a type that no array can hold."""
-    return f"dtype {dtype} is not supported: {_ADVICE.get(dtype.kind, _ANY_NUMBERS)}"
+    return f"dtype {dtype} is {HostOnlyError.MARK}: {_ADVICE.get(dtype.kind, _ANY_NUMBERS)}"
 
 
 def real_part(dtype: DType) -> DType:

@@ -44,6 +44,13 @@ class HostOutputError(TypeError):
     """A function that writes to device arrays was given a NumPy array to write to."""
 
 
+class HostOnlyError(TypeError, NotImplementedError):
+    """No device can hold this data. As a NotImplementedError, it sends a public call to NumPy."""
+
+    # Every message has this in it, since a fallback is given only the text.
+    MARK = "not supported on a device"
+
+
 class NoFloat64Error(TypeError):
     """NumPy would use float64 or complex128 without being told to, and the device lacks them."""
 

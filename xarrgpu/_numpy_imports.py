@@ -91,7 +91,8 @@ def _counterpart(name: str) -> ModuleType:
     """Return what stands for a module of NumPy's, and make it an attribute of its parent's."""
     parent, _, last = name.rpartition(".")
     if not parent:
-        return _import_module("xarrgpu")
+        _import_module("xarrgpu._integrations.redirected")
+        return sys.modules["xarrgpu"]
     above, found = _counterpart(parent), sys.modules[name]
     if above is not sys.modules[parent]:
         if not last.startswith("_") and hasattr(above, "__path__"):

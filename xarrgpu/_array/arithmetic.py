@@ -8,7 +8,13 @@ import numpy as np
 
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
-from xarrgpu._functions.foreign_operands import is_foreign, update_with_foreign, with_foreign
+from xarrgpu._errors import HostOnlyError
+from xarrgpu._functions.foreign_operands import (
+    is_foreign,
+    through_numpy,
+    update_with_foreign,
+    with_foreign,
+)
 from xarrgpu._functions.inspection import ndim, shape
 from xarrgpu._functions.operands import ArrayLike
 from xarrgpu._functions.operators import binary, in_place, unary
@@ -84,12 +90,12 @@ class Arithmetic(Tensor):
     def __matmul__(self: Any, other: ArrayLike) -> ndarray:
         if _decides_product(other):
             return with_foreign(np.matmul, self, other, reflected=False)  # type: ignore[no-any-return]
-        return matmul(self, other)
+        return _product(self, other, reflected=False)
 
     def __rmatmul__(self: Any, other: ArrayLike) -> ndarray:
         if _decides_product(other):
             return with_foreign(np.matmul, self, other, reflected=True)  # type: ignore[no-any-return]
-        return matmul(other, self)
+        return _product(self, other, reflected=True)
 
     def __imatmul__(self: Any, other: ArrayLike) -> ndarray:
         if _decides_product(other):
@@ -97,6 +103,13 @@ class Arithmetic(Tensor):
         if ndim(other) < 2:
             raise ValueError(f"@= needs a matrix on its right, not shape {shape(other)}")
         return matmul(self, other, out=self)
+
+
+def _product(x: ndarray, other: ArrayLike, reflected: bool) -> ndarray:
+    try:
+        return matmul(other, x) if reflected else matmul(x, other)
+    except HostOnlyError as error:
+        return through_numpy(np.matmul, x, other, reflected, str(error))  # type: ignore[no-any-return]
 
 
 def _decides_product(other: ArrayLike) -> bool:

@@ -1,16 +1,17 @@
-"""Recognises two built-in callers that would misread an array, by the name at the call.
+"""Recognises built-in callers, by the name at the call.
 
 `bytearray` takes anything that is no buffer for a sequence of bytes, and NumPy's `shuffle` swaps
-the rows of any array but its own through views. Both use the hooks that all other code uses, and
-neither has a frame, so only the caller's bytecode tells them apart.
+the rows of any array but its own through views. Such callers use the hooks that all other code
+uses, and have no frames, so only the caller's bytecode tells them apart.
 """
 
 from __future__ import annotations
 
 import dis
 import inspect
+import sys
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 
 _CALLS = ("PRECALL", "CALL", "CALL_KW")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_NOT_OTHERS = ("__main__", "numpy", "xarrgpu")
 
 
 def refuse_numpy_shuffle(caller: FrameType | None) -> None:
     """Raise if the length of an array of rows is wanted by a compiled `shuffle`."""
-    if caller and "shuffle" in caller.f_code.co_names and _callee(caller)[-1] == "shuffle":
+    if caller and calls(caller, "shuffle"):
         raise TypeError(
             "NumPy's shuffle would duplicate the rows of a device array: use "
             "xarrgpu.random.shuffle(x), or x[...] = x[rng.permutation(len(x))]"
@@ -34,12 +36,12 @@ def is_read_by_bytearray(x: ndarray, caller: FrameType | None) -> bool:
     if caller is None:
         return False
     names = caller.f_code.co_names
-    if "bytearray" in names and _callee(caller) == ("bytearray",):
+    if "bytearray" in names and callee(caller) == ("bytearray",):
         return True
     # Bytes give the same either way, and what is no integer raises.
     if "extend" not in names or x.ndim != 1 or x.dtype.kind not in "iu" or x.itemsize == 1:
         return False
-    variable, *attributes = _callee(caller)
+    variable, *attributes = callee(caller)
     if attributes[-1:] != ["extend"]:
         return False
     owner = caller.f_locals.get(variable, caller.f_globals.get(variable))
@@ -48,7 +50,28 @@ def is_read_by_bytearray(x: ndarray, caller: FrameType | None) -> bool:
     return isinstance(owner, bytearray)
 
 
-def _callee(frame: FrameType) -> tuple[str, ...]:
+def calls(frame: FrameType, *names: str) -> bool:
+    """Tell whether the frame is calling a function or a method of one of these names."""
+    return any(map(frame.f_code.co_names.__contains__, names)) and callee(frame)[-1] in names
+
+
+def package_called(frame: FrameType) -> tuple[str | None, str]:
+    """Return the name that a frame is calling, after its package if that is another library."""
+    first, *attributes = name = callee(frame)
+    found = frame.f_globals.get(first) if first not in frame.f_code.co_varnames else None
+    for attribute in attributes:
+        if type(found) is ModuleType:
+            found = vars(found).get(attribute, found)
+    if type(found) is ModuleType:
+        module = found.__name__
+    else:
+        module = (found if type(found) is BuiltinFunctionType else type(found)).__module__
+    package = str(module or "builtins").partition(".")[0]
+    is_other = not (package in sys.stdlib_module_names or package in _NOT_OTHERS)
+    return package if is_other else None, name[-1]
+
+
+def callee(frame: FrameType) -> tuple[str, ...]:
     return _callee_at(frame.f_code, frame.f_lasti)
 
 

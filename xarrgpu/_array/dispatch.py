@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._array import natives
+from xarrgpu._array.consumers import is_for_output
 from xarrgpu._array.read_only_downloads import is_download_of
 from xarrgpu._engine.operators import QUICK_SCALARS
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._errors import HostOutputError
-from xarrgpu._functions import products
+from xarrgpu._functions import inspection, products
 from xarrgpu._functions.fallback import ABSENT, call_on_host, is_running_on_host, public_name
 from xarrgpu._functions.outputs import sole_output
+from xarrgpu._functions.round_trip import mapped
 from xarrgpu._functions.ufunc import BY_NUMPY_UFUNC
 from xarrgpu._threads.interrupts import synchronous
 
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 _HOST_OUTPUT = "its destination is a host array"
 _NEVER_FOREIGN = frozenset((*QUICK_SCALARS, type(None)))
 _OVERLAP_TESTS = (np.may_share_memory, np.shares_memory)
+_WRITING = ("copyto", "fill_diagonal", "nan_to_num", "place", "put", "put_along_axis", "putmask")
+_NEVER_ON_COPIES = frozenset((*_WRITING, *inspection.__all__))
 _PRODUCTS = {
     getattr(np, name): name
     for name in ("matmul", "vecdot", "matvec", "vecmat")
@@ -51,6 +55,9 @@ def array_function(
         # Libraries ask this to learn whether they must copy their input before writing to it.
         return True
     module, name = function.__module__, function.__name__
+    is_for_host = is_for_output(sys._getframe().f_back) and name not in _NEVER_ON_COPIES
+    if is_for_host and (hosts := _for_output(args, options)):
+        return function(*hosts[0], **hosts[1])
     ours, reason = _namesake(module, name), ABSENT
     # Given as `like=`, the array is in neither `args` nor `options`.
     with x.device:
@@ -60,6 +67,13 @@ def array_function(
             except HostOutputError:
                 reason = _HOST_OUTPUT
         return call_on_host(public_name(module, name), function, args, options, reason)
+
+
+def _for_output(args: Any, options: Any) -> tuple[Any, Any] | None:
+    """A plot or a file writer needs its results on the host, so NumPy gets read-only downloads."""
+    given = args, options
+    hosts = mapped(given, lambda leaf: np.asarray(leaf) if isinstance(leaf, Tensor) else leaf)
+    return None if hosts is given or options.get("out") is not None else hosts
 
 
 def _namesake(module: str, name: str) -> Any:

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xarrgpu._array.consumers import announce, shared_download
 from xarrgpu._array.flat import position_of
 from xarrgpu._array.read_only_downloads import protected
 from xarrgpu._dtypes import HostArray
 from xarrgpu._engine.transfer import Download, download, host_output, overwrite
 from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.byte_order import destination_of
+from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.inspection import isscalar
 from xarrgpu._functions.operands import ArrayLike, as_shape, host_array, on_stream
 from xarrgpu._runtime import waiting
@@ -87,7 +89,11 @@ def to_numpy(x: ndarray, /, dtype: DTypeLike | None = None, copy: bool | None = 
     """Download. Where NumPy would give `x` itself the result is read-only, so no write is lost."""
     if copy is False:
         raise ValueError(f"an array on {x.device} needs a copy to become a NumPy array")
-    host = download(x, destination_of(x))
+    if (shared := shared_download(x, asnumpy)) is None:
+        host = asnumpy(x)
+        announce(host.nbytes)
+    else:
+        host = shared.copy("K") if copy else shared
     converted = np.asarray(host, dtype)
     if copy or converted.dtype != host.dtype or isscalar(x):
         return converted

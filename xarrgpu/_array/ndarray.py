@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Iterator
 from types import FrameType, GenericAlias, ModuleType
@@ -11,10 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xarrgpu._array import (
+    buffers,
     dispatch,
     dlpack,
     fingerprint,
     host_exchange,
+    identity,
     natives,
     reshaping,
     stored_form,
@@ -25,11 +28,12 @@ from xarrgpu._array.builtin_callers import is_read_by_bytearray, refuse_numpy_sh
 from xarrgpu._array.flags import Flags, setflags
 from xarrgpu._array.flat import flatiter
 from xarrgpu._array.scalars import Convertible
-from xarrgpu._dtypes import UINT8, HostArray, real_part
+from xarrgpu._dtypes import UINT8, HostArray, is_supported, real_part
 from xarrgpu._engine import memory
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
+from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions import (
     compaction,
     creation,
@@ -50,6 +54,7 @@ from xarrgpu._functions import (
 )
 from xarrgpu._functions.byte_order import with_foreign_dtype
 from xarrgpu._functions.elements import ElementReader, wants_host_scalars
+from xarrgpu._functions.fallback import call_on_host
 from xarrgpu._functions.namespace_info import API_VERSIONS
 from xarrgpu._functions.numpy_calls import as_method
 from xarrgpu._functions.operands import ArrayLike, ByteOrderError, on_stream
@@ -61,7 +66,7 @@ from xarrgpu._runtime.stream import Stream
 _astype = memoised(elementwise.astype)
 
 
-class ndarray(Arithmetic, Convertible):
+class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
     """An array on a CUDA, OpenCL or CPU device that behaves as NumPy's does.
 
     Elementwise results are computed when they are first needed, fused into as few kernels as
@@ -74,11 +79,22 @@ class ndarray(Arithmetic, Convertible):
         cls,
         shape: Any,
         dtype: DTypeLike | None = None,
+        buffer: Any = None,
+        offset: int = 0,
+        strides: Any = None,
+        order: str | None = "C",
         *,
-        order: str = "C",
         device: DeviceLike = None,
-    ) -> ndarray:
-        return creation.empty(shape, dtype, order, device=device)
+    ) -> Any:
+        """An array on a host buffer is NumPy's, so that the two share their writes."""
+        if buffer is None and strides is None:
+            return sys.modules["xarrgpu"].empty(shape, dtype, order, device=device)
+        arguments = shape, dtype, buffer, offset, strides, order
+        if buffer is not None and device is not None:
+            raise TypeError("an array on a buffer stays where that is: leave out device=")
+        return call_on_host("ndarray", np.ndarray, arguments, {"device": device})
+
+    __class__ = identity.apparent_class
 
     _from_native = staticmethod(natives.from_native)
     _from_host_memory = staticmethod(natives.from_host_memory)
@@ -196,14 +212,14 @@ class ndarray(Arithmetic, Convertible):
     copy_if = compaction.copy_if
     copy_if_into = compaction.copy_if_into
 
-    clip = memoised(elementwise.clip)
+    clip = memoised(as_method(elementwise.clip))
     ravel = memoised(manipulation.ravel)
     squeeze = memoised(manipulation.squeeze)
     swapaxes = memoised(manipulation.swapaxes)
-    repeat = memoised(repeating.repeat)
+    repeat = memoised(as_method(repeating.repeat))
     diagonal = memoised(matrices.diagonal)
-    trace = memoised(matrices.trace)
-    dot = memoised(products.dot)
+    trace = memoised(as_method(matrices.trace))
+    dot = memoised(as_method(products.dot))
     round = memoised(rounding.round)
 
     sort = memoised(sorting.sort_in_place)
@@ -212,21 +228,21 @@ class ndarray(Arithmetic, Convertible):
     argpartition = memoised(sorting.argpartition)
     searchsorted = as_method(memoised(searching.searchsorted))
 
-    sum = memoised(reductions.sum)
-    mean = memoised(reductions.mean)
+    sum = memoised(as_method(reductions.sum))
+    mean = memoised(as_method(reductions.mean))
     var = as_method(memoised(reductions.var))
     std = as_method(memoised(reductions.std))
     min = memoised(reductions.min)
     max = memoised(reductions.max)
     any = memoised(reductions.any)
     all = memoised(reductions.all)
-    prod = memoised(reductions.prod)
+    prod = memoised(as_method(reductions.prod))
     argmin = memoised(reductions.argmin)
     argmax = memoised(reductions.argmax)
-    cumsum = memoised(scans.cumsum)
-    cumprod = memoised(scans.cumprod)
+    cumsum = memoised(as_method(scans.cumsum))
+    cumprod = memoised(as_method(scans.cumprod))
 
-    take = memoised(selection.take)
+    take = memoised(as_method(selection.take))
     put = selection.put
     nonzero = selection.nonzero
 
@@ -237,6 +253,10 @@ class ndarray(Arithmetic, Convertible):
         except ByteOrderError:
             call = (self, dtype, *args), options
             return cast(ndarray, with_foreign_dtype(elementwise.astype, *call))
+        except HostOnlyError as error:
+            reason = str(error)
+        method = np.ndarray.astype if self._layout is not SCALAR else self.dtype.type.astype
+        return cast(ndarray, call_on_host("astype", method, (self, dtype, *args), options, reason))
 
     def choose(self, *choices: ArrayLike, out: ArrayLike = None, mode: str = "raise") -> ndarray:
         return selection.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
@@ -271,11 +291,16 @@ class ndarray(Arithmetic, Convertible):
 
     def view(self, dtype: DTypeLike | None = None, type: Any = None) -> ndarray:
         """Return an array on the same memory, whose bytes are read as `dtype` if that is given."""
-        if dtype is ndarray:
+        if isinstance(dtype, builtins.type) and issubclass(dtype, (ndarray, np.ndarray)):
             dtype, type = None, dtype
-        if type not in (None, ndarray):
-            raise TypeError(f"a view of a device array cannot be a {type}: use asnumpy first")
-        return manipulation.reinterpret(self, self.dtype if dtype is None else dtype)
+        if type in (None, ndarray):
+            if dtype is None or is_supported(np.dtype(dtype).newbyteorder("=")):
+                return manipulation.reinterpret(self, self.dtype if dtype is None else dtype)
+            type = np.ndarray
+        # No device has such an array, and a write to the host's would not reach this one.
+        host = np.asarray(self)
+        viewed = host.view(host.dtype if dtype is None else dtype, type)
+        return cast(ndarray, viewed[()] if self._layout is SCALAR else viewed)
 
     def byteswap(self, inplace: bool = False) -> ndarray:
         """Reverse the bytes of each number, or of each half of a complex one."""
@@ -337,6 +362,8 @@ class ndarray(Arithmetic, Convertible):
         return hash(self.item())
 
     __array__ = host_exchange.to_numpy
+    __buffer__ = buffers.to_buffer
+    data = property(buffers.data)
     __bytes__ = host_exchange.to_memory
 
     def to_numpy(self) -> HostArray:

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 from xarrgpu._engine.elements import known_number
+from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download, read_scalar
 
@@ -62,6 +63,21 @@ class Convertible(Tensor):
 
     def as_integer_ratio(self) -> Any:
         return self._scalar().item().as_integer_ratio()
+
+    @property
+    def numerator(self) -> int:
+        """Of an integer scalar, which counts as a `numbers.Integral`."""
+        self._require_an_integer("numerator")
+        return int(self)
+
+    @property
+    def denominator(self) -> int:
+        self._require_an_integer("denominator")
+        return 1
+
+    def _require_an_integer(self, attribute: str) -> None:
+        if self._layout is not SCALAR or self.dtype.kind not in "iu":
+            raise AttributeError(f"only an integer scalar has a {attribute}")
 
     def bit_count(self) -> Any:
         return self._scalar().bit_count()

@@ -68,7 +68,9 @@ class LineReport(Timer):
         self._local = threading.local()
 
     def note_schedule(self, steps: Sequence[Scheduled]) -> None:
-        self._local.steps = deque(step for step in steps if step.was_launched)
+        # Work that starts at its call is told of afterwards, and is the current line's anyway.
+        if len(steps) != 1 or steps[0].lines != (user_line(),):
+            self._local.steps = deque(step for step in steps if step.was_launched)
 
     def note_activity(self, activity: Activity, context: Any = None) -> None:
         label = activity.label

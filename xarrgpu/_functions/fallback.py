@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from xarrgpu._errors import HostFallbackWarning, user_stack_level
+import numpy as np
+
+from xarrgpu._errors import HostFallbackWarning, HostOnlyError, user_stack_level
 from xarrgpu._functions.round_trip import RoundTrip
 from xarrgpu._runtime import strictness
 from xarrgpu._runtime.device import Device
@@ -20,24 +22,35 @@ if TYPE_CHECKING:
 
 ABSENT = "xarrgpu does not implement it"
 
-_announced: set[str] = set()
+# From this size, a download that nobody asked for is announced.
+BULK_BYTES = 1 << 18
+
+_announced: set[object] = set()
 _QUIET = contextlib.nullcontext()
 _running: ContextVar[tuple[int, ...] | None] = ContextVar("running on the host", default=None)
+
+
+def warn_once(key: object, message: str, stacklevel: Callable[[], int] = user_stack_level) -> None:
+    if key not in _announced:
+        warnings.warn(message, HostFallbackWarning, stacklevel=stacklevel())
+        # Not reached while the warning is an error, so then every call raises.
+        _announced.add(key)
 
 
 @contextlib.contextmanager
 def announced(
     name: str, reason: str, runtime: Runtime, arrays: Iterable[ndarray]
 ) -> Iterator[None]:
-    """Enclose work that goes through the host. It shows in a profile, and warns the first time."""
+    """Enclose work that goes through the host. It shows in a profile, and warns the first time.
+
+    A few numbers that go into labels or dates have no better place, so they do not warn.
+    """
     if (guard := strictness.guard()) is not None:
         guard.check_fallback(name, reason)
-    if name not in _announced:
-        message = f"{name} runs on the host, on copies of its arrays: {reason}."
-        warnings.warn(message, HostFallbackWarning, stacklevel=user_stack_level())
-        # Not reached while the warning is an error, so then every call raises.
-        _announced.add(name)
-    with host_work(runtime, Label("fallback", name, sum(array.nbytes for array in arrays))):
+    nbytes = sum(array.nbytes for array in arrays)
+    if nbytes >= BULK_BYTES or HostOnlyError.MARK not in reason:
+        warn_once(name, f"{name} runs on the host, on copies of its arrays: {reason}.")
+    with host_work(runtime, Label("fallback", name, nbytes)):
         yield
 
 
@@ -66,7 +79,10 @@ def call_on_host(
         finally:
             _running.set(outer)
         trip.write_back()
-        return trip.to_device(result, runtime)
+        result = trip.to_device(result, runtime)
+    if device is not None and HostOnlyError.MARK in reason and isinstance(result, np.ndarray):
+        raise TypeError(f"{name} cannot put its result on {runtime.device}: {reason}")
+    return result
 
 
 def is_running_on_host(

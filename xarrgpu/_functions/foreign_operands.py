@@ -13,6 +13,7 @@ import numpy as np
 from xarrgpu._dtypes import BOOL
 from xarrgpu._engine.layout import SCALAR, result_layout
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions.application import apply, constant
 from xarrgpu._functions.fallback import call_on_host
 from xarrgpu._functions.operands import PYTHON_SCALARS, own, runtime_of
@@ -21,7 +22,6 @@ from xarrgpu._functions.round_trip import downloaded
 from xarrgpu._functions.xarray_objects import is_xarray_object
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
-from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -93,26 +93,31 @@ def ufunc_rule(operation: Operation, reflected: bool) -> Binary:
         if is_foreign(other):
             exact = None if reflected else _compared_on_device(operation, x, other)
             return NotImplemented if exact is None else exact
-        return apply(operation, other, x) if reflected else apply(operation, x, other)
+        try:
+            return apply(operation, other, x) if reflected else apply(operation, x, other)
+        except HostOnlyError:
+            return NotImplemented
 
     return rule
 
 
 def operator_rule(operation: Operation, reflected: bool) -> Binary:
     """Return an operator's method, for any operand."""
-    ufunc, on_device = operation.ufunc, ufunc_rule(operation, reflected)
+    ufunc = operation.ufunc
     assert ufunc is not None
 
     def rule(x: ndarray, other: Any) -> Any:
         if operation is ops.MULTIPLY and _repeats(x, other):
             return NotImplemented
         try:
-            result = on_device(x, other)
-        except synchronous(TypeError):
-            if operation not in ops.COMPARISONS or not _holds_objects(other):
-                raise
-            return _through_numpy(ufunc, x, other, reflected)
-        return with_foreign(ufunc, x, other, reflected) if result is NotImplemented else result
+            if not is_foreign(other):
+                return apply(operation, other, x) if reflected else apply(operation, x, other)
+        except HostOnlyError as error:
+            reason = str(error)
+        else:
+            exact = None if reflected else _compared_on_device(operation, x, other)
+            return with_foreign(ufunc, x, other, reflected) if exact is None else exact
+        return through_numpy(ufunc, x, other, reflected, reason)
 
     return rule
 
@@ -132,7 +137,7 @@ def with_foreign(ufunc: np.ufunc, x: ndarray, other: Any, reflected: bool) -> An
         result = theirs(other, x)
         if result is not NotImplemented:
             return result
-    return _through_numpy(ufunc, x, other, reflected)
+    return through_numpy(ufunc, x, other, reflected)
 
 
 def update_with_foreign(ufunc: np.ufunc, x: ndarray, other: Any) -> Any:
@@ -161,9 +166,15 @@ def read_scalars(args: Sequence[Any]) -> Any:
     return downloaded(args)
 
 
-def _through_numpy(ufunc: np.ufunc, x: ndarray, other: Any, reflected: bool) -> Any:
+def through_numpy(
+    ufunc: np.ufunc, x: ndarray, other: Any, reflected: bool, reason: str | None = None
+) -> Any:
+    """Apply an operator on the host. Without a `reason`, `other` is a Python object."""
     function = getattr(operator, f"__{_NAMES[ufunc.__name__][0]}__")
-    return call_with_objects(ufunc.__name__, function, *((other, x) if reflected else (x, other)))
+    operands = (other, x) if reflected else (x, other)
+    if reason is None:
+        return call_with_objects(ufunc.__name__, function, *operands)
+    return call_on_host(ufunc.__name__, function, operands, {}, reason)
 
 
 def _method(other: Any, name: str) -> Any:
@@ -179,11 +190,6 @@ def _method(other: Any, name: str) -> Any:
 def _outranks_arrays(other: Any) -> bool:
     priority = getattr(other, "__array_priority__", None)
     return isinstance(priority, (int, float)) and priority > 0
-
-
-def _holds_objects(other: Any) -> bool:
-    is_host_data = isinstance(other, (np.ndarray, np.generic, list, tuple))
-    return is_host_data and np.asarray(other).dtype.kind not in "biufc"
 
 
 def _repeats(count: ndarray, other: Any) -> bool:

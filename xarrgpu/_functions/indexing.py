@@ -27,6 +27,7 @@ from xarrgpu._functions.masks import read_masked, write_masked
 from xarrgpu._functions.operands import (
     ArrayLike,
     as_array,
+    bare,
     converted_scalar,
     holds_arrays,
     host_array,
@@ -181,7 +182,7 @@ def _on_host(value: ArrayLike, dtype: DType) -> HostArray:
             element = np.empty(1, dtype)
             element[0] = value
             return element.reshape(())
-        return host_array(value, dtype).astype(dtype, copy=False)
+        return host_array(bare(value), dtype).astype(dtype, copy=False)
 
 
 def _fitted(target: ndarray, source: Any, shape: Shape) -> Operand:

@@ -18,6 +18,7 @@ from xarrgpu._engine.form import Term, scalar_form
 from xarrgpu._engine.operators import PACKERS
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import upload
+from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions.xarray_objects import has_our_chunks, without_labels
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.program import slot_bytes
@@ -147,12 +148,17 @@ def host_array(data: ArrayLike, dtype: DType | None = None) -> HostArray:
     return np.asarray(found, dtype) if isinstance(found, Tensor) else found
 
 
+def bare(data: ArrayLike) -> ArrayLike:
+    """Drop a mask or the class of a matrix, as NumPy does for a subscript or an assigned value."""
+    return np.asarray(data) if isinstance(data, np.ndarray) else data
+
+
 def inner_array(data: ArrayLike, dtype: DType | None = None) -> HostArray | ndarray:
     """Like `host_array`, but return the device array that an object's `__array__` gives."""
     if type(data) is not np.ndarray:
         _refuse_masks(data)
         if isinstance(data, np.matrix):
-            raise TypeError("np.matrix is not supported, since its * differs: use asarray(m) and @")
+            raise HostOnlyError(f"np.matrix is {HostOnlyError.MARK}: use asarray(m) and @")
     if isinstance(data, np.ndarray) and (dtype is None or data.dtype.kind not in "OSTUV"):
         return np.asarray(data)
     try:
@@ -173,7 +179,7 @@ def _refuse_masks(data: ArrayLike) -> None:
         isinstance(data, masked)
         or (isinstance(data, _SEQUENCES) and next(_nested(data, masked), None) is not None)
     ):
-        raise TypeError("masked arrays are not supported: pass data.filled(value)")
+        raise HostOnlyError(f"masked arrays are {HostOnlyError.MARK}: pass data.filled(value)")
 
 
 def as_array(operand: ArrayLike, runtime: Runtime | None = None) -> ndarray:

@@ -14,16 +14,18 @@ from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.operators import Binary, Unary
 from xarrgpu._engine.tensor import check_writable
 from xarrgpu._engine.tracing import memoised
+from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions.application import apply, update_with
+from xarrgpu._functions.fallback import call_on_host
 from xarrgpu._functions.foreign_operands import is_foreign, operator_rule, update_with_foreign
-from xarrgpu._functions.operands import normalise
+from xarrgpu._functions.operands import NUMBER_TYPES, normalise
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.operations import Operation
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_HOST_DATA = (np.ndarray, list, tuple, range)
+_HOST_DATA = (np.ndarray, np.generic, list, tuple, range)
 
 
 def unary(operation: Operation) -> Unary:
@@ -68,8 +70,13 @@ def in_place(operation: Operation) -> Binary:
         if self._layout is SCALAR:
             return plain(self, other)
         check_writable(self)
-        if type(other) in _HOST_DATA:
-            other = normalise(self, other)[1][1]
+        if isinstance(other, _HOST_DATA) and type(other) not in NUMBER_TYPES:
+            try:
+                other = normalise(self, other)[1][1]
+            except HostOnlyError as error:
+                assert operation.ufunc is not None
+                call_on_host(operation.name, operation.ufunc, (self, other, self), {}, str(error))
+                return self
         update_with(self, partial(plain, self, other), operation.name)
         return self
 

@@ -8,10 +8,17 @@ import importlib.util
 from collections.abc import Callable
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from xarrgpu._functions.fallback import call_on_host, public_name
+from xarrgpu._errors import HostOnlyError
+from xarrgpu._functions.fallback import ABSENT, call_on_host, public_name
+from xarrgpu._functions.for_cupy import advice_for
+
+# The modules of the classes of type hints, which can be called but are no functions.
+_HINTS = ("types", "typing")
+# The functions of these exist for data that no device can hold.
+_FOR_HOST_DATA = ("char.", "lib.recfunctions.", "ma.", "rec.", "strings.", "asmatrix", "bmat")
 
 
 class HostModuleFinder(Loader):
@@ -24,6 +31,9 @@ class HostModuleFinder(Loader):
         package, _, rest = name.partition(".")
         if package != "xarrgpu" or not rest or "._" in name:
             return None
+        # A `from` statement comes here too, and would replace an AttributeError with its own text.
+        if advice := advice_for(rest):
+            raise ImportError(advice, name=name)
         theirs = importlib.util.find_spec(f"numpy.{rest}")
         if theirs is None:
             return None
@@ -48,6 +58,8 @@ def missing(numpy_module: ModuleType, name: str) -> Any:
             # For a name that it has removed, NumPy says what to use.
             cause = error
     ours = numpy_module.__name__.replace("numpy", "xarrgpu", 1)
+    if ours == "xarrgpu" and (advice := advice_for(name)):
+        raise AttributeError(advice)
     raise AttributeError(f"module {ours!r} has no attribute {name!r}") from cause
 
 
@@ -57,14 +69,33 @@ def _stand_in(numpy_module: ModuleType, name: str) -> Any:
     if isinstance(theirs, ModuleType):
         return stand_in_module(theirs)
     # Classes stay NumPy's own, so that `isinstance` and subclassing work.
-    if callable(theirs) and not isinstance(theirs, type):
-        return HostFunction(public_name(numpy_module.__name__, name), theirs)
-    return theirs
+    if not callable(theirs) or isinstance(theirs, type) or type(theirs).__module__ in _HINTS:
+        return theirs
+    return HostFunction(public_name(numpy_module.__name__, name), theirs)
 
 
 @functools.cache
 def stand_in_module(module: ModuleType) -> HostModule:
     return HostModule(module)
+
+
+class Unbound(staticmethod):  # type: ignore[type-arg]
+    """Stands for one of NumPy's built-in functions, which a class attribute does not bind."""
+
+    def __get__(self, instance: object, owner: object = None) -> Unbound:
+        return self
+
+    def __reduce__(self) -> str:
+        return self.__func__.__name__
+
+    def __repr__(self) -> str:
+        return repr(self.__func__)
+
+
+def bind_as_numpy_does(ours: ModuleType, theirs: ModuleType) -> None:
+    for name, function in [*vars(ours).items()]:
+        if type(function) is FunctionType and type(vars(theirs).get(name)) is BuiltinFunctionType:
+            setattr(ours, name, Unbound(function))
 
 
 class HostFunction:
@@ -77,7 +108,9 @@ class HostFunction:
         self._name = name
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        return call_on_host(self._name, self.__wrapped__, args, options)
+        is_for_host_data = self._name.startswith(_FOR_HOST_DATA)
+        reason = f"its kind of array is {HostOnlyError.MARK}" if is_for_host_data else ABSENT
+        return call_on_host(self._name, self.__wrapped__, args, options, reason)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -19,7 +19,7 @@ from xarrgpu._functions.compaction import coordinates, flat_places
 from xarrgpu._functions.index_checks import clamped, in_range
 from xarrgpu._functions.lookup import Selection
 from xarrgpu._functions.manipulation import view
-from xarrgpu._functions.operands import as_array, holds_arrays, host_array, own, runtime_of
+from xarrgpu._functions.operands import as_array, bare, holds_arrays, host_array, own, runtime_of
 from xarrgpu._threads.interrupts import synchronous
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def index_array(item: Any) -> ndarray | HostArray:
     if isinstance(item, Tensor) or holds_arrays(item):
         index: Any = as_array(item)
     else:
-        index = host_array(item)
+        index = host_array(bare(item))
         if index.size == 0 and not isinstance(item, np.ndarray):
             index = index.astype(INT64)
     if index.dtype.kind not in "biu":

@@ -18,7 +18,7 @@ from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.uncounted import Uncounted
 from xarrgpu._engine.writing import check_writable
-from xarrgpu._errors import HostOutputError
+from xarrgpu._errors import HostOnlyError, HostOutputError
 from xarrgpu._functions import operators
 from xarrgpu._functions.application import apply, elementwise, resolve, update_with, write_result
 from xarrgpu._functions.fallback import call_on_host
@@ -102,6 +102,13 @@ class Ufunc:
                 return out
         if len(operands) == self.nin and are_numbers(operands, options):
             return of_numbers(self._model, operands, options)  # type: ignore[no-any-return]
+        try:
+            return self._call_in_full(operands, {**options})
+        except HostOnlyError as error:
+            reason = str(error)
+        return call_on_host(self.__name__, self._model, operands, options, reason)  # type: ignore[no-any-return]
+
+    def _call_in_full(self, operands: tuple[Any, ...], options: dict[str, Any]) -> ndarray:
         if any(map(wraps_arrays, operands)):
             # It sees to its labels or its units, and calls back with the arrays.
             return self._model(*operands, **options)  # type: ignore[no-any-return]
@@ -109,7 +116,7 @@ class Ufunc:
             return call_for_pandas(self._model, operands, options)  # type: ignore[no-any-return]
         if any(map(is_python_number, operands)):
             return call_with_objects(self.__name__, self._model, *operands, **options)  # type: ignore[no-any-return]
-        if is_plain and self.nout == 1:
+        if not options and len(operands) == self.nin and self.nout == 1:
             return apply(self._operations[0], *operands)
         outs = self._outputs(operands, options)
         if not options and self.nout == 1 and _are_plain(operands[: self.nin], outs[0]):
@@ -236,7 +243,11 @@ class Ufunc:
         if self.nin != 2:
             raise ValueError(f"outer needs a binary function, which {self.__name__} is not")
         runtime = runtime_of(map(own, (a, b, options.get("out"))))
-        left, right = as_array(a, runtime), as_array(b, runtime)
+        try:
+            left, right = as_array(a, runtime), as_array(b, runtime)
+        except HostOnlyError as error:
+            name, theirs = f"{self.__name__}.outer", self._model.outer
+            return call_on_host(name, theirs, (a, b), options, str(error))  # type: ignore[no-any-return]
         return self(left.reshape(left.shape + (1,) * right.ndim), right, **options)
 
     def reduce(self, array: ArrayLike, *arguments: Any, **options: Any) -> ndarray:

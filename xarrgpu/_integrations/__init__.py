@@ -11,8 +11,12 @@ _COMPANIONS = {
     "distributed.protocol": [".dask.serialisation"],
     "distributed.shuffle": [".dask.shuffling"],
     "distributed.worker": [".dask.worker_tasks"],
+    "h5py": [".h5py"],
+    "json": [".json"],
+    "numba": [".numba"],
     "numpy": [".numpy"],
     "pandas": [".pandas"],
+    "PIL.Image": [".pillow"],
     "scipy.ndimage": [".ndimage"],
     "xarray": [".xarray.hooks"],
 }

@@ -18,23 +18,17 @@ import pandas as pd
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._functions.round_trip import mapped
 from xarrgpu._functions.ufunc import Ufunc
+from xarrgpu._integrations.host_calls import on_host
 from xarrgpu._integrations.patching import Function, find, warn_of_missing, wrap
-
-
-def _on_host(value: Any) -> Any:
-    if not isinstance(value, ndarray):
-        return value
-    host = np.array(value)
-    return host if host.ndim else host[()]
 
 
 def _key_on_host(key: Any) -> Any:
     if type(key) is slice:
         parts = key.start, key.stop, key.step
-        return slice(*map(_on_host, parts)) if ndarray in map(type, parts) else key
+        return slice(*map(on_host, parts)) if ndarray in map(type, parts) else key
     if type(key) in (list, tuple) and ndarray in map(type, key):
-        return type(key)(map(_on_host, key))
-    return _on_host(key)
+        return type(key)(map(on_host, key))
+    return on_host(key)
 
 
 def _scalars_on_host(objects: Any) -> Any:
@@ -45,14 +39,14 @@ def _scalars_on_host(objects: Any) -> Any:
     result = objects.copy()
     for place, each in np.ndenumerate(objects):
         if type(each) is ndarray and not each.ndim:
-            result[place] = _on_host(each)
+            result[place] = on_host(each)
     return result
 
 
 def _taking_a_value(theirs: Function) -> Function:
     def ours(*args: Any, **options: Any) -> Any:
         if args and isinstance(args[0], ndarray):
-            args = (_on_host(args[0]), *args[1:])
+            args = (on_host(args[0]), *args[1:])
         return theirs(*args, **options)
 
     return ours
@@ -155,17 +149,17 @@ def _wrap_public_methods() -> None:
 
 
 def _taking_anything(method: Function) -> Function:
-    def on_host(leaf: Any) -> Any:
+    def converted(leaf: Any) -> Any:
         return _scalars_on_host(_key_on_host(leaf))
 
     def giving_host_values(function: Any) -> Any:
         if not isinstance(function, (FunctionType, Ufunc)):
             return function
-        return functools.wraps(function)(lambda *a, **k: mapped(function(*a, **k), on_host))
+        return functools.wraps(function)(lambda *a, **k: mapped(function(*a, **k), converted))
 
     @functools.wraps(method)
     def ours(*args: Any, **options: Any) -> Any:
-        args, options = mapped((args, options), lambda leaf: giving_host_values(on_host(leaf)))
+        args, options = mapped((args, options), lambda leaf: giving_host_values(converted(leaf)))
         return method(*args, **options)
 
     return ours

@@ -6,6 +6,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeAlias
 
 Function: TypeAlias = Callable[..., Any]
@@ -34,6 +35,34 @@ def wrap(wrapper: Callable[[Function], Function], *paths: str) -> bool:
         if is_of_library and getattr(module, "__dict__", {}).get(name) is theirs:
             setattr(module, name, ours)
     return True
+
+
+def wrap_method(wrapper: Callable[[Function], Function], path: str, name: str) -> None:
+    """Replace a method of the class at `path`, if there is one."""
+    kind = find(path)
+    if isinstance(kind, type) and any(name in vars(base) for base in kind.__mro__):
+        theirs = getattr(kind, name)
+        setattr(kind, name, functools.wraps(theirs)(wrapper(theirs)))
+
+
+def redirect(function: object, call: Callable[[Function, Any, Any], Any]) -> None:
+    """Have a function hand its former self, its arguments and its options to `call`.
+
+    It is changed in place, since `from library import function` may have come before xarrgpu.
+    """
+    if not isinstance(function, FunctionType) or function.__closure__:
+        return
+    theirs = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
+    theirs.__kwdefaults__ = function.__kwdefaults__
+    theirs.__annotations__ = function.__annotations__
+    function.__code__ = _trampoline.__code__
+    function.__kwdefaults__ = {"_xarrgpu_call": functools.partial(call, theirs)}
+    function.__dict__["__wrapped__"] = theirs
+
+
+def _trampoline(*args: Any, _xarrgpu_call: Any, **options: Any) -> Any:
+    # This code runs with the other library's globals.
+    return _xarrgpu_call(args, options)
 
 
 def wrap_or_warn(wrapper: Callable[[Function], Function], *paths: str, loss: str) -> bool:

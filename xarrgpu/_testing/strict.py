@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import inspect
-import os
-import sysconfig
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import dropwhile, takewhile
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
+from xarrgpu._array import buffers
 from xarrgpu._array.ndarray import ndarray
+from xarrgpu._callers import is_users
 from xarrgpu._errors import StrictModeError, is_our_frame
 from xarrgpu._functions.elements import ElementReader
 from xarrgpu._functions.foreign_operands import read_scalars
 from xarrgpu._functions.outputs import write_outputs
 from xarrgpu._functions.pandas_objects import call_for_pandas
+from xarrgpu._integrations.host_calls import copies_for_a_library
 from xarrgpu._runtime import strictness
 from xarrgpu._testing.modes import Mode, ModeBlock
 
@@ -28,6 +29,8 @@ _COPIES = {
         (ndarray.__dlpack__, "An export to the host"),
         (write_outputs, "Writing a result to a NumPy array"),
         (call_for_pandas, "An operation on a pandas object"),
+        (buffers.data, "A conversion to a buffer"),
+        (copies_for_a_library, "A call of another library"),
         (read_scalars, "An operation with a Python object"),
         (ElementReader.fetch, "Iteration"),
     )
@@ -170,17 +173,11 @@ def _whereabouts(frames: list[FrameType]) -> str:
     """Name the innermost line that is not a library's, and the library through which it went."""
     if not frames:
         return ""
-    own = next((f for f in frames if not f.f_code.co_filename.startswith(_libraries())), frames[0])
+    own = next(filter(is_users, frames), frames[0])
     place = f", at {own.f_code.co_filename}:{own.f_lineno}"
     if own is frames[0]:
         return place
     return f"{place}, through {frames[0].f_globals.get('__name__')}.{frames[0].f_code.co_qualname}"
-
-
-@cache
-def _libraries() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    return ("<frozen ", *(folder + os.sep for folder in folders))
 
 
 def _end_at_the_caller(trace: TracebackType | None) -> None:

@@ -1,0 +1,54 @@
+"""Python's buffer protocol, served from a read-only download."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from xarrgpu._array.builtin_callers import callee, calls, package_called
+from xarrgpu._array.host_exchange import to_numpy
+from xarrgpu._callers import is_users, package_of
+
+if TYPE_CHECKING:
+    from xarrgpu._array.ndarray import ndarray
+
+# `inspect.BufferFlags`, which Python 3.11 lacks.
+_WRITABLE, _FULL_READ_ONLY = 0x1, 0x11C
+_WANTING_A_BUFFER = ("memoryview", "bytearray", "PickleBuffer")
+# These take device memory, but would prefer a buffer. PyTorch would even ignore its type.
+_DEVICE_LIBRARIES = ("cupy", "jax", "jaxlib", "numba", "pyopencl", "torch", "xarrgpu")
+
+
+def to_buffer(x: ndarray, flags: int, /) -> memoryview:
+    if flags & _WRITABLE:
+        raise BufferError(
+            f"an xarrgpu array on {x.device} has only a read-only buffer: "
+            "write to a NumPy array, and assign that to it"
+        )
+    caller = sys._getframe().f_back
+    if caller is not None and not _is_served(caller, flags):
+        raise TypeError(
+            f"an xarrgpu array on {x.device} gives this caller no buffer: "
+            "use DLPack, x.data or xarrgpu.asnumpy(x)"
+        )
+    return data(x)
+
+
+def data(x: ndarray, /) -> memoryview:
+    """A read-only buffer with a copy of the values."""
+    return to_numpy(x).data.toreadonly()
+
+
+def _is_served(caller: FrameType, flags: int) -> bool:
+    """NumPy asks as `memoryview` does, but must go on to `__array__`, which hears of `copy=`."""
+    if package_of(caller) in _DEVICE_LIBRARIES:
+        return False
+    if flags == _FULL_READ_ONLY and calls(caller, *_WANTING_A_BUFFER):
+        return True
+    if not is_users(caller):
+        return flags != _FULL_READ_ONLY
+    if package_called(caller)[0] in _DEVICE_LIBRARIES:
+        return False
+    name = callee(caller)
+    return flags != _FULL_READ_ONLY or not (name == ("",) or name[-1].endswith("array"))

@@ -1,0 +1,54 @@
+"""What `isinstance` and error messages make of an array."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import sys
+from typing import Any
+
+from xarrgpu._array.builtin_callers import calls
+from xarrgpu._callers import redirected, takes_us_for_numpy
+from xarrgpu._engine.layout import SCALAR
+from xarrgpu._engine.tensor import Tensor
+
+_NAME = vars(type)["__name__"]
+_NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c": numbers.Complex}
+
+
+class ArrayType(type):
+    """Errors from C name the class in full, as they do NumPy's, and not as a bare `ndarray`."""
+
+    def __init__(cls, name: str, *args: Any, **options: Any) -> None:
+        super().__init__(name, *args, **options)
+        if name == "ndarray":
+            _NAME.__set__(cls, "xarrgpu.ndarray")
+
+    @property
+    def __name__(cls) -> str:  # type: ignore[override]
+        return str(_NAME.__get__(cls)).removeprefix("xarrgpu.")
+
+
+def _class_of(x: Tensor) -> type:
+    """`isinstance` asks this once the real class has failed it.
+
+    A scalar result has the class of an array, which the hot paths rely on. Only a script's own
+    `isinstance` may take it for NumPy's scalar: other code would go on to read it as one.
+    """
+    if x._layout is not SCALAR:
+        return type(x)
+    caller = sys._getframe().f_back if redirected else None
+    if caller is not None and takes_us_for_numpy(caller) and calls(caller, "isinstance"):
+        return x.dtype.type
+    return _number_class(x.dtype.kind)
+
+
+@functools.cache
+def _number_class(kind: str) -> type:
+    if kind not in _NUMBERS:
+        return Tensor._public
+    members = {"__slots__": (), "__module__": "xarrgpu"}
+    return _NUMBERS[kind].register(ArrayType("ndarray", (Tensor._public,), members))
+
+
+apparent_class = property(_class_of, vars(object)["__class__"].__set__)

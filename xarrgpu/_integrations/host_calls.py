@@ -1,0 +1,46 @@
+"""Calls another library's function that takes only NumPy's arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xarrgpu._array.consumers import announce
+from xarrgpu._array.ndarray import ndarray
+from xarrgpu._functions.round_trip import RoundTrip, mapped
+from xarrgpu._integrations.patching import Function
+
+
+def call_with_copies(function: Function, args: Any, options: Any, library: str) -> Any:
+    """What it writes to a copy is written back, and the arrays that it returns are uploaded."""
+    trip = RoundTrip()
+    trip.gather((args, options))
+    if not trip.arrays:
+        return function(*args, **options)
+    announce(sum(array.nbytes for array in trip.arrays.values()), library)
+    host_args, host_options = copies_for_a_library(trip, (args, options))
+    try:
+        result = function(*host_args, **host_options)
+    finally:
+        trip.write_back()
+    return trip.to_device(result, trip.runtime())
+
+
+def copies_for_a_library(trip: RoundTrip, arguments: Any) -> Any:
+    """Strict mode knows this function, and refuses its downloads."""
+    return trip.to_host(arguments)
+
+
+def call_reader(function: Function, args: Any, options: Any) -> Any:
+    """Call a function that writes to none of its arguments."""
+    args, options = mapped((args, options), on_host)
+    return function(*args, **options)
+
+
+def on_host(value: Any) -> Any:
+    """Return NumPy's array or scalar for ours, and anything else as it is."""
+    if not isinstance(value, ndarray):
+        return value
+    host = np.array(value)
+    return host if host.ndim else host[()]
