@@ -6,6 +6,7 @@ import hashlib
 import io
 import pickle
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -46,9 +47,9 @@ def test_bytes_of_one_element(device, dtype):
         lambda a: io.BytesIO(b"abcd").readinto(a),
         lambda a: array.array("h").frombytes(a),
         memoryview,
-        xg.frombuffer,
     ],
 )
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="arrays have buffers")
 def test_what_needs_a_buffer_raises(device, use):
     with pytest.raises(TypeError):
         use(xg.asarray([1, 2], "int16"))

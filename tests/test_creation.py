@@ -131,11 +131,11 @@ def test_pickle_and_printing(device):
 def test_errors(device):
     for data in (["a"], [None], np.zeros(1, "M8[s]"), np.zeros(1, np.longdouble), [2**70]):
         with pytest.raises(TypeError, match=r"dtype .* is not supported"):
-            xg.asarray(data)
+            xg.asarray(data, device=device)
     with pytest.raises(TypeError, match="object"):
-        xg.zeros(2, object)
+        xg.zeros(2, object, device=device)
     with pytest.raises(TypeError, match="masked"):
-        xg.asarray(np.ma.masked_less([1, 2], 2))
+        xg.asarray(np.ma.masked_less([1, 2], 2), device=device)
     check_error(lambda xp: xp.zeros((2, -1)), match="-1")
     check_error(lambda xp: xp.zeros(2.5), match=r"2\.5")
     check_error(lambda xp: xp.zeros(2, order="X"), match="X")

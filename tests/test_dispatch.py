@@ -183,8 +183,7 @@ def test_numpys_host_objects(device):
     assert xg.polynomial.Polynomial(x)(2) == 17
     with warns("polynomial.polynomial.polyder"):
         assert xg.polynomial.polynomial.polyder(x).tolist() == [2, 6]
-    with warns("ma.masked_less"):
-        assert xg.ma.masked_less(x, 2).mean() == 2.5
+    assert xg.ma.masked_less(x, 2).mean() == 2.5
 
 
 def test_only_numpys_public_names_are_forwarded():

@@ -54,12 +54,12 @@ def test_pandas_keeps_its_labels_and_skips_its_nans(device, script):
     assert got.equals(expected)
 
 
-def test_a_matrix_is_refused_unless_it_is_converted(device):
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_matrix_is_left_to_numpy_unless_it_is_converted(device):
     with pytest.warns(PendingDeprecationWarning):
         matrix = np.matrix([[1, 2], [3, 4]])
-    for call in (lambda: matrix * xg.ones((2, 1)), lambda: xg.linalg.inv(matrix)):
-        with pytest.raises(TypeError, match=r"np\.matrix"):
-            call()
+    assert (matrix * xg.ones((2, 1))).tolist() == [[3], [7]]
+    assert type(xg.linalg.inv(matrix)) is np.matrix
     assert_same(xg.asarray(matrix), matrix.A)
 
 

@@ -21,7 +21,7 @@ HOST = np.array([[3, -1, 4, 1], [5, 9, -2, 6], [8, 7, 0, 2]], "float32")
 def test_only_the_attributes_of_host_memory_are_absent():
     absent = {name for name in dir(np.ndarray) if name[0] != "_" and not hasattr(xg.ndarray, name)}
     removed = {"itemset", "newbyteorder", "ptp", "tostring"}
-    assert absent - removed == {"ctypes", "data", "getfield", "setfield"}
+    assert absent - removed == {"ctypes", "getfield", "setfield"}
 
 
 @pytest.mark.only("cpu")

@@ -122,11 +122,10 @@ def test_a_last_edge_of_nan(device, edges):
 
 @on_cpu
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
-def test_a_matrix_is_refused_where_numpy_would_keep_its_class(device):
+def test_a_matrix_keeps_its_class_where_it_does_in_numpy(device):
     matrix = np.matrix([[1, 2]])
     for keep in (xg.asanyarray, lambda m: xg.array(m, subok=True), lambda m: xg.copy(m, "K", True)):
-        with pytest.raises(TypeError, match="matrix"):
-            keep(matrix)
+        assert type(keep(matrix)) is np.matrix
     assert xg.array(matrix).tolist() == [[1, 2]]
 
 

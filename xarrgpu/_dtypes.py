@@ -54,6 +54,11 @@ def is_supported(dtype: DType) -> bool:
     return dtype in _CANONICAL
 
 
+def has_numbers(dtype: DType) -> bool:
+    """Tell whether an array can hold this type, in either byte order."""
+    return dtype.kind in "biufc" and is_supported(dtype.newbyteorder("="))
+
+
 def canonical(dtype: DTypeLike | None) -> DType:
     """Return `dtype` in native byte order, or raise HostOnlyError if no array can hold it."""
     given = np.dtype(dtype)

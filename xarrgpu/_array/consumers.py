@@ -11,7 +11,6 @@ from weakref import ref
 
 from xarrgpu._array.builtin_callers import package_called
 from xarrgpu._callers import (
-    is_users,
     is_within,
     library_frames,
     module_of,
@@ -38,12 +37,21 @@ _QUIET_NAMES = (
     *("__array__", "__repr__", "_repr_", "as_numpy", "assert", "dump", "imsave", "imshow"),
     *("imwrite", "plot", "save", "to_", "values", "write"),
 )
+_MOST_KEPT = 64
 _OUTPUT_PREFIXES = tuple(f"{name}." for name in _OUTPUT)
 _PLOTTING_PREFIXES = tuple(f"{name}." for name in _PLOTTING)
 
 
-def is_for_output(frame: FrameType | None, prefixes: tuple[str, ...] = _OUTPUT_PREFIXES) -> bool:
+def is_for_output(frame: FrameType | None) -> bool:
     """Tell whether a plot or a file writer has made this call, directly or through NumPy."""
+    return _is_called_by(frame, _OUTPUT_PREFIXES)
+
+
+def is_for_a_plot(frame: FrameType | None) -> bool:
+    return _is_called_by(frame, _PLOTTING_PREFIXES)
+
+
+def _is_called_by(frame: FrameType | None, prefixes: tuple[str, ...]) -> bool:
     while frame is not None:
         module = f"{frame.f_globals.get('__name__')}."
         if not module.startswith(("numpy.", "xarrgpu.")):
@@ -101,22 +109,18 @@ class _Plot:
         self._kept: list[ref[_Kept]] = []
 
     def download(self, x: ndarray, fetch: Callable[[ndarray], HostArray]) -> HostArray:
-        caller = next(filter(is_users, stack(sys._getframe())), None)
-        if (call := caller and (id(caller), caller.f_lasti)) != self._call:
-            self._call = call
-            self._forget()
+        caller = user_frame(sys._getframe())
+        call = caller and (id(caller), caller.f_lasti)
+        if call != self._call or len(self._kept) >= _MOST_KEPT:
+            earlier, self._kept, self._call = self._kept, [], call
+            for kept in filter(None, [each() for each in earlier]):
+                kept.host = None
         facts = facts_about(x)
         host: HostArray | None = facts[_Kept].host if _Kept in facts else None
         if host is None:
             facts[_Kept] = kept = _Kept(host := fetch(x))
-            self._kept = [*(each for each in self._kept[-63:] if each()), ref(kept)]
+            self._kept.append(ref(kept))
         return host
-
-    def _forget(self) -> None:
-        earlier, self._kept = self._kept, []
-        for each in earlier:
-            if (kept := each()) is not None:
-                kept.host = None
 
 
 _plot = _Plot()
@@ -124,7 +128,7 @@ _plot = _Plot()
 
 def shared_download(x: ndarray, fetch: Callable[[ndarray], HostArray]) -> HostArray | None:
     """Return the copy that all of a plot's conversions of `x` share, if a plot is asking."""
-    if not x.ndim or not is_for_output(sys._getframe(), _PLOTTING_PREFIXES):
+    if not x.ndim or not is_for_a_plot(sys._getframe()):
         return None
     is_watched = strictness.guard() is not None or capturing.current() is not None
     return None if is_watched else _plot.download(x, fetch)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import numbers
 import sys
 from typing import Any
 
 from xarrgpu._array.builtin_callers import calls
-from xarrgpu._callers import redirected, takes_us_for_numpy
+from xarrgpu._callers import package_of, redirected, stack, takes_us_for_numpy
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 
 _NAME = vars(type)["__name__"]
+_ABSTRACT_TEST = abc.ABCMeta.__instancecheck__.__code__
+# These would download a number, to make an array of it again.
+_HOLDING_OUR_ARRAYS = ("dask", "xarray")
 _NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c": numbers.Complex}
 
 
@@ -35,12 +39,15 @@ def _class_of(x: Tensor) -> type:
     A scalar result has the class of an array, which the hot paths rely on. Only a script's own
     `isinstance` may take it for NumPy's scalar: other code would go on to read it as one.
     """
-    if x._layout is not SCALAR:
+    if x._layout is not SCALAR or (caller := sys._getframe().f_back) is None:
         return type(x)
-    caller = sys._getframe().f_back if redirected else None
-    if caller is not None and takes_us_for_numpy(caller) and calls(caller, "isinstance"):
+    if caller.f_code is _ABSTRACT_TEST:
+        packages = (package_of(frame) for frame in stack(caller.f_back))
+        if next((each for each in packages if each != "numpy"), None) not in _HOLDING_OUR_ARRAYS:
+            return _number_class(x.dtype.kind)
+    elif redirected and takes_us_for_numpy(caller) and calls(caller, "isinstance"):
         return x.dtype.type
-    return _number_class(x.dtype.kind)
+    return type(x)
 
 
 @functools.cache

@@ -25,10 +25,11 @@ from xarrgpu._array import (
 )
 from xarrgpu._array.arithmetic import Arithmetic
 from xarrgpu._array.builtin_callers import is_read_by_bytearray, refuse_numpy_shuffle
+from xarrgpu._array.consumers import is_for_a_plot
 from xarrgpu._array.flags import Flags, setflags
 from xarrgpu._array.flat import flatiter
 from xarrgpu._array.scalars import Convertible
-from xarrgpu._dtypes import UINT8, HostArray, is_supported, real_part
+from xarrgpu._dtypes import UINT8, HostArray, has_numbers, real_part
 from xarrgpu._engine import memory
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
@@ -92,7 +93,10 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
         arguments = shape, dtype, buffer, offset, strides, order
         if buffer is not None and device is not None:
             raise TypeError("an array on a buffer stays where that is: leave out device=")
-        return call_on_host("ndarray", np.ndarray, arguments, {"device": device})
+        if buffer is not None and not isinstance(buffer, ndarray):
+            return np.ndarray(*arguments)  # type: ignore[arg-type]
+        reason = f"a choice of buffer or strides is {HostOnlyError.MARK}"
+        return call_on_host("ndarray", np.ndarray, arguments, {"device": device}, reason)
 
     __class__ = identity.apparent_class
 
@@ -294,7 +298,7 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
         if isinstance(dtype, builtins.type) and issubclass(dtype, (ndarray, np.ndarray)):
             dtype, type = None, dtype
         if type in (None, ndarray):
-            if dtype is None or is_supported(np.dtype(dtype).newbyteorder("=")):
+            if dtype is None or has_numbers(np.dtype(dtype)):
                 return manipulation.reinterpret(self, self.dtype if dtype is None else dtype)
             type = np.ndarray
         # No device has such an array, and a write to the host's would not reach this one.
@@ -351,6 +355,8 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
         if not shape:
             raise TypeError("iteration over a 0-d array")
         on_host = len(shape) == 1 and wants_host_scalars(caller)
+        if on_host and is_for_a_plot(caller):
+            return iter(np.asarray(self))
         return map(ElementReader(self).read if on_host else self.__getitem__, range(shape[0]))
 
     def __contains__(self, value: ArrayLike) -> bool:

@@ -16,7 +16,7 @@ TOPICS = {
         ArenaStats""",
     "[Transfers and pipelines](pipelines.md)": """asnumpy ndarray.get ndarray.get_async ndarray.set
         empty_pinned pipeline Pipeline""",
-    "[Interchange](interchange.md)": "from_dlpack ndarray.__dlpack__",
+    "[Interchange](interchange.md)": "from_dlpack ndarray.__dlpack__ get_array_module",
     "[Tasks](tasks.md)": "spawn Task",
     "[Capture](capture.md)": "capture Captured",
     "[Profiling](profiling.md)": "profile Profile ProfileRecord explain Explanation",

@@ -18,6 +18,7 @@ from typing import Any
 
 from xarrgpu._callers import is_users
 from xarrgpu._cli.line_report import reported_at_exit
+from xarrgpu._engine.forking import go_on_in_forked_children
 from xarrgpu._errors import BackendUnavailableError
 from xarrgpu._numpy_imports import redirect
 from xarrgpu._runtime.device import Device, set_default_device, synchronize
@@ -75,6 +76,7 @@ def _run(chosen: argparse.Namespace) -> None:
     for package in chosen.also:
         _check_package(package)
     _choose_device(chosen.device)
+    go_on_in_forked_children()
     _redirect_here_and_in_children(chosen.also)
     module = sys.modules["__main__"] = ModuleType("__main__")
     with reported_at_exit() if chosen.report else contextlib.nullcontext():

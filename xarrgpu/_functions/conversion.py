@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import is_supported
+from xarrgpu._dtypes import UINT8, DType, is_supported
+from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import reductions
 from xarrgpu._functions.byte_order import as_swapped
 from xarrgpu._functions.creation import array, asarray
@@ -52,7 +53,7 @@ def asanyarray(
     device: DeviceLike = None,
     copy: bool | None = None,
 ) -> ndarray:
-    """The same as `asarray`, but refuse an `np.matrix`, whose class NumPy would keep."""
+    """The same as `asarray`, but an `np.matrix` or a masked array stays as it is."""
     return array(a, dtype, copy=copy, order=order, subok=True, device=device)
 
 
@@ -127,8 +128,11 @@ def frombuffer(
 
     Only `bytes` in the native order is uploaded. Any other buffer gives NumPy's view of it, which
     shares its writes and its byte order. With `device`, there is always an upload, which is
-    read-only unless the buffer is `bytes`.
+    read-only unless the buffer is `bytes`. A device array gives a view of itself.
     """
+    if isinstance(buffer, Tensor):
+        view = _view_of_bytes(asarray(buffer), np.dtype(dtype), count, offset)
+        return view if device is None else asarray(view, device=device)
     host = np.frombuffer(buffer, dtype, count, offset)
     is_constant = isinstance(owner_of(host), bytes)
     if device is None and not (is_constant and is_supported(host.dtype)):
@@ -136,3 +140,12 @@ def frombuffer(
     result = asarray(host, dtype, device=device)
     result.flags.writeable = is_constant
     return result if host.dtype.isnative else as_swapped(result, host.dtype)
+
+
+def _view_of_bytes(x: ndarray, dtype: DType, count: int, offset: int) -> ndarray:
+    if not x.flags.c_contiguous:
+        raise ValueError("an array that is used as a buffer must be C-contiguous")
+    stop = x.nbytes if count < 0 else offset + count * dtype.itemsize
+    if not 0 <= offset <= stop <= x.nbytes:
+        raise ValueError(f"a buffer of {x.nbytes} bytes has no range from {offset} to {stop}")
+    return x.reshape(-1).view(UINT8)[offset:stop].view(dtype)

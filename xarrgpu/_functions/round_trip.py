@@ -5,15 +5,19 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Callable
+from datetime import date, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import MAX_RANK, HostArray, canonical, is_supported
+from xarrgpu._dtypes import MAX_RANK, HostArray, canonical, has_numbers, refusal
 from xarrgpu._engine.expressions import combine
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download, layout_of, overwrite, upload
+from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions.byte_order import as_swapped, destination_of
 from xarrgpu._functions.host_buffers import owner_of, writes_to_shared_memory
 from xarrgpu._functions.manipulation import view
@@ -57,7 +61,22 @@ def downloaded(nest: Any) -> Any:
 def fits_a_device(host: Any) -> bool:
     """Tell whether a device array can stand for `host`. A subclass would lose its behaviour."""
     is_plain = type(host) is np.ndarray or isinstance(host, np.generic)
-    return is_plain and is_supported(host.dtype.newbyteorder("=")) and host.ndim <= MAX_RANK
+    return is_plain and has_numbers(host.dtype) and host.ndim <= MAX_RANK
+
+
+def host_only_reason(nest: Any) -> str | None:
+    """Say which of a call's arguments no device can hold, if there is one."""
+    found = []
+
+    def note(leaf: Any) -> Any:
+        if isinstance(leaf, (Fraction, Decimal, date, timedelta, np.matrix)):
+            found.append(f"a {type(leaf).__name__} is {HostOnlyError.MARK}")
+        elif isinstance(leaf, (np.ndarray, np.generic)) and not has_numbers(leaf.dtype):
+            found.append(refusal(leaf.dtype))
+        return leaf
+
+    mapped(nest, note)
+    return found[0] if found else None
 
 
 def uploaded(host: Any, runtime: Runtime, is_named: bool = False) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -15,8 +16,7 @@ from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions.fallback import ABSENT, call_on_host, public_name
 from xarrgpu._functions.for_cupy import advice_for
 
-# The modules of the classes of type hints, which can be called but are no functions.
-_HINTS = ("types", "typing")
+_WITHOUT_ARRAYS = ("numpy.dtypes", "numpy.exceptions", "numpy.typing")
 # The functions of these exist for data that no device can hold.
 _FOR_HOST_DATA = ("char.", "lib.recfunctions.", "ma.", "rec.", "strings.", "asmatrix", "bmat")
 
@@ -44,7 +44,9 @@ class HostModuleFinder(Loader):
         return stand_in_module(theirs)
 
     def exec_module(self, module: ModuleType) -> None:
-        """There is nothing to run: the module looks its names up when they are used."""
+        """A module with nothing that takes an array is NumPy's own. Others look names up later."""
+        if module.__name__ in _WITHOUT_ARRAYS and module.__spec__ is not None:
+            sys.modules[module.__spec__.name] = sys.modules[module.__name__]
 
 
 def missing(numpy_module: ModuleType, name: str) -> Any:
@@ -69,7 +71,7 @@ def _stand_in(numpy_module: ModuleType, name: str) -> Any:
     if isinstance(theirs, ModuleType):
         return stand_in_module(theirs)
     # Classes stay NumPy's own, so that `isinstance` and subclassing work.
-    if not callable(theirs) or isinstance(theirs, type) or type(theirs).__module__ in _HINTS:
+    if not callable(theirs) or isinstance(theirs, type):
         return theirs
     return HostFunction(public_name(numpy_module.__name__, name), theirs)
 

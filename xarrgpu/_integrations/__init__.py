@@ -19,6 +19,7 @@ _COMPANIONS = {
     "PIL.Image": [".pillow"],
     "scipy.ndimage": [".ndimage"],
     "xarray": [".xarray.hooks"],
+    "zarr.core.buffer.cpu": [".zarr"],
 }
 
 
