@@ -60,7 +60,6 @@ def call_on_host(
     args: Sequence[Any],
     options: Mapping[str, Any],
     reason: str = ABSENT,
-    even_without_arrays: bool = False,
 ) -> Any:
     """Call a function of host arrays as if it took and returned device arrays."""
     options = dict(options)
@@ -69,8 +68,7 @@ def call_on_host(
     trip = RoundTrip(device is not None)
     trip.gather((args, options))
     runtime = trip.runtime(like) if device is None else Device(device)._runtime
-    is_announced = trip.arrays or even_without_arrays
-    with announced(name, reason, runtime, trip.arrays.values()) if is_announced else _QUIET:
+    with announced(name, reason, runtime, trip.arrays.values()) if trip.arrays else _QUIET:
         host_args, host_options = trip.to_host((args, options))
         outer = _running.get()
         try:
