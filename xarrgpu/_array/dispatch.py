@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection
 from itertools import permutations, starmap
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from xarrgpu._array import natives
 from xarrgpu._array.consumers import is_for_output
 from xarrgpu._array.read_only_downloads import is_download_of
+from xarrgpu._callers import package_of
 from xarrgpu._engine.operators import QUICK_SCALARS
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._errors import HostOutputError
@@ -58,6 +60,8 @@ def array_function(
     is_for_host = is_for_output(sys._getframe().f_back) and name not in _NEVER_ON_COPIES
     if is_for_host and (hosts := _for_output(args, options)):
         return function(*hosts[0], **hosts[1])
+    if name == "empty_like" and _asks_for_dasks_records(sys._getframe().f_back, options):
+        return NotImplemented
     ours, reason = _namesake(module, name), ABSENT
     # Given as `like=`, the array is in neither `args` nor `options`.
     with x.device:
@@ -67,6 +71,12 @@ def array_function(
             except HostOutputError:
                 reason = _HOST_OUTPUT
         return call_on_host(public_name(module, name), function, args, options, reason)
+
+
+def _asks_for_dasks_records(caller: FrameType | None, options: dict[str, Any]) -> bool:
+    """Refused those, Dask's `argmax` keeps its values and positions apart, and on the device."""
+    is_dask = caller is not None and package_of(caller) == "dask"
+    return is_dask and np.dtype(options.get("dtype")).names is not None
 
 
 def _for_output(args: Any, options: Any) -> tuple[Any, Any] | None:
