@@ -29,7 +29,7 @@ from xarrgpu._array.consumers import is_for_a_plot
 from xarrgpu._array.flags import Flags, setflags
 from xarrgpu._array.flat import flatiter
 from xarrgpu._array.scalars import Convertible
-from xarrgpu._dtypes import UINT8, HostArray, has_numbers, real_part
+from xarrgpu._dtypes import HostArray, has_numbers, real_part
 from xarrgpu._engine import memory
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
@@ -309,8 +309,13 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
     def byteswap(self, inplace: bool = False) -> ndarray:
         """Reverse the bytes of each number, or of each half of a complex one."""
         order = "F" if self.flags.fnc else "C"
-        halves = self.flatten(order).view(UINT8).reshape(-1, real_part(self.dtype).itemsize)
-        swapped = halves[:, ::-1].flatten().view(self.dtype).reshape(self.shape, order=order)
+        size = real_part(self.dtype).itemsize
+        words = self.flatten(order).view(f"u{size}")
+        # Exchange neighbouring bytes, then pairs, then fours.
+        for bits in (8, 16, 32)[: size.bit_length() - 1]:
+            low = (256**size - 1) // (2**bits + 1)
+            words = (words & low) << bits | (words >> bits) & low
+        swapped = words.view(self.dtype).reshape(self.shape, order=order)
         if not inplace:
             return swapped
         self[...] = swapped
