@@ -50,7 +50,9 @@ def get_async(
 ) -> Coroutine[Any, Any, HostArray]:
     """Start `get` now, and return what to await for its result under asyncio."""
     with on_stream(stream, x):
-        started = Download(x, _checked_out(x, out))
+        # Nobody sees a new array before it is awaited, and a small one is copied quickly then.
+        is_attended = out is None and x.nbytes <= 1 << 20
+        started = Download(x, _checked_out(x, out), None, is_attended)
 
     async def arrival() -> HostArray:
         # Once a cancellation has been raised, `out` is its owner's again.
