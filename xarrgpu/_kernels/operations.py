@@ -37,6 +37,8 @@ class Operation:
     keeps_bits: bool = False
     # The operand for which a wrong integer may fault, raise or loop for ever. Zero is never wrong.
     restricted: int | None = None
+    # Whether its numba text keeps a loop from running in vectors.
+    branches: bool = False
 
     def __repr__(self) -> str:
         return self.name

@@ -11,7 +11,7 @@ import numpy as np
 
 from xarrgpu._kernels.lanes import Lanes, select
 
-_ONE = np.uint64(1)
+_ZERO, _ONE = np.uint64(0), np.uint64(1)
 _QUARTER, _HALF = np.uint64(16), np.uint64(32)
 _LOW = np.uint64(0xFFFFFFFF)
 _MULTIPLIER_0, _MULTIPLIER_1 = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
@@ -45,18 +45,21 @@ def word(index: Lanes, call: Lanes, key: Lanes) -> Lanes:
     return select((index & _ONE) == _ONE, high, low)
 
 
-def _high_product(a: Lanes, b: Lanes) -> Lanes:
-    a0, a1, b0, b1 = a & _LOW, a >> _HALF, b & _LOW, b >> _HALF
-    middle = a1 * b0 + ((a0 * b0) >> _HALF)
-    return a1 * b1 + (middle >> _HALF) + ((a0 * b1 + (middle & _LOW)) >> _HALF)
-
-
 def bounded(low: Lanes, high: Lanes, largest: Lanes) -> Lanes:
-    """Scale 128 bits to an integer up to `largest`. No value is likelier by more than 2**-64."""
+    """Scale 128 bits to an integer up to `largest`. No value is likelier by more than 2**-64.
+
+    The product goes by 32-bit digits, since no processor has vectors of wider ones.
+    """
     count = largest + _ONE
-    fraction = high * count
-    carry = np.uint64(fraction + _high_product(low, count) < fraction)
-    return select(count < _ONE, high, _high_product(high, count) + carry)
+    carry = _carried(low >> _HALF, count, _carried(low & _LOW, count, _ZERO))
+    carry = _carried(high >> _HALF, count, _carried(high & _LOW, count, carry))
+    return select(count < _ONE, high, carry)
+
+
+def _carried(digit: Lanes, count: Lanes, carry: Lanes) -> Lanes:
+    """Return `(digit * count + carry) >> 32`."""
+    lower = digit * (count & _LOW) + (carry & _LOW)
+    return digit * (count >> _HALF) + (carry >> _HALF) + (lower >> _HALF)
 
 
 def _scaled_hash(value: Lanes, key: Lanes, count: Lanes) -> Lanes:

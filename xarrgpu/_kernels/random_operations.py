@@ -22,7 +22,7 @@ def _operation(
     result: DType,
     cost: int,
     real: DType | None = None,
-    restricted: int | None = None,
+    branches: bool = False,
 ) -> Operation:
     """Describe a function of `philox`, or one of `variates` that computes in the type `real`."""
     code, name = function.__code__, function.__name__
@@ -47,7 +47,7 @@ def _operation(
         numpy=evaluate,
         headers=(("philox.h", None), *([] if real is None else [("variates.h", real)])),
         numba_import=f"from xarrgpu._kernels.random_numba import {module}",
-        restricted=restricted,
+        branches=branches,
     )
     return operation
 
@@ -74,6 +74,7 @@ class Samplers(NamedTuple):
     uniform: Operation
     exponential: Operation
     normal: Operation
+    first_gamma: Operation
     gamma: Operation
     poisson: Operation
     binomial: Operation
@@ -87,12 +88,13 @@ SAMPLERS = {
         _operation(variates.uniform, real, 2, real),
         _operation(variates.exponential, real, 16, real),
         _operation(variates.normal, real, 32, real),
-        _operation(variates.gamma, real, 256, real),
-        _operation(variates.poisson, INT64, 256, real),
-        _operation(variates.binomial, INT64, 384, real),
-        _operation(variates.hypergeometric, INT64, 512, real),
-        _operation(variates.zipf, INT64, 256, real),
-        _operation(variates.half_tangent, real, 256, real),
+        _operation(variates.first_gamma, real, 128, real),
+        _operation(variates.gamma, real, 128, real, branches=True),
+        _operation(variates.poisson, INT64, 256, real, branches=True),
+        _operation(variates.binomial, INT64, 384, real, branches=True),
+        _operation(variates.hypergeometric, INT64, 512, real, branches=True),
+        _operation(variates.zipf, INT64, 256, real, branches=True),
+        _operation(variates.half_tangent, real, 256, real, branches=True),
     )
     for real in (FLOAT32, FLOAT64)
 }

@@ -103,23 +103,30 @@ def normal(low: Lanes, high: Lanes, real: Any) -> Lanes:
     return np.sqrt(real(2) * exponential(low, real)) * (series * angle)
 
 
-def gamma(seed: Lanes, shape: Lanes) -> Lanes:
-    """Marsaglia and Tsang's method, for a shape of one or more."""
+def _gamma_attempt(seed: Lanes, shape: Lanes, attempt: int) -> Lanes:
+    """Marsaglia and Tsang's method, for a shape of one or more. A rejection gives zero."""
     centre = shape - 1 / 3
-    spread = 1 / np.sqrt(9 * centre)
-    result, waiting = centre, seed == seed
-    for attempt in range(_ATTEMPTS):
-        low, high = block(np.uint64(attempt), _ZERO, seed)
-        x = normal(low, high, np.float64)
-        step = spread * x
-        result = select(waiting, centre * ((1 + step) * (1 + step) * (1 + step)), result)
-        level = 1 - uniform(block(np.uint64(attempt), _ONE, seed)[0], np.float64)
-        waiting = waiting & (level >= 1 - 0.0331 * (x * x) * (x * x))
-        if anywhere(waiting):
-            bound = x * x / 2 + centre * (3 * _log1p(step) - step * (3 + step * (3 + step)))
-            waiting = waiting & ((step <= -1) | (_log(level, np.float64) > bound))
-        if not anywhere(waiting):
+    low, high = block(np.uint64(attempt), _ZERO, seed)
+    x = normal(low, high, np.float64)
+    step = 1 / np.sqrt(9 * centre) * x
+    level = 1 - uniform(block(np.uint64(attempt), _ONE, seed)[0], np.float64)
+    bound = x * x / 2 + centre * (3 * _log1p(step) - step * (3 + step * (3 + step)))
+    is_above = (step <= -1) | (_log(level, np.float64) > bound)
+    is_rejected = (level >= 1 - 0.0331 * (x * x) * (x * x)) & is_above
+    return select(is_rejected, 0.0, centre * ((1 + step) * (1 + step) * (1 + step)))
+
+
+def first_gamma(seed: Lanes, shape: Lanes) -> Lanes:
+    """This has no branch, and so runs in vectors. It is nearly always accepted."""
+    return _gamma_attempt(seed, shape, 0)
+
+
+def gamma(seed: Lanes, first: Lanes, shape: Lanes) -> Lanes:
+    result = first
+    for attempt in range(1, _ATTEMPTS):
+        if not anywhere(result == 0):
             break
+        result = select(result == 0, _gamma_attempt(seed, shape, attempt), result)
     return result
 
 

@@ -130,8 +130,10 @@ class Draw:
 
     def gamma_parts(self, shape: ndarray) -> tuple[ndarray, ndarray]:
         """Return gamma variates as `factor * exp(exponent)`, which for a small shape underflows."""
-        is_small, operation = shape < 1, SAMPLERS[self._widest].gamma
-        factor = self._apply(operation, self._widest, *self._bits_of(WORD), shape + is_small)
+        is_small, samplers = shape < 1, SAMPLERS[self._widest]
+        seeds, larger = self.words(), shape + is_small
+        first = self._apply(samplers.first_gamma, self._widest, seeds, larger)
+        factor = self._apply(samplers.gamma, self._widest, seeds, first, larger)
         return factor, where(is_small, -self.exponential() / shape, 0)
 
     def gamma(self, shape: ndarray) -> ndarray:

@@ -32,16 +32,16 @@ INLINE u64 random_word(u64 index, u64 call, u64 key) {
     return index & 1 ? block.high : block.low;
 }
 
-INLINE u64 random_high_product(u64 a, u64 b) {
-    const u64 a0 = (u32)a, a1 = a >> 32, b0 = (u32)b, b1 = b >> 32;
-    const u64 middle = a1 * b0 + (a0 * b0 >> 32);
-    return a1 * b1 + (middle >> 32) + ((a0 * b1 + (u32)middle) >> 32);
+INLINE u64 random_carried(u32 digit, u64 count, u64 carry) {
+    const u64 lower = (u64)digit * (u32)count + (u32)carry;
+    return (u64)digit * (u32)(count >> 32) + (carry >> 32) + (lower >> 32);
 }
 
 INLINE u64 random_bounded(u64 low, u64 high, u64 largest) {
-    const u64 count = largest + 1, fraction = high * count;
-    const u64 carry = fraction + random_high_product(low, count) < fraction;
-    return count == 0 ? high : random_high_product(high, count) + carry;
+    const u64 count = largest + 1;
+    u64 carry = random_carried((u32)(low >> 32), count, random_carried((u32)low, count, 0));
+    carry = random_carried((u32)(high >> 32), count, random_carried((u32)high, count, carry));
+    return count == 0 ? high : carry;
 }
 
 /* `last` is the greatest place, since their count may be 2**32. */

@@ -68,7 +68,10 @@ INLINE T NAME(random_normal)(u64 low, u64 high) {
     return sqrt(2 * NAME(random_exponential)(low)) * (series * angle);
 }
 
-INLINE T NAME(random_gamma)(u64 seed, T shape) {
+/* Threads need no attempt apart from the others, so `random_gamma` makes the first too. */
+INLINE T NAME(random_first_gamma)(u64 seed, T shape) { return 0; }
+
+INLINE T NAME(random_gamma)(u64 seed, T first, T shape) {
     const T centre = shape - (T)1 / 3, spread = 1 / sqrt(9 * centre);
     T step;
     EACH_ATTEMPT {
