@@ -8,8 +8,11 @@ import numpy as np
 
 from xarrgpu._dtypes import INT64, UINT64, DType
 from xarrgpu._engine import sort as ordering
+from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.intervals import note_range
 from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import widened
 from xarrgpu._functions.elementwise import astype, subtract
@@ -67,6 +70,11 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
     if rises and falls:
         raise ValueError("bins must be monotonically increasing or decreasing")
     side: Side = "left" if right else "right"
+    return _digitized(values, edges, side, falls)
+
+
+@memoised
+def _digitized(values: ndarray, edges: ndarray, side: Side, falls: bool) -> ndarray:
     if falls:
         return subtract(edges.size, searchsorted(edges[::-1], values, side))
     return searchsorted(edges, values, side)
@@ -74,12 +82,19 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
 
 def directions(vector: ArrayLike) -> tuple[bool, bool]:
     """Tell whether a vector ever rises, and whether it ever falls. One on a device waits once."""
-    values: Any = as_piece(vector)
+    values = as_piece(vector)
+    facts = facts_about(values) if isinstance(values, Tensor) else {}
+    if (code := facts.get(directions)) is None:
+        code = facts[directions] = int(_directions(values))
+    return bool(code & 1), bool(code & 2)
+
+
+@memoised
+def _directions(values: Any) -> Any:
     earlier, later = values[:-1], values[1:]
     # NaN sorts after every number.
     is_lower = (later < earlier) | ((earlier != earlier) & (later == later))
-    falls, rises = divmod(int((later > earlier).any() + 2 * is_lower.any()), 2)
-    return bool(rises), bool(falls)
+    return (later > earlier).any() + 2 * is_lower.any()
 
 
 def _in_type_of_table(value: ArrayLike, dtype: DType) -> np.generic | None:
