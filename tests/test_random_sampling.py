@@ -156,3 +156,22 @@ def test_nothing_can_be_chosen_from_nothing(rng):
 )
 def test_errors(device, call):
     check_error(lambda xp: call(xp, xp.random.default_rng(0)))
+
+
+def test_a_repeated_draw_reads_and_checks_its_arrays_each_time(device):
+    """A generator that is given host arrays runs each call in full."""
+    ours, plain = xg.random.default_rng(1), xg.random.default_rng(1)
+    chances, rows = xg.asarray(WEIGHTS), xg.asarray(np.arange(24.0).reshape(6, 4))
+    for step in range(3):
+        p, host = xg.asnumpy(chances), xg.asnumpy(rows)
+        assert_same(ours.choice(rows, 9, p=chances), plain.choice(host, 9, p=p).get())
+        assert_same(ours.normal(rows[step], rows[1]), plain.normal(host[step], host[1]).get())
+        ours.shuffle(rows[step : step + 4])
+        plain.shuffle(host[step : step + 4])
+        assert_same(rows, host)
+        chances[:] = xg.roll(chances, 1)
+    chances[:2] = -1, 2
+    with pytest.raises(ValueError, match="non-negative"):
+        ours.choice(rows, 9, p=chances)
+    with pytest.raises(ValueError, match="scale < 0"):
+        ours.normal(rows[0], chances[:4])

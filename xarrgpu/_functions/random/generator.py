@@ -89,14 +89,17 @@ class Generator(continuous.Continuous, discrete.Discrete):
         draw = Draw(self._bits, size, real(shape, "shape", NON_NEGATIVE), dtype=dtype, out=out)
         return draw.finish(draw.gamma(*draw.parameters), draw.real)
 
+    @repeatable
     def dirichlet(self, alpha: ArrayLike, size: Any = None) -> ndarray:
         """Draw vectors of shares that sum to one, along a new last axis."""
         return multivariate.dirichlet(self._bits, alpha, size, may_be_zero=True)
 
+    @repeatable
     def multinomial(self, n: ArrayLike, pvals: ArrayLike, size: Any = None) -> ndarray:
         """Count how often each outcome, along the last axis of `pvals`, comes in `n` trials."""
         return multivariate.multinomial(self._bits, n, pvals, size)
 
+    @repeatable
     def multivariate_normal(
         self,
         mean: ArrayLike,
@@ -112,6 +115,7 @@ class Generator(continuous.Continuous, discrete.Discrete):
             self._bits, mean, cov, size, check_valid, tol, method
         )
 
+    @repeatable
     def multivariate_hypergeometric(
         self, colors: ArrayLike, nsample: int, size: Any = None, method: str = "marginals"
     ) -> ndarray:
@@ -123,10 +127,12 @@ class Generator(continuous.Continuous, discrete.Discrete):
         """Return a copy of `x` shuffled along `axis`; for an integer, a shuffled `arange(x)`."""
         return sampling.permutation(self._bits, x, axis)
 
+    @repeatable
     def permuted(self, x: ArrayLike, *, axis: int | None = None, out: ArrayLike = None) -> ndarray:
         """Shuffle each line along `axis` by itself, or all the elements together."""
         return sampling.permuted(self._bits, x, axis, out)
 
+    @repeatable
     def shuffle(self, x: ArrayLike, axis: int = 0) -> None:
         """Reorder the slices of an array, or the items of a list, in place."""
         sampling.shuffle(self._bits, x, axis)

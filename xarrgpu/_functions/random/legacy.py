@@ -90,6 +90,7 @@ class RandomState(continuous.Continuous, discrete.Discrete):
         is_number = size is None and not drawn.ndim and (dtype is int or dtype is bool)
         return cast("ndarray", drawn.item()) if is_number else drawn
 
+    @repeatable
     def random_integers(self, low: ArrayLike, high: ArrayLike = None, size: Any = None) -> ndarray:
         """Like `randint`, but including `high`, and by default from one."""
         low, high = (1, low) if high is None else (low, high)
@@ -107,10 +108,12 @@ class RandomState(continuous.Continuous, discrete.Discrete):
     def standard_gamma(self, shape: ArrayLike, size: Any = None) -> ndarray:
         return Generator(self._bits).standard_gamma(shape, size)
 
+    @repeatable
     def dirichlet(self, alpha: ArrayLike, size: Any = None) -> ndarray:
         """Draw vectors of shares that sum to one, along a new last axis."""
         return multivariate.dirichlet(self._bits, alpha, size, may_be_zero=False)
 
+    @repeatable
     def multinomial(self, n: ArrayLike, pvals: ArrayLike, size: Any = None) -> ndarray:
         """Count how often each outcome comes in `n` trials."""
         return multivariate.multinomial(self._bits, n, pvals, size)
@@ -130,6 +133,7 @@ class RandomState(continuous.Continuous, discrete.Discrete):
         """Return a copy of `x` with its rows shuffled; for an integer, a shuffled `arange(x)`."""
         return sampling.permutation(self._bits, x, 0)
 
+    @repeatable
     def shuffle(self, x: ArrayLike) -> None:
         """Reorder the rows of an array, or the items of a list, in place."""
         sampling.shuffle(self._bits, x, 0)

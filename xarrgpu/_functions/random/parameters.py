@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xarrgpu._dtypes import FLOAT64, INT64, DType
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import reductions
 from xarrgpu._functions.elementwise import astype, signbit
@@ -53,8 +54,10 @@ MEAN_COUNT = Rule(
 
 
 def holds_anywhere(condition: Parameter) -> bool:
-    """Tell whether any element is true. For a device array, that waits."""
-    return bool(reductions.any(condition) if isinstance(condition, Tensor) else np.any(condition))
+    """Tell whether any element is true, as only bad input is. For a device array, that waits."""
+    return unlikely(
+        reductions.any(condition) if isinstance(condition, Tensor) else np.any(condition)
+    )
 
 
 def refuse(condition: Parameter, message: str) -> None:

@@ -6,9 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from xarrgpu._engine.recipes import key_of_plain
-from xarrgpu._engine.tracing import remember, traced
-from xarrgpu._engine.variables import filled_in, new_variables, places_in
+from xarrgpu._engine.known import values_of
+from xarrgpu._engine.memory import is_shared
+from xarrgpu._engine.recipes import Recipe, outline, unlikely
+from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import _stand_ins, remember, traced
+from xarrgpu._engine.variables import Places, filled_in, new_variables, places_in
 from xarrgpu._functions.random.state import Source
 from xarrgpu._runtime.device import Device
 from xarrgpu._runtime.runtime import Runtime
@@ -31,34 +34,51 @@ class _OpenBits:
 
 
 def repeatable(method: _Method) -> _Method:
-    """For a method that needs only its generator's `_bits`. Calls with arrays run in full."""
+    """For a method that needs only its generator's `_bits`, and is otherwise fit to be memoised."""
     misses = 0
 
     @functools.wraps(method)
     def drawing(self: Source, *args: Any, **options: Any) -> Any:
         nonlocal misses
-        key = key_of_plain([*args, *options, *options.values()] if options else args)
-        if key is None:
+        parts: list[Any] = [method, len(args)]
+        arrays: list[Tensor] = []
+        if not outline([*args, *options, *options.values()] if options else args, parts, arrays):
             return method(self, *args, **options)
-        runtime = Device()._runtime
-        key = method, len(args), runtime.narrows, *key
-        known = runtime.recipes.get(key)
+        runtime = arrays[0]._runtime if arrays else Device()._runtime
+        if runtime.careful and any(map(is_shared, arrays)):
+            return method(self, *args, **options)
+        known = runtime.recipes.get(key := (runtime.narrows, *parts))
         misses = 0 if known else misses + 1
         if known is None and misses > _PATIENCE:
             # Its arguments keep changing, so it is traced only once these come again.
             remember(runtime, key, ())
             return method(self, *args, **options)
         if not known:
-            stand_in, bits = object.__new__(type(self)), _OpenBits()
-            stand_in._bits = cast(Any, bits)
-            recipe = traced(runtime, (), lambda: method(stand_in, *args, **options))
-            known = recipe, places_in(recipe.parameters if recipe else ()), range(bits.calls)
-            remember(runtime, key, known)
+            remember(runtime, key, known := _learn(runtime, method, type(self), args, options))
         recipe, places, calls = known
-        if recipe is None:
+        # The host checks the parameters that it knows without waiting.
+        if recipe is None or (recipe.assumed and all(values_of(a) is not None for a in arrays)):
             return method(self, *args, **options)
         counters = [word for _ in calls for word in self._bits._counters(runtime)]
-        parameters = filled_in(recipe.parameters, places, counters)
-        return recipe.replay(runtime, [], parameters)
+        flags: list[Any] | None = [] if recipe.assumed else None
+        drawn = recipe.replay(
+            runtime, arrays, filled_in(recipe.parameters, places, counters), flags
+        )
+        return method(self, *args, **options) if flags and any(map(unlikely, flags)) else drawn
 
     return cast(_Method, drawing)
+
+
+def _learn(
+    runtime: Runtime,
+    method: Callable[..., Any],
+    kind: type[Source],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+) -> tuple[Recipe | None, Places, range]:
+    """Return the recipe, the places of its counters, and the calls that it reserves."""
+    source, bits, arrays = object.__new__(kind), _OpenBits(), list[Tensor]()
+    source._bits = cast(Any, bits)
+    args, options = _stand_ins(args, arrays), {k: _stand_ins(v, arrays) for k, v in options.items()}
+    recipe = traced(runtime, arrays, lambda: method(source, *args, **options), is_pure=True)
+    return recipe, places_in(recipe.parameters if recipe else ()), range(bits.calls)

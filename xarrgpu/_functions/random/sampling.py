@@ -14,6 +14,7 @@ from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.intervals import note_distinct, note_range
 from xarrgpu._engine.layout import SCALAR, dense
 from xarrgpu._engine.memory import evaluate_one
+from xarrgpu._engine.recipes import unlikely
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.writing import assign
 from xarrgpu._functions.application import check_cast, output_array
@@ -172,13 +173,12 @@ def _probabilities(p: ArrayLike, count: int) -> Parameter:
         error = ValueError if given.ndim else TypeError
         raise error(f"p must be 1-dimensional and the same size as a, {count}, not {given.shape}")
     chances = real(given)
-    total = float(chances.sum())
-    if math.isnan(total):
-        raise ValueError("Probabilities contain NaN")
-    refuse(chances < 0, "Probabilities are not non-negative")
-    precision = given.dtype if given.dtype.kind == "f" else FLOAT64
-    if abs(total - 1) > math.sqrt(np.finfo(precision).eps):
-        raise ValueError(f"Probabilities do not sum to 1, but to {total}")
+    precision, total = given.dtype if given.dtype.kind == "f" else FLOAT64, chances.sum()
+    is_whole = abs(total - 1) <= math.sqrt(np.finfo(precision).eps)
+    if unlikely(~is_whole | (chances < 0).any()):
+        refuse(total != total, "Probabilities contain NaN")
+        refuse(chances < 0, "Probabilities are not non-negative")
+        raise ValueError(f"Probabilities do not sum to 1, but to {float(total)}")
     return chances
 
 
@@ -195,13 +195,14 @@ def _distinct(bits: Philox4x32, count: int, wanted: int) -> ndarray:
 def _weighted(bits: Philox4x32, chances: Parameter, wanted: int) -> ndarray:
     limits = cumsum(as_array((chances * _TOTAL_WEIGHT).astype(INT64)))
     darts = Draw(bits, wanted).bounded(astype(limits[-1] - 1, UINT64))
-    return searchsorted(limits, astype(darts, INT64), side="right")
+    # Without the last limit, even bad chances give places within the population.
+    return searchsorted(limits[:-1], astype(darts, INT64), side="right")
 
 
 def _weighted_distinct(bits: Philox4x32, chances: Parameter, wanted: int) -> ndarray:
     """Race exponential clocks that run at these speeds. They finish in the order of the draws."""
     is_possible = chances > 0
-    if int(is_possible.sum()) < wanted:
+    if unlikely(is_possible.sum() < wanted):
         raise ValueError(f"Fewer non-zero entries in p than the size, {wanted}")
     # In float32, which every device has.
     speeds = as_array(chances.astype(FLOAT32) + is_possible * np.float32(_LEAST_SPEED))
