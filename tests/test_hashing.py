@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check, has, random, special_values
+from support import assert_same, check, has, random, special_values
 
 import xarrgpu as xg
 from xarrgpu._engine import hashing
@@ -23,6 +23,15 @@ def test_the_last_of_equal_indices_wins(device, extent, monkeypatch):
         pool = np.random.default_rng(size).integers(-extent, extent, size // 2)
         indices = np.random.default_rng(0).choice(pool, size)
         check(assign, random(extent), indices, random(size, seed=1))
+
+
+@pytest.mark.composed
+@pytest.mark.parametrize("first", [False, True])
+def test_few_keys_are_compared_in_pairs(device, first):
+    keys, candidates = random((5, 9), "uint8").astype(int) % 7, random((5, 9), "bool")
+    for flags in (candidates, np.array(True)):
+        hashing._choose_on_host(first)(keys, flags, expected := np.empty((5, 9), bool))
+        assert_same(hashing._by_pairs(xg.asarray(keys), xg.asarray(flags), first), expected)
 
 
 @pytest.mark.only("opencl", "cuda")

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xarrgpu._dtypes import BOOL, INT64, UINT32, DType, HostArray
-from xarrgpu._engine.expressions import copy_as, zeros
+from xarrgpu._dtypes import BOOL, INT32, INT64, UINT32, DType, HostArray
+from xarrgpu._engine import folding
+from xarrgpu._engine.expressions import copy_as, counting, zeros
 from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 # A rank has 32 bits, and is never zero.
 MOST_KEYS = 2**32 - 1
+# A GPU compares all pairs of so many keys, in one launch, sooner than it makes a table in four.
+_MOST_PAIRED = 1 << 11
 _THREAD_ITEMS, _CHUNK_ITEMS = 4, 256
 # Up to this many slots for each key, or this many in all, a table needs no hashing.
 _DIRECT_SLOTS_FOR_EACH, _FEW_SLOTS = 8, 1 << 15
@@ -82,6 +85,8 @@ def _one_of_each(keys: ndarray, key_bits: int, candidates: ndarray, first: bool)
         work = _choose_on_host(first)
         run_on_host("duplicates", work, (_in_c_order(keys), candidates), (chosen,))
         return chosen
+    if size <= _MOST_PAIRED and runtime.driver.is_gpu:
+        return _by_pairs(keys, candidates, first)
     if size > MOST_KEYS:
         raise ValueError(f"an assignment takes at most {MOST_KEYS} indices at once, not {size}")
     keys = copy_as(keys, layout, UINT32 if key_bits <= 32 else INT64)
@@ -90,6 +95,13 @@ def _one_of_each(keys: ndarray, key_bits: int, candidates: ndarray, first: bool)
     table, chosen = zeros(runtime, UINT32, 1 << bits), copy_as(candidates, layout)
     _enter(keys, table, not is_direct, first, (candidates, chosen))
     return chosen
+
+
+def _by_pairs(keys: ndarray, candidates: ndarray, first: bool) -> ndarray:
+    flat, places = keys.reshape(-1), counting(keys._runtime, dense((keys.size,)), INT32)
+    is_ahead = places < places[:, None] if first else places > places[:, None]
+    are_rivals = (flat == flat[:, None]) & is_ahead & candidates.reshape(-1)
+    return ~folding.reduce(ops.LOGICAL_OR, are_rivals, BOOL, (1,)).reshape(keys.shape) & candidates
 
 
 def _hashed_bits(size: int) -> int:

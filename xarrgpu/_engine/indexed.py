@@ -189,20 +189,21 @@ def _gathering(own: Form, plan: Addressing, indices: Sequence[Tensor], verdicts:
     return builder.finish(builder.add(ops.GATHER, own.dtype, table, offset))
 
 
-def keys_of(array: Tensor, plan: Addressing, indices: Sequence[Tensor]) -> tuple[ndarray, int]:
+def keys_of(indices: Sequence[Tensor], extents: Shape, strides: Strides) -> tuple[ndarray, int]:
     """Return a number for each place of the indices, which is the same where they choose alike.
 
     They lie from 0 up to the second result.
     """
-    dtypes, own = [index.dtype for index in indices], array._form
+    dtypes, own = [index.dtype for index in indices], indices[0]._form
     form: Form | None = own.steps.get(key := (keys_of, *dtypes))
     if form is None:
         builder = Builder()
         program = builder.finish(_offset(builder, dtypes, has_start=True, has_rest=False))
         form = own.steps[key] = form_of(own.runtime, program)
     inputs = tuple([(index._buffer, index._layout, index._offset) for index in indices])
-    scalars, span = _numbering(plan.extents, plan.strides)
-    return defer((form, inputs, scalars), plan.chosen), span
+    scalars, span = _numbering(extents, strides)
+    chosen = dense(broadcast_shape(*[index._layout.shape for index in indices]))
+    return defer((form, inputs, scalars), chosen), span
 
 
 @lru_cache(4096)

@@ -14,8 +14,10 @@ from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.hashing import one_of_each
 from xarrgpu._engine.indexed import Addressing, Verdict, addressing, gather, keys_of, scatter
 from xarrgpu._engine.intervals import are_distinct, lies_within, pass_range
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.layout import broadcasts_to, dense
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tracing import memoised
 from xarrgpu._engine.uncounted import State, Uncounted, made
 from xarrgpu._engine.views import outline_of
 from xarrgpu._functions.application import constant
@@ -25,6 +27,7 @@ from xarrgpu._functions.index_checks import checked, in_range
 from xarrgpu._functions.operands import converted_scalar
 from xarrgpu._functions.subscripts import Subscript
 from xarrgpu._functions.uncounted_calls import like_states
+from xarrgpu._kernels.geometry import Shape, Strides
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -78,9 +81,11 @@ class Addressed:
             flags = self._last_of_all() if flags is None else self._last_of(flags)
         scatter(self.array, self.plan, self.indices, verdicts, flags, values)
 
-    def _last_of(self, candidates: ndarray) -> ndarray:
-        keys, span = keys_of(self.array, self.plan, self.indices)
-        return one_of_each(keys, span, candidates, first=False)
+    def _last_of(self, candidates: ndarray | None) -> ndarray:
+        # A recipe would hide from the host the indices that it knows.
+        are_known = all(values_of(index) is not None for index in self.indices)
+        choose = _last_of_each if are_known else _last_by_recipe
+        return choose(self.indices, self.plan.extents, self.plan.strides, candidates)
 
     def _last_of_all(self) -> ndarray | None:
         """Return None if the indices all differ. The flags serve until an index is written to."""
@@ -94,9 +99,20 @@ class Addressed:
         for known in (facts.get(DISTINCT), facts.get(key)):
             if known and len(known[0]) == len(others) and all(map(is_, known[0], others)):
                 return known[1]  # type: ignore[no-any-return]
-        flags = self._last_of(constant(self.array._runtime, True, BOOL))
+        flags = self._last_of(None)
         facts[key] = others, flags
         return flags
+
+
+def _last_of_each(
+    indices: Sequence[ndarray], extents: Shape, strides: Strides, candidates: ndarray | None
+) -> ndarray:
+    keys, span = keys_of(indices, extents, strides)
+    flags = constant(keys._runtime, True, BOOL) if candidates is None else candidates
+    return one_of_each(keys, span, flags, first=False)
+
+
+_last_by_recipe = memoised(_last_of_each)
 
 
 def addressed_by(array: ndarray, items: Sequence[Any]) -> Addressed | None:
