@@ -57,6 +57,7 @@ FORMULAS = {
     "taps": "x[:9].copy()",
     "long_taps": "x[: s // 4].copy()",
     "knots": "np.arange(s + 1, dtype='i4').astype('f4') * (1 / s)",
+    "uneven": "knots * knots",
     "heights": "x[: s + 1].copy()",
     "some": "i32[:s].copy()",
     # Matrices and stacks.

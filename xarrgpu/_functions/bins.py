@@ -21,11 +21,11 @@ from xarrgpu._functions.compaction import copy_if
 from xarrgpu._functions.elementwise import astype, minimum, where
 from xarrgpu._functions.fetching import asnumpy, host_scalar
 from xarrgpu._functions.joining import stack
-from xarrgpu._functions.lookup import look_up
 from xarrgpu._functions.operands import ArrayLike, input_array
 from xarrgpu._functions.placement import as_piece, common_dtype
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.searching import directions, searchsorted
+from xarrgpu._functions.segments import host_copy, is_worth_a_look, line_through, segments_on
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -52,23 +52,15 @@ class Bins(NamedTuple):
             return constant(runtime, -1, INT64, dense(values.shape))
         dtype = common_dtype(values, self.edges)
         working = runtime.working(np.result_type(dtype, FLOAT32))
-        # As arrays, numbers that come from the data do not make another recipe each time.
-        line = [constant(runtime, each, working) for each in self._line(working) or ()]
-        return _located(values, self.edges, dtype, line)
+        if self.host_edges is None:
+            return _located(values, self.edges, dtype, [])
+        with np.errstate(all="ignore"):
+            known = self.host_edges.astype(self.edges.dtype)
+        return _located(values, self.edges, dtype, line_through(runtime, known, working))
 
     def widths(self) -> ndarray:
         runtime = self.edges._runtime
         return astype(self.edges[1:] - self.edges[:-1], runtime.implicit(FLOAT64), copy=False)
-
-    def _line(self, dtype: np.dtype[Any]) -> tuple[np.generic, np.generic] | None:
-        """Return an origin and a scale that miss no value's bin by more than one, if any do."""
-        if self.host_edges is None or dtype.kind != "f":
-            return None
-        with np.errstate(all="ignore"):
-            edges = self.host_edges.astype(self.edges.dtype).astype(dtype)
-            scale = dtype.type(self.number) / (edges[-1] - edges[0])
-            errors = (edges - edges[0]) * scale - np.arange(edges.size)
-        return (edges[0], scale) if (np.abs(errors) < 0.5).all() else None
 
 
 @memoised
@@ -79,10 +71,7 @@ def _located(values: ndarray, edges: ndarray, dtype: DType, line: list[ndarray])
     is_inside = (values >= edges[0]) & ~(values > edges[-1])
     if not line:
         return where(is_inside, minimum(searchsorted(edges, values, "right") - 1, last), -1)
-    origin, scale = line
-    offsets = (astype(values, origin.dtype, copy=False) - origin) * scale
-    guess = minimum(astype(where(is_inside, offsets, 0), INT64), last)
-    found = guess + (values >= look_up(edges[1:], guess)) - (values < look_up(edges, guess))
+    found = segments_on(line, edges, values, is_inside)
     return where(is_inside, minimum(found, last), -1)
 
 
@@ -92,6 +81,8 @@ def given_bins(edges: ArrayLike, values: ndarray) -> Bins:
     array = input_array(edges, values)
     if array.ndim != 1:
         raise ValueError(f"the edges of bins must have one axis, not shape {array.shape}")
+    if isinstance(edges, Tensor) and is_worth_a_look(array.size, values.size):
+        edges = host_copy(array)
     if directions(edges)[1]:
         raise ValueError("the edges of bins must increase monotonically")
     return Bins(array, None if isinstance(edges, Tensor) else edges)

@@ -20,9 +20,10 @@ from xarrgpu._functions.creation import zeros_like
 from xarrgpu._functions.elementwise import astype, clip, isnan, where
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up
-from xarrgpu._functions.operands import ArrayLike, as_arrays, input_array
+from xarrgpu._functions.operands import ArrayLike, as_arrays, host_array, input_array
 from xarrgpu._functions.placement import Piece, as_piece
 from xarrgpu._functions.searching import searchsorted
+from xarrgpu._functions.segments import host_copy, is_worth_a_look, line_through, segments_on
 from xarrgpu._functions.shapes import layout_for
 from xarrgpu._functions.sorting import sort_with_order
 from xarrgpu._runtime import capturing
@@ -50,9 +51,21 @@ def interp(
     """
     facts = facts_about(xp) if isinstance(xp, Tensor) and period is None else {}
     is_ordered, is_captured = facts.get(_in_order, False), capturing.current() is not None
-    result = _interp(x, xp, fp, left, right, period, is_ordered, is_captured)
+    line = [] if is_captured or period is not None else _line_for(x, xp)
+    result = _interp(x, xp, fp, left, right, period, is_ordered or bool(line), is_captured, line)
     facts[_in_order] = True
     return result
+
+
+def _line_for(x: ArrayLike, xp: ArrayLike) -> list[ndarray]:
+    """Return what finds the segments of many points among evenly spaced knots, if they are so."""
+    if not (isinstance(x, Tensor) and isinstance(xp, (Tensor, np.ndarray)) and xp.ndim == 1):
+        return []
+    if xp.size <= _FEW_KNOTS or xp.dtype.kind not in "iuf" or not is_worth_a_look(xp.size, x.size):
+        return []
+    runtime = x._runtime
+    dtype = runtime.implicit(FLOAT32 if x.dtype == xp.dtype == FLOAT32 else FLOAT64)
+    return line_through(runtime, host_copy(xp) if isinstance(xp, Tensor) else host_array(xp), dtype)
 
 
 @memoised
@@ -65,6 +78,7 @@ def _interp(
     period: Any,
     is_ordered: bool,
     is_captured: bool,
+    line: list[ndarray],
 ) -> ndarray:
     points, knots, heights = as_arrays(input_array(x, xp, fp, left, right), xp, fp)
     runtime = points._runtime
@@ -89,17 +103,24 @@ def _interp(
     left, right = (None if end is None else _end(end, heights) for end in (left, right))
     if knots.size > _FEW_KNOTS and not is_ordered:
         knots = _in_order(knots, as_piece(given_knots), is_captured)
-    return _interpolated(points, knots, heights, left, right)
+    return _interpolated(points, knots, heights, left, right, line)
 
 
 @memoised
 def _interpolated(
-    points: ndarray, knots: ndarray, heights: ndarray, left: ndarray | None, right: ndarray | None
+    points: ndarray,
+    knots: ndarray,
+    heights: ndarray,
+    left: ndarray | None,
+    right: ndarray | None,
+    line: list[ndarray],
 ) -> ndarray:
     runtime, dtype, layout = points._runtime, heights.dtype, layout_for(points.shape)
     ends = [heights[k] if end is None else end for k, end in ((0, left), (-1, right))]
     if knots.size <= _FEW_KNOTS:
         segment = _by_scanning(points, knots)
+    elif line:
+        segment = segments_on(line, knots, points, (points >= knots[0]) & (points <= knots[-1]))
     else:
         segment = searchsorted(knots, points, "right") - 1
     points, knots = (astype(each, real_part(dtype), copy=False) for each in (points, knots))
