@@ -40,6 +40,7 @@ from xarrgpu._functions.pandas_objects import (
     is_pandas_object,
     labels_the_result,
 )
+from xarrgpu._functions.round_trip import host_only_reason
 from xarrgpu._functions.uncounted_calls import sparing_the_count
 from xarrgpu._functions.xarray_objects import KEEPING_LABELS, is_xarray_object
 from xarrgpu._threads.interrupts import suppress, synchronous
@@ -120,11 +121,12 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
             if kind is np.ndarray and not may_view and args[0].dtype.isnative:
                 return ours(*args, **options)
             return _with_host_operands(ours, theirs, args, options)
-        except synchronous((TypeError, NotImplementedError)) as error:
-            if theirs is None or not _has_another_way(error, ours, theirs, (args, options)):
-                raise
+        except synchronous((TypeError, ValueError, NotImplementedError)) as error:
             # Only its text is kept: its traceback holds the failed call's pending arrays.
-            reason, is_foreign = str(error).rstrip("."), isinstance(error, ByteOrderError)
+            reason = theirs and _reason_to_go_on(error, ours, theirs, (args, options))
+            if reason is None:
+                raise
+            is_foreign = isinstance(error, ByteOrderError)
         if is_foreign and _stays_on_device(ours, (args, options)):
             return with_foreign_dtype(ours, args, options)
         if "like" in options and not _takes(ours, (args, options)):
@@ -193,10 +195,13 @@ def _with_operand_by_position(ours: Function, theirs: Function, call: Call) -> C
     return args, options
 
 
-def _has_another_way(error: Exception, ours: Function, theirs: Function, call: Call) -> bool:
-    if isinstance(error, (ByteOrderError, NotImplementedError, HostOutputError)):
-        return True
-    return not _takes(ours, call) and _takes(theirs, call)
+def _reason_to_go_on(error: Exception, ours: Function, theirs: Function, call: Call) -> str | None:
+    """Return why our function failed, if the call has another way."""
+    if isinstance(error, (ByteOrderError, NotImplementedError, HostOutputError)) or (
+        isinstance(error, TypeError) and not _takes(ours, call) and _takes(theirs, call)
+    ):
+        return str(error).rstrip(".")
+    return host_only_reason(call)
 
 
 def _stays_on_device(ours: Function, call: Call) -> bool:
