@@ -132,18 +132,19 @@ def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
 @pytest.mark.parametrize("block", [4, 15])
 def test_the_blocks_of_random_chains(fresh_device, monkeypatch, block):
     """Chains are compiled as large ones are. With the smaller blocks, many lines count as long."""
-    generators = host_generators.HostGenerators
+    generators, chains = host_generators.HostGenerators, []
+
+    def compile_only_chains(self, kind, make, program, geometry, slow, **_):
+        if "chain" not in getattr(make, "__qualname__", ""):
+            return slow()
+        chains.append(program)
+        return make(self._host)
+
     monkeypatch.setattr(generators, "_is_large", lambda *_: True)
     monkeypatch.setattr(generators, "_compiles", lambda *_: False)
-    monkeypatch.setattr(
-        host_generators.CREDIT, "grants", lambda account, program, size: program in chains
-    )
+    monkeypatch.setattr(generators, "_tiered", compile_only_chains)
     monkeypatch.setattr(host_chains, "COMPILE_SIZE", 0)
     monkeypatch.setattr(host_chains, "_BLOCK_SIZE", block)
-    chains, plan = set(), generators.chain
-    monkeypatch.setattr(
-        generators, "chain", lambda *given: chains.add(given[1].program) or plan(*given)
-    )
     links._is_held.cache_clear()
     try:
         for seed in range(300 if variants.optimise else 6):

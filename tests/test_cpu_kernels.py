@@ -225,3 +225,28 @@ def test_whole_rows_are_taken_as_runs(device):
             assert_same(x[chosen] + 1, host[rows] + 1)
             assert_same(x[:, ::-1][chosen], host[:, ::-1][rows])
             assert_same((x > 0).astype("uint8").view(bool)[chosen], (host > 0)[rows])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool", "complex64"])
+def test_whole_rows_are_stored_as_runs(device, dtype):
+    rows = random(70, "uint8").astype("int64") % 40 - 20
+
+    def stored_in(xp, target, source, rows):
+        target[rows] = source
+        xp.add.at(target[:, 3:], rows, source[:, 3:])
+        return target
+
+    with tiering.on("llvm"):
+        hosts = random((50, 301), dtype), random((70, 301), dtype, seed=1), rows
+        got = stored_in(xg, *map(xg.array, hosts))
+        assert_same(got, stored_in(np, *hosts))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
+def test_remainders_by_one_number(device, dtype):
+    host, bounds = random(COMPILE_SIZE, dtype), np.iinfo(dtype)
+    host[:2] = bounds.min, bounds.max
+    divisors = [0, 1, 7, bounds.max, *([-1, -7, bounds.min] if bounds.min else [])]
+    with tiering.on("llvm"), np.errstate(all="ignore"):
+        for divisor in divisors:
+            assert_same(xg.asarray(host) % divisor, host % divisor)

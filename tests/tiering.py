@@ -14,7 +14,7 @@ TIERS = ("numpy", "llvm", "numba")
 
 def _tiered(chosen, account, seconds, slow, fast):
     """Unlike the real one, this lets a failure to compile be seen."""
-    return fast() if account._compiler in chosen else slow()
+    return fast() if account.compiler in chosen else slow()
 
 
 @contextlib.contextmanager

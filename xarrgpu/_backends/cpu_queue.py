@@ -17,7 +17,7 @@ from xarrgpu._threads import Crew, Job, Latch, new_reentrant_lock
 
 # Below this, handing a job to an idle worker gains less than the two threads lose, in waking each
 # other and in taking turns at the GIL.
-_BRIEF_BYTES = 1 << 22
+_BRIEF_BYTES = 1 << 24
 # As on a GPU, a caller that runs this far ahead waits.
 _MAX_BACKLOG = 4096
 _BATCHES_IN_A_ROW = 2

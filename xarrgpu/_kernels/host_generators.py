@@ -33,6 +33,7 @@ from xarrgpu._kernels.host_boxes import in_boxes
 from xarrgpu._kernels.host_chains import Chained, holds_lines
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS
 from xarrgpu._kernels.host_custom_scans import custom_scan_work
+from xarrgpu._kernels.host_divisions import without_remainders
 from xarrgpu._kernels.host_forms import Form, Piece, in_turn
 from xarrgpu._kernels.host_frames import Host, effort, full_effort, shared, threads_for
 from xarrgpu._kernels.host_rooms import At
@@ -45,12 +46,13 @@ from xarrgpu._kernels.host_tiers import (
     LARGE_SIZE,
     LLVM,
     NUMBA,
+    has_numba_started,
     is_left_to_nests,
     numpy_seconds,
     seconds_without_numba,
     tiered,
 )
-from xarrgpu._kernels.llvm_source import Nest, loads_only_runs, loops_for
+from xarrgpu._kernels.llvm_source import Nest, loops_for, moves_only_runs
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.numba_stages import can_stage
 from xarrgpu._kernels.operations import Operation, text_for
@@ -76,6 +78,8 @@ class HostGenerators:
         return self._plan(program, geometry, *self._map(program, geometry))
 
     def _map(self, program: Program, geometry: Geometry) -> Form:
+        if geometry.size >= COMPILE_SIZE:
+            program = without_remainders(program)
         has_windows = windows_of(program) and not self._always_compile
         if has_windows or geometry.size >= COMPILE_SIZE:
             # Boxes are planned inside a job.
@@ -114,7 +118,7 @@ class HostGenerators:
         if is_large and any(node.dtype.kind == "c" for node in program.nodes):
             return False
         is_by_rows = geometry.shape[-1] >= _NESTED_ROW and not strided
-        return is_by_rows and loads_only_runs(host_nests.nest_of(program, geometry, "map"))
+        return is_by_rows and moves_only_runs(host_nests.nest_of(program, geometry, "map"))
 
     def _quick_map(self, program: Program, geometry: Geometry) -> Form:
         nest = host_nests.nest_of(program, geometry, "map")
@@ -129,6 +133,7 @@ class HostGenerators:
         if (records := form.records) is None:
             return form
         account, seconds = LLVM.account_of(program, "joined"), numpy_seconds(program, geometry.size)
+        CREDIT.grants(account, geometry.size)
         work = tiered(account, seconds, lambda: form.work, lambda: work_of(records()))
         return Form(work, records)
 
@@ -162,7 +167,10 @@ class HostGenerators:
                 work = make(self._host, program, geometry) if compiles else slow()
                 return self._plan(program, geometry, work)
         quick = partial(self._quick, nest, geometry, slow, host_nests.scatter_records)
-        if not compiles:
+        is_by_rows = not self._always_compile and geometry.shape[-1] >= _NESTED_ROW
+        if not compiles or (
+            is_by_rows and loops_for(program) is not None and moves_only_runs(nest)
+        ):
             return self._plan(program, geometry, *quick())
         work = self._tiered(nest, make, program, geometry, lambda: quick().work)
         return self._plan(program, geometry, work)
@@ -176,7 +184,16 @@ class HostGenerators:
             make = partial(host_folding.reduce_work, fold=fold, lines=lines)
             if host_folding.is_searched(program, fold, lines) and self._compiles(program, geometry):
                 # Any order gives the same result, so nothing needs to be stored first.
-                return Form(self._tiered((fold, "search"), make, program, geometry, slow))
+                return Form(
+                    self._tiered(
+                        (fold, "search"),
+                        make,
+                        program,
+                        geometry,
+                        slow,
+                        is_due=_is_stored(program, geometry) and has_numba_started(),
+                    )
+                )
             kind = fold, host_folding.is_short(fold, lines) and lines.length
             in_lanes = partial(host_lanes.reduce_work, fold, lines)
             return self._in_fixed_order(kind, make, program, geometry, in_lanes)
@@ -262,12 +279,14 @@ class HostGenerators:
     ) -> Plan:
         # The caller would wait longer for another thread to start than for a light kernel to end.
         nbytes = min(geometry.size * 4, effort(program, geometry) // 16)
+        earned = geometry.size >= LARGE_SIZE and numpy_seconds(program, geometry.size)
 
         def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
+            if earned:
+                CREDIT.earn(earned)
             if queue.runs_at_once(nbytes):
                 QUIET.copy().run(work, places, scalars)
             else:
-                CREDIT.earn(numpy_seconds(program, geometry.size))
                 # A queued job holds no array, so the pool can pass its block on.
                 bare = [Shifted(place, 0) for place in places]
                 queue.submit(partial(QUIET.copy().run, work, bare, scalars), nbytes)
@@ -303,6 +322,7 @@ class HostGenerators:
         if loops_for(program) is None:
             return slow()
         account = LLVM.account_of(program, nest)
+        CREDIT.grants(account, geometry.size)
         return tiered(account, numpy_seconds(program, geometry.size), slow, fast)
 
     def _tiered(
@@ -313,10 +333,11 @@ class HostGenerators:
         geometry: Geometry,
         slow: Callable[[], Work],
         host: Host | None = None,
+        is_due: bool = False,
     ) -> Work:
         """Return numba's work, or until that pays its slow form."""
         account = NUMBA.account_of(program, (kind, geometry.accesses))
-        if self._always_compile or CREDIT.grants(account, program, geometry.size):
+        if self._always_compile or CREDIT.grants(account, geometry.size, is_due):
             return make(host or self._host, program, geometry)
         # Later it is compiled inside a job.
         fast = partial(make, self._host._replace(kernels=DEVICELESS), program, geometry)
@@ -342,7 +363,8 @@ class HostGenerators:
             loads, dense = identity(*dtypes), Geometry(shape, stored, axes)
             if slow is None:
                 return make(self._host, loads, dense)
-            return self._tiered(kind, make, loads, dense, slow)
+            # There are few such kernels, and each serves all programs.
+            return self._tiered(kind, make, loads, dense, slow, is_due=has_numba_started())
 
         def in_scratch() -> Form:
             both = Geometry(shape, [*geometry.strides, *stored], axes)

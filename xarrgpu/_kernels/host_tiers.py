@@ -19,6 +19,8 @@ from xarrgpu._threads.interrupts import suppress
 
 # From this many positions, numba compiles a program at first sight, unless that is a habit.
 LARGE_SIZE = 3 << 18
+# The same for a nest.
+_NESTED_SIZE = 1 << 18
 _MOST_CREDIT = 16.0
 # numba takes seconds over more nodes, and a nest computes such a program as fast.
 _NUMBA_NODES = 160
@@ -41,14 +43,19 @@ def is_left_to_nests(program: Program) -> bool:
 
 class Compiler:
     def __init__(
-        self, seconds: float, node_seconds: float, start: Callable[[], float], leverage: float
+        self,
+        seconds: float,
+        node_seconds: float,
+        start: Callable[[], float],
+        leverage: float,
+        at_once_from: int,
     ) -> None:
         """`start` gives the time to load it, which the work of all programs pays for together.
 
         Compiling may take `leverage` times as long as the work that it would have sped up.
         """
         self._seconds, self._node_seconds, self._start = seconds, node_seconds, start
-        self.leverage, self.spent = leverage, 0.0
+        self.leverage, self.at_once_from, self.spent = leverage, at_once_from, 0.0
         self.account_of = lru_cache(4096)(self._open)
 
     def price(self, program: Program) -> float:
@@ -66,17 +73,17 @@ class Compiler:
 class Account:
     """The work that one kernel would have done, at any size."""
 
-    __slots__ = ("_compiler", "_price", "_spent", "is_compiled")
+    __slots__ = ("_spent", "compiler", "is_compiled", "price")
 
     def __init__(self, compiler: Compiler, price: float) -> None:
-        self._compiler, self._price, self._spent, self.is_compiled = compiler, price, 0.0, False
+        self.compiler, self.price, self._spent, self.is_compiled = compiler, price, 0.0, False
 
     def pays(self, seconds: float) -> bool:
         """Count a launch that is about to start. A first one must pay for the compiling alone."""
-        worth = (self._spent + seconds) * self._compiler.leverage if self._spent else seconds
+        worth = (self._spent + seconds) * self.compiler.leverage if self._spent else seconds
         self._spent += seconds
-        self._compiler.spent += seconds
-        return self.is_compiled or (worth >= self._price and self._compiler.is_worth_starting())
+        self.compiler.spent += seconds
+        return self.is_compiled or (worth >= self.price and self.compiler.is_worth_starting())
 
 
 @cache
@@ -84,26 +91,31 @@ def _has_numba_kernels_on_disk() -> bool:
     return any(path.endswith(".numba") for *_, path in disk_cache.contents(_settings.cache_dir()))
 
 
+def has_numba_started() -> bool:
+    return bool(DEVICELESS)
+
+
 def _numba_start() -> float:
     """A first kernel needs numba itself, and the functions that all kernels share."""
-    return 0.0 if DEVICELESS else 0.8 if _has_numba_kernels_on_disk() else 4.0
+    return 0.0 if has_numba_started() else 0.8 if _has_numba_kernels_on_disk() else 4.0
 
 
 # LLVM takes about three times as long to load, which a short program hardly feels. A nest costs
 # about as much as a schedule, so it is made early, and does not hold up a later run.
-LLVM = Compiler(3e-3, 2e-4, lambda: 0.02, leverage=16)
-NUMBA = Compiler(0.1, 5e-3, _numba_start, leverage=4)
+LLVM = Compiler(3e-3, 2e-4, lambda: 0.02, leverage=16, at_once_from=_NESTED_SIZE)
+NUMBA = Compiler(0.1, 5e-3, _numba_start, leverage=4, at_once_from=LARGE_SIZE)
 
 
 class Credit:
-    """The time that numba may yet spend on large work that has not been seen to repeat."""
+    """The time that compilers may yet spend on large work that has not been seen to repeat."""
 
     def __init__(self) -> None:
         self.seconds = _MOST_CREDIT
 
-    def grants(self, account: Account, program: Program, size: int) -> bool:
-        if size >= LARGE_SIZE and not account.is_compiled and self.seconds >= NUMBA.price(program):
-            self.seconds -= NUMBA.price(program)
+    def grants(self, account: Account, size: int, is_due: bool = False) -> bool:
+        is_due |= size >= account.compiler.at_once_from
+        if is_due and not account.is_compiled and self.seconds >= account.price:
+            self.seconds -= account.price
             account.is_compiled = True
         return account.is_compiled
 

@@ -50,8 +50,8 @@ def _shift(name: str) -> str:
 
 
 # As in the operation table, a text is chosen by the kind of the last operand. {T} is its type, {S}
-# that as an intrinsic's suffix, and {B} the type of flags. {last} and {before} are the results of
-# the two instructions that came last.
+# that as an intrinsic's suffix, {I} the integers of its size, and {B} the type of flags. {last} and
+# {before} are the results of the two instructions that came last.
 _SAME = ""
 _TEXTS: dict[Operation, dict[str, str]] = {
     ops.ADD: {"b": _infix("or"), "iu": _infix("add"), "fc": _infix("fadd")},
@@ -75,6 +75,7 @@ _TEXTS: dict[Operation, dict[str, str]] = {
         "fcmp oeq {T} {0}, zeroinitializer; select {B} {last}, {T} zeroinitializer, {T} {before}"
     },
     **{each: {"f": _intrinsic(each.name)} for each in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)},
+    ops.SIGNBIT: {"f": "bitcast {T} {0} to {I}; icmp slt {I} {last}, zeroinitializer"},
     ops.ISINF: {"f": f"{_intrinsic('fabs')}; fcmp oeq {{T}} {{last}}, {{highest}}"},
     ops.ISFINITE: {"f": f"{_intrinsic('fabs')}; fcmp olt {{T}} {{last}}, {{highest}}"},
     ops.SQRT: {"f": _intrinsic("sqrt")},
@@ -214,6 +215,7 @@ class Function:
         assert text is not None
         suffix = f"v{self.lanes}" * (self.lanes > 1) + f"f{8 * dtype.itemsize}"
         names = {"T": own, "S": suffix, "B": self.type(BOOL)}
+        names["I"] = self._vector(f"i{8 * dtype.itemsize}")
         numbers = {"ones": -1, "unit": 1, "lowest": -np.inf, "highest": np.inf}
         numbers |= {"width": 8 * dtype.itemsize, "top_bit": 8 * dtype.itemsize - 1}
         for name, value in numbers.items():

@@ -79,8 +79,8 @@ def _buffered(
     }
 
 
-def _adjacent(nest: Nest) -> set[int]:
-    """Return the offsets that go up by one along a row, as those into a table's rows do."""
+def _along_rows(nest: Nest) -> tuple[set[int], set[int]]:
+    """Return the nodes that are the same all along a row, and the offsets that go up by one."""
     level, adjacent = set[int](), set[int]()
     for number, (operation, _, args) in enumerate(nest.program.nodes):
         if operation in (ops.LOAD, ops.OFFSET):
@@ -97,13 +97,19 @@ def _adjacent(nest: Nest) -> set[int]:
                 rises = operation is ops.ADD and len(others) == 1 and others[0] in adjacent
         if is_level or rises:
             (level if is_level else adjacent).add(number)
-    return adjacent
+    return level, adjacent
 
 
-def loads_only_runs(nest: Nest) -> bool:
-    """Tell whether each gather takes adjacent elements along a row."""
-    adjacent, nodes = _adjacent(nest), nest.program.nodes
-    return all(args[1] in adjacent for operation, _, args in nodes if operation is ops.GATHER)
+def moves_only_runs(nest: Nest) -> bool:
+    """Tell whether each gather takes adjacent elements along a row, and a scatter stores such."""
+    (_, adjacent), nodes = _along_rows(nest), nest.program.nodes
+    offsets = [args[1] for operation, _, args in nodes if operation is ops.GATHER]
+    return adjacent.issuperset(offsets) and (nest.generator == "map" or _scatters_runs(nest))
+
+
+def _scatters_runs(nest: Nest) -> bool:
+    (level, adjacent), outputs = _along_rows(nest), nest.program.outputs
+    return nest.generator == "scatter" and outputs[1] in adjacent and outputs[2] in level
 
 
 def render(nest: Nest) -> str:
@@ -204,7 +210,7 @@ class _Writer(_Kernel):
         # The gathers that are masked loads of adjacent elements.
         windows = windows_of(nest.program).items()
         self._runs = {n: window for n, window in windows if nest.steps[window.operand] == 1}
-        self._adjacent = _adjacent(nest)
+        self._adjacent, self._stores_runs = _along_rows(nest)[1], _scatters_runs(nest)
         self._buffers = {n: _BUFFER_PITCH * k for k, n in enumerate(sorted(kept), 1)}
 
     def _is_leaf(self, number: int) -> bool:
@@ -344,7 +350,7 @@ class _Writer(_Kernel):
             or (operation in (ops.LOAD, ops.OFFSET) and steps[args[0]] is None)
             for number, (operation, _, args) in zip(used, nodes, strict=True)
         )
-        if is_last:
+        if is_last and not self._stores_runs:
             stored = steps[len(self._program.input_dtypes) :]
             apart += len(stored) - stored.count(1) if stored else len(self._program.outputs)
         arithmetic = sum(node.operation.cost for node in nodes if node.operation is not ops.GATHER)
@@ -432,6 +438,11 @@ class _Writer(_Kernel):
 
     def _deliver(self, results: Sequence[str], index: str) -> None:
         typed = [*zip(results, self._program.output_dtypes, strict=True)]
+        if self._stores_runs and self.lanes > 1:
+            (value, dtype), (offsets, kind), (flags, _) = typed
+            flag = self.add(f"extractelement {self.type(BOOL)} {flags}, i32 0")
+            self._store_if(flag, value, self._first_item(self._target, offsets, kind, dtype))
+            return
         if self._nest.generator != "map":
             self.each_lane(lambda _, *values: self._place_one(values), *typed)
             return
@@ -445,9 +456,8 @@ class _Writer(_Kernel):
         self.store(value, self._element(k, index, lane), dtype)
 
     def _place_one(self, results: Sequence[str]) -> None:
-        program, generator, _, _, operator, _ = self._nest
-        dtypes, value, flag = program.output_dtypes, results[0], results[-1]
-        if generator == "scatter":
+        dtypes, value, flag = self._program.output_dtypes, results[0], results[-1]
+        if self._nest.generator == "scatter":
             pointer = self._item(self._target, results[1], dtypes[1], dtypes[0])
         else:
             count = self.load(self._count, INT64)
@@ -456,8 +466,12 @@ class _Writer(_Kernel):
                 self.add(f"add i64 {count}, {self.cast(flag, BOOL, INT64)}"), self._count, INT64
             )
             flag = self.add(f"and i1 {flag}, {self.apply(ops.LESS, (count, self._space), INT64)}")
+        self._store_if(flag, value, pointer)
+
+    def _store_if(self, flag: str, value: str, pointer: str) -> None:
+        operator, dtype = self._nest.operator, self._program.output_dtypes[0]
         # A branch would often be mispredicted.
         pointer = self.add(f"select i1 {flag}, ptr {pointer}, ptr %room, !unpredictable !{{}}")
         if operator is not None:
-            value = self.apply(operator, (self.load(pointer, dtypes[0]), value), dtypes[0])
-        self.store(value, pointer, dtypes[0])
+            value = self.apply(operator, (self.load(pointer, dtype), value), dtype)
+        self.store(value, pointer, dtype)
