@@ -119,6 +119,11 @@ def check_program(seed):
             np.testing.assert_allclose(one, right, 0, 1e-3 * scale, err_msg=source, strict=True)
 
 
+@pytest.fixture(autouse=True)
+def _chain_however_little_it_spares(monkeypatch):
+    monkeypatch.setattr(links.Links, "_spares_little", lambda self: False)
+
+
 @pytest.mark.only("cpu")
 def test_the_scheduler_merges_only_what_is_right(fresh_device, monkeypatch):
     merged, step = [], links.Links.step
@@ -147,7 +152,7 @@ def test_the_blocks_of_random_chains(fresh_device, monkeypatch, block):
     monkeypatch.setattr(host_chains, "_BLOCK_SIZE", block)
     links._is_held.cache_clear()
     try:
-        for seed in range(300 if variants.optimise else 6):
+        for seed in range(300 if variants.optimise else 16):
             check_program(seed)
     finally:
         links._is_held.cache_clear()
