@@ -93,6 +93,11 @@ class HostGenerators:
 
     def _whole_map(self, host: Host, program: Program, geometry: Geometry) -> Form:
         if not self._compiles(program, geometry) or self._is_best_nested(program, geometry):
+            is_first_sight = host is self._host and geometry.size >= LARGE_SIZE
+            if is_first_sight and loops_for(program) is not None:
+                nest = host_nests.nest_of(program, geometry, "map")
+                if CREDIT.grants(LLVM.account_of(program, nest), geometry.size):
+                    host_nests.compile_for(host.kernels, nest)
             return self._quick_map(program, geometry)
         return Form(
             self._tiered(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from copy import copy
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,6 +30,7 @@ from xarrgpu._kernels.operations import Operation
 from xarrgpu._kernels.plan import Lines
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.tiling import ceil_divide
+from xarrgpu._runtime.kernel_cache import KernelCache
 
 if TYPE_CHECKING:
     from xarrgpu._kernels.llvm_support import Native
@@ -55,6 +56,11 @@ def nest_of(
 @lru_cache(4096)
 def _kernel(nest: Nest) -> Native:
     return build(llvm_source.render(nest))
+
+
+def compile_for(kernels: KernelCache, nest: Nest) -> None:
+    """Compile it as one of a device's kernels, which shows in a profile."""
+    kernels.compile(nest, nest.program.describe(), partial(_kernel, nest))
 
 
 @cache
