@@ -71,19 +71,20 @@ def stages_of(
     """Call each loop as early as may be, and compute the rest as late, so that little is kept.
 
     A loop follows its stage. All results are stored in the last stage, after its loads, since
-    an output may be the memory of an input.
+    an output may be the memory of an input. An operation that branches has a stage to itself, so
+    that the others run in vectors.
     """
-    ready = dict[int, int]()
+    ready, alone = dict[int, int](), {n for n in needed if program.nodes[n].operation.branches}
     for number in needed:
         earliest = max((ready[arg] for arg in operands_of(program, number)), default=0)
-        ready[number] = earliest + (number in loops)
+        ready[number] = earliest + (number in loops) + 2 * (number in alone)
     last = max(ready.values())
     stages = dict.fromkeys(needed, last)
     for number in reversed(needed):
-        if number in loops:
+        if number in loops or number in alone:
             stages[number] = ready[number] - 1
         for arg in operands_of(program, number):
-            stages[arg] = min(stages[arg], stages[number])
+            stages[arg] = min(stages[arg], stages[number] - (number in alone))
     for number in needed:
         # A procedure's tuple has no buffer, so it is taken apart at once.
         for arg in operands_of(program, number)[:1]:
@@ -163,7 +164,7 @@ class Body:
                     )
                     loop = f"words[LOOPS] + {24 * place}"
                     run.append(f"call_numpy({loop}, count, ({addresses}), {strides})")
-        if self.loops:
+        if self._last:
             piece = [f"count = min({PIECE}, total - done)", *run]
             run = [f"for done in range(0, total, {PIECE}):", *(f"    {line}" for line in piece)]
         run = ["words, done, count = pointer(frame, np.int64), 0, total", *run]
@@ -181,7 +182,7 @@ class Body:
 
     def _operand(self, k: int, step: int) -> str:
         here = f"words[{RECORDS + k * RECORD}]"
-        return f"{here} + done * {step}" if step and self.loops else here
+        return f"{here} + done * {step}" if step and self._last else here
 
     def _stage(self, stage: int) -> tuple[list[str], dict[str, str]]:
         """Return what is done at position `i`, and the value of each name that it uses."""
