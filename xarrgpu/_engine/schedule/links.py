@@ -137,16 +137,12 @@ class Links:
 
     def _seats(self, step: Step) -> tuple[Fold | None, Seat, Seat] | None:
         """Return a step's fold if it has one, and the seats of its inputs and of its outputs."""
-        ask, fold = self._oracle.ask, None
-        if step.instruction.role is Role.GENERATE:
-            generator = step.added[1]
-            if generator != self._generator and not ask(
-                frames.have_one_frame, self._generator, generator
-            ):
-                return None
-            fold = ask(frames.outline_of, generator).fold
-        seat = ask(frames.seat_of, self._generator, step.outputs[0].layout)
-        return seat and (fold, seat if fold is None else self._outline.seat, seat)
+        ask, layout = self._oracle.ask, step.outputs[0].layout
+        if step.instruction.role is not Role.GENERATE:
+            seat = ask(frames.any_seat_of, self._generator, layout)
+            return seat and (None, seat, seat)
+        seats = ask(frames.seats_of, self._generator, step.added[1], layout)
+        return seats and (ask(frames.outline_of, step.added[1]).fold, *seats)
 
     def _can_take(self, step: Step, seat: Seat, is_late: bool) -> bool:
         """Long lines are folded in parts, so no position can have a total."""
@@ -279,7 +275,7 @@ class Links:
             [self._space, generator],
             sorted({position for link in self._links for position in link.step.positions}),
             _REASON,
-            is_chain=True,
+            is_chain=not any(write.seat.is_turned for write in writes),
         )
 
     def _in_frame(self, read: _Access) -> View:
