@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tiering
+import variants
 from chains import check_chain, softmax
 from support import random
 from test_chains import norm_and_softmax, standardised_in_place, statistics, unit_vectors
@@ -61,6 +62,11 @@ def test_large_chains(tier, function, shapes, monkeypatch):
         check_chain(function, *[random(shape, seed=seed) for seed, shape in enumerate(shapes)])
     assert all(works)
     assert bool(works) == (tier == "numba")
+
+
+def test_a_chain_on_a_device_that_gives_everything_to_numba():
+    with variants.device("cpu-numba"):
+        check_chain(softmax, random((7, 45)))
 
 
 def test_lines_that_leave_the_cache_keep_their_own_kernels():

@@ -19,14 +19,20 @@ from xarrgpu._kernels.chains import Chain, Frame
 from xarrgpu._kernels.folds import Fold
 from xarrgpu._kernels.geometry import Geometry, Strides, dense_strides
 from xarrgpu._kernels.host_blocks import Temporary, Work
+from xarrgpu._kernels.host_compiled import map_tasks
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE
 from xarrgpu._kernels.host_folding import Folding, reduction
 from xarrgpu._kernels.host_forms import Form, Piece
 from xarrgpu._kernels.host_frames import Host, shared, threads_for
+from xarrgpu._kernels.host_nests import placed_map
 from xarrgpu._kernels.host_rooms import ABSENT, FRAME_START, NOWHERE, ROOM, VALUES_START, At
 from xarrgpu._kernels.host_scripts import Record, work_of
 from xarrgpu._kernels.host_stages import Stage, Stages, stages_of
 from xarrgpu._kernels.host_tasks import in_tasks, placed
+from xarrgpu._kernels.host_tiers import is_left_to_nests
+from xarrgpu._kernels.llvm_source import loops_for
+from xarrgpu._kernels.numba_expressions import can_compile
+from xarrgpu._kernels.numba_stages import can_stage
 from xarrgpu._kernels.plan import Lines
 from xarrgpu._kernels.program import Program
 from xarrgpu._kernels.tiling import ceil_divide
@@ -34,8 +40,8 @@ from xarrgpu._kernels.tiling import ceil_divide
 # The positions of a block. A few arrays of so many fit the second-level cache.
 _BLOCK_SIZE = 1 << 14
 
-# Compiles a map, given where each of its operands is.
-MapCompiler: TypeAlias = Callable[[Host, Program, Geometry, Sequence[At]], Record]
+# Tells whether a nest is as fast as numba's kernel, for a map that is repeated so often.
+_Judge: TypeAlias = Callable[[Program, Geometry, int], bool]
 
 
 def holds_lines(lines: Lines) -> bool:
@@ -46,6 +52,35 @@ def holds_lines(lines: Lines) -> bool:
 def _is_offset(program: Program, operand: int) -> bool:
     """Such an operand has no memory. A nest counts its elements as if they were bytes from zero."""
     return program.use_of(operand) is ops.OFFSET
+
+
+def _can_compile(host: Host, stage: Stage) -> bool:
+    program, fold = stage.program, stage.fold
+    if fold is not None:
+        return can_compile(fold.combine, False) and can_stage(program, host.approximately)
+    return _has_body(host, program) or _has_nest(host, program)
+
+
+def _has_body(host: Host, program: Program) -> bool:
+    """Only a nest counts offsets from the start of a block."""
+    return can_stage(program, host.approximately) and ops.OFFSET not in program.input_uses
+
+
+def _has_nest(host: Host, program: Program) -> bool:
+    """Where numba computes functions by itself, a nest would give other bits."""
+    return loops_for(program) is not None and not host.approximately
+
+
+def _map(
+    is_best_nested: _Judge, host: Host, program: Program, geometry: Geometry, operands: Sequence[At]
+) -> Record:
+    if _has_nest(host, program):
+        pays = geometry.size * host.repeats >= COMPILE_SIZE and not is_left_to_nests(program)
+        if not (pays and _has_body(host, program)) or is_best_nested(
+            program, geometry, host.repeats
+        ):
+            return placed_map(program, geometry, operands)
+    return placed([shared(map_tasks(host, program, geometry))], operands)
 
 
 class _Laid:
@@ -83,7 +118,7 @@ class Chained:
         self._in_blocks = holds_lines(lines)
         self._cut = stages_of(chain, tuple(is_level), self._in_blocks)
         self._whole = _Laid(self._cut, frame, strides, (len(strides), 0))
-        self.stages = self._cut.stages
+        self._stages = self._cut.stages
 
     def pieces(
         self,
@@ -92,7 +127,7 @@ class Chained:
     ) -> tuple[list[Piece], int]:
         """Return each stage for all positions at once, and the bytes of spare memory."""
         pieces, laid, scratch_bytes = list[Piece](), self._whole, 0
-        for stage in self.stages:
+        for stage in self._stages:
             if stage.fold is None:
                 form = plan_map(stage.program, laid.geometry(stage))
             else:
@@ -102,11 +137,14 @@ class Chained:
             scratch_bytes = max(scratch_bytes, form.scratch_bytes)
         return pieces, laid.nbytes + scratch_bytes
 
-    def compiled(self, host: Host, compile_map: MapCompiler) -> Work | None:
-        """Return None if the stages must take all positions at once after all."""
-        return (self._by_blocks if self._in_blocks else self._by_parts)(host, compile_map)
+    def can_compile(self, host: Host) -> bool:
+        return all(_can_compile(host, stage) for stage in self._stages)
 
-    def _by_blocks(self, host: Host, compile_map: MapCompiler) -> Work | None:
+    def compiled(self, host: Host, is_best_nested: _Judge) -> Work | None:
+        """Return None if the stages must take all positions at once after all."""
+        return (self._by_blocks if self._in_blocks else self._by_parts)(host, is_best_nested)
+
+    def _by_blocks(self, host: Host, is_best_nested: _Judge) -> Work | None:
         frame, lines, program = self._frame, self._lines, self._chain.program
         if lines.length * lines.inner > _BLOCK_SIZE:
             return None
@@ -133,7 +171,7 @@ class Chained:
             if VALUES_START + laid.nbytes > FRAME_START:
                 return None
             some = lines._replace(outer=math.prod(rows))
-            return [self._stage(alone, stage, laid, some, compile_map) for stage in self.stages]
+            return [self._stage(alone, stage, laid, some, is_best_nested) for stage in self._stages]
 
         records, last = block(step), block(outer.shape[cut] - (counts[-1] - 1) * step)
         if records is None:
@@ -153,23 +191,23 @@ class Chained:
         return work_of(records)
 
     def _stage(
-        self, host: Host, stage: Stage, laid: _Laid, lines: Lines, compile_map: MapCompiler
+        self, host: Host, stage: Stage, laid: _Laid, lines: Lines, is_best_nested: _Judge
     ) -> Record:
         program, fold, geometry = stage.program, stage.fold, laid.geometry(stage)
         if fold is None:
-            return compile_map(host, program, geometry, laid.places(stage))
+            return _map(is_best_nested, host, program, geometry, laid.places(stage))
         folding = Folding(host, program, geometry, fold, lines, among=self._lines)
         outputs = [(k, 0) for k in range(len(program.input_dtypes), len(stage.operands))]
         return placed([shared(reduction(folding, outputs, ABSENT).tasks)], laid.places(stage))
 
-    def _by_parts(self, host: Host, compile_map: MapCompiler) -> Work | None:
+    def _by_parts(self, host: Host, is_best_nested: _Judge) -> Work | None:
         laid, siblings, after = self._whole, [], list[Record]()
         spare, nbytes = len(self._strides), self._whole.nbytes
-        for stage in self.stages:
+        for stage in self._stages:
             program, geometry, places = stage.program, laid.geometry(stage), laid.places(stage)
             if stage.fold is None:
                 places = [ABSENT if _is_offset(program, k) else at for k, at in enumerate(places)]
-                after.append(compile_map(host, program, geometry, places))
+                after.append(_map(is_best_nested, host, program, geometry, places))
                 continue
             folding = Folding(host, program, geometry, stage.fold, self._lines)
             inputs = len(program.input_dtypes)

@@ -35,11 +35,8 @@ from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS
 from xarrgpu._kernels.host_custom_scans import custom_scan_work
 from xarrgpu._kernels.host_divisions import without_remainders
 from xarrgpu._kernels.host_forms import Form, Piece, in_turn
-from xarrgpu._kernels.host_frames import Host, effort, full_effort, shared, threads_for
-from xarrgpu._kernels.host_rooms import At
+from xarrgpu._kernels.host_frames import Host, effort, full_effort, threads_for
 from xarrgpu._kernels.host_scripts import Record, Script, work_of
-from xarrgpu._kernels.host_stages import Stage
-from xarrgpu._kernels.host_tasks import placed
 from xarrgpu._kernels.host_threads import QUIET
 from xarrgpu._kernels.host_tiers import (
     CREDIT,
@@ -85,33 +82,28 @@ class HostGenerators:
             # Boxes are planned inside a job.
             plan_box = partial(self._whole_map, self._host._replace(kernels=DEVICELESS))
             join = partial(self._joined, program, geometry)
-            if work := in_boxes(
-                program, geometry, self._quick_map if has_windows else plan_box, join
-            ):
+            work = in_boxes(program, geometry, self._quick_map if has_windows else plan_box, join)
+            if work is not None:
                 return Form(work)
         return self._whole_map(self._host, program, geometry)
 
     def _whole_map(self, host: Host, program: Program, geometry: Geometry) -> Form:
-        if not self._compiles(program, geometry) or self._is_best_nested(program, geometry):
-            is_first_sight = host is self._host and geometry.size >= LARGE_SIZE
-            if is_first_sight and loops_for(program) is not None:
-                nest = host_nests.nest_of(program, geometry, "map")
-                if CREDIT.grants(LLVM.account_of(program, nest), geometry.size):
-                    host_nests.compile_for(host.kernels, nest)
-            return self._quick_map(program, geometry)
-        return Form(
-            self._tiered(
-                "map",
-                host_compiled.map_work,
-                program,
-                geometry,
-                lambda: self._quick_map(program, geometry).work,
-                host,
-            )
-        )
+        def quick() -> Work:
+            return self._quick_map(program, geometry).work
+
+        if self._compiles(program, geometry) and not self._is_best_nested(program, geometry):
+            return Form(self._tiered("map", host_compiled.map_work, program, geometry, quick, host))
+        if host is self._host and geometry.size >= LARGE_SIZE and loops_for(program) is not None:
+            nest = host_nests.nest_of(program, geometry, "map")
+            if CREDIT.grants(LLVM.account_of(program, nest), geometry.size):
+                host_nests.compile_for(host.kernels, nest)
+        return self._quick_map(program, geometry)
+
+    def _may_nest(self, program: Program) -> bool:
+        return not self._always_compile and loops_for(program) is not None
 
     def _is_best_nested(self, program: Program, geometry: Geometry, repeats: int = 1) -> bool:
-        if self._always_compile or loops_for(program) is None:
+        if not self._may_nest(program):
             return False
         pairs = zip(geometry.strides, program.input_dtypes + program.output_dtypes, strict=True)
         strided = [dtype.itemsize for strides, dtype in pairs if strides[-1] not in (0, 1)]
@@ -172,10 +164,8 @@ class HostGenerators:
                 work = make(self._host, program, geometry) if compiles else slow()
                 return self._plan(program, geometry, work)
         quick = partial(self._quick, nest, geometry, slow, host_nests.scatter_records)
-        is_by_rows = not self._always_compile and geometry.shape[-1] >= _NESTED_ROW
-        if not compiles or (
-            is_by_rows and loops_for(program) is not None and moves_only_runs(nest)
-        ):
+        is_by_rows = geometry.shape[-1] >= _NESTED_ROW and moves_only_runs(nest)
+        if not compiles or (is_by_rows and self._may_nest(program)):
             return self._plan(program, geometry, *quick())
         work = self._tiered(nest, make, program, geometry, lambda: quick().work)
         return self._plan(program, geometry, work)
@@ -189,16 +179,11 @@ class HostGenerators:
             make = partial(host_folding.reduce_work, fold=fold, lines=lines)
             if host_folding.is_searched(program, fold, lines) and self._compiles(program, geometry):
                 # Any order gives the same result, so nothing needs to be stored first.
-                return Form(
-                    self._tiered(
-                        (fold, "search"),
-                        make,
-                        program,
-                        geometry,
-                        slow,
-                        is_due=_is_stored(program, geometry) and has_numba_started(),
-                    )
+                is_due = _is_stored(program, geometry) and has_numba_started()
+                search = self._tiered(
+                    (fold, "search"), make, program, geometry, slow, is_due=is_due
                 )
+                return Form(search)
             kind = fold, host_folding.is_short(fold, lines) and lines.length
             in_lanes = partial(host_lanes.reduce_work, fold, lines)
             return self._in_fixed_order(kind, make, program, geometry, in_lanes)
@@ -220,33 +205,12 @@ class HostGenerators:
             return _in_own_memory(by_stages())
 
         def make(host: Host, *_: object) -> Work:
-            return chained.compiled(host, self._placed_map) or slow()
+            return chained.compiled(host, self._is_best_nested) or slow()
 
-        if not (self._is_large(geometry) and all(map(self._compiles_stage, chained.stages))):
+        if not (self._is_large(geometry) and chained.can_compile(self._host)):
             return self._plan(program, geometry, *by_stages())
         kind = chain.folds, holds_lines(lines)
         return self._plan(program, geometry, self._tiered(kind, make, program, geometry, slow))
-
-    def _compiles_stage(self, stage: Stage) -> bool:
-        if stage.fold is None and loops_for(stage.program) is not None:
-            return True
-        # Only a nest counts offsets from the start of a block.
-        if stage.fold is None and ops.OFFSET in stage.program.input_uses:
-            return False
-        is_foldable = stage.fold is None or can_compile(stage.fold.combine, approximately=False)
-        return is_foldable and can_stage(stage.program, self._always_compile)
-
-    def _placed_map(
-        self, host: Host, program: Program, geometry: Geometry, operands: Sequence[At]
-    ) -> Record:
-        """Compile a stage of a chain."""
-        is_nested = geometry.size * host.repeats < COMPILE_SIZE or ops.OFFSET in program.input_uses
-        is_nested |= is_left_to_nests(program) or not can_stage(program, self._always_compile)
-        if loops_for(program) is not None and (
-            is_nested or self._is_best_nested(program, geometry, host.repeats)
-        ):
-            return host_nests.placed_map(program, geometry, operands)
-        return placed([shared(host_compiled.map_tasks(host, program, geometry))], operands)
 
     def scan(self, program: Program, geometry: Geometry, operator: Operation, lines: Lines) -> Plan:
         inputs = geometry.of_operands(range(len(program.input_dtypes)))
@@ -340,7 +304,7 @@ class HostGenerators:
         host: Host | None = None,
         is_due: bool = False,
     ) -> Work:
-        """Return numba's work, or until that pays its slow form."""
+        """Return numba's work, or until that pays its slow form. If it `is_due`, it pays now."""
         account = NUMBA.account_of(program, (kind, geometry.accesses))
         if self._always_compile or CREDIT.grants(account, geometry.size, is_due):
             return make(host or self._host, program, geometry)
