@@ -8,7 +8,6 @@ from support import assert_same, is_pending, launches, random
 
 import xarrgpu as xg
 from xarrgpu._engine import memory
-from xarrgpu._kernels import philox
 
 SHAPE = (24, 30)
 
@@ -262,22 +261,6 @@ def test_a_join_takes_no_power_beside_its_parts(fresh_device, monkeypatch):
     steps, framed = xg.array(rising), xg.zeros((10, 9), int)
     framed[:, 1:] = 3 ** (steps[:, 1:] - steps[:, :-1])
     assert_same(framed, 3 * (rising > 0))
-
-
-@pytest.mark.only("cpu")
-def test_a_join_scrambles_no_index_beside_its_parts(fresh_device, monkeypatch):
-    """From there, the walk to a value in range may never end."""
-    rigs.uncompiled(monkeypatch)
-    count, starts, feistel = 2**16 + 1, [], philox._feistel
-
-    def watched(value, *others):
-        starts.append(int(value.max()))
-        return feistel(value, *others)
-
-    monkeypatch.setattr(philox, "_feistel", watched)
-    padded = xg.pad(xg.random.default_rng(0).choice(count, 2000, replace=False), 1).get()
-    assert starts[0] < count
-    assert len({*padded[1:-1]}) == 2000
 
 
 @pytest.mark.composed

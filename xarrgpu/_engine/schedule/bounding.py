@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from xarrgpu._engine import costs
 from xarrgpu._engine.costs import DEEPEST
 from xarrgpu._engine.instructions import ANY, Capacity, Role
+from xarrgpu._engine.schedule.dependences import OVERWORKED
 from xarrgpu._engine.schedule.graph import Statement, Value, View, copying
 from xarrgpu._engine.schedule.grouping import Grouping
 from xarrgpu._engine.schedule.guards import Oracle
@@ -41,7 +42,7 @@ class Bounding:
             if not lazy or (fits and not _is_repetitive(footprint)):
                 break
             if sources := [*overworked(footprint, oracle, self._target)]:
-                self._grouping.store_sources(sources)
+                self._grouping.store_first(sources, OVERWORKED)
             elif fits:
                 break
             else:

@@ -117,7 +117,9 @@ class Fusion:
         return hoarders(self._progress, self._state.live, self._oracle)
 
     def _release_hoards(self) -> None:
-        self._grouping.evict(self._hoarders(), _HOARDING)
+        """Once one is stored, those that are computed from it may keep nothing more."""
+        while hoarding := [each for each in self._hoarders() if not each.is_stored]:
+            self._grouping.store_first(hoarding, _HOARDING)
 
     def _finish(self) -> None:
         while True:

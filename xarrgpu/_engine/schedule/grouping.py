@@ -53,18 +53,15 @@ class Grouping:
             while value.must_store:
                 self.store(value, value.must_store)
 
-    def evict(self, values: list[Value], reason: str) -> None:
-        """Store values somewhere. Those that have an input in common may share a kernel."""
-        self._evicted = values
+    def store_first(
+        self, values: list[Value], reason: str, waiting: Collection[Value] = ()
+    ) -> None:
+        """Store the first of some values somewhere, with those that can share its kernel."""
+        evicted, self._evicted = self._evicted, [*self._evicted, *values[1:]]
         try:
-            self._store_each(values, reason)
+            self.store(values[0], reason, waiting)
         finally:
-            self._evicted = []
-
-    def _store_each(self, values: Sequence[Value], reason: str) -> None:
-        for value in values:
-            if not value.is_stored:
-                self.store(value, reason)
+            self._evicted = evicted
 
     def make_way(self, roots: Sequence[Value], overwritten: Sequence[View]) -> bool:
         """Store one value that must precede a generator or a call, if there is any."""
@@ -102,16 +99,8 @@ class Grouping:
             return False
         footprint = self._footprint(roots)
         if sources := [*overworked(footprint, self._oracle, self._target, waiting)]:
-            self.store_sources(sources, waiting)
+            self.store_first(sources, OVERWORKED, waiting)
         return bool(sources)
-
-    def store_sources(self, sources: list[Value], waiting: Collection[Value] = ()) -> None:
-        """Store the first of some overworked values, and those that can share its kernel."""
-        evicted, self._evicted = self._evicted, [*self._evicted, *sources[1:]]
-        try:
-            self.store(sources[0], OVERWORKED, waiting)
-        finally:
-            self._evicted = evicted
 
     def _footprint(self, roots: Sequence[Value]) -> Footprint:
         if roots[0].target is None:
