@@ -24,8 +24,9 @@ class Program:
     def run(self, statements):
         """Return all that it has looked at, and then all its arrays."""
         kinds = [self._bind, self._write, self._stencils, self._borders, self._rows, self._look]
+        kinds.append(self._refill)
         for _ in range(statements):
-            self._calls.choices(kinds, (4, 3, 2, 1, 1, 2))[0]()
+            self._calls.choices(kinds, (4, 3, 2, 1, 1, 2, 2))[0]()
         return self.seen + [np.array(each) for each in self.arrays]
 
     def _shape(self, rank, least=1):
@@ -151,6 +152,21 @@ class Program:
 
     def _write(self):
         self._update(self._calls.choice(self.arrays), 2)
+
+    def _refill(self):
+        """Write to the parts of an array that has memory. They mostly cover it."""
+        array = self._calls.choice(self.arrays)
+        self._evaluate(array)
+        for _ in range(self._calls.randint(1, 2)):
+            rows = self._xp.moveaxis(array, self._calls.randrange(array.ndim), 0)
+            parts = [rows[:1], rows[1:-1], rows[-1 - (self._places.random() < 0.15) :]]
+            others, self.arrays = self.arrays, [each for each in self.arrays if each is not array]
+            old = array + 1 if self._calls.random() < 0.3 else others[0]
+            self.arrays += [old] * (old is not array) + [array] * (self._calls.random() < 0.1)
+            for part in self._calls.sample(parts, self._calls.choice((3, 3, 3, 2))):
+                part[...] = self._expression(part.shape, 1)
+                self.arrays += [part] * (self._calls.random() < 0.3)
+            self.arrays = others
 
     def _stencils(self):
         array = self._calls.choice(self.arrays)

@@ -9,7 +9,7 @@ from xarrgpu._engine import costs
 from xarrgpu._engine.instructions import Use
 from xarrgpu._engine.schedule.chaining import chained
 from xarrgpu._engine.schedule.complex_parts import read_whole_numbers
-from xarrgpu._engine.schedule.covering import without_covered
+from xarrgpu._engine.schedule.covering import with_discards, without_covered
 from xarrgpu._engine.schedule.dependences import connect
 from xarrgpu._engine.schedule.derived import Derivations, picker
 from xarrgpu._engine.schedule.fusion import Fusion
@@ -58,6 +58,10 @@ def schedule(
     state = _with_slots(state, max(_defined(statements), default=0) + 1)
     statements, slots, versions = renamed(statements, state, oracle, target, wholes)
     state = _with_slots(state, slots)
+    if not is_cautious:
+        barred = {*versions, *state.doubted}
+        older = {slot: whole for slot, whole in wholes.items() if slot not in barred}
+        statements = with_discards(statements, older, oracle, target)
     fused, oracle, equal = _fused(statements, parameters, state, oracle, target, wholes)
     kept = {slot for slot, is_live in enumerate(state.live) if is_live}
     kept.update(slot for slot, _ in state.shared)

@@ -1,8 +1,8 @@
-"""A pass before fusion: a fill is dropped if later writes to its parts leave nothing of it."""
+"""Passes before fusion, for writes whose parts leave nothing of what was there."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import combinations
 from typing import Any
@@ -12,7 +12,7 @@ from xarrgpu._engine.instructions import Role, instruction
 from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.overlap import are_apart
 from xarrgpu._engine.schedule.derived import given
-from xarrgpu._engine.schedule.graph import State, Statement, View
+from xarrgpu._engine.schedule.graph import ZERO, State, Statement, View
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._kernels import operations as ops
 
@@ -20,7 +20,7 @@ from xarrgpu._kernels import operations as ops
 def without_covered(
     statements: Sequence[Statement], state: State, oracle: Oracle
 ) -> list[Statement]:
-    """An array whose values were lost has some again only if one write replaces them all."""
+    """Drop such fills, unless the buffer is doubted: only a whole write renews lost values."""
     # By slot: its last fill, and the writes since then, while nothing has read what those leave.
     filling: dict[int, tuple[Statement, list[View]]] = {}
     covered, new = set[Statement](), set[int]()
@@ -45,6 +45,49 @@ def without_covered(
                 filling[view.slot] = fill, parts
     kept = [each for each in statements if each not in covered or each.instruction.defined]
     return [_declaration(each) if each in covered else each for each in kept]
+
+
+def with_discards(
+    statements: Sequence[Statement], wholes: Mapping[int, int], oracle: Oracle, target: costs.Target
+) -> list[Statement]:
+    """Declare an older buffer again ahead of parts of several shapes, which can then patch a blank.
+
+    `wholes` has the place of the layout of each that may be treated so.
+    """
+    # By slot: the first of the latest writes, and the views of them all.
+    runs: dict[int, tuple[Statement, list[View]]] = {}
+    discards: dict[Statement, View] = {}
+    for statement in statements:
+        for view in statement.inputs if runs else ():
+            if view.slot in runs and not _is_written(view, runs[view.slot][1], oracle):
+                del runs[view.slot]
+        for view in statement.targets:
+            first, parts = runs.pop(view.slot, (statement, []))
+            is_map = statement.instruction.role is Role.MAP and len(statement.targets) == 1
+            if not is_map or view.slot not in wholes:
+                continue
+            if not parts and any(each.slot == view.slot for each in statement.inputs):
+                continue
+            whole, parts = View(view.slot, wholes[view.slot], ZERO, view.dtype), [*parts, view]
+            if sum([_nbytes(part, oracle) for part in parts]) < _nbytes(whole, oracle):
+                runs[view.slot] = first, parts
+            elif _pays(whole, parts, oracle, target) and _cover(whole, parts, oracle):
+                discards[first] = whole
+    result = []
+    for each in statements:
+        if (discarded := discards.get(each)) is not None:
+            own = instruction(Role.DECLARE, 0, (discarded.dtype,), (False,))
+            result.append(Statement(each.position, own, [], [discarded], [], []))
+        result.append(each)
+    return result
+
+
+def _pays(whole: View, parts: Sequence[View], oracle: Oracle, target: costs.Target) -> bool:
+    """Parts of one shape share a kernel as they are."""
+    shapes = {oracle.peek(part.layout).shape for part in parts}
+    if len(shapes) < 2 or len(parts) > costs.MOST_PATCHES:
+        return False
+    return costs.may_compute_indices(oracle.allowance(whole.layout, target), target)
 
 
 def _is_fill(statement: Statement) -> bool:

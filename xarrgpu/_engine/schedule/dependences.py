@@ -55,7 +55,8 @@ def connect(
     for values in connection.latest.values():
         for value in values:
             _settle_last(value, state, oracle, wholes)
-    return connection.statements
+    # A discard that no write has patched does nothing.
+    return [each for each in connection.statements if not _is_discard(each)]
 
 
 class _Connection:
@@ -85,6 +86,9 @@ class _Connection:
     def _take(self, statement: Statement) -> None:
         instruction = statement.instruction
         self.statements.append(statement)
+        if _is_discard(statement):
+            self._untouched[statement.targets[0].slot] = len(self.statements) - 1
+            return
         if instruction.program is None:
             for view in statement.inputs:
                 self._require(view, _NEEDED)
@@ -197,8 +201,8 @@ class _Connection:
             and self._foresight.has_few_parts(target)
             and not (oracle.is_shared(target) or any(each.is_fixed for each in peers))
         )
-        if may_patch and target.slot in self._untouched:
-            self._fill_in(target.slot, peers)
+        if (place := self._untouched.pop(target.slot, None)) is not None and may_patch:
+            self._fill_in(place, peers)
         earlier = self.latest.get(storage, [])
         for k, other in enumerate(earlier):
             if other not in siblings and oracle.are_same(_target(other), target):
@@ -213,19 +217,18 @@ class _Connection:
             self._require(target, "a later write covers another part of it", spared)
             self.latest.setdefault(storage, []).append(value)
 
-    def _fill_in(self, slot: int, parts: Sequence[Value]) -> None:
+    def _fill_in(self, place: int, parts: Sequence[Value]) -> None:
         """Turn a declaration into a value, so that the first write can patch that."""
-        place = self._untouched[slot]
         declaration = self.statements[place]
         (whole,), position = declaration.targets, declaration.position
         assert whole.dtype is not None
         program = _zero(whole.dtype)
-        blank = Value(position, program, [], [], whole.layout, whole, defines=True, is_blank=True)
+        (is_new,) = declaration.instruction.defines
+        blank = Value(position, program, [], [], whole.layout, whole, is_new, is_blank=True)
         if self._can_patch(blank, parts):
-            del self._untouched[whole.slot]
-            own = mapping(program, True)
+            own = mapping(program, is_new)
             self.statements[place] = Statement(position, own, [], [whole], [], [], [blank])
-            self.latest[whole.slot] = [blank]
+            self._write(blank, [blank])
 
     def _can_patch(self, base: Value, parts: Sequence[Value]) -> bool:
         """Tell whether each part is a box or a lattice in the base."""
@@ -266,6 +269,10 @@ class _Connection:
         own = mapping(program, False)
         self.statements.append(Statement(self._position, own, [], [target], [], [], [patch]))
         return patch
+
+
+def _is_discard(statement: Statement) -> bool:
+    return statement.instruction.role is Role.DECLARE and not statement.instruction.defined
 
 
 def _target(value: Value) -> View:
