@@ -7,7 +7,7 @@ from support import assert_same, check, has, random, special_values
 import xarrgpu as xg
 from xarrgpu._engine import hashing
 
-kernels = pytest.mark.only("opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
+kernels = pytest.mark.only("opencl-gpu-shaped", "opencl-weak", "cuda")
 
 
 def assign(xp, target, indices, values):
@@ -34,7 +34,7 @@ def test_few_keys_are_compared_in_pairs(device, first):
         assert_same(hashing._by_pairs(xg.asarray(keys), xg.asarray(flags), first), expected)
 
 
-@pytest.mark.only("opencl", "cuda")
+@pytest.mark.only("opencl-gpu-shaped", "cuda")
 def test_equal_indices_of_a_reversed_and_strided_view(device):
     def assign_to_view(xp, target, rows, columns, values):
         target[::-2, ::3][rows, columns] = values
@@ -43,7 +43,8 @@ def test_equal_indices_of_a_reversed_and_strided_view(device):
     check(assign_to_view, random((8, 12)), rows, columns, random(99, seed=1))
 
 
-@pytest.mark.only("opencl", "cuda")
+@pytest.mark.only("opencl-gpu-shaped", "cuda")
+@pytest.mark.costly
 def test_a_permutation_needs_no_table_until_it_is_changed(device):
     host = random(3000)
     order, target, values = (
@@ -71,7 +72,7 @@ PAIRS = ["complex64 float32", "complex128 complex128", "float16 int8", "int64 fl
 PAIRS += ["int64 uint64", "uint64 int8", "bool uint8", "uint32 uint32", "int32 int64"]
 
 
-@pytest.mark.only("cpu", "opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
+@pytest.mark.only("cpu", "opencl-gpu-shaped", "opencl-weak", "cuda")
 @pytest.mark.parametrize(
     "pair", ["float32 float32", *(pytest.param(each, marks=pytest.mark.costly) for each in PAIRS)]
 )

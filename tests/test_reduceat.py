@@ -23,7 +23,7 @@ def indices_for(length):
     yield rng.integers(0, length, 21)
 
 
-@pytest.mark.only("cpu", "opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
+@pytest.mark.only("cpu", "opencl-gpu-shaped", "opencl-weak", "cuda")
 def test_segments_of_any_length(device):
     shapes = [(1, 1, 1), (1, 1025, 1), (2, 5000, 3), (2, 1300, 40), (1, 270_001, 1)]
     for outer, length, inner in shapes:
@@ -38,7 +38,7 @@ def test_a_long_product_stays_in_range(device):
     check(lambda xp, a: xp.multiply.reduceat(a, [0, 3, 17_000]), host)
 
 
-@pytest.mark.only("cpu", "opencl-gpu-shaped", "cuda")
+@pytest.mark.composed
 def test_an_ordered_function_goes_from_first_to_last(device):
     check(lambda xp, a: xp.subtract.reduceat(a, [0, 900, 10, 1000]), random(3000))
 
@@ -117,7 +117,7 @@ def test_errors(device, call):
     check_error(call, random((4, 3)))
 
 
-@pytest.mark.main_devices
+@pytest.mark.only("cpu", "opencl-gpu-shaped", "cuda")
 @pytest.mark.parametrize("bad", [-1, 50, 2**40])
 def test_a_bad_index_on_the_device_raises_by_the_next_read(device, bad):
     array, indices = xg.asarray(random(50, "int16")), xg.asarray(np.array([0, 7, 9]))

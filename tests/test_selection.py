@@ -13,7 +13,7 @@ TILE = order_statistics._TILE
 SHAPES = [(513,), (3, 1025), (2, 4097), (TILE,), (TILE + 1,), (2, 3 * TILE - 5)]
 OTHER_DTYPES = ["bool", "int8", "uint16", "float16", "int32", "float64", "int64", "uint64"]
 DTYPES = ["float32", *(pytest.param(each, marks=pytest.mark.costly) for each in OTHER_DTYPES)]
-kernels = pytest.mark.only("cpu", "opencl", "opencl-gpu-shaped", "opencl-weak", "cuda")
+kernels = pytest.mark.only("cpu", "opencl-gpu-shaped", "opencl-weak", "cuda")
 
 
 def samples(shape, dtype):
@@ -92,7 +92,8 @@ def test_a_nan_spoils_its_row_alone(device):
         assert_same(got, np.array([[host[0].min(), np.nan, host[2].max()]], "float32"))
 
 
-@pytest.mark.only("cuda", "opencl")
+@pytest.mark.only("opencl-gpu-shaped", "cuda")
+@pytest.mark.costly
 def test_a_long_median_takes_a_launch_for_each_byte(device):
     array = xg.asarray(random(3 * TILE))
     before = launches(device)

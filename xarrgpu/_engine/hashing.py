@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -41,14 +42,15 @@ _DIRECT_SLOTS_FOR_EACH, _FEW_SLOTS = 8, 1 << 15
 _SWEEP_BITS, _MOST_SWEEPS_BITS = 22, 4
 
 
-class _Keys(NamedTuple):
+@dataclass(frozen=True)
+class _Keys:
     """Defines the type of the keys and their equality, and how a value becomes one."""
 
     dtype: DType
     values: DType | None = None
 
     def __call__(self, renderer: Renderer) -> list[str]:
-        dtype, values = self
+        dtype, values = self.dtype, self.values
         are_equal = renderer.apply(ops.EQUAL, ("a", "b"), dtype, BOOL)
         parts = [
             f"typedef {value_type(dtype)} Key;",

@@ -13,10 +13,10 @@ from xarrgpu._engine import sort as ordering
 from xarrgpu._engine.expressions import zeros
 from xarrgpu._engine.intervals import note_permutation
 from xarrgpu._engine.layout import dense
-from xarrgpu._engine.literals import literal
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.routines import run_kernel, run_on_host
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.transfer import upload
 from xarrgpu._kernels import host_sorting
 from xarrgpu._kernels.budgets import Budget, within_budget
 from xarrgpu._kernels.tiling import ceil_divide
@@ -127,4 +127,4 @@ def _pivots(array: Tensor, ranks: Sequence[int]) -> Tensor | None:
     is_worth = array.dtype.itemsize > 2 and array._layout.shape[-1] > ordering.MERGE_TILE
     if not (is_worth and 0 < len(ranks) <= _MOST_PIVOTS and can_select(array, len(ranks))):
         return None
-    return select(array, literal(array._runtime, np.array(ranks, INT64)[:, None]), False)
+    return select(array, upload(array._runtime, np.array(ranks)[:, None], INT64), False)

@@ -11,17 +11,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from xarrgpu._dtypes import FLOAT64, INT64, DType, HostArray
 from xarrgpu._engine import order_statistics
 from xarrgpu._engine.layout import dense
-from xarrgpu._engine.literals import literal
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import reductions
 from xarrgpu._functions.application import constant
 from xarrgpu._functions.axes import widened
-from xarrgpu._functions.elementwise import astype, clip, isfinite, isnan, where
+from xarrgpu._functions.elementwise import astype, clip, isfinite, isnan, signbit, where
 from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up_along
 from xarrgpu._functions.manipulation import broadcast_to, reshape, transpose, with_shape
-from xarrgpu._functions.operands import ArrayLike, input_array
+from xarrgpu._functions.operands import ArrayLike, as_array, input_array
 from xarrgpu._functions.outputs import deliver_exactly, widest_for
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.quantile_methods import METHODS, Method
@@ -157,7 +156,7 @@ class _Samples:
         if slices := sorted_slices(rows, 1) if are_few else []:
             return [self.spoiled(slices[-1], slices[each.item()])[None] for each in ranks]
         join: Any = concatenate if isinstance(ranks[0], Tensor) else np.concatenate
-        joined, count = self.on_device(join(ranks)), len(ranks[0])
+        joined, count = as_array(join(ranks), self.runtime), len(ranks[0])
         if order_statistics.can_select(rows, len(joined)):
             values = order_statistics.select(
                 as_rows(rows, 1), as_rows(joined, 1), not self.skips_nan
@@ -166,9 +165,6 @@ class _Samples:
             ascending = sort(rows)
             values = self.spoiled(ascending[:, -1], _at(ascending, joined))
         return [values[k * count : (k + 1) * count] for k in range(len(ranks))]
-
-    def on_device(self, values: Any) -> ndarray:
-        return values if isinstance(values, Tensor) else literal(self.runtime, values)
 
     def mean_dtype(self) -> DType:
         return self.array.dtype if self.array.dtype.kind in "fc" else self.runtime.implicit(FLOAT64)
@@ -232,7 +228,7 @@ def _estimated(samples: _Samples, fractions: HostArray, method: Method, is_weak:
         position = method.position(count.astype(wanted), fractions.astype(wanted))
     else:
         position = method.position(
-            astype(count, wanted), samples.on_device(fractions.astype(wanted))
+            astype(count, wanted), as_array(fractions.astype(wanted), runtime)
         )
     below = position // 1
     index = below.astype(INT64)
@@ -242,10 +238,10 @@ def _estimated(samples: _Samples, fractions: HostArray, method: Method, is_weak:
     share = method.share(position - below)
     # A Python scalar adapts to the array's type, as it does in arithmetic.
     dtype = runtime.implicit(np.result_type(lower.dtype, 0.0 if is_weak else share.dtype))
-    ahead, behind = (samples.on_device(each.astype(dtype)) for each in (share, 1 - share))
     # Measured from the nearer value, the result is exact at both ends.
-    gap = upper - lower
-    return where(samples.on_device(share < 0.5), lower + gap * ahead, upper - gap * behind)
+    choose: Any = where if isinstance(share, Tensor) else np.where
+    step = as_array(choose(share < 0.5, share, -(1 - share)).astype(dtype), runtime)
+    return where(signbit(step), upper, lower) + (upper - lower) * step
 
 
 @on_host_without_float64

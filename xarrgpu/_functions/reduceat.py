@@ -13,11 +13,11 @@ from xarrgpu._engine import folding
 from xarrgpu._engine.checking import check_later
 from xarrgpu._engine.intervals import interval_of
 from xarrgpu._engine.layout import dense, result_layout
-from xarrgpu._engine.literals import literal
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.segments import fold_segments
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.tracing import memoised
+from xarrgpu._engine.transfer import upload
 from xarrgpu._functions.elementwise import astype
 from xarrgpu._functions.manipulation import reshape, transpose
 from xarrgpu._functions.operands import ArrayLike
@@ -51,7 +51,7 @@ def checked_starts(
     if not isinstance(starts, Tensor):
         if starts.size and (error := refusal(int(starts.view(UINT64).max()))):
             raise error
-        return literal(runtime, starts), None
+        return upload(runtime, starts, INT64), None
     if starts.size == 0 or 0 <= (ends := interval_of(starts))[0] <= ends[1] < length:
         return starts, None
     farthest = _farthest(starts)

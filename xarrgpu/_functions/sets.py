@@ -199,7 +199,7 @@ def intersect1d(
     dtype = common_dtype(*arrays)
     sets = [ravel(astype(array, dtype, copy=False)) for array in arrays]
     if not (return_indices or assume_unique):
-        return _kept(*_distinct_members(*sets, False))
+        return _kept(*_distinct_members(sets[0], sets[1], False))
     if not return_indices:
         merged = sort(concatenate(sets))
         return _kept(merged[:-1], merged[:-1] == merged[1:])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +26,8 @@ _LARGE_SEGMENT, _WIDE_ROW = 1 << 11, 16
 _LONGEST_IN_TURN = 1 << 10
 
 
-class Folding(NamedTuple):
+@dataclass(frozen=True)
+class Folding:
     """Combines elements of the type `source` as values of `dtype`."""
 
     operator: Operation

@@ -130,9 +130,8 @@ class Discrete(Source):
     @repeatable
     def logseries(self, p: ArrayLike, size: Any = None) -> ndarray:
         """Draw integers from one up, each `k` with a probability in proportion to `p**k / k`."""
-        with np.errstate(all="ignore"):
-            p = real(p, "p", PROBABILITY_BELOW_ONE)
-            draw = Draw(self._bits, size, log1p(-p) if isinstance(p, Tensor) else np.log1p(-p))
+        # In float32, a probability near one could round to it, so this comes before the upload.
+        draw = Draw(self._bits, size, np.log1p(-real(p, "p", PROBABILITY_BELOW_ONE)))
         # Kemp's mixture of geometric distributions.
         return draw.finish(_geometric(draw, exp(draw.parameters[0] * draw.uniform())))
 
