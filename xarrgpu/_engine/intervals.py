@@ -15,6 +15,7 @@ from xarrgpu._engine.definitions import Definition, Overwritten, definition_of
 from xarrgpu._engine.facts import facts_of
 from xarrgpu._engine.form import stored_form
 from xarrgpu._engine.known import all_values, bounds_of, values_of
+from xarrgpu._engine.memory import is_shared
 from xarrgpu._engine.tensor import Tensor, array_on
 from xarrgpu._engine.tracing import remember
 from xarrgpu._kernels import operations as ops
@@ -55,7 +56,9 @@ def are_distinct(index: Tensor) -> bool:
     """Tell whether that has been noted, and holds for this view."""
     buffer, layout, trace = index._buffer, index._layout, index._runtime.scope.get().trace
     facts = buffer.facts if trace is None or trace.has_made(buffer) else None
-    is_noted = facts is not None and facts.get(note_distinct) is index.dtype
+    is_noted = (
+        facts is not None and facts.get(note_distinct) is index.dtype and not is_shared(index)
+    )
     return is_noted and (layout.is_dense or (len(layout.shape) == 1 and layout.strides != (0,)))
 
 
