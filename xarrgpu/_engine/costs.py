@@ -270,6 +270,11 @@ def is_heavy(nbytes: int) -> bool:
     return nbytes >= pools.HEAVY
 
 
+def is_too_gathered(elements: int, itemsize: int) -> bool:
+    """Tell whether gathers of so many bytes a position take more memory than sharing indices is worth."""
+    return itemsize > 16 and is_heavy(elements * itemsize)
+
+
 def weight_of_run(launches_since: int) -> float:
     """Return a run's share towards a replay. One that is no loop's next turn may be the last."""
     return 1.0 if launches_since <= 512 else 0.25

@@ -114,7 +114,7 @@ class Fusion:
         self._progress.add(step, statement.position)
 
     def _hoarders(self) -> list[Value]:
-        return hoarders(self._progress, self._state.live, self._oracle)
+        return hoarders(self._progress, self._oracle)
 
     def _release_hoards(self) -> None:
         """Once one is stored, those that are computed from it may keep nothing more."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 
 from xarrgpu._engine import costs
@@ -31,6 +31,7 @@ from xarrgpu._engine.schedule.kernels import (
 from xarrgpu._engine.schedule.lowering import Slabs, moved
 from xarrgpu._engine.schedule.progress import Progress
 from xarrgpu._engine.schedule.recomputing import map_footprint, overworked, wasteful
+from xarrgpu._kernels import operations as ops
 
 _OVERWRITTEN = "what it reads is overwritten"
 _IN_ITS_OWN_WAY = "it reads elements that other positions overwrite"
@@ -305,6 +306,9 @@ class Grouping:
                 and not (value.target and value.target.slot in written)
             ):
                 continue
+            if self._would_double(group, value):
+                refused.add(value)
+                continue
             trial = {**group}
             if is_viewed and not group.keys().isdisjoint(reached(sources_of(own))):
                 # It would compute a member again at other indices.
@@ -316,6 +320,23 @@ class Grouping:
                 group.update(trial)
                 return True
         return False
+
+    def _would_double(self, group: _Group, value: Value) -> bool:
+        """Tell whether it and the group each gather a heavy array from one that then dies.
+
+        One kernel would need all those arrays twice at once.
+        """
+        itemsize = sum([member.dtype.itemsize for member in (*group, value)])
+        if not costs.is_too_gathered(self._oracle.elements(value.layout), itemsize):
+            return False
+        own, others = self._dying_tables([value]), self._dying_tables(group)
+        return bool(others and own - others)
+
+    def _dying_tables(self, values: Iterable[Value]) -> set[int]:
+        """A roll follows offsets, and is no such gather: its neighbours share what it reads."""
+        gathers = [each for each in reached(values) if ops.OFFSET not in each.program.input_uses]
+        tables = {view.slot for view in views_of(gathers) if view.use is ops.TABLE}
+        return {slot for slot in tables if self._progress.is_dying(slot)}
 
     def _takes_its_readers(self, group: _Group, waiting: Collection[Value]) -> bool:
         """Add the readers of a group's targets, unless one need not be stored or does not fit."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.schedule.graph import Value, View
@@ -12,15 +11,11 @@ from xarrgpu._engine.schedule.kernels import reached, views_of
 from xarrgpu._engine.schedule.progress import Progress
 
 
-def hoarders(progress: Progress, live: Sequence[bool], oracle: Oracle) -> list[Value]:
+def hoarders(progress: Progress, oracle: Oracle) -> list[Value]:
     """Return the wanted values that alone keep more memory alive than they would take."""
-    now = progress.position
     kept = {
         value: {
-            view.slot: view
-            for view in views_of(reached([value]))
-            if progress.last_read[view.slot] < now
-            and not (view.slot < len(live) and live[view.slot])
+            view.slot: view for view in views_of(reached([value])) if progress.is_dying(view.slot)
         }
         for value in progress.wanted()
     }

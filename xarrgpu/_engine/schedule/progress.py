@@ -23,7 +23,7 @@ class Progress:
         # The positions of the writes that had better not have made patches.
         self.regrets: set[int] = set()
         self.steps: list[Step] = []
-        self.slots = len(state.live)
+        self.slots, self._live = len(state.live), state.live
         self.position = 0
         # The lazy values that may still be wanted.
         self.lazy: list[Value] = []
@@ -100,6 +100,12 @@ class Progress:
     def doubts_of(self, views: Sequence[View]) -> frozenset[int]:
         found = [self.doubts.get(self._oracle.storage(view), frozenset()) for view in views]
         return frozenset().union(*found)
+
+    def is_dying(self, slot: int) -> bool:
+        """Tell whether only lazy values keep a buffer's memory."""
+        return self.last_read[slot] < self.position and not (
+            slot < len(self._live) and self._live[slot]
+        )
 
     def is_gone(self, value: Value) -> bool:
         """Tell whether a value lives on only inside others, as a loop's former state does."""

@@ -2,7 +2,7 @@
 
 The new *version* starts as a copy, which the write patches, so that one kernel stores it all. The
 last version keeps the buffer's slot, and nothing is copied back. A small array also gets a version
-for its boundary conditions, which then share a launch.
+for its boundary conditions, which then share a launch. If they do not read it, the copy is in place.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def renamed(
     if state.is_frugal or not any(map(_updates, statements)):
         return Renamed(statements, slots, {})
     search = _Search(statements, state, oracle, target, wholes)
-    if not search.starts:
+    if not (search.starts or search.in_place):
         return Renamed(statements, slots, {})
     # By slot: its versions, from the last to the present one.
     versions: dict[int, list[int]] = {}
@@ -65,11 +65,12 @@ def renamed(
 
     for each in statements:
         inputs = [*map(present, each.inputs)]
-        if (slot := search.starts.get(each.position, -1)) >= 0:
-            dtype = each.instruction.dtypes[0]
+        if (is_new := each.position in search.starts) or each.position in search.in_place:
+            slot, dtype = each.targets[0].slot, each.instruction.dtypes[0]
             old = present(whole := View(slot, search.wholes[slot], ZERO, dtype))
-            versions[slot].pop()
-            own = mapping(copying(dtype), True)
+            if is_new:
+                versions[slot].pop()
+            own = mapping(copying(dtype), is_new)
             result.append(Statement(each.position, own, [old], [present(whole)], [], []))
         result.append(replace(each, inputs=inputs, targets=[*map(present, each.targets)]))
     return Renamed(result, slots, moved)
@@ -93,6 +94,8 @@ class _Search:
         self._oracle, self._target, self.wholes = oracle, target, {**wholes}
         # By position: the slot whose next version that statement starts.
         self.starts: dict[int, int] = {}
+        # The positions of those that patch a copy in place, and of writes that read their buffers.
+        self.in_place, self._rereading = set[int](), set[int]()
         barred = {*state.doubted, *dict(state.shared), *crowded(statements, oracle)}
         # A whole is counted in elements of one type.
         typed = {(view.slot, view.dtype) for each in statements for view in each.targets}
@@ -129,6 +132,8 @@ class _Search:
                 self._start(statement)
                 reads = frozenset()
             elif view.slot not in self._reads:
+                if any(read.slot == view.slot for read in reads):
+                    self._rereading.add(statement.position)
                 self._extend_run(statement)
             if not is_new and view.slot in self._reads:
                 self._reads[view.slot] |= reads
@@ -214,7 +219,11 @@ class _Search:
             and oracle.ask(_is_dense_array, whole)
             and costs.is_small(oracle.allowance(whole, self._target))
         ):
-            self.starts[run[0].position] = slot
+            first = run[0].position
+            if first in self.starts or not self._rereading.isdisjoint(e.position for e in run):
+                self.starts[first] = slot
+            else:
+                self.in_place.add(first)
 
     def _start(self, statement: Statement) -> None:
         slot = self.starts[statement.position] = statement.targets[0].slot
