@@ -219,6 +219,25 @@ def slices(s):
             sweep_sizes(s, "map_elements.c", edges, shifted, make)
 
 
+@case("map_groups.c", basic=False)
+def strands(s):
+    """Groups take turns among the parts of the outermost axis, as they do in a large array."""
+
+    def repeated(xp, stack, plane):
+        stack[:, 1:] += plane[:-1]
+        return stack * plane
+
+    def make(n):
+        return numbers((3, n + 2)), numbers(n + 2, seed=1)
+
+    if s.style == "groups":
+        with (
+            mock.patch.object(map_shapes, "_UNCACHED_BYTES", 1),
+            mock.patch.object(map_shapes, "SPECIAL_SIZE", 1),
+        ):
+            sweep_sizes(s, "map_groups.c", lambda k: (k.GROUP_SIZE * k.WIDTH,), repeated, make)
+
+
 @case("map_tiles.c", "panel", bytes=["uint8"], longs=["int64"])
 def transposition(s, dtype="float32"):
     def turned(xp, a, out):

@@ -271,7 +271,7 @@ def is_heavy(nbytes: int) -> bool:
 
 
 def is_too_gathered(elements: int, itemsize: int) -> bool:
-    """Tell whether gathers of so many bytes a position take more memory than sharing indices is worth."""
+    """Tell whether gathers that store `itemsize` bytes in all gain little by sharing indices."""
     return itemsize > 16 and is_heavy(elements * itemsize)
 
 

@@ -2,7 +2,8 @@
 
 The new *version* starts as a copy, which the write patches, so that one kernel stores it all. The
 last version keeps the buffer's slot, and nothing is copied back. A small array also gets a version
-for its boundary conditions, which then share a launch. If they do not read it, the copy is in place.
+for its boundary conditions, which then share a launch. If they do not read it, the copy is in
+place.
 """
 
 from __future__ import annotations
