@@ -107,6 +107,11 @@ nullable > keys
 x + nullable
 (s > 5) & mask
 mask & (s > 5)
+plain.at[one]
+s.iat[one]
+pd.unique(keys)
+pd.factorize(keys)[0]
+df.set_index(x)
 dates + pd.to_timedelta(keys, 'D')
 x * pd.Timedelta('1h')
 mean * pd.Timedelta('1h')
@@ -213,12 +218,7 @@ df.insert(0, 'z', mean) or df
 
 # pandas may refuse these, since it tests for NumPy's own classes.
 REFUSABLE = """
-plain.at[one]
-s.iat[one]
 s.index.delete(mask)
-pd.unique(keys)
-pd.factorize(keys)[0]
-df.set_index(x)
 """.strip().splitlines()
 
 

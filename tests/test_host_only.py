@@ -49,6 +49,7 @@ xp.linspace(0, Fraction(1, 2), 3), xp.arange(0, 1, Fraction(1, 2)), xp.vectorize
 wide * x, x + wide[0], xp.sqrt(wide), xp.sqrt(wide[1]), x.mean(dtype="g"), xp.add(x, x, dtype="g")
 x + masked, masked + x, x > masked, xp.sqrt(masked), xp.mean(masked), xp.asarray(masked)
 xp.asanyarray(masked), xp.ma.array(x, mask=x > 1).sum(), x.clip(masked, 9), xp.where(masked, x, 0)
+(m := xp.ma.masked_array(x, mask=x > 3)).__setitem__(0, xp.ma.masked), m
 square * matrix, square @ matrix, matrix * square, xp.dot(matrix, x), xp.asanyarray(matrix)
 x[i > xp.ma.array([0, 0, 0])], square.view(xp.matrix) * 2, xp.linalg.inv(matrix + xp.eye(3) > 1.5)
 x.__iadd__(masked), x.__imul__(wide), x.__isub__(wide[0]), x
@@ -102,9 +103,35 @@ def test_bulk_work_for_host_data_is_announced(device):
         xg.zeros(1 << 16, "float32").astype(object)
 
 
-def test_a_view_on_the_host_refuses_writes(device):
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(
+    "view", [lambda x: x.view("m8[s]"), xg.ma.array, np.ma.MaskedArray, xg.asmatrix]
+)
+def test_a_view_on_the_host_takes_writes_only_once_its_source_is_gone(device, view):
+    x = xg.zeros((2, 2), "int64")
+    row, host = x[0], view(x)
+    del x
     with pytest.raises(ValueError, match="read-only"):
-        xg.zeros(2, "int64").view("M8[s]")[0] = 1
+        host[0, 0] = 1
+    del row
+    host[0, 0] = 1
+    assert host.astype(int).tolist() == [[1, 0], [0, 0]]
+
+
+def test_a_subclass_is_one_of_numpys_array(device):
+    class Labelled(xg.ndarray):
+        def __new__(cls, values, label):
+            made = xg.asarray(values).view(cls)
+            made.label = label
+            return made
+
+        def __array_finalize__(self, source):
+            self.label = getattr(source, "label", None)
+
+    a = Labelled([1, 0], "m")
+    a[1] = 4
+    for result in (a[:], xg.sqrt(a) ** 2, xg.ones(2, int) * a, xg.sort(a)):
+        assert (type(result), result.label, result.tolist()) == (Labelled, "m", [1, 4])
 
 
 def test_an_array_on_a_buffer_shares_its_writes(device):

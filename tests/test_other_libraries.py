@@ -90,6 +90,11 @@ USES = {
     "contour": ("matplotlib", None, drawn(lambda axes, m: axes.contour(m))),
     "quiver": ("matplotlib", None, drawn(lambda axes, m: axes.quiver(m, m, m, m))),
     "surface": ("matplotlib", None, drawn(lambda axes, m: axes.plot_surface(m, m, m), "3d")),
+    "shade": (
+        "matplotlib",
+        None,
+        lambda m: call("matplotlib.colors.LightSource").hillshade(m).tolist(),
+    ),
     "imsave": ("matplotlib", None, written(lambda f, m: call("matplotlib.image.imsave", f, m))),
     "fromarray": ("PIL", as_bytes, lambda m: call("PIL.Image.fromarray", m).tobytes()),
     "transposed": ("PIL", np.transpose, lambda m: call("PIL.Image.fromarray", m).tobytes()),
@@ -143,6 +148,53 @@ def test_a_plot_sees_each_write(device):
         axes.plot(x)
         x += 1
     assert [line.get_ydata()[0] for line in axes.lines] == [0, 1, 2]
+
+
+def test_scipy_and_scikit_learn_get_numpys_arrays_from_numpys_functions(device):
+    from scipy import optimize
+
+    x = xg.asarray([1, 2], "float32")
+    found = optimize.minimize(
+        lambda p: xg.sum((p - x) ** 2), x * 0, method="L-BFGS-B", jac=lambda p: 2 * (p - x)
+    )
+    assert found.x.round(3).tolist() == [1, 2]
+    image = pytest.importorskip("sklearn.feature_extraction.image")
+    ours, theirs = (image.img_to_graph(xp.eye(3), mask=xp.tri(3) > 0) for xp in (xg, np))
+    assert ours.toarray().tolist() == theirs.toarray().tolist()
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize(
+    ("library", "kind", "draw"),
+    [
+        ("scipy", "default_rng", lambda g: call("scipy.sparse.random", 9, 9, 0.2, rng=g).data),
+        (
+            "scipy",
+            "default_rng",
+            lambda g: import_module("scipy.stats").norm.rvs(size=3, random_state=g),
+        ),
+        (
+            "pandas",
+            "RandomState",
+            lambda g: call("pandas.Series", range(99)).sample(5, None, 1, None, g),
+        ),
+        (
+            "sklearn",
+            "RandomState",
+            lambda g: call("sklearn.datasets.make_moons", random_state=g)[1],
+        ),
+    ],
+)
+def test_our_generators_seed_other_libraries(device, library, kind, draw):
+    pytest.importorskip(library)
+    first, twin = getattr(xg.random, kind)(1), getattr(xg.random, kind)(1)
+    assert draw(first).tolist() == draw(twin).tolist() != draw(first).tolist()
+
+
+def test_a_librarys_own_message_names_xarrgpu(device):
+    names = {"__name__": "library", "__file__": "/site-packages/library.py"}
+    exec("def check(x):\n    return f'got {type(x).__name__}', type(x).__name__", names)
+    assert names["check"](xg.ones(2)) == ("got xarrgpu.ndarray", "ndarray")
 
 
 def test_h5py_reads_into_our_array(device):
@@ -253,6 +305,15 @@ def test_data_is_a_read_only_buffer(device):
 def test_the_buffer_protocol(device, use):
     host = np.arange(6, dtype="int16").reshape(2, 3)
     assert use(xg.asarray(host)) == use(host)
+
+
+@with_buffers
+def test_libraries_that_take_device_memory_get_no_buffer(device):
+    """numba would compile for a host buffer, and PyTorch would read it as float32."""
+    import numba
+
+    with pytest.raises(ValueError, match="Cannot determine Numba type"):
+        numba.typeof(xg.arange(6))
 
 
 @with_buffers

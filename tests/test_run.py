@@ -70,6 +70,7 @@ print(np.__version__ == __version__ == real.__version__, numpy._core.numeric is 
 print(library.where(pickle.loads(pickle.dumps(library.make()))), library.np is real)
 mean = np.ones(2).mean()
 print(isinstance(library.make(), np.ndarray), isinstance(mean, float), isinstance(mean, np.integer))
+print([mean, np.arange(2)])
 print(mine.knows(library.make(), mean))
 """
 AWARE = """
@@ -91,6 +92,7 @@ def test_whose_imports_are_redirected(write):
         "True True",
         "numpy True",
         "True True False",
+        "[np.float64(1.0), array([0, 1])]",
         "(False, False, False)",
     ]
 

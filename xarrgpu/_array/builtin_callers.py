@@ -71,6 +71,12 @@ def package_called(frame: FrameType) -> tuple[str | None, str]:
     return package if is_other else None, name[-1]
 
 
+def is_formatting(frame: FrameType) -> bool:
+    """Tell whether the value that the frame is computing goes straight into an f-string."""
+    later = (each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
+    return next((each.opname.startswith(("FORMAT_", "CONVERT_VALUE")) for each in later), False)
+
+
 def callee(frame: FrameType) -> tuple[str, ...]:
     return _callee_at(frame.f_code, frame.f_lasti)
 

@@ -38,13 +38,14 @@ _QUIET_NAMES = (
     *("imwrite", "plot", "save", "to_", "values", "write"),
 )
 _MOST_KEPT = 64
-_OUTPUT_PREFIXES = tuple(f"{name}." for name in _OUTPUT)
+# These pass NumPy's results to compiled code. Their Array API modes call our functions directly.
+_HOST_PREFIXES = tuple(f"{name}." for name in (*_OUTPUT, "scipy", "skimage", "sklearn"))
 _PLOTTING_PREFIXES = tuple(f"{name}." for name in _PLOTTING)
 
 
-def is_for_output(frame: FrameType | None) -> bool:
-    """Tell whether a plot or a file writer has made this call, directly or through NumPy."""
-    return _is_called_by(frame, _OUTPUT_PREFIXES)
+def is_for_the_host(frame: FrameType | None) -> bool:
+    """Tell whether a library that needs NumPy's arrays has made this call, or had NumPy make it."""
+    return _is_called_by(frame, _HOST_PREFIXES)
 
 
 def is_for_a_plot(frame: FrameType | None) -> bool:

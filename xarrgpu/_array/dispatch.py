@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xarrgpu._array import natives
-from xarrgpu._array.consumers import is_for_output
+from xarrgpu._array.consumers import is_for_the_host
 from xarrgpu._array.read_only_downloads import is_download_of
 from xarrgpu._callers import package_of
 from xarrgpu._engine.operators import QUICK_SCALARS
@@ -57,8 +57,8 @@ def array_function(
         # Libraries ask this to learn whether they must copy their input before writing to it.
         return True
     module, name = function.__module__, function.__name__
-    is_for_host = is_for_output(sys._getframe().f_back) and name not in _NEVER_ON_COPIES
-    if is_for_host and (hosts := _for_output(args, options)):
+    is_for_host = is_for_the_host(sys._getframe().f_back) and name not in _NEVER_ON_COPIES
+    if is_for_host and (hosts := _as_downloads(args, options)):
         return function(*hosts[0], **hosts[1])
     if name == "empty_like" and _asks_for_dasks_records(sys._getframe().f_back, options):
         return NotImplemented
@@ -79,8 +79,8 @@ def _asks_for_dasks_records(caller: FrameType | None, options: dict[str, Any]) -
     return is_dask and np.dtype(options.get("dtype")).names is not None
 
 
-def _for_output(args: Any, options: Any) -> tuple[Any, Any] | None:
-    """A plot or a file writer needs its results on the host, so NumPy gets read-only downloads."""
+def _as_downloads(args: Any, options: Any) -> tuple[Any, Any] | None:
+    """Return the call with read-only downloads for our arrays, unless that would change nothing."""
     given = args, options
     hosts = mapped(given, lambda leaf: np.asarray(leaf) if isinstance(leaf, Tensor) else leaf)
     return None if hosts is given or options.get("out") is not None else hosts

@@ -8,10 +8,11 @@ import numbers
 import sys
 from typing import Any
 
-from xarrgpu._array.builtin_callers import calls
-from xarrgpu._callers import package_of, redirected, stack, takes_us_for_numpy
+from xarrgpu._array.builtin_callers import calls, is_formatting
+from xarrgpu._callers import is_users, package_of, redirected, stack, takes_us_for_numpy
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
+from xarrgpu._functions.operands import HostSubclass
 
 _NAME = vars(type)["__name__"]
 _ABSTRACT_TEST = abc.ABCMeta.__instancecheck__.__code__
@@ -23,14 +24,21 @@ _NUMBERS = {"i": numbers.Integral, "u": numbers.Integral, "f": numbers.Real, "c"
 class ArrayType(type):
     """Errors from C name the class in full, as they do NumPy's, and not as a bare `ndarray`."""
 
-    def __init__(cls, name: str, *args: Any, **options: Any) -> None:
-        super().__init__(name, *args, **options)
-        if name == "ndarray":
-            _NAME.__set__(cls, "xarrgpu.ndarray")
+    def __new__(cls, name: str, bases: tuple[type, ...], names: Any, **options: Any) -> Any:
+        if str(names.get("__module__")).partition(".")[0] == "xarrgpu":
+            made = super().__new__(cls, name, bases, names, **options)
+            _NAME.__set__(made, f"xarrgpu.{name}")
+            return made
+        # No device keeps a class, so a program's subclass is one of NumPy's array.
+        bases = tuple(HostSubclass if base is Tensor._public else base for base in bases)
+        return type(name, bases, names, **options)
 
     @property
     def __name__(cls) -> str:  # type: ignore[override]
-        return str(_NAME.__get__(cls)).removeprefix("xarrgpu.")
+        """Code compares this with "ndarray", so only a library's message gets the full name."""
+        name, caller = str(_NAME.__get__(cls)), sys._getframe(1)
+        is_bare = is_users(caller) or "__module__" in caller.f_code.co_names
+        return name if not is_bare and is_formatting(caller) else cls.__qualname__
 
 
 def _class_of(x: Tensor) -> type:

@@ -29,7 +29,8 @@ from xarrgpu._array.consumers import is_for_a_plot
 from xarrgpu._array.flags import Flags, setflags
 from xarrgpu._array.flat import flatiter
 from xarrgpu._array.scalars import Convertible
-from xarrgpu._dtypes import HostArray, has_numbers, real_part
+from xarrgpu._callers import redirected, takes_us_for_numpy, user_frame
+from xarrgpu._dtypes import HostArray, has_numbers
 from xarrgpu._engine import memory
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
@@ -54,17 +55,20 @@ from xarrgpu._functions import (
     updates,
 )
 from xarrgpu._functions.byte_order import with_foreign_dtype
+from xarrgpu._functions.byte_swapping import byteswap
 from xarrgpu._functions.elements import ElementReader, wants_host_scalars
 from xarrgpu._functions.fallback import call_on_host
 from xarrgpu._functions.namespace_info import API_VERSIONS
 from xarrgpu._functions.numpy_calls import as_method
 from xarrgpu._functions.operands import ArrayLike, ByteOrderError, on_stream
+from xarrgpu._functions.round_trip import read_only
 from xarrgpu._functions.scalar_stores import unchecked
 from xarrgpu._runtime.device import Device, DeviceLike
 from xarrgpu._runtime.pool import Pool
 from xarrgpu._runtime.stream import Stream
 
 _astype = memoised(elementwise.astype)
+_choose = memoised(selection.choose)
 
 
 class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
@@ -263,7 +267,7 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
         return cast(ndarray, call_on_host("astype", method, (self, dtype, *args), options, reason))
 
     def choose(self, *choices: ArrayLike, out: ArrayLike = None, mode: str = "raise") -> ndarray:
-        return selection.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
+        return _choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
 
     def compress(
         self, condition: ArrayLike, axis: int | None = None, out: ArrayLike = None
@@ -302,24 +306,11 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
                 return manipulation.reinterpret(self, self.dtype if dtype is None else dtype)
             type = np.ndarray
         # No device has such an array, and a write to the host's would not reach this one.
-        host = np.asarray(self)
+        host = np.array(self)
         viewed = host.view(host.dtype if dtype is None else dtype, type)
-        return cast(ndarray, viewed[()] if self._layout is SCALAR else viewed)
+        return cast(ndarray, viewed[()] if self._layout is SCALAR else read_only(viewed, self))
 
-    def byteswap(self, inplace: bool = False) -> ndarray:
-        """Reverse the bytes of each number, or of each half of a complex one."""
-        order = "F" if self.flags.fnc else "C"
-        size = real_part(self.dtype).itemsize
-        words = self.flatten(order).view(f"u{size}")
-        # Exchange neighbouring bytes, then pairs, then fours.
-        for bits in (8, 16, 32)[: size.bit_length() - 1]:
-            low = (256**size - 1) // (2**bits + 1)
-            words = (words & low) << bits | (words >> bits) & low
-        swapped = words.view(self.dtype).reshape(self.shape, order=order)
-        if not inplace:
-            return swapped
-        self[...] = swapped
-        return self
+    byteswap = byteswap
 
     def to_device(self, device: DeviceLike, /, *, stream: Stream | None = None) -> ndarray:
         """Return the array on `device`: itself if it is there, or else a copy.
@@ -410,6 +401,8 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
     __dask_tokenize__ = fingerprint.dask_token
 
     def __repr__(self) -> str:
+        if redirected and (asker := user_frame(sys._getframe())) and takes_us_for_numpy(asker):
+            return repr(self._scalar()) if self._layout is SCALAR else printing.array_repr(self)
         return f"{printing.array_repr(self)[:-1]}, device='{self.device}')"
 
     _repr_inline_ = printing.inline_repr

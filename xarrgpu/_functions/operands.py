@@ -138,6 +138,10 @@ class ByteOrderError(TypeError):
     """A foreign byte order was asked for, which only a host array can have."""
 
 
+class HostSubclass(np.ndarray[Any, Any]):
+    """The base of a program's own subclasses of `ndarray`, which NumPy computes with."""
+
+
 class _NotNumbersError(TypeError, ValueError):
     """Strings or objects do not convert. NumPy raises either type for that, so this is both."""
 
@@ -157,6 +161,8 @@ def inner_array(data: ArrayLike, dtype: DType | None = None) -> HostArray | ndar
     """Like `host_array`, but return the device array that an object's `__array__` gives."""
     if type(data) is not np.ndarray:
         _refuse_masks(data)
+        if isinstance(data, HostSubclass):
+            raise HostOnlyError(f"the subclass {type(data).__name__} is {HostOnlyError.MARK}")
         if isinstance(data, np.matrix):
             raise HostOnlyError(f"np.matrix is {HostOnlyError.MARK}: use asarray(m) and @")
     if isinstance(data, np.ndarray) and (dtype is None or data.dtype.kind not in "OSTUV"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections import deque
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -14,6 +15,7 @@ import numpy as np
 
 from xarrgpu._dtypes import MAX_RANK, HostArray, canonical, has_numbers, refusal
 from xarrgpu._engine.expressions import combine
+from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._engine.transfer import download, layout_of, overwrite, upload
@@ -173,7 +175,7 @@ class RoundTrip:
                 return copy.given
             if np.may_share_memory(leaf, copy.host):
                 part = copy.view_like(leaf)
-                return _read_only(uploaded(leaf, runtime)) if part is None else part
+                return read_only(uploaded(leaf, runtime), copy.array) if part is None else part
         return uploaded(leaf, runtime, self._is_device_named)
 
     def _views_host_memory(self, result: HostArray) -> bool:
@@ -185,7 +187,14 @@ class RoundTrip:
         )
 
 
-def _read_only(array: Any) -> Any:
-    """Refuse writes to a stand-in for a view, since they would not reach its base."""
+def read_only(array: Any, source: ndarray) -> Any:
+    """Refuse writes to a stand-in for a view of `source`, since they would not reach that.
+
+    A host array takes them again once nothing is left to miss them, as after `asmatrix(zeros(n))`.
+    """
+    if isinstance(array, np.ndarray) and array.flags.writeable and source.flags.writeable:
+        owner = source if source.base is None else source.base
+        # The callback is given the reference, which counts as `write=True`.
+        facts_about(source)[read_only] = weakref.ref(owner, array.setflags)  # type: ignore[arg-type]
     array.setflags(write=False)
     return array

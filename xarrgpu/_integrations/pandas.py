@@ -18,8 +18,16 @@ import pandas as pd
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._functions.round_trip import mapped
 from xarrgpu._functions.ufunc import Ufunc
-from xarrgpu._integrations.host_calls import on_host
-from xarrgpu._integrations.patching import Function, find, warn_of_missing, wrap
+from xarrgpu._integrations.host_calls import call_reader, on_host
+from xarrgpu._integrations.patching import (
+    Function,
+    find,
+    redirect,
+    warn_of_missing,
+    wrap,
+    wrap_method,
+)
+from xarrgpu._integrations.seeds import call_with_numpys_generator
 
 
 def _key_on_host(key: Any) -> Any:
@@ -171,6 +179,12 @@ wrap(_knowing_our_functions, "pandas.core.common.get_cython_func")
 # Before pandas 3.1, `replace` refuses other objects. All of pandas would be slowed by the wrapper.
 if (_is_scalar := find("pandas.core.generic.is_scalar")) is not None:
     pd.core.generic.is_scalar = _knowing_our_scalars(_is_scalar)
+# Without one of these, pandas refuses our objects there.
+wrap(_taking_a_value, "pandas.core.algorithms._ensure_arraylike")
+redirect(find("pandas.core.common.random_state"), call_with_numpys_generator)
+redirect(pd.DataFrame.set_index, call_reader)
+for _name in ("__getitem__", "__setitem__"):
+    wrap_method(_taking_keys, "pandas.core.indexing._ScalarAccessIndexer", _name)
 _missing = [path for path, wrapper in _WRAPPERS.items() if not wrap(wrapper, path)]
 if _missing:
     _wrap_public_methods()
