@@ -247,7 +247,10 @@ class HostGenerators:
         scratch_bytes: int = 0,
     ) -> Plan:
         # The caller would wait longer for another thread to start than for a light kernel to end.
-        nbytes = min(geometry.size * 4, effort(program, geometry) // 16)
+        # A user's procedure may loop, and take far longer than its cost says.
+        nbytes = min(
+            geometry.size * 16, effort(program, geometry) // (4 if program.has_calls else 16)
+        )
         earned = geometry.size >= LARGE_SIZE and numpy_seconds(program, geometry.size)
 
         def launch(queue: Any, places: Sequence[Place], scalars: bytes) -> None:
