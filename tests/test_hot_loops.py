@@ -187,7 +187,7 @@ def test_a_failure_at_each_place_in_a_replay_loses_and_repeats_nothing(eager, mo
     batches, failures = rigs.batches(monkeypatch, apart="scan"), rigs.failures(monkeypatch)
     turn = """
         x1[1:] += x1[:-1]
-        x3 = (x1 - x1.max(0)).cumsum(0) * x2
+        x3 = (x1 - x1[::-1].max(0)).cumsum(0) * x2
         x2 -= (x3 + x1.cumsum(1))[::-1]
         x1 ^= x2.T
         see(x3 + x1)
