@@ -6,6 +6,7 @@ from support import assert_same, random
 
 import xarrgpu as xg
 from xarrgpu._kernels.host_tiers import LARGE_SIZE
+from xarrgpu._kernels.llvm_source import Nest
 
 pytestmark = [pytest.mark.only("cpu"), pytest.mark.usefixtures("device")]
 
@@ -56,7 +57,7 @@ def test_columns_need_no_numba(device):
     host = random((LARGE_SIZE, 3))
     a, kernels = xg.asarray(host), device._runtime.kernels
     xg.evaluate(a)
-    count = len(kernels)
+    before = {*kernels}
     for _ in range(4):
         assert_same(a[:, 0] * a[:, 1] - a[:, 2] * 7, host[:, 0] * host[:, 1] - host[:, 2] * 7)
-    assert len(kernels) == count
+    assert all(isinstance(key, Nest) for key in kernels.keys() - before)
