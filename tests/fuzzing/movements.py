@@ -26,7 +26,7 @@ class Program:
         kinds = [self._bind, self._write, self._stencils, self._borders, self._rows, self._look]
         kinds.append(self._refill)
         for _ in range(statements):
-            self._calls.choices(kinds, (4, 3, 2, 1, 1, 2, 2))[0]()
+            self._calls.choices(kinds, (4, 3, 2, 1, 2, 2, 2))[0]()
         return self.seen + [np.array(each) for each in self.arrays]
 
     def _shape(self, rank, least=1):
@@ -211,7 +211,11 @@ class Program:
         first = self._places.randrange(len(rows))
         for row in range(first, first + self._calls.randint(2, 4)):
             earlier = rows[(row - 1) % len(rows)]
-            rows[row % len(rows)] = earlier - self._expression(earlier.shape, 0)
+            if self._calls.random() < 0.3:
+                turned = self._xp.roll(rows[row % len(rows)], self._places.randint(-1, 1), -1)
+                rows[row % len(rows)] = turned
+            else:
+                rows[row % len(rows)] = earlier - self._expression(earlier.shape, 0)
 
     def _look(self):
         array = self._calls.choice(self.arrays)

@@ -111,7 +111,8 @@ class _Connection:
         else:
             for view in statement.targets:
                 self._require(view, _NEEDED)
-                if instruction.role is Role.GENERATE and not self._oracle.rank(view.layout):
+                is_reduced = instruction.role is Role.GENERATE and all(instruction.defines)
+                if is_reduced and not self._oracle.rank(view.layout):
                     self._totals.add(view.slot)
         if instruction.role is Role.DECLARE:
             self._untouched[statement.targets[0].slot] = len(self.statements) - 1

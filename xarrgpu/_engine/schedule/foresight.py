@@ -13,6 +13,7 @@ from operator import itemgetter
 from xarrgpu._engine import costs
 from xarrgpu._engine.schedule.graph import Statement, Value, View
 from xarrgpu._engine.schedule.guards import Oracle
+from xarrgpu._engine.schedule.kernels import reached
 from xarrgpu._kernels import operations as ops
 
 
@@ -68,12 +69,7 @@ class Foresight:
                 break
             views[oracle.hint(view) if view.use is ops.LOAD else view] = view
         if len(views) < 2:
-            # A gather computes all the patches, and the next write to its table doubles them.
-            is_gathered = value.is_patched and any(v.use is ops.TABLE for v in views.values())
-            return (
-                is_gathered
-                and _work(value, costs.MOST_GATHERED_WORK, True) > costs.MOST_GATHERED_WORK
-            )
+            return any(view.use is ops.TABLE for view in views.values()) and _is_too_patched(value)
         loads = [view for view in views.values() if view.use is ops.LOAD]
         rolls = len(views) - len(loads)
         copies = rolls + sum([min(oracle.share(view.layout, value.layout), 1) for view in loads])
@@ -100,6 +96,12 @@ def _parts(statements: Sequence[Statement], oracle: Oracle) -> Counter[int]:
     pairs = [zip(each.targets, each.instruction.defines, strict=True) for each in statements]
     parts = {oracle.hint(v): v.slot for own in pairs for v, is_new in own if not is_new}
     return Counter(parts.values())
+
+
+def _is_too_patched(value: Value) -> bool:
+    """A gather computes all the patches, and the next write to its table would double them."""
+    most = costs.MOST_GATHERED_WORK
+    return _work(value, most, True) > most and any(v.placed is not None for v in reached([value]))
 
 
 def _work(root: Value, most: float, is_rolled: bool) -> float:

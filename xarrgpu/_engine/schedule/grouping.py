@@ -125,16 +125,39 @@ class Grouping:
         operands = first.operands
         while first.operands is operands:
             home = self._progress.home(first)
+            if home is not None and self._is_there(first, home):
+                _redefine(first, home, self._target)
+                self._progress.arrive(first)
+                self._progress.footprints.forget()
+                continue
             if self.relieve([first], waiting):
                 continue
             if home is not None and self._progress.reads([first], [home]):
                 if (source := self._source(first, [home], waiting)) is not first:
-                    self.store(source, _IN_ITS_OWN_WAY, waiting)
+                    others = self._other_sources(first, home, waiting)
+                    self.store_first([source, *others], _IN_ITS_OWN_WAY, waiting)
                     continue
                 self._progress.regret([first] if first.placed is not None else [])
                 self._store_apart(first, waiting)
             else:
                 self._try_group({first: home}, reason, waiting)
+
+    def _is_there(self, value: Value, home: View) -> bool:
+        """Tell whether it only copies its own home, as a roll by nothing does."""
+        source = value.copied
+        while isinstance(source, Value):
+            source = source.copied
+        return source is not None and self._oracle.are_same(source, home)
+
+    def _other_sources(self, first: Value, home: View, waiting: Collection[Value]) -> list[Value]:
+        """Return what is in the way of the other writes to a buffer."""
+        progress, found = self._progress, []
+        for value in progress.wanted():
+            own = progress.home(value) if value.must_store and value is not first else None
+            if own and own.slot == home.slot and progress.reads([value], [own]):
+                source = self._source(value, [own], waiting)
+                found += [source] * (source is not value)
+        return found
 
     def _store_apart(self, value: Value, waiting: Collection[Value]) -> None:
         """Store a value that is in its own way, or the operand that holds all it reads."""

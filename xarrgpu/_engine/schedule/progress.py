@@ -122,7 +122,7 @@ class Progress:
         """Note that a value has been stored at its target, where its views can now load it."""
         assert value.target is not None
         storage = self._oracle.storage(value.target)
-        self.written[storage] = max(value.position, self.written[storage])
+        self.written[storage] = max(value.position, self.written.get(storage, -1))
         value.must_store, value.is_held = None, False
         self.lazy = [each for each in self.lazy if each is not value]
         for viewer in filter(None, [each() for each in value.viewers]):
