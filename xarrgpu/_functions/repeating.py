@@ -28,7 +28,7 @@ from xarrgpu._functions.placement import Piece, as_piece, place
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.shapes import resized, with_rank
 from xarrgpu._kernels import operations as ops
-from xarrgpu._kernels.geometry import Shape
+from xarrgpu._kernels.geometry import Geometry, Shape
 from xarrgpu._kernels.program import Builder, Formula, formula
 from xarrgpu._runtime.runtime import Runtime
 
@@ -175,6 +175,9 @@ def roll(x: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
 def _rolled(array: ndarray, shifts: Sequence[tuple[int, int]], layout: Layout) -> ndarray:
     """Return a pending gather, so that a periodic stencil reads its array once."""
     own = array._layout
+    if not own.is_dense and Geometry(own.shape, [own.strides], layout.axes).rank == 1:
+        # A gather might read anywhere, but a copy shows that it leaves other components alone.
+        array, own = copy_as(array, layout), layout
     operands, back = [offsets_of(array, own)], own.low
     numbers: list[int] = []
     for axis, shift in shifts:
