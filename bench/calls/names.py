@@ -25,6 +25,7 @@ WITHOUT_ARRAY_WORK = {
     "Types, shapes and single numbers": """
         np.base_repr np.binary_repr np.broadcast_shapes np.can_cast np.common_type np.einsum_path
         np.format_float_positional np.format_float_scientific np.min_scalar_type np.finfo np.iinfo
+        np.get_array_module
         array.as_integer_ratio array.bit_count array.is_integer ufunc.signature""",
     "Settings and state": """
         np.devices np.set_default_device np.seterr np.errstate np.synchronize np.evaluate

@@ -125,7 +125,7 @@ def _chosen(base: ndarray, key: Any) -> Selection | None:
         places = positions(runtime, len(span)) * (span.step if len(span) > 1 else 1) + span.start
         return flat_selection(base, places, is_distinct=True)
     key = np.asarray(key) if type(key) is list and {*map(type, key)} == {int} else key
-    if isinstance(key, (Tensor, np.ndarray)) and key.dtype.kind in "iu" and key.ndim:
+    if isinstance(key, (Tensor._public, np.ndarray)) and key.dtype.kind in "iu" and key.ndim:
         runtime_of((base, key))
         return flat_selection(base, *in_range(runtime, key, base.size, 0, "indexing"))
     return None

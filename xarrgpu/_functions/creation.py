@@ -184,6 +184,8 @@ def empty(
 
 
 def _new_layout(shape: Any, order: str) -> Layout:
+    if type(shape) is int and shape >= 0 and order == "C":
+        return dense((shape,))
     extents = shape if type(shape) is tuple else (shape,)
     is_plain = {*map(type, extents)} == {int} and min(extents) >= 0 and len(extents) <= MAX_RANK
     if is_plain and order == "C":
@@ -274,6 +276,9 @@ def empty_like(
     device: DeviceLike = None,
 ) -> ndarray:
     """Return an unwritten array with the shape, type, order and device of `x`, or those given."""
+    if type(x) is Tensor._public and dtype is None and shape is None and device is None:
+        form = as_array(x)._form
+        return allocate_unwritten(form.runtime, form.dtype, copied(x._layout, order))
     model = as_piece(x)
     runtime = runtime_for(device, model)
     wanted = common_dtype(model, runtime=runtime) if dtype is None else named_dtype(runtime, dtype)

@@ -59,13 +59,14 @@ def interp(
 
 def _line_for(x: ArrayLike, xp: ArrayLike) -> list[ndarray]:
     """Return what finds the segments of many points among evenly spaced knots, if they are so."""
-    if not (isinstance(x, Tensor) and isinstance(xp, (Tensor, np.ndarray)) and xp.ndim == 1):
+    ours = Tensor._public
+    if not (isinstance(x, ours) and isinstance(xp, (ours, np.ndarray)) and xp.ndim == 1):
         return []
     if xp.size <= _FEW_KNOTS or xp.dtype.kind not in "iuf" or not is_worth_a_look(xp.size, x.size):
         return []
     runtime = x._runtime
     dtype = runtime.implicit(FLOAT32 if x.dtype == xp.dtype == FLOAT32 else FLOAT64)
-    return line_through(runtime, host_copy(xp) if isinstance(xp, Tensor) else host_array(xp), dtype)
+    return line_through(runtime, host_copy(xp) if isinstance(xp, ours) else host_array(xp), dtype)
 
 
 @memoised

@@ -78,10 +78,14 @@ def accept_numpy_calls(namespace: ModuleType) -> None:
     for name in getattr(namespace, "__all__", ()):
         ours = getattr(namespace, name)
         if isinstance(ours, FunctionType) and ours.__module__.startswith("xarrgpu"):
+            is_pure = ours.__module__.removeprefix("xarrgpu._functions.") in _PURE_MODULES
             function = _accepting(ours, namespace.__name__, name)
+            # Pickle finds a function by these.
+            function.__module__ = namespace.__name__
+            function.__name__ = function.__qualname__ = name
             if name in _CREATORS:
                 function = memoised_creator(function)
-            elif ours.__module__.removeprefix("xarrgpu._functions.") in _PURE_MODULES:
+            elif is_pure:
                 function = memoised(function)
             function = sparing_the_count(function, name)
             setattr(namespace, name, with_known_shift(function) if name == "roll" else function)
@@ -92,6 +96,8 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
     is_ufunc_in_numpy = name in ("clip", "matmul", "matvec", "vecmat")
     delegates = is_ufunc_in_numpy or (module == "xarrgpu" and name in DELEGATING)
     theirs: Any = getattr(importlib.import_module(numpy_module), name, None)
+    if theirs is None and not delegates:
+        return ours
     may_be_special = theirs in OF_ONE or theirs in OF_EACH or theirs in KEEPING_BYTE_ORDER
     # The first argument is the only operand that matters, but in these few.
     has_others, plain = theirs in OF_EACH or theirs in _OPERAND_IS_SECOND, Tensor._public
@@ -137,8 +143,6 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
             return function(*renamed[0], **renamed[1])
         return call_on_host(public_name(numpy_module, name), theirs, args, options, reason)
 
-    # Pickle finds a function by these.
-    function.__module__, function.__name__, function.__qualname__ = module, name, name
     return function
 
 

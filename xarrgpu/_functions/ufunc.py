@@ -109,13 +109,15 @@ class Ufunc:
         return call_on_host(self.__name__, self._model, operands, options, reason)  # type: ignore[no-any-return]
 
     def _call_in_full(self, operands: tuple[Any, ...], options: dict[str, Any]) -> ndarray:
-        if any(map(wraps_arrays, operands)):
-            # It sees to its labels or its units, and calls back with the arrays.
-            return self._model(*operands, **options)  # type: ignore[no-any-return]
-        if belongs_to_pandas((*operands, options.get("out"))):
-            return call_for_pandas(self._model, operands, options)  # type: ignore[no-any-return]
-        if any(map(is_python_number, operands)):
-            return call_with_objects(self.__name__, self._model, *operands, **options)  # type: ignore[no-any-return]
+        given = (*operands, options.get("out"))
+        if not {*map(type, given)} <= {Tensor._public, type(None), *PYTHON_SCALARS}:
+            if any(map(wraps_arrays, operands)):
+                # It sees to its labels or its units, and calls back with the arrays.
+                return self._model(*operands, **options)  # type: ignore[no-any-return]
+            if belongs_to_pandas(given):
+                return call_for_pandas(self._model, operands, options)  # type: ignore[no-any-return]
+            if any(map(is_python_number, operands)):
+                return call_with_objects(self.__name__, self._model, *operands, **options)  # type: ignore[no-any-return]
         if not options and len(operands) == self.nin and self.nout == 1:
             return apply(self._operations[0], *operands)
         outs = self._outputs(operands, options)
