@@ -25,13 +25,13 @@ WITHOUT_ARRAY_WORK = {
     "Types, shapes and single numbers": """
         np.base_repr np.binary_repr np.broadcast_shapes np.can_cast np.common_type np.einsum_path
         np.format_float_positional np.format_float_scientific np.min_scalar_type np.finfo np.iinfo
-        np.get_array_module
+        np.get_array_module array.numerator array.denominator
         array.as_integer_ratio array.bit_count array.is_integer ufunc.signature""",
     "Settings and state": """
         np.devices np.set_default_device np.seterr np.errstate np.synchronize np.evaluate
         np.explain np.profile np.random.default_rng np.random.get_state np.random.set_state
         np.random.seed rng.bit_generator rng.spawn array.backend array.base array.device array.pool
-        array.stream array.setflags""",
+        array.stream array.setflags array.data rng.generate_state""",
     "Files, whose time is the disk's": """
         np.load np.save np.savetxt np.savez np.savez_compressed array.dump array.dumps
         array.tofile""",
