@@ -44,6 +44,11 @@ CALLS = {
         (20_000,),
         (500, 12),
     ),
+    "windows of float16": (
+        lambda xp, a, b: windows(xp, a.astype("float16"), 500) @ b.astype("float16"),
+        (20_000,),
+        (500, 6),
+    ),
     "patches": (patches, (2, 70, 80, 6), (9, 9, 6, 12)),
     "patches of another type": (
         lambda xp, a, b: patches(xp, a.astype("int16"), b),

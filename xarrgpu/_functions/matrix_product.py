@@ -101,6 +101,13 @@ class _Operands(NamedTuple):
         return _factor(array._layout, self.stack, self.summed)
 
     @property
+    def extents(self) -> tuple[int, int, int, int]:
+        """The numbers of matrices, of rows, of terms in each sum, and of columns."""
+        left, right, own = self.left.shape, self.right.shape, self.own_axes(self.left)
+        rows, columns = math.prod(left[own]), math.prod(right[self.own_axes(self.right)])
+        return math.prod(self.stack), rows, math.prod(left[own.stop :]), columns
+
+    @property
     def factors(self) -> tuple[Factor, Factor]:
         return self.factor(self.left), self.factor(self.right)
 
@@ -129,23 +136,26 @@ def matrix_product(
     left, right = without_repeats(left, stacked), without_repeats(right, stacked)
     operands = _fold_stack(_Operands(left, right, stack, summed))
     libraries = runtime.driver.libraries
-    if not runtime.host_visible and _passes_32_bits(*operands.factors):
-        libraries = None
     wide = dtype if libraries and dtype in libraries.product_dtypes else summed_as(dtype)
     if libraries and wide not in libraries.product_dtypes:
         libraries = None
     if runtime.host_visible:
         is_fused = _is_better_fused_on_host(operands, wide)
     else:
-        is_fused = _is_better_fused(runtime, libraries, *operands.factors, wide)
+        is_fused = _is_better_fused(operands, libraries, wide)
     if is_fused:
         return with_shape(_by_fused_sum(operands, dtype), shape)
+    if not runtime.host_visible and _passes_32_bits(*operands.factors):
+        libraries = None
     left, right = (_prepared(operands, each, wide, libraries) for each in operands[:2])
     operands = operands._replace(left=left, right=right)
     result = _by_library(libraries, operands, shape) if libraries else None
     if result is None and runtime.host_visible:
         result = _in_pieces(operands, shape)
     elif result is None:
+        # Only a library multiplies float16.
+        left, right = (cast(each, summed_as(wide)) for each in (left, right))
+        operands = operands._replace(left=left, right=right)
         result = within_budget(runtime.driver, partial(_by_tiles, operands, shape))
     return with_shape(cast(result, dtype), shape)
 
@@ -157,7 +167,7 @@ def _fold_stack(operands: _Operands) -> _Operands:
         return operands
     axis = len(stack) - 1
     # Beside a single line, the other operand's lines may come first in the result or last.
-    if left.shape[axis] == 1 and min(factor.lines.size for factor in operands.factors) == 1:
+    if left.shape[axis] == 1 and 1 in operands.extents[1::2]:
         left, right = right, left
     if left.shape[axis] != stack[axis] or right.shape[axis] != 1:
         return operands
@@ -182,38 +192,32 @@ def _passes_32_bits(left: Factor, right: Factor) -> bool:
     return max(left.stack.size, *[max(axes.size, *axes.strides) for axes in within]) >= 2**31
 
 
-def _is_better_fused(
-    runtime: Runtime, libraries: Libraries | None, left: Factor, right: Factor, dtype: DType
-) -> bool:
-    batch, rows, inner, columns = (
-        left.stack.size,
-        left.lines.size,
-        left.inner.size,
-        right.lines.size,
-    )
+def _is_better_fused(operands: _Operands, libraries: Libraries | None, dtype: DType) -> bool:
+    batch, rows, inner, columns = operands.extents
     is_streamed = min(rows, columns) == 1 or sorted((rows, inner, columns))[1] <= _SHORT
-    each = rows * inner * columns
+    if is_streamed or rows * inner * columns <= _TINY:
+        return True
     if libraries:
-        return is_streamed or each <= _TINY or batch * each <= _SMALL
-    plan = tiling(runtime.driver, dtype, full_budget(runtime.driver), batch, rows, columns)
-    computed = plan.tiles(left, right) * plan.height * plan.width
-    return is_streamed or each <= _TINY or computed > _FUSED_COST * batch * rows * columns
+        return batch * rows * inner * columns <= _SMALL
+    driver = operands.left._runtime.driver
+    plan = tiling(driver, dtype, full_budget(driver), batch, rows, columns)
+    computed = plan.tiles(*operands.factors) * plan.height * plan.width
+    return computed > _FUSED_COST * batch * rows * columns
 
 
 def _is_better_fused_on_host(operands: _Operands, dtype: DType) -> bool:
     """BLAS takes a call for each tiny matrix, and a copy of each window."""
-    left, right = operands.factors
-    rows, inner, columns = left.lines.size, left.inner.size, right.lines.size
-    if dtype.kind == "c" or left.stack.size * rows * inner * columns < _WORTH_A_KERNEL:
+    batch, rows, inner, columns = operands.extents
+    if dtype.kind == "c" or batch * rows * inner * columns < _WORTH_A_KERNEL:
         return False
     if min(rows, columns) == 1 and any(_grows(each._layout, dtype) for each in operands[:2]):
-        return left.stack.size == 1
+        return batch == 1
     return max(rows, inner, columns) <= _SHORT
 
 
 def _grows(layout: Layout, dtype: DType) -> bool:
     """Tell whether a copy would be larger than the operand, by enough to matter."""
-    return layout.size > max(distinct_elements(layout), _SMALL_COPY // dtype.itemsize)
+    return layout.size * dtype.itemsize > _SMALL_COPY and layout.size > distinct_elements(layout)
 
 
 def _by_fused_sum(operands: _Operands, dtype: DType) -> ndarray:
@@ -253,7 +257,7 @@ def _prepared(
     layout, factor = array._layout, operands.factor(array)
     is_even = factor.lines.is_even and factor.inner.is_even
     is_plain = _as_blas_reads(factor, 0) is not None if libraries else is_even
-    if _grows(layout, dtype) or (is_plain and array.dtype == dtype):
+    if (is_plain and array.dtype == dtype) or _grows(layout, dtype):
         return cast(array, dtype)
     order = [*range(array.ndim)]
     if abs(factor.lines.strides[-1]) < abs(factor.inner.strides[-1]):
@@ -284,7 +288,7 @@ def _by_library(libraries: Libraries, operands: _Operands, shape: Shape) -> ndar
     geometry = Geometry(stack, steps, range(len(stack)))
     batch, calls = geometry.shape[-1], geometry.size // geometry.shape[-1]
     a, b = map(_as_blas_reads, (first, second), [s[-1] * (batch > 1) for s in geometry.strides])
-    extents = batch, first.lines.size, first.inner.size, second.lines.size
+    extents = batch, *operands.extents[1:]
     if a is None or b is None or (calls > 1 and math.prod(extents) < _WORTH_A_CALL):
         return None
     product = Product(dtype, *extents, a, b._replace(by_columns=not b.by_columns))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def _unbroadcast(layout: Layout, count: int) -> Layout:
+    if all(layout.strides[:count]):
+        return layout
     pairs = zip(layout.shape[:count], layout.strides, strict=False)
     leading = [extent if stride else min(extent, 1) for extent, stride in pairs]
     return strided((*leading, *layout.shape[count:]), layout.strides)
@@ -29,6 +31,8 @@ def _span(layout: Layout) -> Layout:
 
 def distinct_elements(layout: Layout) -> int:
     """Return a bound on the number of places that it reaches."""
+    if layout.is_dense:
+        return layout.size
     return min(_unbroadcast(layout, len(layout.shape)).size, _span(layout).size)
 
 
@@ -40,10 +44,10 @@ def without_repeats(array: ndarray, count: int) -> ndarray:
 
 def on_distinct(function: Callable[[ndarray], ndarray], array: ndarray) -> ndarray:
     """Apply an elementwise function. Elements that share a place still do so in the result."""
-    layout, span = array._layout, _span(array._layout)
+    layout = array._layout
     if (distinct := distinct_elements(layout)) == layout.size:
         return function(array)
-    if distinct < span.size:
+    if distinct < (span := _span(layout)).size:
         return broadcast_to(function(without_repeats(array, array.ndim)), layout.shape)
     found, (step,) = function(view(array, span, layout.low * array.itemsize)), span.strides
     # The function may have left the run as it lay, or have made a dense one.
