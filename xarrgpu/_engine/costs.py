@@ -169,6 +169,8 @@ _MOST_REPEATED = 256
 MOST_GATHERED_WORK = 192
 # Of a patch with its windows. A view keeps few of those that join or pad.
 _PATCH_WORK, _JOIN_WORK = 16, 2
+# Of the multiplications and shifts that split an offset into indices.
+_DIVISION_WORK = 8
 _WORK = {ops.LOAD: 2, ops.OFFSET: 1, ops.GATHER: 2}
 
 
@@ -410,7 +412,7 @@ def pass_work(itemsize: int, share: float) -> float:
 
 
 def is_better_stored(
-    works: tuple[float, float], copies: float, itemsize: int, share: float, allowance: int
+    works: tuple[float, float], copies: float, itemsize: int, share: float, allowance: float
 ) -> bool:
     """Weigh a value that a kernel computes in several copies. `works` are of all, and of one.
 
@@ -436,7 +438,7 @@ def patch_work(is_join: bool) -> int:
 def own_work(program: Program, is_rolled: bool) -> int:
     """Estimate the work of a program without its loads. In a roll, its offsets take divisions."""
     operations = [node.operation for node in program.nodes if node.operation is not ops.LOAD]
-    divisions = operations.count(ops.OFFSET) * work_of(ops.FLOOR_DIVIDE) * is_rolled
+    divisions = operations.count(ops.OFFSET) * _DIVISION_WORK * is_rolled
     return sum(map(work_of, operations)) + divisions
 
 

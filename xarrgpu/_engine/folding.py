@@ -219,7 +219,10 @@ def generate(
     parameters = parameters_of(accesses, (*scalars, layout, generator))  # type: ignore[arg-type]
     record(runtime, code, buffers, [array._buffer for array in arrays], parameters)
     # What a scatter stores is still held by its caller, and would have to be stored ahead of it.
-    if generator.reduced:
+    if generator.reduced and generator.reduced.lines.is_tiny:
+        # It may become a map.
+        note_work(runtime, costs.weight_of_assignment(layout.size))
+    elif generator.reduced:
         # Its siblings and consumers may yet join it.
         note_work(runtime, min(layout.size, costs.WAITING_ELEMENTS // costs.MAX_FOLDS))
     elif arrays:

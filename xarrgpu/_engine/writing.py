@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 def assign(target: Tensor, source: Operand, is_update: bool = False) -> None:
     """Cast `source`, which must broadcast to the shape of `target`, and write it there.
 
-    An update was computed from `target`. It never starts the tape, since more may follow.
+    An update was computed from `target`. It never starts the tape, since more may follow. Nor does
+    a write to an array without memory, which is pending as an expression is.
     """
     check_writable(target)
     target._form.runtime.check_open()
     if target._layout.size and source is not target:
         write(target._buffer, target._layout, target._offset, cast_term(source, target.dtype))
-        if not is_update:
+        if not (is_update or target._buffer.allocation is None):
             note_work(target._form.runtime, costs.weight_of_assignment(target._layout.size))
 
 

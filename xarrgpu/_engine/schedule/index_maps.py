@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, TypeAlias
 from xarrgpu._dtypes import DType
 from xarrgpu._engine.layout import SCALAR, Layout, strided
 from xarrgpu._kernels.geometry import Geometry, Shape, Strides, dense_strides
-from xarrgpu._kernels.operations import FLOOR_DIVIDE, RIGHT_SHIFT, Operation
 from xarrgpu._threads.interrupts import synchronous
 
 _NARROW = 1 << 30
@@ -56,8 +55,8 @@ class Bound(NamedTuple):
 class Lattice(NamedTuple):
     """How to find the index in a part from that in the whole, where the part may have gaps."""
 
-    # For each of its axes: what turns a distance into an index, unless they are the same.
-    spacings: tuple[Operation | None, ...]
+    # For each of its axes: whether a distance must be divided to give the index.
+    has_steps: tuple[bool, ...]
     # The axes of the whole along which it leaves gaps.
     gapped: tuple[int, ...]
 
@@ -190,28 +189,18 @@ def _leads(index: IndexMap) -> list[tuple[int, int]]:
     return found
 
 
-def _is_power_of_two(number: int) -> bool:
-    return not number & number - 1
-
-
 @_total
 def lattice(index: IndexMap) -> Lattice:
     """Given the map from a part to the whole. Slices with steps have one, and so do diagonals."""
-    steps = [abs(step) for _, step in _leads(index)]
-    dividing = [
-        None if step <= 1 else RIGHT_SHIFT if _is_power_of_two(step) else FLOOR_DIVIDE
-        for step in steps
-    ]
-    spanned = {axis for axis, step in _leads(index) if abs(step) == 1}
+    leads = _leads(index)
+    spanned = {axis for axis, step in leads if abs(step) == 1}
     gapped = [axis for axis, own in enumerate(index.steps) if any(own) and axis not in spanned]
-    return Lattice(tuple(dividing), tuple(gapped))
+    return Lattice(tuple([abs(step) > 1 for _, step in leads]), tuple(gapped))
 
 
 @_total
-def spacing_of(axis: int, index: IndexMap) -> int:
-    """Return the second operand for one of a lattice's `spacings`."""
-    step = abs(_leads(index)[axis][1])
-    return step.bit_length() - 1 if _is_power_of_two(step) else step
+def step_of(axis: int, index: IndexMap) -> int:
+    return abs(_leads(index)[axis][1])
 
 
 @_total
@@ -343,6 +332,15 @@ def digits(numbering: Layout, layout: Layout) -> tuple[tuple[int, int], ...]:
     carries = [*map(mul, merged.shape[1:], strides[1:]), 0]
     triples = zip(divisors, strides, carries, strict=True)
     return tuple([(d, stride - carry) for d, stride, carry in triples if stride != carry])
+
+
+@_total
+def reciprocal(divisor: int) -> tuple[int, int] | None:
+    """Return the factor and the shift that divide any small number (Granlund and Montgomery)."""
+    if not 0 < divisor <= _NARROW:
+        return None
+    shift = (_NARROW - 1).bit_length() + (divisor - 1).bit_length()
+    return (1 << shift) // divisor + 1, shift
 
 
 @_total

@@ -86,17 +86,27 @@ class Indexing:
             if self._ask(bool, linear):
                 return Offsets(True, linear)
         digits = self._oracle.unified(derive(maps.digits, numbering, layout))
-        add, terms = self.builder.add, []
-        for k, ones in enumerate(self._ask(maps.ones, digits)):
+        terms = []
+        for k, (is_undivided, is_unscaled) in enumerate(self._ask(maps.ones, digits)):
             term = self._node(offsets, INT64)
-            for n, operation in enumerate((ops.FLOOR_DIVIDE, ops.MULTIPLY)):
-                if not ones[n]:
-                    term = add(
-                        operation, INT64, term, self._number(self._item(digits, k, n), INT64)
-                    )
+            if not is_undivided:
+                term = self._divided(term, self._item(digits, k, 0), numbering)
+            if not is_unscaled:
+                factor = self._number(self._item(digits, k, 1), INT64)
+                term = self.builder.add(ops.MULTIPLY, INT64, term, factor)
             terms.append(term)
         terms = terms or [self._zero(INT64)]
         return Offsets(False, reduce(self._operation(ops.ADD, INT64), terms))
+
+    def _divided(self, node: int, divisor: int, within: int) -> int:
+        """Return an int64 quotient, of a number from zero to the size of the layout `within`."""
+        add, node = self.builder.add, self.builder.cast(node, INT64)
+        divisor = self._oracle.unified(divisor)
+        if not self._ask(maps.is_small, within):
+            return add(ops.FLOOR_DIVIDE, INT64, node, self._number(divisor, INT64))
+        reciprocal = self._derive(maps.reciprocal, divisor)
+        factor, shift = (self._number(self._item(reciprocal, k), INT64) for k in (0, 1))
+        return add(ops.RIGHT_SHIFT, INT64, add(ops.MULTIPLY, INT64, node, factor), shift)
 
     def _weighted(self, layout: int, context: Indexed) -> int:
         dtype, terms = self._index_type(layout), []

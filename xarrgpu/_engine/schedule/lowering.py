@@ -253,11 +253,11 @@ class Lowering(Indexing):
         add, dtype = self.builder.add, self._index_type(patch.layout)
         lattice, back = self._ask(maps.lattice, patch.placed), self._derive(maps.back, patch.placed)
         indices = []
-        for k, spacing in enumerate(lattice.spacings):
+        for k, has_step in enumerate(lattice.has_steps):
             index = self._index(back, k, own, dtype)
-            if spacing is not None:
-                amount = self._derive(given(maps.spacing_of, k), patch.placed)
-                index = add(spacing, dtype, index, self._number(amount, dtype))
+            if has_step:
+                step = self._derive(given(maps.step_of, k), patch.placed)
+                index = self.builder.cast(self._divided(index, step, patch.layout), dtype)
             indices.append(index)
         unchecked, flags = Indexed(part.layout, tuple(indices)), [flag] * (flag is not None)
         for axis in lattice.gapped:

@@ -145,7 +145,8 @@ class Progress:
         """Give a buffer to the inputs that read none, since a launch takes one for each."""
         if all(view.slot != NO_SLOT for view in inputs):
             return inputs
-        slot = max(view.slot for view in inputs)
+        # The oldest is the least likely to be a result of the chain that this step could join.
+        slot = min([view.slot for view in inputs if view.slot != NO_SLOT], default=NO_SLOT)
         if slot == NO_SLOT:
             spare = self._spare(self._oracle.derive(single), INT32, -1)
             self.reserve(spare, [])

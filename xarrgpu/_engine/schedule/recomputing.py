@@ -47,12 +47,14 @@ def overworked(
     found = set[Value]()
     for source in sources:
         own = [lowering.work[each] for each in reached([source], found) if each in lowering.work]
+        # A small value takes none of the free work, which a larger one may need.
+        share = oracle.share(source.layout, layout)
         if costs.is_better_stored(
             (sum(map(sum, own)) / slabs, sum(map(max, own))),
             len(lowering.work.get(source, ())) / slabs,
             source.dtype.itemsize // (2 if source.must_store else 1),
-            oracle.share(source.layout, layout),
-            oracle.allowance(layout, target) + costs.free_work(target),
+            share,
+            oracle.allowance(layout, target) + costs.free_work(target) * (share >= 1 / 4),
         ):
             found.add(source)
             yield source
