@@ -155,6 +155,17 @@ def test_heavy_arrays_that_replace_their_tables_are_gathered_in_turn(fresh_devic
     assert_same(arrays[-1], host[::-1])
 
 
+@pytest.mark.composed
+def test_rolls_of_interleaved_components_take_two_kernels(fresh_device):
+    lines = "r = a.reshape(-1, 80, 6)", "for k in range(6): r[..., k] = xp.roll(r[..., k], k, 1)"
+    assert kernels_of(fresh_device, written(*lines), (300, 480)) == 2
+
+
+@pytest.mark.composed
+def test_an_array_is_not_copied_to_itself(fresh_device):
+    assert kernels_of(fresh_device, written("r = a", "r[1:] = xp.roll(r[1:], 0, 0)")) == 0
+
+
 def softmax_by_transposes(xp, then, x):
     e = xp.exp(x.T - then(x.max(1)))
     return (e / then(e.sum(0))).T

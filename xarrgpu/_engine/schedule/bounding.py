@@ -11,8 +11,7 @@ from xarrgpu._engine.instructions import ANY, Capacity, Role
 from xarrgpu._engine.schedule.dependences import OVERWORKED
 from xarrgpu._engine.schedule.graph import Statement, Value, View, copying
 from xarrgpu._engine.schedule.grouping import Grouping
-from xarrgpu._engine.schedule.guards import Oracle
-from xarrgpu._engine.schedule.kernels import Footprint, own_nodes, reached
+from xarrgpu._engine.schedule.kernels import Footprint, Footprints, own_nodes, reached
 from xarrgpu._engine.schedule.recomputing import overworked
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.numba_expressions import can_compile
@@ -21,8 +20,9 @@ _USER_KERNEL = Capacity(cost=costs.USER_OPERAND_COST)
 
 
 class Bounding:
-    def __init__(self, grouping: Grouping, oracle: Oracle, target: costs.Target) -> None:
-        self._grouping, self._oracle, self._target = grouping, oracle, target
+    def __init__(self, grouping: Grouping, known: Footprints, target: costs.Target) -> None:
+        self._grouping, self._known = grouping, known
+        self._oracle, self._target = known.oracle, target
 
     def bound(self, statement: Statement) -> None:
         """Store the operands that this statement had better not compute."""
@@ -34,8 +34,12 @@ class Bounding:
                 if isinstance(operand, Value) and not operand.is_stored:
                     self._fit(value, k, statement, capacity)
         fullness, inputs = self._estimate(values)
+        # Estimates count twice what operands share, and a long formula takes long to measure.
+        is_plain = fullness > 1 and len(values) == 1 and not values[0].moves
+        if is_plain and (wider := self._known.around(values[0])) and not _is_repetitive(wider):
+            fullness, inputs = wider.fullness(self._target), len(wider.inputs)
         while fullness > 1 or not self._has_room(fullness, inputs, layout):
-            footprint = Footprint(values, oracle)
+            footprint = self._known.latest = Footprint(values, oracle)
             fullness, inputs = footprint.fullness(self._target), len(footprint.inputs)
             lazy = [each for each in operands if not each.is_stored]
             fits = fullness <= 1 and self._has_room(fullness, inputs, layout)

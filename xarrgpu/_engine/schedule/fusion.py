@@ -45,7 +45,7 @@ class Fusion:
         self._state, self._oracle, self._target = state, oracle, target
         self._progress = progress = Progress(statements, new, state, oracle)
         self._grouping = Grouping(progress, state, oracle, target)
-        self._bounding = Bounding(self._grouping, oracle, target)
+        self._bounding = Bounding(self._grouping, progress.footprints, target)
         # By storage: the values that must reach their targets, and may not have yet.
         self._due: dict[int, list[Value]] = {}
         # The values that are left undone, as the instructions that will compute them.

@@ -127,6 +127,8 @@ class Footprints:
     def __init__(self, oracle: Oracle) -> None:
         self.oracle = oracle
         self._known: dict[tuple[tuple[Value, ...], Slabs | None], Footprint] = {}
+        # What bounding has measured last.
+        self.latest: Footprint | None = None
 
     def of(self, values: Iterable[Value], slabs: Slabs | None = None) -> Footprint:
         roots, known = tuple(values), self._known
@@ -135,5 +137,13 @@ class Footprints:
             known[roots, slabs] = Footprint(roots, self.oracle, slabs, earlier)
         return known[roots, slabs]
 
+    def around(self, value: Value) -> Footprint | None:
+        """Return that of the latest values with one more. It is at least the value's own."""
+        if (latest := self.latest) is not None and latest.lowering is not None:
+            self.latest = Footprint([*latest.roots, value], self.oracle, None, latest)
+            return self.latest
+        return None
+
     def forget(self) -> None:
         self._known.clear()
+        self.latest = None
