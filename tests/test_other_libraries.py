@@ -239,6 +239,8 @@ def test_numba_reads_and_writes_our_arrays(device, compiled):
     view[0] = 9
     assert (x.tolist(), total) == ([2, 9, 6], 23)
     assert pick(x, x.argmax()) == 9
+    with pytest.raises(ValueError, match="overlaps another argument"):
+        scale(x, (x[:2],), factor=x.max())
 
 
 @pytest.mark.only("cpu")

@@ -112,7 +112,8 @@ def _offering(names: Sequence[str], ours: ModuleType, theirs: ModuleType) -> Mod
         return ours
     offer = ModuleType(theirs.__name__)
     for name in names:
-        if hasattr(source := ours if hasattr(ours, name) else theirs, name):
+        source = ours if name != "__version__" and hasattr(ours, name) else theirs
+        if hasattr(source, name):
             setattr(offer, name, getattr(source, name))
     vars(offer)["__all__"] = [*names]
     return offer

@@ -50,5 +50,11 @@ def _is_served(caller: FrameType, flags: int) -> bool:
         return flags != _FULL_READ_ONLY
     if package_called(caller)[0] in _DEVICE_LIBRARIES:
         return False
-    name = callee(caller)
-    return flags != _FULL_READ_ONLY or not (name == ("",) or name[-1].endswith("array"))
+    if flags != _FULL_READ_ONLY:
+        return True
+    # `memoryview` may be in a variable, or have been given to `map`.
+    code, (first, *attributes) = caller.f_code, callee(caller)
+    is_variable = first in (*code.co_varnames, *code.co_freevars)
+    return not (attributes or first.endswith("array")) and (
+        is_variable or "memoryview" in code.co_names
+    )

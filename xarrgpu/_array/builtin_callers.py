@@ -11,7 +11,7 @@ import dis
 import inspect
 import sys
 from functools import lru_cache
-from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -62,10 +62,7 @@ def package_called(frame: FrameType) -> tuple[str | None, str]:
     for attribute in attributes:
         if type(found) is ModuleType:
             found = vars(found).get(attribute, found)
-    if type(found) is ModuleType:
-        module = found.__name__
-    else:
-        module = (found if type(found) is BuiltinFunctionType else type(found)).__module__
+    module = found.__name__ if type(found) is ModuleType else getattr(found, "__module__", None)
     package = str(module or "builtins").partition(".")[0]
     is_other = not (package in sys.stdlib_module_names or package in _NOT_OTHERS)
     return package if is_other else None, name[-1]

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _PLOTTING = ("matplotlib", "mpl_toolkits", "seaborn")
 # All that these do with an array is to draw it or to store it.
 _OUTPUT = (*_PLOTTING, "PIL", "h5py", "imageio", "netCDF4", "scipy.io", "tifffile", "zarr")
-_QUIET = (*_OUTPUT, "bokeh", "pandas.plotting", "plotly", "soundfile", "xarray.plot")
+_QUIET = (*_OUTPUT, "_pytest", "bokeh", "pandas.plotting", "plotly", "soundfile", "xarray.plot")
 # A function whose name starts so is called in order to download.
 _QUIET_NAMES = (
     *("__array__", "__repr__", "_repr_", "as_numpy", "assert", "dump", "imsave", "imshow"),

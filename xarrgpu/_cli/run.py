@@ -16,7 +16,7 @@ from pathlib import Path
 from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
-from xarrgpu._callers import is_users
+from xarrgpu._callers import module_of
 from xarrgpu._cli.line_report import reported_at_exit
 from xarrgpu._engine.forking import go_on_in_forked_children
 from xarrgpu._errors import BackendUnavailableError
@@ -186,8 +186,11 @@ def _hide_our_frames() -> None:
 
     def shortened(kind: Any, error: BaseException, trace: TracebackType | None) -> None:
         sys.excepthook = hook
-        while trace is not None and not is_users(trace.tb_frame):
-            trace = trace.tb_next
+        entry = trace
+        while entry is not None:
+            if module_of(entry.tb_frame) == __name__:
+                trace = entry.tb_next
+            entry = entry.tb_next
         hook(kind, error.with_traceback(trace), trace)
 
     sys.excepthook = shortened

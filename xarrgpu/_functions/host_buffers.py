@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import mmap
 
 import numpy as np
@@ -18,6 +19,9 @@ def owner_of(host: object) -> object:
         elif type(host).__name__ == "DummyArray":
             # NumPy's stride tricks put one between a view and its base.
             host = host.base  # type: ignore[attr-defined]
+        elif type(host).__name__ == "_buffer_wrapper":
+            # Python puts one before the view that a `__buffer__` returns.
+            host = next((x for x in gc.get_referents(host) if isinstance(x, memoryview)), None)
         else:
             return host
 

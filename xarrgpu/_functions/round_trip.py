@@ -107,9 +107,8 @@ class _Copy:
             self.host.flags.writeable = array.flags.writeable
             self._before = self.host.tobytes("A") if array.flags.writeable else None
 
-    def write_back(self) -> None:
-        if self._before is not None and self.host.tobytes("A") != self._before:
-            overwrite(self.array, self.host)
+    def has_changed(self) -> bool:
+        return self._before is not None and self.host.tobytes("A") != self._before
 
     def view_like(self, part: HostArray) -> ndarray | None:
         """Return the view of the device array that `part` is of the copy, if there is one."""
@@ -156,9 +155,12 @@ class RoundTrip:
 
         return mapped(nest, copied)
 
-    def write_back(self) -> None:
-        for copy in self._copies.values():
-            copy.write_back()
+    def write_back(self) -> list[ndarray]:
+        """Return the arrays that were written to."""
+        changed = [copy for copy in self._copies.values() if copy.has_changed()]
+        for copy in changed:
+            overwrite(copy.array, copy.host)
+        return [copy.array for copy in changed]
 
     def to_device(self, result: Any, runtime: Runtime) -> Any:
         return mapped(result, lambda leaf: self._returned(leaf, runtime))

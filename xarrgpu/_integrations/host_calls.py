@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from xarrgpu._array.consumers import announce
 from xarrgpu._array.ndarray import ndarray
+from xarrgpu._functions.aliasing import shares_memory
 from xarrgpu._functions.round_trip import RoundTrip, mapped
 from xarrgpu._integrations.patching import Function
 
@@ -23,7 +25,13 @@ def call_with_copies(function: Function, args: Any, options: Any, library: str) 
     try:
         result = function(*host_args, **host_options)
     finally:
-        trip.write_back()
+        written = trip.write_back()
+    for array, other in product(written, trip.arrays.values()):
+        if other is not array and shares_memory(array, other):
+            raise ValueError(
+                f"{library} wrote to a copy of an array that overlaps another argument, whose "
+                "copy did not change: pass one array, and slice it inside the function"
+            )
     return trip.to_device(result, trip.runtime())
 
 

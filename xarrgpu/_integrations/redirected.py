@@ -36,4 +36,4 @@ def _attribute(name: str) -> Any:
 _names = vars(sys.modules["xarrgpu"])
 _others, _version = _names["__getattr__"], _names.pop("__version__")
 _names["__getattr__"] = _attribute
-ArrayType.__instancecheck__ = _is_instance  # type: ignore[method-assign, assignment]
+ArrayType.__instancecheck__ = _is_instance  # type: ignore[method-assign]
