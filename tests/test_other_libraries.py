@@ -191,6 +191,17 @@ def test_our_generators_seed_other_libraries(device, library, kind, draw):
     assert draw(first).tolist() == draw(twin).tolist() != draw(first).tolist()
 
 
+@pytest.mark.parametrize("kind", ["coo_array", "csr_matrix"])
+def test_a_sparse_array_takes_new_data_and_loses_no_write(device, kind):
+    a = call(f"scipy.sparse.{kind}", np.eye(2, dtype="float32"))
+    a.data = kept = xg.arange(2, dtype="float32")
+    with pytest.raises(ValueError, match="read-only"):
+        a.data *= 2
+    a.data = kept + 1
+    a.data *= 2
+    assert a.copy().toarray().tolist() == [[2, 0], [0, 4]]
+
+
 def test_a_librarys_own_message_names_xarrgpu(device):
     names = {"__name__": "library", "__file__": "/site-packages/library.py"}
     exec("def check(x):\n    return f'got {type(x).__name__}', type(x).__name__", names)

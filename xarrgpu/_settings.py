@@ -1,4 +1,4 @@
-"""Every environment variable that xarrgpu reads."""
+"""Every environment variable that xarrgpu reads, but for the one that `run` gives its children."""
 
 import os
 import re

@@ -90,17 +90,19 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
         order: str | None = "C",
         *,
         device: DeviceLike = None,
-    ) -> Any:
+    ) -> ndarray:
         """An array on a host buffer is NumPy's, so that the two share their writes."""
+        arguments: Any = shape, dtype, buffer, offset, strides, order
         if buffer is None and strides is None:
-            return sys.modules["xarrgpu"].empty(shape, dtype, order, device=device)
-        arguments = shape, dtype, buffer, offset, strides, order
-        if buffer is not None and device is not None:
+            made = sys.modules["xarrgpu"].empty(shape, dtype, order, device=device)
+        elif buffer is not None and device is not None:
             raise TypeError("an array on a buffer stays where that is: leave out device=")
-        if buffer is not None and not isinstance(buffer, ndarray):
-            return np.ndarray(*arguments)  # type: ignore[arg-type]
-        reason = f"a choice of buffer or strides is {HostOnlyError.MARK}"
-        return call_on_host("ndarray", np.ndarray, arguments, {"device": device}, reason)
+        elif buffer is not None and not isinstance(buffer, ndarray):
+            made = np.ndarray(*arguments)
+        else:
+            reason = f"a choice of buffer or strides is {HostOnlyError.MARK}"
+            made = call_on_host("ndarray", np.ndarray, arguments, {"device": device}, reason)
+        return cast(ndarray, made)
 
     __class__ = identity.apparent_class
 

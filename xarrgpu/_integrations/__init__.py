@@ -21,6 +21,7 @@ _COMPANIONS = {
     "PIL.Image": [".pillow"],
     "scipy._lib._util": [".scipy"],
     "scipy.ndimage": [".ndimage"],
+    "scipy.sparse._data": [".sparse"],
     "sklearn.utils._param_validation": [".sklearn"],
     "xarray": [".xarray.hooks"],
     "zarr.core.buffer.cpu": [".zarr"],
