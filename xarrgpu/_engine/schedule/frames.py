@@ -70,11 +70,6 @@ def is_dense(layout: Layout) -> bool:
     return layout.is_dense
 
 
-def have_one_frame(generator: Generator, other: Generator) -> bool:
-    own, its = generator.reduced, other.reduced
-    return own is not None and its is not None and own.frame == its.frame
-
-
 @lru_cache(_CACHED)
 def seat_of(generator: Generator, space: Layout) -> Seat | None:
     """Axes of length one come and go, but the others must keep their order."""
@@ -97,10 +92,10 @@ def seat_of(generator: Generator, space: Layout) -> Seat | None:
 
 
 @lru_cache(_CACHED)
-def any_seat_of(generator: Generator, space: Layout) -> Seat | None:
-    """The same, or else that of a transpose, whose axes are matched by their order in memory."""
-    if (seat := seat_of(generator, space)) or generator.reduced is None:
-        return seat
+def turned_seat_of(generator: Generator, space: Layout) -> Seat | None:
+    """The same for a transpose, whose axes are matched by their order in memory."""
+    if generator.reduced is None:
+        return None
     frame, rank = generator.reduced.frame, len(space.shape)
     for per_line, shape in (True, frame.kept_shape), (False, frame.shape):
         order = [axis for axis in frame.order if shape[axis] != 1]
@@ -114,8 +109,11 @@ def any_seat_of(generator: Generator, space: Layout) -> Seat | None:
 def seats_of(generator: Generator, other: Generator, result: Layout) -> tuple[Seat, Seat] | None:
     """Return those of another reduction's operands and results, if it goes along the same lines."""
     own, its, stored = generator.reduced, other.reduced, seat_of(other, result)
-    if own is None or its is None or stored is None or own.lines != its.lines:
+    outline = outline_of(generator)
+    if own is None or its is None or stored is None or outline is None or own.lines != its.lines:
         return None
+    if own.frame == its.frame:
+        return outline.seat, stored
     first, second = (
         {a: (each.shape[a], a in each.reduced) for a in each.order if each.shape[a] != 1}
         for each in (own.frame, its.frame)
@@ -126,8 +124,7 @@ def seats_of(generator: Generator, other: Generator, result: Layout) -> tuple[Se
     matched = [pairs.get(axis) for axis in range(len(own.frame.shape))]
     operands = tuple([0 if axis is None else axis - rank for axis in matched])
     results = tuple([0 if axis is None else stored.axes[axis] for axis in matched])
-    is_alike = own.frame == its.frame
-    return Seat(False, operands, is_alike), stored if is_alike else Seat(True, results, False)
+    return Seat(False, operands, False), Seat(True, results, False)
 
 
 @lru_cache(1024)

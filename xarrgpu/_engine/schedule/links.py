@@ -137,11 +137,14 @@ class Links:
 
     def _seats(self, step: Step) -> tuple[Fold | None, Seat, Seat] | None:
         """Return a step's fold if it has one, and the seats of its inputs and of its outputs."""
-        ask, layout = self._oracle.ask, step.outputs[0].layout
+        ask, places = self._oracle.ask, (self._generator, step.outputs[0].layout)
         if step.instruction.role is not Role.GENERATE:
-            seat = ask(frames.any_seat_of, self._generator, layout)
+            seat = ask(frames.seat_of, *places) or ask(frames.turned_seat_of, *places)
             return seat and (None, seat, seat)
-        seats = ask(frames.seats_of, self._generator, step.added[1], layout)
+        if step.added[1] == self._generator:
+            seat = ask(frames.seat_of, *places)
+            return seat and (self._outline.fold, self._outline.seat, seat)
+        seats = ask(frames.seats_of, self._generator, step.added[1], places[1])
         return seats and (ask(frames.outline_of, step.added[1]).fold, *seats)
 
     def _can_take(self, step: Step, seat: Seat, is_late: bool) -> bool:
