@@ -2,8 +2,8 @@
 
 The new *version* starts as a copy, which the write patches, so that one kernel stores it all. The
 last version keeps the buffer's slot, and nothing is copied back. A small array also gets a version
-for its boundary conditions, which then share a launch. If they do not read it, the copy is in
-place.
+for its boundary conditions, which then share a launch. If they read no other part, the copy
+is in place.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ class _Search:
         self._oracle, self._target, self.wholes = oracle, target, {**wholes}
         # By position: the slot whose next version that statement starts.
         self.starts: dict[int, int] = {}
-        # The positions of those that patch a copy in place, and of writes that read their buffers.
+        # The positions of those that patch a copy in place, and of writes that read other parts.
         self.in_place, self._rereading = set[int](), set[int]()
         barred = {*state.doubted, *dict(state.shared), *crowded(statements, oracle)}
         # A whole is counted in elements of one type.
@@ -133,7 +133,8 @@ class _Search:
                 self._start(statement)
                 reads = frozenset()
             elif view.slot not in self._reads:
-                if any(read.slot == view.slot for read in reads):
+                place = self._oracle.peek(view.layout), self._oracle.peek(view.offset)
+                if any(read.slot == view.slot and read[2:] != place for read in reads):
                     self._rereading.add(statement.position)
                 self._extend_run(statement)
             if not is_new and view.slot in self._reads:
