@@ -144,6 +144,11 @@ def test_constant_borders_are_written_in_place(fresh_device):
 
 
 @pytest.mark.composed
+def test_an_update_of_all_an_array_may_start_its_borders(fresh_device):
+    assert kernels_of(fresh_device, written("r = a", "r[r > b] *= 3", "r[0, 0] = b[0, 1]")) == 1
+
+
+@pytest.mark.composed
 def test_heavy_arrays_that_replace_their_tables_are_gathered_in_turn(fresh_device, monkeypatch):
     rigs.all_is_large(monkeypatch)
     host, order = random(4096, "complex64"), xg.arange(4096)[::-1] % 4096

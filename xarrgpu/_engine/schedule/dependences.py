@@ -97,6 +97,7 @@ class _Connection:
             read = [self._read(view, k in viewable) for k, view in enumerate(statement.inputs)]
             statement.values = values_of(statement, read)
             for value in statement.values:
+                value.rank = len(self.statements)
                 operands = [each for each in value.operands if isinstance(each, Value)]
                 # A procedure must see each of its operands once, and no others.
                 value.is_fixed = value.program.has_calls or any(o.is_fixed for o in operands)
@@ -266,7 +267,8 @@ class _Connection:
         patch.placed, patch.is_patched = self._oracle.located(_target(part), target), True
         assert patch.placed is not None
         patch.through = self._through(base, part, patch.placed)
-        base.is_covered = part.is_covered = patch.is_late = True
+        base.is_covered = part.is_covered = True
+        patch.rank = len(self.statements) + 1
         own = mapping(program, False)
         self.statements.append(Statement(self._position, own, [], [target], [], [], [patch]))
         return patch

@@ -81,6 +81,8 @@ class Value:
     defines: bool = False
     is_resumed: bool = False
     recomputed: int = 0
+    # Its statement's place among all. A write shares its position with a copy and with its patch.
+    rank: int = 0
     # By operand: the view through which it reads a value, if that is not the value's target.
     views: dict[int, View] = field(default_factory=dict)
     # The values that read it so, weakly, or each schedule would leave cycles behind.
@@ -90,8 +92,6 @@ class Value:
     # Set in a patch, which is its first operand with a part replaced by its second: the place of
     # the index map from that part to the whole. Both operands are then covered, and have no home.
     placed: int | None = None
-    # A patch has the position of its part, and comes after that.
-    is_late: bool = False
     is_covered: bool = False
     # In a patch: the one view through which the part reads the first operand, at other indices.
     through: View | None = None
@@ -184,7 +184,7 @@ class Step:
 
 
 # The key by which values sort after their operands.
-in_order = attrgetter("position", "is_late")
+in_order = attrgetter("position", "rank")
 
 
 @lru_cache(64)

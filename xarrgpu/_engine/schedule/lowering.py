@@ -16,14 +16,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
-from operator import attrgetter
 from typing import NamedTuple
 
 from xarrgpu._dtypes import BOOL, INT64
 from xarrgpu._engine import costs
 from xarrgpu._engine.schedule import index_maps as maps
 from xarrgpu._engine.schedule.derived import given
-from xarrgpu._engine.schedule.graph import Value, View
+from xarrgpu._engine.schedule.graph import Value, View, in_order
 from xarrgpu._engine.schedule.guards import Oracle
 from xarrgpu._engine.schedule.indexing import Context, Indexed, Indexing, Numbered, Offsets
 from xarrgpu._kernels import operations as ops
@@ -92,7 +91,7 @@ class Lowering(Indexing):
                 if operand not in found and _key(operand, context) not in self._nodes:
                     found[operand] = None
                     ahead.append(operand)
-        for value in sorted(found, key=attrgetter("position")):
+        for value in sorted(found, key=in_order):
             if _key(value, context) not in self._nodes:
                 write = self._computed if value.placed is None else self._patched
                 self._nodes[_key(value, context)] = write(value, context)
