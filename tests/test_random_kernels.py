@@ -10,6 +10,7 @@ from xarrgpu._dtypes import UINT64
 from xarrgpu._functions.application import elementwise
 from xarrgpu._kernels import philox, random_operations, variates
 from xarrgpu._kernels.host_blocks import BLOCK_SIZE
+from xarrgpu._kernels.host_tiers import Account
 
 # The "philox4x32 10" lines of tests/kat_vectors in Random123, by D. E. Shaw Research.
 KNOWN_ANSWERS = """
@@ -170,3 +171,14 @@ def test_the_cipher_is_a_permutation(count):
     numbers = map(np.uint64, (1, 2, count.bit_length() // 2, count))
     scrambled = philox.scrambled(np.arange(count, dtype=np.uint64), *numbers)
     assert sorted(scrambled) == list(range(count))
+
+
+@pytest.mark.only("cpu")
+def test_a_step_has_the_same_bits_once_it_is_compiled(device, monkeypatch):
+    def draw():
+        return xg.random.default_rng(2).poisson([[0.5], [40]], (2, 50)).get()
+
+    monkeypatch.setattr(Account, "pays", lambda self, seconds: False)
+    expected = draw()
+    monkeypatch.setattr(Account, "pays", lambda self, seconds: True)
+    assert_same(draw(), expected)

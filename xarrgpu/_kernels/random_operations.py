@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,13 @@ from xarrgpu._kernels import philox, variates
 from xarrgpu._kernels.c_types import tag
 from xarrgpu._kernels.host_blocks import BLOCK_SIZE
 from xarrgpu._kernels.host_calls import on_arrays
+from xarrgpu._kernels.host_tiers import NUMBA
 from xarrgpu._kernels.lanes import Lanes
 from xarrgpu._kernels.operations import LOAD, Operation
-from xarrgpu._kernels.program import Builder
+from xarrgpu._kernels.program import Builder, Program
+
+# What NumPy takes for each unit of an operation's cost: for its calls, and for each element.
+_CALL_SECONDS, _LANE_SECONDS = 2e-6, 1e-9
 
 
 def _operation(
@@ -33,8 +39,13 @@ def _operation(
     module, suffix = ("philox", "") if real is None else ("variates", f"_{tag(real)}")
 
     def evaluate(*values: HostArray) -> HostArray:
-        if values[0].size == BLOCK_SIZE:
-            return _compiled_block(operation, values, result)
+        size = max([value.size for value in values])
+        program = _alone(operation, result, *[value.dtype for value in values])
+        account = NUMBA.account_of(program, tuple([value.ndim == 0 for value in values]))
+        seconds = cost * (_CALL_SECONDS + size * _LANE_SECONDS)
+        if size >= BLOCK_SIZE or account.pays(seconds):
+            account.is_compiled = True
+            return on_arrays(program, _in_one_shape(values))[0]
         # Before NumPy 2.4, a cast such as `np.int64(a)` warns if `a` has an axis and one element.
         lanes = [value.reshape(()) if value.size == 1 else value for value in values]
         return np.asarray(function(*lanes, *types), result)
@@ -52,12 +63,21 @@ def _operation(
     return operation
 
 
-def _compiled_block(operation: Operation, values: tuple[HostArray, ...], dtype: DType) -> HostArray:
-    """Run one step with numba where NumPy evaluates the rest, which for this step is far slower."""
+@cache
+def _alone(operation: Operation, result: DType, *dtypes: DType) -> Program:
+    """Return the program by which numba runs one step, where NumPy evaluates the rest."""
     builder = Builder()
-    loads = [builder.add(LOAD, value.dtype, slot) for slot, value in enumerate(values)]
-    program = builder.finish(builder.add(operation, dtype, *loads))
-    return on_arrays(program, values)[0]
+    loads = [builder.add(LOAD, dtype, slot) for slot, dtype in enumerate(dtypes)]
+    # `on_arrays` takes only a body of one stage.
+    return builder.finish(builder.add(replace(operation, branches=False), result, *loads))
+
+
+def _in_one_shape(values: Sequence[HostArray]) -> Sequence[HostArray]:
+    shapes = {value.shape for value in values} - {()}
+    if len(shapes) <= 1:
+        return values
+    shape = np.broadcast_shapes(*shapes)
+    return [np.broadcast_to(value, shape) if value.ndim else value for value in values]
 
 
 WORD = _operation(philox.word, UINT64, 40)

@@ -45,7 +45,7 @@ def repeatable(method: _Method) -> _Method:
         if not outline([*args, *options, *options.values()] if options else args, parts, arrays):
             return method(self, *args, **options)
         runtime = arrays[0]._runtime if arrays else Device()._runtime
-        if runtime.careful and any(map(is_shared, arrays)):
+        if arrays and any(each._runtime is not runtime or is_shared(each) for each in arrays):
             return method(self, *args, **options)
         known = runtime.recipes.get(key := (runtime.narrows, *parts))
         misses = 0 if known else misses + 1
