@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -45,7 +45,7 @@ def _operation(
         seconds = cost * (_CALL_SECONDS + size * _LANE_SECONDS)
         if size >= BLOCK_SIZE or account.pays(seconds):
             account.is_compiled = True
-            return on_arrays(program, _in_one_shape(values))[0]
+            return on_arrays(program, values)[0]
         # Before NumPy 2.4, a cast such as `np.int64(a)` warns if `a` has an axis and one element.
         lanes = [value.reshape(()) if value.size == 1 else value for value in values]
         return np.asarray(function(*lanes, *types), result)
@@ -70,14 +70,6 @@ def _alone(operation: Operation, result: DType, *dtypes: DType) -> Program:
     loads = [builder.add(LOAD, dtype, slot) for slot, dtype in enumerate(dtypes)]
     # `on_arrays` takes only a body of one stage.
     return builder.finish(builder.add(replace(operation, branches=False), result, *loads))
-
-
-def _in_one_shape(values: Sequence[HostArray]) -> Sequence[HostArray]:
-    shapes = {value.shape for value in values} - {()}
-    if len(shapes) <= 1:
-        return values
-    shape = np.broadcast_shapes(*shapes)
-    return [np.broadcast_to(value, shape) if value.ndim else value for value in values]
 
 
 WORD = _operation(philox.word, UINT64, 40)
