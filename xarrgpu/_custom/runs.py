@@ -1,4 +1,4 @@
-"""Functions that are each one `ScanKernel`: a partition, and those of runs of equal elements."""
+"""A stable partition by a predicate, and the functions of runs of equal elements."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ import numpy as np
 from xarrgpu._custom.calls import calling, runtime_for
 from xarrgpu._custom.operators import Operator
 from xarrgpu._custom.scan_kernel import ScanKernel
-from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
+from xarrgpu._dtypes import BOOL, FLOAT16, FLOAT32, DType
 from xarrgpu._engine.layout import dense
-from xarrgpu._engine.memory import allocate, evaluate_one
+from xarrgpu._engine.memory import allocate, evaluate_all
 from xarrgpu._functions.axes import sum_dtype
 from xarrgpu._functions.compaction import Predicate, flags_of
 from xarrgpu._functions.operands import ArrayLike, as_array
+from xarrgpu._functions.sets import edges_of_runs, first_of_runs, runs_between
 from xarrgpu._runtime.stream import Stream
 from xarrgpu._translation import kinds
 
@@ -57,19 +58,11 @@ def unique_consecutive(x: ArrayLike, /, *, stream: Stream | None = None) -> ndar
     """Return the first element of each run of equal ones, in C order. This waits, to count them."""
     runtime = runtime_for((x,), stream)
     with calling(runtime, stream):
-        keys = as_array(x, runtime).ravel()
-        firsts = _room(keys, _count_runs(keys))
-        ScanKernel(_starts_run, operator.add, _counter(keys)(0), _store_first)(keys, firsts)
-    return firsts
+        return first_of_runs(as_array(x, runtime))
 
 
 def _starts_run(index: Any, keys: Any) -> Any:
     return index == 0 or keys[index] != keys[index - 1]
-
-
-def _store_first(item: Any, previous: Any, keys: Any, firsts: Any) -> None:
-    if item != previous:
-        firsts[previous] = keys
 
 
 def run_length_encode(x: ArrayLike, /, *, stream: Stream | None = None) -> tuple[ndarray, ndarray]:
@@ -77,21 +70,9 @@ def run_length_encode(x: ArrayLike, /, *, stream: Stream | None = None) -> tuple
     runtime = runtime_for((x,), stream)
     with calling(runtime, stream):
         keys = as_array(x, runtime).ravel()
-        runs, zero = _count_runs(keys), _counter(keys)(0)
-        firsts, bounds = _room(keys, runs), _room(keys, runs + 1, zero.dtype)
-        ScanKernel(_starts_run, operator.add, zero, _store_bounds)(keys, firsts, bounds)
-        lengths = (bounds[1:] - bounds[:-1]).astype(INT64)
-        evaluate_one(lengths)
-    return firsts, lengths
-
-
-def _store_bounds(
-    index: Any, size: Any, item: Any, previous: Any, keys: Any, firsts: Any, bounds: Any
-) -> None:
-    if item != previous:
-        firsts[previous], bounds[previous] = keys, index
-    if index == size - 1:
-        bounds[item] = size
+        starts, lengths = runs_between(edges_of_runs(keys))
+        evaluate_all(results := (keys[starts], lengths))
+    return results
 
 
 def reduce_by_key(

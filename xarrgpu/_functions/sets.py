@@ -14,7 +14,7 @@ from xarrgpu._dtypes import BOOL, INT32, INT64, UINT64
 from xarrgpu._engine import costs, hashing
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import dense
-from xarrgpu._engine.memory import allocate
+from xarrgpu._engine.memory import allocate, evaluate_one
 from xarrgpu._engine.take_put import few_chosen
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._functions import reductions
@@ -30,6 +30,7 @@ from xarrgpu._functions.placement import common_dtype
 from xarrgpu._functions.precision import on_host_without_float64
 from xarrgpu._functions.scans import cumsum
 from xarrgpu._functions.sorting import argsort, sort, sort_with_order
+from xarrgpu._kernels.host_compiling import COMPILE_SIZE
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -91,9 +92,7 @@ def unique(
     else:
         items, order, edges = _sorted_slices(moveaxis(array, along, 0))
     ranks = _inverse(order, edges) if return_inverse else None
-    bounds = narrow_places(edges)
-    # The minimum shows that they need no check.
-    starts = minimum(bounds[:-1], max(len(items) - 1, 0))
+    starts, counts = runs_between(edges)
     values = items[starts]
     results = [moveaxis(values, 0, along) if along else values]
     if return_index:
@@ -101,7 +100,7 @@ def unique(
     if ranks is not None:
         results.append(reshape(ranks, array.shape) if is_flat and array.ndim != 1 else ranks)
     if return_counts:
-        results.append(astype(bounds[1:] - starts, INT64))
+        results.append(counts)
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -115,7 +114,7 @@ def _sorted_with_starts(array: ndarray, equal_nan: bool) -> tuple[ndarray, ndarr
 def _sorted_elements(array: ndarray, equal_nan: bool, with_order: bool) -> tuple[Any, ...]:
     """Return them, their order or else None, and the edges of their runs."""
     items, order = sort_with_order(ravel(array)) if with_order else (sort(array, None), None)
-    return items, order, _edges(_differences(items, equal_nan), len(items))
+    return items, order, edges_of_runs(items, equal_nan)
 
 
 @memoised
@@ -123,10 +122,36 @@ def _inverse(order: ndarray, edges: ndarray) -> ndarray:
     return _ranks(order, edges[:-1])
 
 
+@memoised
+def edges_of_runs(vector: ndarray, equal_nan: bool = False) -> ndarray:
+    return _edges(_differences(vector, equal_nan), len(vector))
+
+
+def runs_between(edges: ndarray) -> tuple[ndarray, ndarray]:
+    """Return where each run starts, and its length. This waits, to count them."""
+    bounds = narrow_places(_for_compaction(edges))
+    # The minimum shows that they need no check as indices.
+    starts = minimum(bounds[:-1], max(len(edges) - 2, 0))
+    return starts, astype(bounds[1:] - starts, INT64)
+
+
+def first_of_runs(array: ndarray) -> ndarray:
+    """Return the first element of each run of equal ones, in C order."""
+    return _kept(vector := ravel(array), edges_of_runs(vector)[:-1])
+
+
 def _kept(values: ndarray, flags: ndarray) -> ndarray:
     """Return `copy_if` of two vectors, by a recipe if they are short."""
+    flags = _for_compaction(flags)
     is_short = 0 < values.size <= costs.SMALL_MASK and not values._runtime.scope.get().pool._limit
     return few_chosen(values, flags) if is_short else copy_if(values, flags)
+
+
+def _for_compaction(flags: ndarray) -> ndarray:
+    """The CPU backend compares neighbours several times faster in a map than in a compaction."""
+    if flags._runtime.host_visible and flags.size >= COMPILE_SIZE:
+        evaluate_one(flags)
+    return flags
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:

@@ -6,6 +6,7 @@ order of equal elements is put right afterwards.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -97,10 +98,12 @@ def _argsort(
 ) -> None:
     if _is_best_sorted_stably(source) or source.shape[-1] > 2**31:
         order[...] = source.argsort(kind="stable")
+    elif (span := _span(source)) < 2**8 <= source.shape[-1]:
+        order[...] = (source - source.min()).astype(np.uint8).argsort(kind="stable")
     elif source.itemsize == 4:
         _argsort_packed(sort_words, source, order)
-    elif source.dtype.kind in "iu" and int(source.max()) - int(low := source.min()) < 2**31:
-        _argsort_packed(sort_words, (source - low).astype(np.int32), order)
+    elif span < 2**31:
+        _argsort_packed(sort_words, (source - source.min()).astype(np.int32), order)
     else:
         order[...] = source.argsort()
         ascending = np.take_along_axis(source, order, -1)
@@ -209,9 +212,7 @@ def _searcher(side: Side, table: HostArray, size: int) -> _Step:
 
 def find_members(invert: bool, values: HostArray, keys: HostArray, found: HostArray) -> None:
     """Tell which values, cast to the type of a vector of keys, are among those."""
-    is_narrow = keys.dtype.kind in "iu" and (
-        int(keys.max()) - int(keys.min()) < _TABLE_BYTES * (values.size + keys.size)
-    )
+    is_narrow = _span(keys) < _TABLE_BYTES * (values.size + keys.size)
     step = _by_table(invert, keys) if is_narrow else _by_search(invert, np.sort(keys), values.size)
     _by_elements(
         lambda part, flags: step(part.astype(keys.dtype, copy=False), flags), values, found
@@ -241,6 +242,11 @@ def _by_search(invert: bool, table: HostArray, size: int) -> _Step:
         compare(table.take(places, mode="clip"), values, out=found)
 
     return step
+
+
+def _span(array: HostArray) -> float:
+    """Return the distance from the least integer to the greatest. Other types have no bound."""
+    return int(array.max()) - int(array.min()) if array.dtype.kind in "iu" else math.inf
 
 
 def _is_best_sorted_stably(source: HostArray) -> bool:
