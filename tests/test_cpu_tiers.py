@@ -12,8 +12,21 @@ from support import DTYPES, assert_same, output_of, random, special_values
 
 import xarrgpu as xg
 from xarrgpu._backends.cpu import CpuDriver
-from xarrgpu._kernels import host_nests, host_scripts, host_tiers, llvm_expressions, llvm_support
+from xarrgpu._kernels import (
+    host_compiled,
+    host_nests,
+    host_scripts,
+    host_tiers,
+    llvm_draws,
+    llvm_expressions,
+    llvm_support,
+    random_operations,
+)
+from xarrgpu._kernels.geometry import Geometry
+from xarrgpu._kernels.host_blocks import Temporary
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE
+from xarrgpu._kernels.operations import LOAD, Operation
+from xarrgpu._kernels.program import Builder
 from xarrgpu._runtime.device import Device
 from xarrgpu._threads import Latch
 
@@ -298,3 +311,49 @@ def test_a_hot_loop_runs_in_batches(fresh, monkeypatch, is_busy):
     for got, expected in zip(results, relax(np, *hosts), strict=True):
         assert_same(got, expected)
     assert len(batches) > 40
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_draws_in_a_nest(dtype):
+    def drawn():
+        rng, size = xg.random.default_rng(7), 1003
+        draws = [rng.random(size, dtype), rng.standard_normal(size, dtype)]
+        draws += [rng.standard_exponential(size, dtype)]
+        if dtype == "float64":
+            draws += [rng.integers(-5, 2**40, size), rng.permutation(5000)]
+        return draws
+
+    assert_alike(drawn)
+
+
+def test_every_draw_without_a_branch_has_numpys_bits():
+    operations = [*vars(random_operations).values(), *random_operations.SAMPLERS[np.dtype("f8")]]
+    words = np.random.default_rng(0).integers(0, 2**64, (3, 77), "uint64")
+    special = {
+        "random first_gamma": [words[0], 1 + abs(random(77, "float64"))],
+        "random scrambled": [np.arange(77), *words[:2], np.full(77, 3), np.full(77, 77)],
+    }
+    for operation in operations:
+        if isinstance(operation, Operation) and llvm_draws.is_plain_draw(operation):
+            inputs = special.get(operation.name, words)[: operation.numba["iuf"].count("{")]
+            inputs = [each if each.dtype.kind == "f" else each.view("uint64") for each in inputs]
+            expected, builder = operation.numpy(*inputs), Builder()
+            loads = [builder.add(LOAD, each.dtype, slot) for slot, each in enumerate(inputs)]
+            program = builder.finish(builder.add(operation, expected.dtype, *loads))
+            arrays = [*inputs, np.empty_like(expected)]
+            geometry = Geometry((77,), [(1,)] * len(arrays), [0])
+            records = host_nests.map_records(host_nests.nest_of(program, geometry, "map"), geometry)
+            host_scripts.work_of(records)([*map(Temporary, arrays)], b"")
+            assert arrays[-1].tobytes() == expected.tobytes(), operation
+
+
+def test_small_rejection_samples_come_to_be_compiled(fresh, monkeypatch):
+    sizes, compile_map = [], host_compiled.map_work
+    monkeypatch.setattr(
+        host_compiled, "map_work", lambda *given: sizes.append(given[2].size) or compile_map(*given)
+    )
+    first = xg.random.default_rng(3).poisson(4, 100).get()
+    assert not sizes
+    for _ in range(60):
+        assert_same(xg.random.default_rng(3).poisson(4, 100), first)
+    assert sizes == [100]

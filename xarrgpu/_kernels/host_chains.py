@@ -115,7 +115,9 @@ class Chained:
         self._chain, self._frame, self._lines, self._strides = chain, frame, lines, strides
         reduced = [axis for axis in frame.reduced if frame.shape[axis] > 1]
         is_level = [not any(own[axis] for axis in reduced) for own in strides[: chain.inputs]]
-        self._in_blocks = holds_lines(lines)
+        # A lone reduction with results for its lines has nothing to pass on.
+        passes_values = len(chain.folds) > 1 or not all(chain.per_line)
+        self._in_blocks = passes_values and holds_lines(lines)
         self._cut = stages_of(chain, tuple(is_level), self._in_blocks)
         self._whole = _Laid(self._cut, frame, strides, (len(strides), 0))
         self._stages = self._cut.stages

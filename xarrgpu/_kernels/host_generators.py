@@ -49,6 +49,7 @@ from xarrgpu._kernels.host_tiers import (
     seconds_without_numba,
     tiered,
 )
+from xarrgpu._kernels.llvm_draws import is_draw
 from xarrgpu._kernels.llvm_source import Nest, loops_for, moves_only_runs
 from xarrgpu._kernels.numba_expressions import can_compile
 from xarrgpu._kernels.numba_stages import can_stage
@@ -91,7 +92,10 @@ class HostGenerators:
         def quick() -> Work:
             return self._quick_map(program, geometry).work
 
-        if self._compiles(program, geometry) and not self._is_best_nested(program, geometry):
+        # No nest has a rejection sampler, and NumPy's calls take a millisecond for it at any size.
+        rejects = any(node.operation.branches for node in program.nodes)
+        compiles = self._compiles(program, geometry) or (rejects and can_stage(program, False))
+        if compiles and not self._is_best_nested(program, geometry):
             return Form(self._tiered("map", host_compiled.map_work, program, geometry, quick, host))
         if host is self._host and geometry.size >= LARGE_SIZE and loops_for(program) is not None:
             nest = host_nests.nest_of(program, geometry, "map")
@@ -110,9 +114,9 @@ class HostGenerators:
         # numba's kernel moves each column through a buffer, which pays only for narrow elements.
         if len(geometry.shape) == 1 and len(strided) > 1 and min(strided) >= 4:
             return True
-        # A nest takes complex numbers one at a time.
+        # A nest takes complex numbers one at a time, and single-precision draws in half vectors.
         is_large = geometry.size * repeats >= LARGE_SIZE
-        if is_large and any(node.dtype.kind == "c" for node in program.nodes):
+        if is_large and any(dtype.kind == "c" or is_draw(each) for each, dtype, _ in program.nodes):
             return False
         is_by_rows = geometry.shape[-1] >= _NESTED_ROW and not strided
         return is_by_rows and moves_only_runs(host_nests.nest_of(program, geometry, "map"))

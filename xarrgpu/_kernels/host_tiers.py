@@ -13,6 +13,7 @@ from xarrgpu._backends import disk_cache
 from xarrgpu._backends.base import Place
 from xarrgpu._kernels.host_blocks import Work
 from xarrgpu._kernels.host_compiling import DEVICELESS
+from xarrgpu._kernels.llvm_draws import is_draw
 from xarrgpu._kernels.llvm_source import loops_for
 from xarrgpu._kernels.program import Program
 from xarrgpu._threads.interrupts import suppress
@@ -26,8 +27,14 @@ _MOST_CREDIT = 16.0
 _NUMBA_NODES = 160
 
 
+@lru_cache(4096)
+def _steps(program: Program) -> int:
+    """A random draw is made of many."""
+    return sum(1 + 3 * each.cost * is_draw(each) for each, _, _ in program.nodes)
+
+
 def numpy_seconds(program: Program, size: int) -> float:
-    return 3e-6 + 1e-6 * len(program.nodes) + 5e-10 * size * (program.cost + 1)
+    return 3e-6 + 1e-6 * _steps(program) + 5e-10 * size * (program.cost + 1)
 
 
 def seconds_without_numba(program: Program, size: int) -> float:

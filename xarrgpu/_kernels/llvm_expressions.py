@@ -115,6 +115,10 @@ def has_text(operation: Operation, operand: DType) -> bool:
     return operation is ops.CAST or text_for(_TEXTS.get(operation, {}), operand.kind) is not None
 
 
+def operation_of(ufunc: np.ufunc) -> Operation:
+    return next(operation for operation in _TEXTS if operation.ufunc is ufunc)
+
+
 def has_type(dtype: DType) -> bool:
     return dtype.kind in "biu" or dtype.char in "fdFD"
 

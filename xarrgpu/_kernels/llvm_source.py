@@ -16,6 +16,7 @@ from xarrgpu._dtypes import BOOL, INT64, DType
 from xarrgpu._kernels import operations as ops
 from xarrgpu._kernels.host_loops import Loop
 from xarrgpu._kernels.host_rooms import FRAME_START, NOWHERE, ROOM, SCALARS, VALUES_START
+from xarrgpu._kernels.llvm_draws import drawn, is_plain_draw
 from xarrgpu._kernels.llvm_expressions import Function, has_text, has_type
 from xarrgpu._kernels.numba_stages import GAP_BYTES, PIECE, loop_of, operands_of, stages_of
 from xarrgpu._kernels.operations import Operation
@@ -51,7 +52,7 @@ def loops_for(program: Program) -> dict[int, Loop] | None:
     for number, (operation, dtype, args) in enumerate(program.nodes):
         if not has_type(dtype):
             return None
-        if operation in LEAVES or operation is ops.GATHER:
+        if operation in LEAVES or operation is ops.GATHER or is_plain_draw(operation):
             continue
         if not has_text(operation, program.nodes[args[-1]].dtype if args else dtype):
             if (loop := loop_of(program, number)) is None:
@@ -395,6 +396,8 @@ class _Writer(_Kernel):
             )
         if operation is ops.CAST:
             return self.cast(operands[0], last, dtype)
+        if is_plain_draw(operation):
+            return drawn(self, operation, [(values[n], self._nodes[n].dtype) for n in args], dtype)
         return self.apply(operation, operands, last)
 
     def _positions(self, index: str) -> str:
