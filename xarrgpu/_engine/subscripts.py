@@ -14,6 +14,7 @@ from xarrgpu._engine.recording import note_work, record, record_map
 from xarrgpu._engine.slicing import plainly_indexed
 from xarrgpu._engine.tensor import Tensor, blank, settled
 from xarrgpu._engine.views import ELEMENT
+from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -77,7 +78,7 @@ def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, 
                     return general(array, key, value)
                 parameters = its, source._offset, layout, offset
                 record(runtime, form.writing, (source._buffer, buffer), (), parameters)
-                return note_work(runtime, layout.size) if layout.size >= _COUNTED else None
+                return _note(runtime, layout.size) if layout.size >= _COUNTED else None
             value = number
         elif kind is not float and kind is not int and kind is not form.dtype.type:
             return general(array, key, value)
@@ -87,6 +88,10 @@ def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, 
             return general(array, key, value)
         filling = scalar_form(runtime, form.dtype).writing
         record(runtime, filling, (buffer,), (), (layout, offset, scalar))
-        return note_work(runtime, layout.size) if layout.size >= _COUNTED else None
+        return _note(runtime, layout.size) if layout.size >= _COUNTED else None
 
     return set_item
+
+
+def _note(runtime: Runtime, elements: int) -> None:
+    note_work(runtime, costs.weight_of_assignment(elements))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, final
 
 from xarrgpu._engine import costs
-from xarrgpu._engine.instructions import Code, Instruction, Use
+from xarrgpu._engine.instructions import Code, Instruction, Role, Use
 
 if TYPE_CHECKING:
     from xarrgpu._engine.buffer import Buffer
@@ -74,7 +74,7 @@ class Node:
             self.first = self.first or key[0]
             self.ends_statement = key[0].ends_statement
             self.statements += int(self.ends_statement)
-        # The slot of an array that came onto the tape by a fill, as `zeros` does, while nothing has
+        # The slot of an array that came onto the tape as `zeros` or `empty` does, while nothing has
         # read it and no assignment has gone elsewhere. It has had so many assignments since.
         self.filled: int = parent.filled if parent else _NEVER
         self.parts: int = parent.parts if parent else 0
@@ -92,8 +92,12 @@ class Node:
         written = [self.slots[number] for number in code.overwritten]
         known = parent.first_new + parent.code.defined if parent.code else 0
         is_part = len(written) == self.slots.count(self.filled) == written.count(self.filled)
+        if _declares(parent.code):
+            known -= 1
         if code.ends_statement and self.slots == written == [known]:
             self.filled, self.parts, self.turn = known, 0, None
+        elif _declares(code) and not (self.filled >= 0 and self.parts):
+            self.filled, self.parts, self.turn = self.first_new, 0, None
         elif not is_part:
             self.filled = _NEVER
         elif not code.is_resumed:
@@ -103,7 +107,7 @@ class Node:
 
     def is_filling(self) -> bool:
         """Tell whether it ends with the fill of an array, or one of a few assignments after it."""
-        is_early = self.parts <= costs.MOST_PATCHES and self.length < costs.LONGEST_FILLING
+        is_early = self.parts <= costs.MOST_COMPONENTS and self.length < costs.LONGEST_FILLING
         return is_early and self.filled >= 0 and self.ends_statement
 
     def following(self, code: Code, operands: Sequence[Buffer], first_new: int) -> Node | None:
@@ -163,6 +167,10 @@ class Node:
             if not len(codes) % period and codes[period:] == codes[:-period]:
                 return len(codes) // period
         return 1
+
+
+def _declares(code: Code | None) -> bool:
+    return isinstance(code, Instruction) and code.role is Role.DECLARE
 
 
 def _formula_after(slot: int, key: tuple[Any, ...]) -> int:
