@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from xarrgpu._engine.deferred import Deferred
 
 # Threads and tasks that end leave their tapes open, so the oldest are flushed beyond this.
-MAX_OPEN_TAPES: Final = 32
+MAX_OPEN_TAPES: Final = 128
 
 # Those who are told of each schedule that runs.
 listeners: Final[list[Any]] = []
