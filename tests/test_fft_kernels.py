@@ -194,6 +194,32 @@ def test_a_long_signal_as_a_matrix(ours, monkeypatch, n):
     check(function, random(n), ulps=8)
 
 
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "expected"),
+    [
+        ("fft", (4, 1024), {}, False),
+        ("fft", (4, 1009), {}, True),
+        ("fft2", (1024, 1024), {}, True),
+        ("ifft2", (1024, 1024), {}, False),
+        ("fft", (1024, 1024), {"axis": 0}, False),
+        ("fft", (1024, 1000), {"n": 1024}, False),
+        ("irfft", (1024, 1010), {}, True),
+        ("fft", (1 << 22,), {}, False),
+        ("fftn", (67, 2, 2, 2), {}, False),
+    ],
+)
+def test_what_a_library_is_given(device, monkeypatch, name, shape, options, expected):
+    def choose(request, array):
+        choices.append(fourier_library.suits_library(request, array))
+        return array
+
+    choices = []
+    monkeypatch.setattr(fourier, "_computed", choose)
+    getattr(fourier, name)(xg.zeros(shape, "complex64"), **options)
+    assert choices == [expected]
+
+
 def like_cufft(transform, _):
     """Like cuFFT, it spoils its source on the way to real values, and trusts their symmetry."""
     lengths, is_real = transform.lengths, transform.source != transform.target

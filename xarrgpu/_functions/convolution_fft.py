@@ -23,9 +23,8 @@ from xarrgpu._kernels.tiling import ceil_divide
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-# The products that take as long as the transforms do for each result. Our own transforms are
-# slower on a CPU.
-_PRODUCTS, _PRODUCTS_IN_CHUNKS = 1024, 4096
+# The products that take as long as the transforms do for each result, by the kernels' style.
+_PRODUCTS = {"groups": 700, "host": 1024, "chunks": 4096}
 # The products, for each compute unit, that take as long as the further launches.
 _LAUNCHED_ON_A_GPU, _LAUNCHED_ON_A_CPU = 1 << 24, 1 << 22
 # A block is at least this many times as long as the taps.
@@ -42,8 +41,8 @@ def pays(sliding: Sliding) -> bool:
     if dtype.kind in "iu" and not driver.limits.float64:
         return False
     is_cheap = dtype == FLOAT32 or (driver.is_gpu and dtype in (FLOAT64, INT32, UINT32))
-    weight, is_chunked = 1 if is_cheap else 2, driver.traits.kernel_style == "chunks"
-    is_long = weight * min(count, len(taps)) > (_PRODUCTS_IN_CHUNKS if is_chunked else _PRODUCTS)
+    weight = 1 if is_cheap else 2
+    is_long = weight * min(count, len(taps)) > _PRODUCTS[driver.traits.kernel_style]
     launched = _LAUNCHED_ON_A_GPU if driver.is_gpu else _LAUNCHED_ON_A_CPU
     return is_long and weight * count * len(taps) > launched * driver.limits.compute_units
 

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _MAX_RANK = 3
 # Our kernels are about as fast as cuFFT's for lengths with no larger prime factor.
 _FAST_PRIME = 13
+# From this length, they are faster for a power of two.
+_LONG_SIGNAL = 1 << 22
 
 
 def suits_library(request: Request, array: ndarray) -> bool:
@@ -42,6 +44,8 @@ def suits_library(request: Request, array: ndarray) -> bool:
         return not all(map(is_smooth, lengths))
     if prime_factors(math.prod(lengths), _FAST_PRIME) is None:
         return True
+    if max(lengths) >= _LONG_SIGNAL and math.prod(lengths).bit_count() == 1:
+        return False
     # Our kernels copy, pad, conjugate and scale as they go. Each would take the library a pass.
     source = real_part(request.dtype) if request.is_real else request.dtype
     arranged = _arranged(request)

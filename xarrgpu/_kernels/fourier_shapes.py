@@ -17,7 +17,7 @@ from xarrgpu._kernels.tiling import ceil_divide
 # A length with a larger prime factor is cheaper as a convolution.
 LARGEST_PRIME = 61
 # From so many elements a kernel is compiled for the length. Below, the launch is most of the cost.
-COMPILED_ELEMENTS = 1 << 17
+COMPILED_ELEMENTS = 1 << 18
 # The bytes of registers that hold a thread's values, and the largest radix that is no prime.
 _HELD_BYTES = 256
 _LARGEST_RADIX = 16
