@@ -327,6 +327,10 @@ def test_libraries_that_take_device_memory_get_no_buffer(device):
 
     with pytest.raises(ValueError, match="Cannot determine Numba type"):
         numba.typeof(xg.arange(6))
+    # This asks as `torch.asarray` does: for a writeable buffer, and then for any.
+    renamed = np.frombuffer
+    with pytest.raises(TypeError, match="gives this caller no buffer"):
+        renamed(xg.arange(6))
 
 
 @with_buffers
