@@ -16,9 +16,8 @@ def assign(xp, target, indices, values):
 
 @kernels
 @pytest.mark.parametrize("extent", [1, 700, 40_000])
-def test_the_last_of_equal_indices_wins(device, extent, monkeypatch):
-    """The largest target is hashed, and the one before is swept in several ranges."""
-    monkeypatch.setattr(hashing, "_SWEEP_BITS", 8)
+def test_the_last_of_equal_indices_wins(device, extent):
+    """The largest target is hashed."""
     for size in (2, 1025, 3000):
         pool = np.random.default_rng(size).integers(-extent, extent, size // 2)
         indices = np.random.default_rng(0).choice(pool, size)

@@ -128,3 +128,9 @@ def test_integers_take_a_pass_for_each_byte_of_their_range(device, monkeypatch):
         host = rng.integers(low, low + span, (2, 5003), endpoint=True)
         host[0, :2] = low + span, low
         check(lambda xp, a: xp.argsort(a, stable=True), host)
+
+
+@pytest.mark.only("opencl-gpu-shaped", "cuda")
+def test_both_parts_of_a_complex64_make_one_key(device):
+    parts = np.random.default_rng(0).choice(special_values("float32"), (2, 900, 2))
+    check(lambda xp, a: xp.argsort(a, stable=True), parts.view("complex64")[..., 0])

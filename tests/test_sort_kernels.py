@@ -5,6 +5,7 @@ import pytest
 from support import DTYPES, assert_same, has, random, special_values
 
 import xarrgpu as xg
+from xarrgpu._engine import sort as ordering
 
 # Around the longest merged rows and the radix tiles of every variant, and many rows of each kind.
 LENGTHS = [1, 2, 3, 64, 65, 1024, 1025, 1088, 1089, 2048, 2049, 2816, 2817, 4352, 4353, 65537]
@@ -72,10 +73,8 @@ def test_sizes_and_types_of_one_width_share_their_kernels(device):
 
 @pytest.mark.only("opencl")
 def test_too_many_indices_are_refused(device):
-    from xarrgpu._engine.sort import row_order
-
     with pytest.raises(NotImplementedError, match=r"at most 2\*\*32"):
-        row_order(xg.broadcast_to(xg.asarray(np.uint8(0)), (2**32 + 1,)))
+        ordering.row_order(xg.broadcast_to(xg.asarray(np.uint8(0)), (2**32 + 1,)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -90,3 +89,13 @@ def test_searches(device, dtype, side):
         table = np.sort(sample(length))
         got = xg.searchsorted(xg.asarray(table), xg.asarray(values), side)
         assert_same(got, np.searchsorted(table, values, side))
+
+
+@pytest.mark.only("opencl-gpu-shaped", "opencl-weak", "cuda")
+def test_many_searches_start_in_a_tree(device, monkeypatch):
+    monkeypatch.setattr(ordering, "_MANY_SEARCHES", 1)
+    values = with_ties(ordering._TREE_SEARCHES + 1025, "float32")
+    for length in (1, 2, 3, 1000, 4096, 4097, 20_001):
+        table = np.sort(with_ties(length, "float32"))
+        got = xg.searchsorted(xg.asarray(table), xg.asarray(values))
+        assert_same(got, np.searchsorted(table, values))

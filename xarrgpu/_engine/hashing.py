@@ -38,8 +38,6 @@ _MOST_PAIRED = 1 << 11
 _THREAD_ITEMS, _CHUNK_ITEMS = 4, 256
 # Up to this many slots for each key, or this many in all, a table needs no hashing.
 _DIRECT_SLOTS_FOR_EACH, _FEW_SLOTS = 8, 1 << 15
-# The slots of one sweep take 16 MiB. With more sweeps, reading the keys again would cost too much.
-_SWEEP_BITS, _MOST_SWEEPS_BITS = 22, 4
 
 
 @dataclass(frozen=True)
@@ -119,19 +117,16 @@ def _enter(
     if flags is not None:
         reads["candidates"], writes["chosen"] = flags
         integers["candidate_stride"] = int(flags[0]._layout.size > 1)
-    bits = integers["bits"]
-    sweep_bits = bits if is_hashed else min(max(_SWEEP_BITS, bits - _MOST_SWEEPS_BITS), bits)
-    integers |= {"sweep_bits": sweep_bits, "last_slot": table._layout.size - 1}
 
     def run(budget: Budget) -> None:
         items, tiles = _tiling(keys, budget)
         run_kernel(
             "duplicates.c",
-            tiles << bits - sweep_bits,
+            tiles,
             budget.threads,
             reads,
             writes,
-            {**integers, "tiles": tiles},
+            integers,
             {"ITEMS": items, "IS_HASHED": int(is_hashed), "MARKS": int(flags is not None)},
             _Keys(keys.dtype),
         )

@@ -41,6 +41,9 @@ _CHUNK = 1 << 16
 # From this many integers, a pass to find their range is cheap beside those that it may save.
 _WORTH_BOUNDING = 1 << 18
 _SEARCH_CHUNK = 1 << 12
+# From this many values, each group searches so many in its own tree of the table's elements.
+_MANY_SEARCHES, _TREE_SEARCHES = 1 << 21, 1 << 14
+_TREE_BYTES = 16 << 10
 # Local memory that a driver may keep for itself.
 _RESERVED_BYTES = 256
 
@@ -88,18 +91,28 @@ def search(table: Tensor, values: Tensor, places: Tensor, side: Side) -> None:
     if runtime.host_visible:
         run_on_host("search", partial(host_sorting.search, side), [table, values], [places])
         return
-    size, is_right = values._layout.size, side == "right"
+    size, length = values._layout.size, table._layout.size
 
     def run(budget: Budget) -> None:
-        span = 1 if budget.threads > 1 else _SEARCH_CHUNK
+        span, nodes = 1 if budget.threads > 1 else _SEARCH_CHUNK, 0
+        groups = ceil_divide(size, span * budget.threads)
+        if budget.threads > 1 and size >= _MANY_SEARCHES and length < 2**32:
+            room = min(_TREE_BYTES, budget.local_bytes // 2) // max(dtype.itemsize, 4)
+            span, nodes = _TREE_SEARCHES, 1 << room.bit_length() - 1
+            groups = ceil_divide(size, span)
         run_kernel(
             "search.c",
-            ceil_divide(size, span * budget.threads),
+            groups,
             budget.threads,
             {"table": table, "values": values},
             {"places": places},
-            {"length": table._layout.size, "size": size, "span": span, "after_equals": is_right},
-            {"Value": storage_type(dtype), "IS_COMPLEX": int(dtype.kind == "c")},
+            {"length": length, "size": size, "span": span},
+            {
+                "Value": storage_type(dtype),
+                "IS_COMPLEX": int(dtype.kind == "c"),
+                "AFTER_EQUALS": int(side == "right"),
+                "NODES": nodes,
+            },
         )
 
     within_budget(runtime.driver, run)

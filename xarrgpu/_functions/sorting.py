@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from xarrgpu._dtypes import COMPLEX64, COMPLEX128, INT64, UINT8
+from xarrgpu._dtypes import COMPLEX64, COMPLEX128, INT32, INT64, UINT8
 from xarrgpu._engine import order_statistics
 from xarrgpu._engine import sort as ordering
 from xarrgpu._engine.expressions import copy_as
@@ -21,7 +21,7 @@ from xarrgpu._functions.elementwise import astype, isnan, where
 from xarrgpu._functions.fetching import asnumpy
 from xarrgpu._functions.joining import stack
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import moveaxis, ravel, unstack
+from xarrgpu._functions.manipulation import moveaxis, ravel, reinterpret, unstack
 from xarrgpu._functions.operands import ArrayLike, as_array, as_arrays
 from xarrgpu._functions.shapes import layout_for
 
@@ -33,6 +33,7 @@ __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "sort_comp
 # Lines up to this length are sorted by a map, if the array is large enough to pay for compiling it.
 _LONGEST_NETWORK = 9
 _WORTH_A_NETWORK = 1 << 17
+_INFINITY_BITS = 0x7F800000
 
 
 def sort(
@@ -193,7 +194,20 @@ def _order(rows: ndarray) -> ndarray:
         return ordering.row_order(rows)
     real, imag = rows.real, rows.imag
     # Numbers come first, then those with a NaN in the imaginary part, in the real part, in both.
-    return _lexical_order([imag, real, astype(isnan(real), UINT8) * 2 + isnan(imag)])
+    kind = astype(isnan(real), UINT8) * 2 + isnan(imag)
+    if rows.dtype != COMPLEX64:
+        return _lexical_order([imag, real, kind])
+    # Both parts fit one key. With a NaN, the kind goes first, and then whichever part is a number.
+    first, second = _as_integers(real), _as_integers(imag)
+    high = where(kind == 0, first, astype(kind, INT64) + _INFINITY_BITS)
+    low = where(isnan(imag), where(isnan(real), 0, first), second)
+    return ordering.row_order(as_rows((high << 32) + low, rows.ndim - 1))
+
+
+def _as_integers(part: ndarray) -> ndarray:
+    """Return int64s that compare as the float32 numbers do."""
+    bits = astype(reinterpret(part, INT32), INT64)
+    return where(bits < 0, -(2**31) - bits, bits)
 
 
 def _needs_keys(array: ndarray) -> bool:

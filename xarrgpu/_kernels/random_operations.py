@@ -88,6 +88,7 @@ class Samplers(NamedTuple):
     normal: Operation
     first_gamma: Operation
     gamma: Operation
+    exponential_if: Operation
     poisson: Operation
     binomial: Operation
     hypergeometric: Operation
@@ -102,6 +103,7 @@ SAMPLERS = {
         _operation(variates.normal, real, 32, real),
         _operation(variates.first_gamma, real, 128, real),
         _operation(variates.gamma, real, 128, real, branches=True),
+        _operation(variates.exponential_if, real, 64, real),
         _operation(variates.poisson, INT64, 256, real, branches=True),
         _operation(variates.binomial, INT64, 384, real, branches=True),
         _operation(variates.hypergeometric, INT64, 512, real, branches=True),

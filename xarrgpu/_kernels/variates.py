@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._kernels.lanes import Lanes, anywhere, select
-from xarrgpu._kernels.philox import block
+from xarrgpu._kernels.philox import block, word
 
 # Each attempt fails with a probability below 0.6, so in practice this is never reached.
 _ATTEMPTS = 64
@@ -21,7 +21,7 @@ _ATTEMPTS = 64
 _SMALL_MEAN = 10
 _LONGEST_COUNT = 64
 # Up to this many are taken from an urn one by one.
-_FEW_DRAWS = 16
+_FEW_DRAWS = 64
 # The logarithm of 2**63, beyond which no integer is drawn.
 _LOG_LARGEST = 43.668272375276555
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
@@ -79,16 +79,16 @@ def _loss(x: Lanes) -> Lanes:
     return growth / (growth + 1)
 
 
-def uniform(word: Lanes, real: Any) -> Lanes:
+def uniform(bits: Lanes, real: Any) -> Lanes:
     """Return a multiple of 2**-24 or 2**-53 in [0, 1). The first is the second, rounded down."""
     digits = np.finfo(real).nmant + 1
-    return real(np.int64(word >> np.uint64(64 - digits))) * real(1 / (1 << digits))
+    return real(np.int64(bits >> np.uint64(64 - digits))) * real(1 / (1 << digits))
 
 
-def exponential(word: Lanes, real: Any) -> Lanes:
+def exponential(bits: Lanes, real: Any) -> Lanes:
     """Return a positive variate. The lowest bit picks a tail, so both have full resolution."""
-    tail = real(np.int64((word >> _ONE) | _ONE)) * real(2.0**-64)
-    is_upper = (word & _ONE) == _ONE
+    tail = real(np.int64((bits >> _ONE) | _ONE)) * real(2.0**-64)
+    is_upper = (bits & _ONE) == _ONE
     survival = select(is_upper, tail, real(1) - tail)
     lost = select(is_upper, real(0), tail - (real(1) - survival))
     return lost - _log(survival, real)
@@ -128,6 +128,11 @@ def gamma(seed: Lanes, first: Lanes, shape: Lanes) -> Lanes:
             break
         result = select(result == 0, _gamma_attempt(seed, shape, attempt), result)
     return result
+
+
+def exponential_if(is_wanted: Lanes, index: Lanes, call: Lanes, key: Lanes, real: Any) -> Lanes:
+    """Return a variate, or else one. A GPU then skips the work."""
+    return select(is_wanted, exponential(word(index, call, key), real), real(1))
 
 
 def _log_poisson(mean: Lanes, excess: Lanes) -> Lanes:

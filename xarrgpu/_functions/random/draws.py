@@ -134,7 +134,9 @@ class Draw:
         seeds, larger = self.words(), shape + is_small
         first = self._apply(samplers.first_gamma, self._widest, seeds, larger)
         factor = self._apply(samplers.gamma, self._widest, seeds, first, larger)
-        return factor, where(is_small, -self.exponential() / shape, 0)
+        operation = SAMPLERS[self.real].exponential_if
+        decay = self._apply(operation, self.real, is_small, self._index, *self._counters())
+        return factor, where(is_small, -decay / shape, 0)
 
     def gamma(self, shape: ndarray) -> ndarray:
         factor, exponent = self.gamma_parts(shape)

@@ -2,15 +2,14 @@
    clear the flag in `chosen` of every other: whoever meets a rival marks the loser of the two.
 
    High ranks go first, so a loser mostly finds its slot taken, and needs no atomic operation.
-   Unless IS_HASHED, a key is the number of its slot. Each sweep over the keys then takes one
-   range of the table, which the cache can hold. */
+   Unless IS_HASHED, a key is the number of its slot. */
 
 /* Return the rank that the key's slot had, or zero if it had none. */
 INLINE u32 enter(const Context *c, Key key, u32 rank) {
 #if IS_HASHED
     u64 slot = first_slot(c, key);
 #else
-    const u64 slot = min(key, (Key)c->arguments.last_slot);
+    const u64 slot = key & ((1u << c->arguments.bits) - 1);
 #endif
     for (;;) {
         u32 held = ((volatile GLOBAL u32 *)c->table)[slot];
@@ -28,19 +27,12 @@ INLINE u32 enter(const Context *c, Key key, u32 rank) {
 
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
-    const u32 sweep = (u32)GROUP / (u32)c->arguments.tiles;
-    const i64 tile = (u32)GROUP % (u32)c->arguments.tiles;
     Key keys[ITEMS];
-    EACH_ITEM keys[k] = c->keys[POSITION_OF(max(c->arguments.size - INDEX_IN(tile), (i64)1))];
+    EACH_ITEM keys[k] = c->keys[POSITION_OF(max(c->arguments.size - INDEX, (i64)1))];
     EACH_ITEM {
-        const i64 rank = c->arguments.size - INDEX_IN(tile);
-#if IS_HASHED
+        const i64 rank = c->arguments.size - INDEX;
         /* A NaN equals nothing, so each would take a slot further along. */
-        const bool is_due = same(keys[k], keys[k]);
-#else
-        const bool is_due = (u64)keys[k] >> c->arguments.sweep_bits == sweep;
-#endif
-        if (rank <= 0 || !is_due) continue;
+        if (rank <= 0 || !same(keys[k], keys[k])) continue;
 #if MARKS
         if (!c->candidates[POSITION_OF(rank) * c->arguments.candidate_stride]) continue;
         const u32 rival = enter(c, keys[k], (u32)rank);

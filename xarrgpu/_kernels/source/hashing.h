@@ -10,7 +10,7 @@
 #else
 #define EACH_ITEM UNROLLED for (int k = 0; k < ITEMS; ++k)
 #endif
-#define INDEX_IN(tile) (((tile) * ITEMS + k) * GROUP_SIZE + THREAD)
+#define INDEX ((GROUP * ITEMS + k) * GROUP_SIZE + THREAD)
 
 INLINE u64 first_slot(const Context *c, Key key) {
     union { Key key; u32 words[sizeof(Key) / 4]; } parts;

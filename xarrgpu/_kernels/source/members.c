@@ -10,9 +10,9 @@ INLINE bool has(const Context *c, Key key) {
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
     Key keys[ITEMS];
-    EACH_ITEM keys[k] = key_of(c->values[min(INDEX_IN(GROUP), c->arguments.count - 1)]);
+    EACH_ITEM keys[k] = key_of(c->values[min(INDEX, c->arguments.count - 1)]);
     EACH_ITEM {
         const bool is_found = has(c, keys[k]);
-        if (INDEX_IN(GROUP) < c->arguments.count) c->found[INDEX_IN(GROUP)] = is_found != (c->arguments.invert != 0);
+        if (INDEX < c->arguments.count) c->found[INDEX] = is_found != (c->arguments.invert != 0);
     }
 }

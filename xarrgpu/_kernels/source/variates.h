@@ -3,7 +3,7 @@
 #define EACH_ATTEMPT ROLLED for (int attempt = 0; attempt < 64; ++attempt)
 #define SMALL_MEAN 10
 #define LONGEST_COUNT 64
-#define FEW_DRAWS 16
+#define FEW_DRAWS 64
 #define LOG_LARGEST NUMBER(43.668272375276555)
 #define SERIES_TERMS ((int)(8 * sizeof(T) / 6))
 
@@ -82,9 +82,23 @@ INLINE T NAME(random_gamma)(u64 seed, T first, T shape) {
         if (level < 1 - NUMBER(0.0331) * (x * x) * (x * x)) break;
         if (step <= -1) continue;
         const T growth = step * (3 + step * (3 + step));
+#if IS_FLOAT64
+        /* Single precision settles nearly every case alike. Its error is a tenth of this margin. */
+        const float half_square = (float)(x * x / 2), weight = (float)centre;
+        const float gain = 3 * log((float)(1 + step)), loss = (float)growth, drawn = log((float)level);
+        const float excess = drawn - half_square - weight * (gain - loss);
+        const float margin = 1e-5f * (1 + half_square - drawn + weight * (1 + fabs(gain) + fabs(loss)));
+        if (excess < -margin) break;
+        if (excess > margin) continue;
+#endif
         if (!(NAME(random_log)(level) > x * x / 2 + centre * (3 * NAME(random_log1p)(step) - growth))) break;
     }
     return centre * ((1 + step) * (1 + step) * (1 + step));
+}
+
+INLINE T NAME(random_exponential_if)(bool is_wanted, u64 index, u64 call, u64 key) {
+    if (!is_wanted) return 1;
+    return NAME(random_exponential)(random_word(index, call, key));
 }
 
 INLINE T NAME(random_log_poisson)(T mean, T excess) {
