@@ -174,7 +174,7 @@ def _stages(shape: Shape, real: DType) -> dict[str, object]:
 
 def _reach(own: Pass) -> int:
     """Return a bound on the numbers of the lines, the offsets, and all that `root` computes."""
-    positions = own.shape.length * own.parts + 1
+    positions = max(own.shape.length * own.parts, own.target.extent) + 1
     offsets = [
         sum(abs(stride) * n for stride, n in zip(side[2:6], (*own.batch, positions), strict=True))
         for side in (own.source, own.target)
