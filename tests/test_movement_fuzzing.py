@@ -28,7 +28,7 @@ def launches_are_free(patch):
 def indices_are_cheap(patch):
     """As on a GPU."""
     patch.setattr(costs, "may_compute_indices", lambda allowance, target: True)
-    patch.setattr(costs, "free_work", lambda target: costs.FREE_WORK)
+    patch.setattr(costs, "free_work", lambda target: costs.FREE_REPEATED_WORK)
 
 
 def in_boxes(patch):

@@ -163,7 +163,7 @@ def test_heavy_arrays_that_replace_their_tables_are_gathered_in_turn(fresh_devic
 @pytest.mark.composed
 def test_rolls_of_interleaved_components_take_two_kernels(fresh_device):
     lines = "r = a.reshape(-1, 80, 6)", "for k in range(6): r[..., k] = xp.roll(r[..., k], k, 1)"
-    assert kernels_of(fresh_device, written(*lines), (300, 480)) == 2
+    assert kernels_of(fresh_device, written(*lines), (1200, 960)) == 2
 
 
 @pytest.mark.composed

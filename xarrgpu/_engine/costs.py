@@ -158,6 +158,8 @@ PATIENCE_FOR_A_SIZE = 1 / 32
 _WORK_OF_A_BYTE = 3
 # So much hides behind the wait for memory, in a kernel that must run anyway.
 FREE_WORK = 24
+# Repeated work is mostly loads that hit the cache, and integers, of which a GPU hides more.
+FREE_REPEATED_WORK = 48
 # No launch is made to spare each position so little, however small the stored value is.
 _TRIFLING_WORK = 2
 # A launch takes as long as this much work at one position.
@@ -391,7 +393,7 @@ def launch_work(target: Target) -> int:
 
 def free_work(target: Target) -> int:
     """Return what a kernel may repeat for nothing. The host is bound by its arithmetic."""
-    return 0 if target.is_host else FREE_WORK
+    return 0 if target.is_host else FREE_REPEATED_WORK
 
 
 def allowance(launch: int, positions: int) -> int:
