@@ -100,7 +100,7 @@ def test_large_zeros_that_only_pad_get_no_memory(fresh_device):
 def test_a_few_large_assignments_share_a_kernel(fresh_device, monkeypatch):
     monkeypatch.setattr(costs, "WAITING_ELEMENTS", 1 << 18)
     monkeypatch.setattr(costs, "_COUNTED_ASSIGNMENT", 1 << 16)
-    lines = "r = b", "for k in range(3): xp.copyto(r[k], a[0] * k)"
+    lines = "r = b", "for k in range(3): r[k] = a[0] * k"
     assert kernels_of(fresh_device, written(*lines), (3, 1 << 18)) == 1
 
 
