@@ -16,7 +16,7 @@ from calls.inputs import Inputs
 from xarrgpu._engine.known import is_small
 
 # A sample has as many calls as take about this long.
-_SAMPLE_SECONDS = 4e-4
+_SAMPLE_SECONDS = 1e-3
 _MOST_CALLS = 200
 # A call that takes this long is its own only sample.
 _SLOW_SECONDS = 0.01
@@ -126,6 +126,8 @@ class Ours(Peer):
             result = call()
             if isinstance(result, ndarray):
                 evaluate(result)
+            elif type(result) is tuple and {*map(type, result)} == {ndarray}:
+                evaluate(*result)
             else:
                 evaluate(*[each for each in flattened(result) if isinstance(each, ndarray)])
             return result

@@ -52,7 +52,7 @@ CASES = [
         np.linalg.vector_norm(f64)
         np.linalg.matrix_norm(blocks)
         np.linalg.solve(spd, b)
-        np.linalg.solve(spd32, spd32)
+        np.linalg.solve(spd32, m[:k, :k])
         np.linalg.solve(spds, stack[..., :1])
         np.linalg.solve(spds16, blocks[: n // 1024, :, :1])
         np.linalg.inv(spd)
