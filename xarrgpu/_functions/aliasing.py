@@ -27,14 +27,14 @@ def may_share_memory(a: ArrayLike, b: ArrayLike, /, max_work: Any = 0) -> bool:
 
 
 def _overlap(solve: Callable[..., bool], a: ArrayLike, b: ArrayLike, max_work: Any) -> bool:
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and not may_overlap(a, b):
+        return False
     if _address_space(a) is not _address_space(b):
         return False
     if a is b and isinstance(a, Tensor):
         return a._layout.size > 0
-    if isinstance(a, Tensor) != isinstance(b, Tensor):
-        if is_pending(a if isinstance(a, Tensor) else b):
-            return False
-    elif isinstance(a, Tensor) and not may_overlap(a, b):
+    is_mixed = isinstance(a, Tensor) != isinstance(b, Tensor)
+    if is_mixed and is_pending(a if isinstance(a, Tensor) else b):
         return False
     a, b = (each if isinstance(each, Tensor) else np.asarray(each) for each in (a, b))
     # Views of one buffer need no memory to be compared, and under a capture they have none.

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from xarrgpu._dtypes import BOOL, INT64
+from xarrgpu._engine.known import values_of
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions import creation, fetching, reductions
 from xarrgpu._functions.application import positions
+from xarrgpu._functions.compaction import remove_if
 from xarrgpu._functions.elementwise import astype, maximum, where
 from xarrgpu._functions.joining import concatenate
 from xarrgpu._functions.lookup import look_up
@@ -56,6 +58,8 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> ndarray:
         if index.dtype != BOOL:
             chosen, index = index, creation.zeros(extent, BOOL, device=array.device)
             index[chosen] = True
+        if array.ndim == 1 and values_of(index) is None:
+            return remove_if(array, index)
         kept = flatnonzero(~index)
     result = allocate_like(array, resized(array.shape, axis, kept.size))
     result[...] = look_up(array, kept, axis)

@@ -55,6 +55,7 @@ def meshgrid(
     return tuple([copy_as(line, dense(line.shape if sparse else shape)) for line in lines])
 
 
+@memoised_creator
 def indices(
     dimensions: Sequence[int],
     dtype: DTypeLike | None = int,

@@ -15,6 +15,7 @@ from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
 from xarrgpu._functions.operands import ArrayLike, holds_arrays, own, runtime_of
 from xarrgpu._functions.round_trip import downloaded, mapped
+from xarrgpu._functions.shapes import is_fortran
 
 __all__ = [
     "can_cast",
@@ -62,7 +63,7 @@ def shape(a: ArrayLike) -> tuple[int, ...]:
 
 
 def ndim(a: ArrayLike) -> int:
-    return len(shape(a))
+    return len(a._layout.shape if isinstance(a, Tensor) else _outline(a))
 
 
 def size(a: ArrayLike, axis: Any = None) -> int:
@@ -91,7 +92,11 @@ def isrealobj(x: ArrayLike) -> bool:
 
 def isfortran(a: ArrayLike) -> bool:
     """Tell whether the array is contiguous in Fortran's order, and not in C's."""
-    return bool(a.flags.f_contiguous and not a.flags.c_contiguous)
+    return (
+        is_fortran(a._layout)
+        if isinstance(a, Tensor)
+        else bool(a.flags.f_contiguous and not a.flags.c_contiguous)
+    )
 
 
 def common_type(*arrays: ArrayLike) -> Any:

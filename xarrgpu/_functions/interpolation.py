@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xarrgpu._dtypes import COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, real_part
+from xarrgpu._dtypes import COMPLEX128, FLOAT32, FLOAT64, INT64, UINT64, DType, HostArray, real_part
 from xarrgpu._engine.checking import checked_later
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.facts import facts_about
@@ -51,22 +51,28 @@ def interp(
     """
     facts = facts_about(xp) if isinstance(xp, Tensor) and period is None else {}
     is_ordered, is_captured = facts.get(_in_order, False), capturing.current() is not None
-    line = [] if is_captured or period is not None else _line_for(x, xp)
-    result = _interp(x, xp, fp, left, right, period, is_ordered or bool(line), is_captured, line)
+    line: list[ndarray] = []
+    if period is None and not is_captured and (table := _table_to_look_at(x, xp)) is not None:
+        is_ordered = bool(_never_falls(table))
+        line = line_through(x._runtime, table, _searched_dtype(x, table))
+    result = _interp(x, xp, fp, left, right, period, is_ordered, is_captured, line)
     facts[_in_order] = True
     return result
 
 
-def _line_for(x: ArrayLike, xp: ArrayLike) -> list[ndarray]:
-    """Return what finds the segments of many points among evenly spaced knots, if they are so."""
+def _table_to_look_at(x: ArrayLike, xp: ArrayLike) -> HostArray | None:
+    """Return the knots on the host, if they are few beside the points."""
     ours = Tensor._public
     if not (isinstance(x, ours) and isinstance(xp, (ours, np.ndarray)) and xp.ndim == 1):
-        return []
+        return None
     if xp.size <= _FEW_KNOTS or xp.dtype.kind not in "iuf" or not is_worth_a_look(xp.size, x.size):
-        return []
-    runtime = x._runtime
-    dtype = runtime.implicit(FLOAT32 if x.dtype == xp.dtype == FLOAT32 else FLOAT64)
-    return line_through(runtime, host_copy(xp) if isinstance(xp, ours) else host_array(xp), dtype)
+        return None
+    return host_copy(xp) if isinstance(xp, ours) else host_array(xp)
+
+
+def _searched_dtype(points: ndarray, knots: Piece) -> DType:
+    """Widening floats keeps their order, so they are searched as they are."""
+    return FLOAT32 if points.dtype == knots.dtype == FLOAT32 else points._runtime.implicit(FLOAT64)
 
 
 @memoised
@@ -89,22 +95,19 @@ def _interp(
         )
     real, given_knots = runtime.implicit(FLOAT64), xp
     dtype = runtime.implicit(COMPLEX128) if heights.dtype.kind == "c" else real
-    # Widening floats keeps their order, so they are searched as they are.
-    is_narrow = period is None and points.dtype == knots.dtype == FLOAT32
+    searched = _searched_dtype(points, knots) if period is None else real
     points, knots = (
-        astype(each, FLOAT32 if is_narrow else real, casting="same_kind", copy=False)
-        for each in (points, knots)
+        astype(each, searched, casting="same_kind", copy=False) for each in (points, knots)
     )
-    heights = astype(heights, dtype, copy=False)
     if period is not None:
         points, knots, heights = _wrapped(points, knots, heights, period)
         left, right, given_knots = None, None, knots
     if knots.size == 0:
         raise ValueError("array of sample points is empty")
-    left, right = (None if end is None else _end(end, heights) for end in (left, right))
+    left, right = (None if end is None else _end(end, heights, dtype) for end in (left, right))
     if knots.size > _FEW_KNOTS and not is_ordered:
         knots = _in_order(knots, as_piece(given_knots), is_captured)
-    return _interpolated(points, knots, heights, left, right, line)
+    return _interpolated(points, knots, heights, dtype, left, right, line)
 
 
 @memoised
@@ -112,19 +115,22 @@ def _interpolated(
     points: ndarray,
     knots: ndarray,
     heights: ndarray,
+    dtype: DType,
     left: ndarray | None,
     right: ndarray | None,
     line: list[ndarray],
 ) -> ndarray:
-    runtime, dtype, layout = points._runtime, heights.dtype, layout_for(points.shape)
-    ends = [heights[k] if end is None else end for k, end in ((0, left), (-1, right))]
+    runtime, layout = points._runtime, layout_for(points.shape)
+    ends = [
+        astype(heights[k], dtype) if end is None else end for k, end in ((0, left), (-1, right))
+    ]
     if knots.size <= _FEW_KNOTS:
         segment = _by_scanning(points, knots)
     elif line:
         segment = segments_on(line, knots, points, (points >= knots[0]) & (points <= knots[-1]))
     else:
         segment = searchsorted(knots, points, "right") - 1
-    points, knots = (astype(each, real_part(dtype), copy=False) for each in (points, knots))
+    points = astype(points, real_part(dtype), copy=False)
     if dtype.kind != "c":
         return copy_as(_on_segments(points, segment, knots, (heights, *ends), points), layout)
     result = allocate(runtime, dtype, dense(points.shape))
@@ -163,11 +169,11 @@ def _disorder(is_ordered: int) -> ValueError | None:
     return None if is_ordered else ValueError(message)
 
 
-def _end(value: ArrayLike, heights: ndarray) -> ndarray:
+def _end(value: ArrayLike, heights: ndarray, dtype: DType) -> ndarray:
     end = input_array(value, heights)
     if end.ndim:
         raise TypeError(f"left and right must be scalars, not of shape {end.shape}")
-    return astype(end, heights.dtype, casting="same_kind")
+    return astype(end, dtype, casting="same_kind")
 
 
 def _wrapped(
@@ -191,11 +197,16 @@ def _on_segments(
 ) -> ndarray:
     """Interpolate real numbers. `segment` is the knot that each point follows."""
     heights, left, right = levels
+
+    def wide(values: ndarray) -> ndarray:
+        """The tables are read in their own types, and so need no copy."""
+        return astype(values, points.dtype, copy=False)
+
     if knots.size == 1:
-        return where(points < knots[0], left, where(points > knots[0], right, heights[0]))
+        return where(points < knots[0], left, where(points > knots[0], right, wide(heights[0])))
     is_last, segment = segment == knots.size - 1, clip(segment, 0, knots.size - 2)
-    x0, x1 = look_up(knots[:-1], segment), look_up(knots[1:], segment)
-    y0, y1 = look_up(heights[:-1], segment), look_up(heights[1:], segment)
+    x0, x1 = wide(look_up(knots[:-1], segment)), wide(look_up(knots[1:], segment))
+    y0, y1 = wide(look_up(heights[:-1], segment)), wide(look_up(heights[1:], segment))
     slope = (y1 - y0) / (x1 - x0)
     # An infinite height spoils the line from one end, and two equal ones spoil it from both.
     value = slope * (points - x0) + y0

@@ -64,7 +64,11 @@ _PURE_MODULES = frozenset(
 )
 # These are pure too, and take no array.
 _CREATORS = frozenset(
-    "bartlett blackman eye hamming hanning identity indices kaiser tri".split()  # noqa: SIM905
+    "bartlett blackman eye hamming hanning identity kaiser tri".split()  # noqa: SIM905
+)
+# These take all that NumPy's do, and cost less than a wrapper.
+_QUESTIONS = frozenset(
+    "iscomplexobj isfortran isrealobj isscalar ndim shape size".split()  # noqa: SIM905
 )
 # These are pure if they are given one of our arrays.
 _CONVERTERS = frozenset(
@@ -96,7 +100,7 @@ def _accepting(ours: Function, module: str, name: str) -> Function:
     is_ufunc_in_numpy = name in ("clip", "matmul", "matvec", "vecmat")
     delegates = is_ufunc_in_numpy or (module == "xarrgpu" and name in DELEGATING)
     theirs: Any = getattr(importlib.import_module(numpy_module), name, None)
-    if theirs is None and not delegates:
+    if (theirs is None or name in _QUESTIONS) and not delegates:
         return ours
     may_be_special = theirs in OF_ONE or theirs in OF_EACH or theirs in KEEPING_BYTE_ORDER
     # The first argument is the only operand that matters, but in these few.

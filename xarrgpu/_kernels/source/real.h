@@ -75,14 +75,21 @@ INLINE T NAME(next_half)(T from, T towards) {
 INLINE T NAME(half_spacing)(T a) { return isinf(a) ? NOT_A_NUMBER : NAME(next_half)(a, INFINITE) - a; }
 #endif
 
-/* The power series, until the asymptotic one can reach full precision. Neither cancels. */
+/* The power series, until the asymptotic one can reach full precision. Neither cancels.
+   Unrolled, their quotients are constants. A rounded x * x would add its error at every term. */
 INLINE T NAME(bessel_i0)(T a) {
     const T x = fabs(a);
     T sum = 1;
     if (x < (IS_FLOAT64 ? 20 : 10)) {
-        ROLLED for (int k = IS_FLOAT64 ? 36 : 16; k > 0; --k) sum = 1 + sum * x * x / (4 * k * k);
+        if (x >= 6) {
+            UNROLLED for (int k = IS_FLOAT64 ? 36 : 16; k > (IS_FLOAT64 ? 19 : 12); --k)
+                sum = fma(sum * x, x * ((T)1 / (4 * k * k)), (T)1);
+        }
+        UNROLLED for (int k = IS_FLOAT64 ? 19 : 12; k > 0; --k) sum = fma(sum * x, x * ((T)1 / (4 * k * k)), (T)1);
         return sum;
     }
-    ROLLED for (int k = IS_FLOAT64 ? 26 : 10; k > 0; --k) sum = 1 + sum * ((2 * k - 1) * (2 * k - 1)) / (8 * k * x);
+    const T inverse = 1 / x;
+    UNROLLED for (int k = IS_FLOAT64 ? 26 : 10; k > 0; --k)
+        sum = fma(sum * inverse, (T)((2 * k - 1) * (2 * k - 1)) / (8 * k), (T)1);
     return exp(x) * (sum / sqrt(NUMBER(6.28318530717958647693) * x));
 }
