@@ -47,6 +47,9 @@ _FUSED_COST = 24
 _TINY = 256
 # Up to this many in all, a fused sum is done before the host could call a GPU's library.
 _SMALL = 1 << 20
+# In these types, our smallest tile beats such a library on matrices that fit it.
+_SMALLEST_TILE = 16
+_TILED_DTYPES = (FLOAT32,)
 # From this many, a call of a library takes the device longer than the host.
 _WORTH_A_CALL = 1 << 26
 # From this many, a kernel of the CPU backend may beat BLAS.
@@ -145,7 +148,7 @@ def matrix_product(
         is_fused = _is_better_fused(operands, libraries, wide)
     if is_fused:
         return with_shape(_by_fused_sum(operands, dtype), shape)
-    if not runtime.host_visible and _passes_32_bits(*operands.factors):
+    if libraries and not runtime.host_visible and _is_better_tiled(operands, wide):
         libraries = None
     left, right = (_prepared(operands, each, wide, libraries) for each in operands[:2])
     operands = operands._replace(left=left, right=right)
@@ -186,10 +189,13 @@ def with_axes(array: ndarray, axes: Sequence[int | None]) -> ndarray:
     return view(array, strided(shape, tuple([0 if k is None else layout.strides[k] for k in axes])))
 
 
-def _passes_32_bits(left: Factor, right: Factor) -> bool:
-    """cuBLAS takes the extents, the rows' strides and the number of matrices as C's `int`."""
-    within = (*left[1:], *right[1:])
-    return max(left.stack.size, *[max(axes.size, *axes.strides) for axes in within]) >= 2**31
+def _is_better_tiled(operands: _Operands, dtype: DType) -> bool:
+    """Tell whether our own kernel should take a product that a GPU's library has the type for."""
+    (batch, rows, _, columns), (left, right) = operands.extents, operands.factors
+    if dtype in _TILED_DTYPES and max(rows, columns) <= _SMALLEST_TILE:
+        return True
+    # cuBLAS takes the extents, the rows' strides and the number of matrices as C's `int`.
+    return max(batch, *[max(axes.size, *axes.strides) for axes in (*left[1:], *right[1:])]) >= 2**31
 
 
 def _is_better_fused(operands: _Operands, libraries: Libraries | None, dtype: DType) -> bool:

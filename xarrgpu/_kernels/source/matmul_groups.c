@@ -3,13 +3,14 @@
 #define HEIGHT (DOWN * BLOCK)
 #define WIDTH (ACROSS * BLOCK)
 #define LOADS(tile) ((tile) * DEPTH / GROUP_SIZE)
-/* A thread's rows and columns come in runs of four, which one wide load brings. */
-#define PLACE(i, thread, side) ((i) / 4 * (side) * 4 + (thread) * 4 + (i) % 4)
+/* A thread's rows and columns come in runs of 16 bytes, which one wide load brings. */
+#define RUN (16 / (int)sizeof(VALUE))
+#define PLACE(i, thread, side) ((i) / RUN * (side) * RUN + (thread) * RUN + (i) % RUN)
 #define EACH(i, count) UNROLLED for (int i = 0; i < (count); ++i)
 
-typedef struct __attribute__((aligned(16))) { VALUE lane[4]; } Run;
+typedef struct __attribute__((aligned(16))) { VALUE lane[RUN]; } Run;
 /* The extra run spreads a column over the banks of local memory. */
-#define PANEL(tile) union { Run run[DEPTH][(tile) / 4 + 1]; VALUE value[DEPTH][(tile) + 4]; }
+#define PANEL(tile) union { Run run[DEPTH][(tile) / RUN + 1]; VALUE value[DEPTH][(tile) + RUN]; }
 
 /* One thread's share in copying a panel. A line is a row of the left or a column of the right. */
 typedef struct {
@@ -97,13 +98,13 @@ CROWDED_KERNEL(CROWD) run(PARAMETERS) {
         remaining -= DEPTH;
         FETCH_BOTH();
         OVER_DEPTH for (int k = 0; k < DEPTH; ++k) {
-            Run a[BLOCK / 4], b[BLOCK / 4];
-            EACH(i, BLOCK / 4) {
+            Run a[BLOCK / RUN], b[BLOCK / RUN];
+            EACH(i, BLOCK / RUN) {
                 a[i] = left_panel.run[k][i * DOWN + y];
                 b[i] = right_panel.run[k][i * ACROSS + x];
             }
             EACH(i, BLOCK) EACH(j, BLOCK) {
-                sums[i][j] = MULTIPLY_ADD(a[i / 4].lane[i % 4], b[j / 4].lane[j % 4], sums[i][j]);
+                sums[i][j] = MULTIPLY_ADD(a[i / RUN].lane[i % RUN], b[j / RUN].lane[j % RUN], sums[i][j]);
             }
         }
         BARRIER();
