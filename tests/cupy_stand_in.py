@@ -108,4 +108,5 @@ class Cuda:
 
         blas = self.cupy.cuda.cublas
         blas.CUBLASError = type("CUBLASError", (RuntimeError,), {"status": 3})
-        blas.create, blas.destroy, blas.gemmStridedBatchedEx = create, self.handles.remove, multiply
+        blas.create, blas.destroy = create, self.handles.remove
+        blas.gemmEx = blas.gemmStridedBatchedEx = multiply

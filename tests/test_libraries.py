@@ -102,7 +102,7 @@ def test_a_loan_waits_for_the_last_owner_of_its_block(device):
 
 
 @pytest.mark.main_devices
-@pytest.mark.parametrize("name", ["linalg.eigvalsh", "linalg.svd", "fft.rfft", "fft.rfft2"])
+@pytest.mark.parametrize("name", ["linalg.eigh", "linalg.svd", "fft.rfft", "fft.rfft2"])
 def test_only_a_device_without_libraries_warns_and_only_once(device, name):
     module, function = name.split(".")
     a = xg.asarray(MATRIX[:4, :4])

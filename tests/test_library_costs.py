@@ -31,14 +31,14 @@ def test_cusolver_is_given_the_same_matrix_and_pivots_to_factorise_and_to_substi
     on_a_stand_in("""
 solver = cuda.cupy.cuda.cusolver
 solver.dgetrf_bufferSize.return_value = 10
-# Each download gives zeros, which stand for success.
-cuda.cupy.cuda.PinnedMemoryPointer = lambda *_: bytearray(1 << 20)
+# Each download gives ones, which stand for success.
+cuda.cupy.cuda.PinnedMemoryPointer = lambda *_: bytearray([1]) * (1 << 20)
 xg.linalg.solve(xg.empty((500, 500)), xg.empty((500, 7)))
 _, *extents, matrix, leading, work, pivots, status = solver.dgetrf.call_args.args
 assert (*extents, leading, pivots - work) == (500, 500, 500, 80)
-_, *given, sides, leading, _ = solver.dgetrs.call_args.args
+_, *given, sides, leading, other = solver.dgetrs.call_args.args
 assert (*given, leading) == (0, 500, 7, matrix, 500, pivots, 500)
-assert len({matrix, work, sides, status}) == 4
+assert len({matrix, work, sides, status, other}) == 5
 """)
 
 
@@ -95,8 +95,8 @@ def test_a_factorisation_fuses_its_copy_with_what_computes_the_operand(device):
     a = xg.asarray(np.eye(300) + 1)
     with xg.explain(quiet=True) as explanation:
         xg.linalg.solve(2 * a, a[:, :2] + 1)
-    # cuSOLVER factorises and substitutes in two calls.
-    assert explanation.launches == 3 + (device.backend == "cuda")
+    # On CUDA a kernel turns cuSOLVER's status into a flag, and on the CPU one sets the flag.
+    assert explanation.launches == 4
     assert "solve ->" in str(explanation)
 
 

@@ -67,3 +67,16 @@ def qr(s):
     for shape in [(3, 5, 2), (33, 7, 4)] if s.is_brief else [(1, 1, 1), (3, 2, 9), (33, 7, 4)]:
         host = numbers(shape) / 16 + np.eye(*shape[1:], -1) + np.eye(*shape[1:])
         s.check(lambda xp, a: tuple(xp.linalg.qr(a)), host.astype("float32"), ulps=64)
+
+
+def spectra(s):
+    if s.style != "groups" or not s.driver.limits.float64:
+        return
+    for rows, columns in [(5, 3)] if s.is_brief else [(1, 1), (2, 2), (5, 3), (7, 8), (9, 9)]:
+        host = numbers((2, rows, columns))
+        s.check(lambda xp, a: xp.linalg.svdvals(a), host, ulps=16)
+        s.check(
+            lambda xp, a: xp.linalg.eigvalsh(a[:, : min(a.shape[1:]), : min(a.shape[1:])]),
+            host,
+            ulps=16,
+        )

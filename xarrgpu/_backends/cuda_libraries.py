@@ -85,21 +85,27 @@ class CudaLibraries(Libraries):
         is_double = real_part(dtype) == FLOAT64
         precision = blas.CUBLAS_COMPUTE_64F if is_double else blas.CUBLAS_COMPUTE_32F
 
+        # A single product takes the routine that has no steps and no count.
+        gemm = blas.gemmStridedBatchedEx if batch > 1 else blas.gemmEx
+        first, second, third, count = (
+            (each,) if batch > 1 else () for each in (right.step, left.step, rows * columns, batch)
+        )
+
         def multiply(queue: CudaQueue, places: Sequence[Place]) -> None:
             lease = self._blas_handles.lease(queue)
             # cuBLAS stores by columns, so it is asked for the transpose: right.T @ left.T.
             with queue.handle:
-                blas.gemmStridedBatchedEx(
+                gemm(
                     lease.handle,
                     blas.CUBLAS_OP_T if right.by_columns else blas.CUBLAS_OP_N,
                     blas.CUBLAS_OP_T if left.by_columns else blas.CUBLAS_OP_N,
                     *(columns, rows, inner),
                     one,
-                    *(places[1].address, kind, right.leading, right.step),
-                    *(places[0].address, kind, left.leading, left.step),
+                    *(places[1].address, kind, right.leading, *first),
+                    *(places[0].address, kind, left.leading, *second),
                     zero,
-                    *(places[2].address, kind, columns, rows * columns),
-                    batch,
+                    *(places[2].address, kind, columns, *third),
+                    *count,
                     precision,
                     blas.CUBLAS_GEMM_DEFAULT,
                 )
@@ -144,7 +150,7 @@ class CudaLibraries(Libraries):
         made = self._plans[transform] = plan, max(sizes)
         return made
 
-    def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
+    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
         routine, dtype, n, columns = factorisation
         solver, current_handle = cupy.cuda.cusolver, cupy.cuda.device.get_cusolver_handle
         # The routines agree in their arguments, except that LU has two extents and its pivots.
@@ -160,21 +166,16 @@ class CudaLibraries(Libraries):
             factor(current_handle(), first, n, matrix, n, work, elements, status)
 
         # The pivots follow cuSOLVER's own part of the work area.
-        def lu(status: int, work: int, matrix: int, _: int) -> None:
-            factor(current_handle(), first, n, matrix, n, work, work + used, status)
-
         def solve(status: int, work: int, matrix: int, sides: int) -> None:
             handle, pivots = current_handle(), work + used
-            substitute(handle, _UNTRANSPOSED, n, columns, matrix, n, pivots, sides, n, status)
+            factor(handle, first, n, matrix, n, work, pivots, status)
+            substitute(handle, _UNTRANSPOSED, n, columns, matrix, n, pivots, sides, n, status + 4)
 
-        def launch(
-            call: Callable[..., None], queue: CudaQueue, places: Sequence[Place], scalars: bytes
-        ) -> None:
+        def launch(queue: CudaQueue, places: Sequence[Place], scalars: bytes) -> None:
+            call = cholesky if routine == "cholesky" else solve
             self._with_solver(queue, partial(call, *[place.address for place in places]))
 
-        # Right sides without columns have no memory to point at.
-        calls = (cholesky,) if routine == "cholesky" else (lu, solve) if columns else (lu,)
-        return [partial(launch, call) for call in calls], used + 4 * n
+        return launch, used + 4 * n
 
     def decompose(
         self,

@@ -100,10 +100,10 @@ class Libraries(ABC):
         """
         raise NotImplementedError
 
-    def factorisation(self, factorisation: Factorisation) -> tuple[list[Launch], int]:
-        """Return the launches, and the bytes of work area that they share.
+    def factorisation(self, factorisation: Factorisation) -> tuple[Launch, int]:
+        """Return a launch, and the bytes of work area that it needs.
 
-        Their places are an int32 that the first sets to 0 on success, the work area, the matrix,
+        Its places are two int32, the first of which gets 0 on success, the work area, the matrix,
         and any right sides, both by columns. Solutions replace those; a Cholesky factor, the lower
         triangle. Only a GPU's libraries are asked.
         """

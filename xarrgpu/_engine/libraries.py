@@ -7,20 +7,16 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 from weakref import ref
 
-from numpy.linalg import LinAlgError
-
 from xarrgpu._backends.base import Launch, Queue
 from xarrgpu._backends.libraries import Factorisation, Libraries, Loan, Strided
 from xarrgpu._dtypes import INT32, UINT8, DType
 from xarrgpu._engine.explanation import tell_unrecorded
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import copied, dense, strided
-from xarrgpu._engine.memory import allocate, allocate_now, evaluate_all, materialize, start_effects
+from xarrgpu._engine.memory import allocate, allocate_now, evaluate_all, materialize
 from xarrgpu._engine.routines import label_for, submit, submit_now
 from xarrgpu._engine.tape import listeners
 from xarrgpu._engine.tensor import view_of
-from xarrgpu._engine.tracing import memoised
-from xarrgpu._engine.transfer import download
 from xarrgpu._runtime import observing
 from xarrgpu._runtime.crossings import require_values
 from xarrgpu._runtime.runtime import Runtime
@@ -34,37 +30,26 @@ def factorise(
     routine: Literal["cholesky", "solve"],
     operands: Sequence[ndarray],
     dtype: DType,
-) -> ndarray:
-    """Record a factorisation of one matrix, and return what replaces a copy of the last operand.
+) -> tuple[ndarray, ndarray]:
+    """Record a factorisation of one matrix. The copies that it takes fuse with their sources.
 
-    The copies fuse with whatever computes the operands. This waits once, to learn of a failure.
+    Return what replaces the last of them, and two statuses, of which the first is 0 on success.
     """
     runtime, (rows, columns) = operands[0]._runtime, operands[-1].shape
-    (first, *rest), work_bytes = _launches(libraries, Factorisation(routine, dtype, rows, columns))
-    places = _places(operands, dtype, work_bytes)
-    submit(first, (), places)
-    if download(places[0])[0]:
-        raise LinAlgError(f"{routine} failed")
-    # These start at once, and run while the host goes on.
-    for work in rest:
-        submit(work, (), places)
-        start_effects(runtime)
-    return places[-1]
-
-
-@memoised
-def _places(operands: Sequence[ndarray], dtype: DType, nbytes: int) -> list[ndarray]:
-    runtime = operands[0]._runtime
-    status, area = allocate(runtime, INT32, dense((1,))), allocate(runtime, UINT8, dense((nbytes,)))
-    return [status, area, *[copy_as(x, dense(x.shape, "F"), dtype) for x in operands]]
+    work, work_bytes = _launch(libraries, Factorisation(routine, dtype, rows, columns))
+    status = allocate(runtime, INT32, dense((2,)))
+    area = allocate(runtime, UINT8, dense((work_bytes,)))
+    copies = [copy_as(operand, dense(operand.shape, "F"), dtype) for operand in operands]
+    submit(work, (), [status, area, *copies])
+    return copies[-1], status
 
 
 @lru_cache(256)
-def _launches(libraries: Libraries, factorisation: Factorisation) -> tuple[list[Launch], int]:
+def _launch(libraries: Libraries, factorisation: Factorisation) -> tuple[Launch, int]:
     routine, dtype, rows, columns = factorisation
-    launches, work_bytes = libraries.factorisation(factorisation)
+    work, work_bytes = libraries.factorisation(factorisation)
     label = observing.Label("kernel", routine, rows * (rows + columns) * dtype.itemsize)
-    return [observing.labelled(work, label) for work in launches], work_bytes
+    return observing.labelled(work, label), work_bytes
 
 
 def decompose(

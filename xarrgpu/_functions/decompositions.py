@@ -25,15 +25,23 @@ from xarrgpu._functions.elimination import (
     checked,
     eliminate,
     is_eliminated,
-    working_dtype,
 )
 from xarrgpu._functions.fallback import NO_LIBRARY
 from xarrgpu._functions.householder import small_qr
+from xarrgpu._functions.jacobi import small_spectrum
 from xarrgpu._functions.lookup import look_up_along
-from xarrgpu._functions.manipulation import expand_dims, matrix_transpose, reshape, with_shape
+from xarrgpu._functions.manipulation import (
+    expand_dims,
+    in_shape,
+    matrix_transpose,
+    reshape,
+    with_shape,
+)
 from xarrgpu._functions.matrices import eye, tril
+from xarrgpu._functions.matrix_stacks import working_dtype
 from xarrgpu._functions.operands import ArrayLike, as_array
 from xarrgpu._functions.sorting import argsort
+from xarrgpu._kernels.elimination import FALLIBLE
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -45,8 +53,6 @@ _FAILURES = {
 }
 _HERMITIAN = frozenset(("eigh", "eigvalsh"))
 _ITERATIVE = _HERMITIAN | {"eig", "eigvals", "svd"}
-# The device is idle while the host records this.
-_lower_triangle = memoised(tril)
 
 
 class EigResult(NamedTuple):
@@ -113,6 +119,9 @@ def run_routine(
     flat = () if math.prod(stack) == 1 else (math.prod(stack),)
     if stack != flat:
         operands = [reshape(operand, (*flat, *operand.shape[-2:])) for operand in operands]
+    if routine in FALLIBLE and not flat and runtime.driver.libraries:
+        found, is_regular = _factorised(runtime.driver.libraries, routine, dtype, operands)
+        return [in_shape(found, (*stack, *found.shape)), is_regular]
     results = call_with_host(
         lambda given: _typed(routine, dtype, _decompose(caller, routine, dtype, options, given)),
         operands,
@@ -141,6 +150,10 @@ def _decompose(
     caller: str, routine: str, dtype: DType, options: dict[str, object], operands: Sequence[ndarray]
 ) -> list[ndarray]:
     runtime, first = operands[0]._runtime, operands[0]
+    if routine in (*_HERMITIAN, "svd") and (
+        small := small_spectrum(routine, first, dtype, options)
+    ):
+        return small
     # LAPACK refuses these, and other libraries iterate on them to no end.
     if routine == "svd" and first.dtype.kind in "fc" and _has_nan(first):
         raise LinAlgError("SVD did not converge: the matrix holds a NaN")
@@ -154,7 +167,7 @@ def _decompose(
         if library:
             try:
                 working = working_dtype(runtime, dtype)
-                results = _by_library(library, routine, operands, working, options)
+                results = libraries.decompose(library, routine, operands, working, options)
                 return [_with_precision(result, dtype) for result in results]
             except LinAlgError:
                 if not may_retry:
@@ -168,23 +181,20 @@ def _decompose(
         raise LinAlgError(_FAILURES.get(routine, str(error))) from None
 
 
-def _by_library(
-    library: Libraries,
-    routine: str,
-    operands: Sequence[ndarray],
-    dtype: DType,
-    options: dict[str, object],
-) -> list[ndarray]:
+def _factorised(
+    library: Libraries, routine: str, dtype: DType, operands: Sequence[ndarray]
+) -> tuple[ndarray, ndarray]:
+    """Record `cholesky`, `inv` or `solve` of one matrix. Return the result and a flag."""
     first = operands[0]
-    if first.ndim > 2 or routine not in ("cholesky", "inv", "solve"):
-        return libraries.decompose(library, routine, operands, dtype, options)
+    working = working_dtype(first._runtime, dtype)
     if routine == "inv":
-        operands = [first, eye(len(first), None, 0, dtype, "F", device=first.device)]
+        operands = [first, eye(len(first), None, 0, working, "F", device=first.device)]
     if routine == "cholesky":
-        found = _lower_triangle(libraries.factorise(library, "cholesky", operands, dtype))
+        found, status = libraries.factorise(library, "cholesky", operands, working)
+        found = tril(found)
     else:
-        found = libraries.factorise(library, "solve", operands, dtype)
-    return [found if found._layout.is_c_contiguous else copy_as(found, dense(found.shape))]
+        found, status = libraries.factorise(library, "solve", operands, working)
+    return copy_as(found, dense(found.shape), dtype), status[:1] == 0
 
 
 def _with_precision(result: ndarray, dtype: DType) -> ndarray:

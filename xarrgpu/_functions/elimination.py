@@ -7,18 +7,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.linalg import LinAlgError
 
-from xarrgpu._dtypes import BOOL, FLOAT64, DType
+from xarrgpu._dtypes import BOOL, DType
 from xarrgpu._engine.capturing import call_with_host
 from xarrgpu._engine.layout import dense
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.planning import remember_plan
 from xarrgpu._engine.routines import label_for, run_on_host, submit
 from xarrgpu._engine.tracing import memoised
-from xarrgpu._engine.transfer import download
-from xarrgpu._functions import reductions
+from xarrgpu._functions.application import constant
+from xarrgpu._functions.matrix_stacks import all_are_set, working_dtype
 from xarrgpu._functions.repeated_elements import cast
 from xarrgpu._functions.shapes import layout_for
 from xarrgpu._kernels.budgets import within_budget
@@ -26,7 +25,6 @@ from xarrgpu._kernels.elimination import FALLIBLE, ROUTINES, Systems, plan
 from xarrgpu._kernels.elimination_on_host import eliminate_on_host
 from xarrgpu._kernels.matrix_stacks import stack_of
 from xarrgpu._runtime.observing import labelled
-from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
@@ -40,8 +38,8 @@ FAILURES = {
 _MANY_MATRICES = 4
 # if they have more than this many rows.
 _SMALL_ORDER = 64
-# The host reads so many flags in less time than it takes to launch their reduction.
-_FEW_FLAGS = 4096
+# Its determinants cost the host more.
+_SMALL_DETERMINANT = 384
 
 
 def is_eliminated(routine: str, matrices: ndarray) -> bool:
@@ -49,13 +47,9 @@ def is_eliminated(routine: str, matrices: ndarray) -> bool:
     runtime, shape = matrices._runtime, matrices.shape
     if routine not in ROUTINES:
         return False
-    is_large = shape[-1] > _SMALL_ORDER and math.prod(shape[:-2]) < _MANY_MATRICES
+    small = _SMALL_ORDER if routine in FALLIBLE else _SMALL_DETERMINANT
+    is_large = shape[-1] > small and math.prod(shape[:-2]) < _MANY_MATRICES
     return runtime.host_visible or not (is_large and runtime.driver.libraries)
-
-
-def working_dtype(runtime: Runtime, dtype: DType) -> DType:
-    """As in NumPy, single precision is decomposed in double, and then rounded."""
-    return runtime.working(np.promote_types(dtype, FLOAT64))
 
 
 def checked(routine: str, found: ndarray, flags: ndarray | None = None) -> ndarray:
@@ -66,7 +60,7 @@ def checked(routine: str, found: ndarray, flags: ndarray | None = None) -> ndarr
 
 
 def _require_regular(routine: str, flags: Sequence[ndarray]) -> list[ndarray]:
-    if b"\0" in download(flags[0]).tobytes():
+    if not all_are_set(flags[0]):
         raise LinAlgError(FAILURES[routine])
     return []
 
@@ -81,16 +75,15 @@ def eliminate(routine: str, dtype: DType, given: Sequence[ndarray]) -> list[ndar
     )
     shapes = systems.results(given[0].shape[:-2]).values()
     outputs = [allocate(runtime, kind, layout_for(shape)) for kind, shape in shapes]
-    flags = 1 if runtime.host_visible else systems.batch
-    if routine in FALLIBLE:
-        outputs.append(allocate(runtime, BOOL, dense((flags,))))
+    if routine in FALLIBLE and (runtime.host_visible or systems.shares_flag):
+        outputs.append(constant(runtime, True, BOOL, dense((1,))))
+    elif routine in FALLIBLE:
+        outputs.append(allocate(runtime, BOOL, dense((systems.batch,))))
     if runtime.host_visible:
         threads = runtime.driver.limits.compute_units
         run_on_host(routine, partial(eliminate_on_host, routine, threads), operands, outputs)
     else:
         _by_kernels(systems, operands, outputs)
-    if routine in FALLIBLE and flags > _FEW_FLAGS:
-        outputs[-1] = reductions.all(outputs[-1])
     return outputs
 
 

@@ -15,7 +15,13 @@ from xarrgpu._kernels.axes import even
 from xarrgpu._kernels.budgets import Budget
 from xarrgpu._kernels.geometry import Shape
 from xarrgpu._kernels.matmul import Factor, Target, on_parts, tiled_product, tiling
-from xarrgpu._kernels.matrix_stacks import LOCAL_BYTES, SHARED_GROUP, Stack, StackRoutine
+from xarrgpu._kernels.matrix_stacks import (
+    LOCAL_BYTES,
+    SHARED_GROUP,
+    Stack,
+    StackRoutine,
+    power_of_two,
+)
 from xarrgpu._kernels.tiling import ceil_divide
 from xarrgpu._runtime.runtime import Runtime
 
@@ -38,6 +44,8 @@ _ORDER_STEP = 8
 _THREAD_BYTES = 192
 # A team repeats a factorisation for no fewer right sides than this.
 _FEWEST_SIDES = 8
+# The host reads so many flags in less time than it takes to launch the setting of one.
+_FEW_FLAGS = 4096
 # The columns that a group takes in the blocked method.
 _SPAN = 64
 
@@ -65,6 +73,11 @@ class Systems(NamedTuple):
         if self.sides:
             return self.sides.column.size
         return self.order if self.routine == "inv" else 0
+
+    @property
+    def shares_flag(self) -> bool:
+        """Whether all matrices have one flag, which is set beforehand."""
+        return self.batch > _FEW_FLAGS
 
     def results(self, stack: Shape) -> dict[str, tuple[DType, Shape]]:
         if self.routine == "det":
@@ -98,8 +111,13 @@ def plan(runtime: Runtime, systems: Systems, budget: Budget) -> Elimination:
 def _in_registers(runtime: Runtime, systems: Systems, budget: Budget) -> Launch:
     threads, run = min(budget.threads, SHARED_GROUP), _CHUNK if budget.threads == 1 else 1
     parts = max(ceil_divide(systems.columns, _TINY_SIDES), 1)
+    order = systems.order
+    is_staged = threads > 1 and (systems.routine == "cholesky" or 1 < systems.columns <= order)
+    if is_staged:
+        fitting = min(budget.local_bytes, LOCAL_BYTES) // ((order**2 | 1) * systems.dtype.itemsize)
+        threads = min(threads, 1 << max(fitting, 1).bit_length() - 1)
     groups = ceil_divide(systems.batch * parts, threads * run)
-    macros = {"ORDER": systems.order, "RUN": run}
+    macros = {"ORDER": order, "RUN": run, "STAGED": int(is_staged)}
     return _launch(
         _routine(runtime, systems, {}),
         systems,
@@ -151,6 +169,7 @@ def _in_blocks(
     pitch, working = order + columns, systems.working
     routine = _routine(runtime, systems, scratch)
     work, panels, _ = range(len(routine.operands) + len(routine.outputs))[-len(scratch) :]
+    panel_threads = min(budget.threads, power_of_two(order, _SPAN))
     tiles = tiling(runtime.driver, working, budget, 1, _SPAN, _SPAN)
     target = Target(order * pitch, pitch, is_updated=True, is_upper=systems.routine == "cholesky")
 
@@ -173,7 +192,7 @@ def _in_blocks(
     yield by_columns("eliminate_load.c", pitch, ceil_divide(order, BLOCK))
     for first in range(0, order, BLOCK):
         end = min(first + BLOCK, order)
-        yield launch("eliminate_panel.c", 1, budget.threads, first=first)
+        yield launch("eliminate_panel.c", 1, panel_threads, first=first)
         if end < pitch:
             yield by_columns("eliminate_rows.c", pitch - end, first=first, start=end, goes_up=0)
         if end < order:
@@ -207,5 +226,6 @@ def _launch(
     macros: Mapping[str, object],
 ) -> Launch:
     sizes = {"batch": systems.batch, "order": systems.order, "columns": systems.columns}
+    sizes["shares_flag"] = systems.shares_flag
     flags = {f"IS_{name.upper()}": int(name == systems.routine) for name in ROUTINES}
     return routine.launch(file, groups, threads, {**sizes, **integers}, {**flags, **macros})

@@ -18,10 +18,9 @@ _THREADED_ORDER = 100
 
 
 def eliminate_on_host(routine: str, threads: int, *arrays: HostArray) -> None:
-    """The arrays are the operands, the results, and for a routine that can fail, one flag."""
+    """The arrays are the operands, the results, and for a routine that can fail, a set flag."""
     if routine in FALLIBLE:
         is_regular, arrays = arrays[-1], arrays[:-1]
-        is_regular[...] = True
     count, stack = 1 + (routine == "solve"), arrays[0].shape[:-2]
     parts = 1
     if stack and arrays[0].shape[-1] < _THREADED_ORDER:

@@ -22,6 +22,17 @@ from xarrgpu._runtime.runtime import Runtime
 LOCAL_BYTES = 48 << 10
 # The threads of a group that has several matrices.
 SHARED_GROUP = 128
+_LEAST_CAPACITY = 64
+
+
+def power_of_two(count: int, least: int) -> int:
+    """Round up, so that few kernels serve all sizes."""
+    return max(1 << (count - 1).bit_length(), least)
+
+
+def capacity_for(elements: int, room: int) -> int | None:
+    """Return the elements of local memory to compile a kernel with, if there is room."""
+    return min(power_of_two(elements, _LEAST_CAPACITY), room) if elements <= room else None
 
 
 class Stack(NamedTuple):

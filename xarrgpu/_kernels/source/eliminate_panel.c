@@ -3,6 +3,8 @@
    triangle. The multipliers below it stay in `panel`, which holds columns, so that loads coalesce.
    Cholesky's method takes only the square, whose rows give it the multipliers. */
 #define FINALISTS (GROUP_SIZE < 16 ? GROUP_SIZE : 16)
+/* A thread has so many loads in flight, since one group cannot hide their latency otherwise. */
+#define RUN 16
 #define PANEL(i, j) panel[(j) * order + (i)]
 #define EACH_OWN(i, from, to) for (int i = THREAD; i < (to); i += GROUP_SIZE) if (i >= (from))
 
@@ -19,10 +21,9 @@ INLINE void finish_row(SHARED_POINTER Line *top, int k, int from, int width) {
 
 /* The first of the largest, as in a search from the top. */
 INLINE void compete(REAL *largest, int *chosen, REAL size, int row) {
-    if (size > *largest || (size == *largest && row < *chosen)) {
-        *largest = size;
-        *chosen = row;
-    }
+    const bool wins = (size > *largest) | ((size == *largest) & (row < *chosen));
+    *largest = wins ? size : *largest;
+    *chosen = wins ? row : *chosen;
 }
 
 KERNEL run(PARAMETERS) {
@@ -52,10 +53,10 @@ KERNEL run(PARAMETERS) {
     SHARED REAL sizes[GROUP_SIZE + FINALISTS];
     SHARED int rows[GROUP_SIZE + FINALISTS];
     GLOBAL VALUE *panel = c->panel + matrix * BLOCK * order;
-    EACH_OWN(i, 0, height) for (int j = 0; j < width; j += 8) {
-        VALUE run[8];
-        EACH(t, 0, 8) run[t] = corner[i * pitch + (j + t < width ? j + t : j)];
-        EACH(t, 0, 8) PANEL(i, j + t) = run[t];
+    EACH_OWN(i, 0, height) for (int j = 0; j < width; j += RUN) {
+        VALUE run[RUN];
+        EACH(t, 0, RUN) run[t] = corner[i * pitch + (j + t < width ? j + t : j)];
+        EACH(t, 0, RUN) PANEL(i, j + t) = run[t];
     }
     for (int k = 0; k < width; ++k) {
         /* Column `k` takes all the earlier ones now, so each is written only twice. */
@@ -65,8 +66,11 @@ KERNEL run(PARAMETERS) {
             VALUE value = PANEL(i, k);
             if (k) {
                 const VALUE last = PANEL(i, k - 1);
-                _Pragma("unroll 8")
-                for (int t = 0; t < k - 1; ++t) value = minus_product(value, PANEL(i, t), top[t][k]);
+                for (int j = 0; j < k - 1; j += RUN) {
+                    VALUE run[RUN];
+                    EACH(t, 0, RUN) run[t] = PANEL(i, j + t < k ? j + t : j);
+                    EACH(t, 0, RUN) if (j + t < k - 1) value = minus_product(value, run[t], top[j + t][k]);
+                }
                 const VALUE multiplier = OVER(last, top[k - 1][k - 1]);
                 PANEL(i, k - 1) = multiplier;
                 PANEL(i, k) = value = minus_product(value, multiplier, top[k - 1][k]);
@@ -79,13 +83,14 @@ KERNEL run(PARAMETERS) {
         rows[THREAD] = chosen;
         GLOBAL_BARRIER();
         if (THREAD < FINALISTS) {
-            for (int t = THREAD + FINALISTS; t < GROUP_SIZE; t += FINALISTS) compete(&largest, &chosen, sizes[t], rows[t]);
+            EACH(t, 1, GROUP_SIZE / FINALISTS)
+                compete(&largest, &chosen, sizes[t * FINALISTS + THREAD], rows[t * FINALISTS + THREAD]);
             sizes[GROUP_SIZE + THREAD] = largest;
             rows[GROUP_SIZE + THREAD] = chosen;
         }
         BARRIER();
         if (THREAD < width) {
-            for (int t = GROUP_SIZE; t < GROUP_SIZE + FINALISTS; ++t) compete(&largest, &chosen, sizes[t], rows[t]);
+            EACH(t, GROUP_SIZE, GROUP_SIZE + FINALISTS) compete(&largest, &chosen, sizes[t], rows[t]);
             EACH_OWN(j, 0, width) {
                 const VALUE displaced = PANEL(k, j);
                 top[k][j] = PANEL(chosen, j);

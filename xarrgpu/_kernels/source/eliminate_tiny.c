@@ -4,9 +4,16 @@
    Whether a singular matrix gives a pivot of exactly zero depends on rounding. So the steps are
    those of OpenBLAS: a column at a time, sums before differences, and a pivot's reciprocal. */
 #define SQUARE(a) VALUE a[ORDER][ORDER]
+#define WIDTH (IS_SOLVE ? (int)c->arguments.columns : ORDER)
+/* If STAGED, the results pass through local memory, so that their stores coalesce. */
+#if STAGED
+#define KEEP(i, j, value) staged[(i) * WIDTH + (j)] = narrowed(value)
+#else
+#define KEEP(i, j, value) store_element(c, matrix, i, j, value)
+#endif
 
 #if IS_CHOLESKY
-INLINE void eliminate(const Context *c, i64 matrix, i64 part) {
+INLINE void eliminate(const Context *c, i64 matrix, i64 part, SHARED_POINTER STORED *staged) {
     SQUARE(a);
     Pivots pivots;
     start_pivots(&pivots);
@@ -22,14 +29,14 @@ INLINE void eliminate(const Context *c, i64 matrix, i64 part) {
         a[j][j] = from_real(root);
         EACH(i, 0, ORDER) if (i > j) a[i][j] = times_real(a[i][j], reciprocal);
     }
-    EACH(i, 0, ORDER) EACH(j, 0, ORDER) store_element(c, matrix, i, j, a[i][j]);
+    EACH(i, 0, ORDER) EACH(j, 0, ORDER) KEEP(i, j, a[i][j]);
     store_pivots(c, matrix, &pivots);
 }
 #else
 /* An index that varied would move the matrix out of the registers. */
 #define EXCHANGE_IF(is_chosen, Type, x, y) { const Type was = x; x = is_chosen ? y : was; y = is_chosen ? was : y; }
 
-INLINE void eliminate(const Context *c, i64 matrix, i64 part) {
+INLINE void eliminate(const Context *c, i64 matrix, i64 part, SHARED_POINTER STORED *staged) {
     SQUARE(a);
     int rows[ORDER];
     Pivots pivots;
@@ -70,7 +77,7 @@ INLINE void eliminate(const Context *c, i64 matrix, i64 part) {
             EACH(t, 0, ORDER) if (t > i) x[i] = minus_product(x[i], a[i][t], x[t]);
             x[i] = OVER(x[i], a[i][i]);
         }
-        EACH(i, 0, ORDER) store_element(c, matrix, i, column, x[i]);
+        EACH(i, 0, ORDER) KEEP(i, column, x[i]);
     }
 #endif
 }
@@ -78,9 +85,18 @@ INLINE void eliminate(const Context *c, i64 matrix, i64 part) {
 
 KERNEL run(PARAMETERS) {
     OPEN_CONTEXT;
+#if STAGED
+    SHARED STORED staged[GROUP_SIZE][ORDER * ORDER | 1];
+    const i64 first = GROUP * GROUP_SIZE, left = c->arguments.batch - first;
+    if (THREAD < left) eliminate(c, first + THREAD, 0, staged[THREAD]);
+    BARRIER();
+    const int size = ORDER * WIDTH, count = size * (int)(left < GROUP_SIZE ? left : GROUP_SIZE);
+    for (int at = THREAD; at < count; at += GROUP_SIZE) c->result[first * size + at] = staged[at / size][at % size];
+#else
     const i64 first = (GROUP * GROUP_SIZE + THREAD) * RUN, parts = IS_SOLVE ? c->arguments.parts : 1;
     ROLLED for (i64 item = first; item < first + RUN && item < c->arguments.batch * parts; ++item) {
         const i64 matrix = parts > 1 ? item / parts : item;
-        eliminate(c, matrix, item - matrix * parts);
+        eliminate(c, matrix, item - matrix * parts, 0);
     }
+#endif
 }

@@ -64,6 +64,7 @@ INLINE void store_pivots(const Context *c, i64 matrix, const Pivots *p) {
     c->result[matrix] = narrowed(p->is_regular ? p->sign : from_real(0));
     c->logarithms[matrix] = p->is_regular ? logarithm : -INFINITE;
 #else
-    c->is_regular[matrix] = p->is_regular;
+    if (!c->arguments.shares_flag) c->is_regular[matrix] = p->is_regular;
+    else if (!p->is_regular) c->is_regular[0] = 0;
 #endif
 }
