@@ -194,6 +194,17 @@ def test_a_transposed_result_takes_over_no_input_of_its_chain(fresh_device, monk
     assert_same(found, hosts[0].T - (hosts[0] + hosts[1]).max(1))
 
 
+@pytest.mark.composed
+def test_a_chain_draws_no_variate_in_two_phases(fresh_device):
+    with xg.profile() as profile:
+        drawn = xg.random.default_rng(0).standard_gamma(2.5, (5000, 8))
+        shares = drawn / drawn.sum(1, keepdims=True)
+        del drawn
+        xg.evaluate(shares)
+    assert sum(record.kind == "kernel" for record in profile.records) == 2
+    np.testing.assert_allclose(shares.get().sum(1), 1)
+
+
 @pytest.mark.only("cpu")
 def test_rolls_of_an_arrays_own_components_are_scheduled_quickly(fresh_device, monkeypatch):
     visits, add = [0], Lowering._add

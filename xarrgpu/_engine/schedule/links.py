@@ -246,6 +246,9 @@ class Links:
             return False
         # A position may be computed again in each phase, and one thread computes a line's results.
         has_phases = any(link.is_late and not link.per_line for link in links)
+        rejects = any(node.operation.branches for link in links for node in link.program.nodes)
+        if has_phases and rejects and self._oracle.elements(self._space):
+            return False
         costly = [link for link in links if has_phases or link.fold is None]
         if sum([link.program.cost for link in costly]) > costs.MAX_CHAIN_COST:
             return False
