@@ -145,6 +145,16 @@ def test_the_pinned_buffers_keep_to_their_budget(gpu, monkeypatch):
 
 
 @on_devices
+def test_sizes_that_do_not_fit_together_do_not_evict_each_other(gpu, monkeypatch):
+    monkeypatch.setattr(pinned_pool, "_BUDGET_BYTES", 2 * MiB)
+    pool = gpu._runtime.pinned
+    for _ in range(40):
+        assert pool.lease(MiB, False) is not None
+        assert pool.lease(2 * MiB, False) is None
+    assert any(pool.lease(2 * MiB, False) for _ in range(40))
+
+
+@on_devices
 def test_a_buffer_that_an_interrupt_dropped_leaves_the_budget(gpu, monkeypatch):
     monkeypatch.setattr(pinned_pool, "_BUDGET_BYTES", MiB)
     pool = gpu._runtime.pinned

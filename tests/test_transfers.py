@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import threading
 import time
 import tracemalloc
@@ -333,6 +334,21 @@ def test_asking_after_an_unfinished_upload_does_not_wait_for_it(device):
         assert_same(y, 2 * square() + 1)
 
     asyncio.run(main())
+
+
+def test_the_transfers_of_a_stream_run_in_turn(device, monkeypatch):
+    targets, send = [], staging.Ring.send
+
+    def noting(ring, target, *rest):
+        targets.append(target.address)
+        time.sleep(0.002)
+        send(ring, target, *rest)
+
+    monkeypatch.setattr(staging.Ring, "send", noting)
+    host = random(4 * MiB)
+    arrays = [xg.asarray(host, blocking=False) for _ in range(4)]
+    xg.synchronize()
+    assert len(list(itertools.groupby(targets))) == len(arrays) < len(targets)
 
 
 def test_transfers_that_need_not_block_cannot_pile_up(device, monkeypatch):

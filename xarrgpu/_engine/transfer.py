@@ -252,22 +252,31 @@ class Upload:
     `send`. The host's array is needed until `copy` is done.
     """
 
-    __slots__ = ("_lease", "_region", "_stream", "array", "copy")
+    __slots__ = ("_lease", "_stream", "array", "copy")
 
     def __init__(self, stream: Stream, array: ndarray, lease: Lease, host: HostArray) -> None:
         self._stream, self.array, self._lease = stream, array, lease
-        self._region = cast(Region, array._buffer.allocation)
         self.copy = transfer.host_side(lease, host, array._form.dtype)
 
-    def send(self) -> None:
-        """Start the copy to the device, once that on the host is done."""
-        transfer.device_side(self._stream, self._region, self._lease)
+    def send(self, reader: Stream) -> Lease | None:
+        """Start the copy to the device, once that on the host is done.
+
+        On the reader's own stream it needs no event. The result is then to be held until the
+        reader's work is done, and marked as idle.
+        """
+        region: Any = self.array._buffer.allocation
+        if reader is self._stream:
+            transfer.send_without_event(reader, region, self._lease)
+            return self._lease
+        transfer.device_side(self._stream, region, self._lease)
+        return None
 
 
 def staged_upload(runtime: Runtime, host: HostArray, dtype: DType) -> Upload | None:
     """Return None if the upload needs no buffer, or can get none. The caller starts `copy`."""
     layout = _layout_for(host, "K")
-    host = _in_order_of(layout, host)
+    if not layout.is_in_c_order:
+        host = host.transpose(layout.axes)
     lease = transfer.lease_for(runtime, host, dtype, False, True) if layout.size else None
     if lease is None:
         return None
@@ -290,21 +299,24 @@ class Download:
         """
         capturing.refuse_host_read()
         dtype, runtime = array._form.dtype, array._form.runtime
-        runtime.check_open()
+        if runtime.closed_because is not None:
+            runtime.check_open()
         self._stream = stream or runtime.scope.get().stream
         self._doubted: Block | None = None
         self._fate: Fate | None = None
         self.host, layout = _destination(array, out)
         self.ends: list[Waitable] = []
-        self._staged: tuple[Lease, HostArray, DType] | None = None
+        # Until `unstage`: the pinned buffer, and the array and the type that it is for.
+        self.staged: tuple[Lease, HostArray, DType] | None = None
         may_be_known = not stressors and (array._buffer.value is not None or not layout.shape)
         if layout.size == 0 or (may_be_known and _known_values(array, self.host) is not None):
             return
-        host = _in_order_of(layout, self.host)
+        host = self.host if layout.is_in_c_order else self.host.transpose(layout.axes)
         if stressors and out is None:
             host.reshape(-1).view(UINT8).fill(POISON)
         if is_attended and (lease := transfer.lease_for(runtime, host, dtype, True, True)):
-            region, self._staged = materialize(_arranged(array, layout)), (lease, host, dtype)
+            region = materialize(array if array._layout is layout else _arranged(array, layout))
+            self.staged = lease, host, dtype
             end: Waitable = transfer.device_side(self._stream, region, lease)
         else:
             is_direct = transfer.is_direct(runtime, host, dtype)
@@ -329,25 +341,22 @@ class Download:
                 cast(CpuQueue, self._stream._queue).enqueue(self._fate.raise_if_lost)
         return self.host
 
-    @property
-    def is_staged(self) -> bool:
-        return self._staged is not None
-
     def unstage(self) -> None:
         """Once `ends` are done, start the copy out of a pinned buffer, which then replaces them."""
-        if (staged := self._staged) is not None:
+        if (staged := self.staged) is not None:
             staged[0].buffer.end = None
             rest = transfer.host_side(*staged)
-            self.ends, self._staged = [] if rest is None else [rest], None
+            self.ends, self.staged = [] if rest is None else [rest], None
             if rest is not None:
                 rest.start()
 
     def result(self) -> HostArray:
         """Wait for the values, and raise any error that spoilt them."""
-        if self._staged is not None:
+        if self.staged is not None:
             waiting.wait(*self.ends)
             self.unstage()
-        waiting.wait(*self.ends)
+        if self.ends:
+            waiting.wait(*self.ends)
         runtime = self._stream._runtime
         runtime.release_finished()
         if self._fate is not None:

@@ -16,6 +16,7 @@ from xarrgpu._flow.nests import rebuilt
 from xarrgpu._flow.pipeline_args import is_array
 from xarrgpu._functions.application import check_output_dtype
 from xarrgpu._functions.creation import asarray
+from xarrgpu._runtime.pinned_pool import Lease
 from xarrgpu._runtime.waiting import Waitable
 
 
@@ -36,6 +37,7 @@ class Batch:
         "follows_kernels",
         "is_finished",
         "is_in_out",
+        "leases",
         "nbytes",
         "number",
         "outline",
@@ -48,6 +50,8 @@ class Batch:
         self.args: list[Any] = []
         self.nbytes = 0
         self.uploads: list[Upload] = []
+        # The pinned buffers of those that were sent without an event.
+        self.leases: list[Lease] = []
         # Its uploads through the ring.
         self.arriving: Sequence[Waitable] = ()
         # What must be done before its next stage.

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._dtypes import HostArray, canonical
+from xarrgpu._dtypes import UINT8, DType, HostArray, canonical
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.transfer import staged_upload, upload
 from xarrgpu._flow.batches import Batch, Fetch, is_numbers, is_uploaded, targets_in
@@ -68,6 +68,8 @@ class Station:
         self._uploading_small = _context_of(self.kernels)
         self._computing.run(waiting.cancellation.set, None)
         self._small_bytes = _ONE_STREAM_BYTES if device.is_gpu else -1
+        # The type of the latest host array, and that of its upload.
+        self._dtypes: tuple[DType | None, DType] = None, UINT8
         self._crew = Crew("pipeline", 1)
         self._room = Pool.current(device).limit or device.limits.memory_bytes
         # The batches that wait: for copies to pinned buffers; for the function's thread; for the
@@ -169,7 +171,9 @@ class Station:
     def _placed(self, batch: Batch, leaf: Any) -> Any:
         if type(leaf) in _PLAIN_ARRAYS:
             runtime, host = self._runtime, np.asarray(leaf)
-            dtype = runtime.implicit(canonical(host.dtype))
+            if host.dtype is not self._dtypes[0]:
+                self._dtypes = host.dtype, runtime.implicit(canonical(host.dtype))
+            dtype = self._dtypes[1]
             is_small = host.nbytes <= self._small_bytes
             context = self._uploading_small if is_small else self._uploading
             if staged := context.run(staged_upload, runtime, host, dtype):
@@ -196,9 +200,10 @@ class Station:
         """Call the function for the first batch, or have its thread do so."""
         # A function that waits for the device should find the next batches there.
         for batch in self.staging:
-            if not self._is_due(batch):
+            if batch.awaited and not self._is_due(batch):
                 break
-            self._send(batch)
+            if batch.uploads:
+                self._send(batch)
         batch = self.staging[0]
         needs_thread = self._needs_thread or self._slow_calls > 1 or self._calling
         if needs_thread or batch.arriving or waiting.gevent_hub():
@@ -214,7 +219,8 @@ class Station:
     def _send(self, batch: Batch) -> None:
         try:
             while batch.uploads:
-                batch.uploads.pop().send()
+                if lease := batch.uploads.pop().send(self.kernels):
+                    batch.leases.append(lease)
         except synchronous(Exception) as error:
             batch.error = error
 
@@ -291,15 +297,17 @@ class Station:
         started.is_scalar = layout is SCALAR
         batch.fetches.append(started)
         batch.ends += started.ends
-        batch.follows_kernels = is_small and started.is_staged
+        batch.follows_kernels = is_small and started.staged is not None
         return started
 
     def _unstage(self, batch: Batch) -> None:
+        while batch.leases:
+            batch.leases.pop().buffer.end = None
         # Only the entries of a list can be the same memory, which must get the results in turn.
         may_repeat = batch.is_in_out and not isinstance(self._out, np.ndarray)
         try:
             for fetch in batch.fetches:
-                if fetch.is_staged:
+                if fetch.staged is not None:
                     fetch.unstage()
                     batch.awaited += fetch.ends
                     if may_repeat and fetch.ends:

@@ -28,6 +28,8 @@ Move: TypeAlias = Callable[[Activity, Any], None]
 # A caller waits once its stream has this many unfinished crossings, and this many bytes in them.
 _BACKLOG = 8
 _BACKLOG_BYTES = 256 << 20
+# From this size, one crossing keeps the threads busy.
+_IN_TURN_BYTES = 8 << 20
 
 
 class Crossing(Latch):
@@ -124,7 +126,17 @@ class Crossing(Latch):
         fate = fates.fate_of(block)
         if self.writes and not blocking:
             self._target_fate = fate
-        waiting.watch(earlier).call_when_set(partial(self._start, earlier, fate))
+        start = partial(self._start, earlier, fate)
+        if not blocking and (ahead := self._ahead_in_stream()) is not None:
+            start = partial(ahead.errand.call_when_set, start)
+        waiting.watch(earlier).call_when_set(start)
+
+    def _ahead_in_stream(self) -> Crossing | None:
+        """Side by side, a stream's large transfers would all end late, and overlap with nothing."""
+        for each in reversed(self._activity.stream._crossings):
+            if each.writes == self.writes and min(each.nbytes, self.nbytes) >= _IN_TURN_BYTES:
+                return each
+        return None
 
     def _start(self, earlier: Sequence[Waitable], fate: fates.Fate) -> None:
         try:

@@ -21,15 +21,16 @@ from xarrgpu._threads.interrupts import Uninterrupted
 SHARED_BYTES = 48 << 10
 # The bytes that the callers copy alone, before it pays to load the compiler.
 _COMPILED_AFTER = 16 << 20
-_MAX_THREADS = 12
+# More are no faster.
+_MAX_THREADS = 8
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 32 << 10, 256 << 10
 _CHUNKS = 16
 # The bytes of a copy that keep a thread busy, and those that pay for starting another at once.
 _BYTES_A_THREAD = 64 << 10
 _BYTES_A_START = 4 << 20
 _STREAMED_BYTES = 64 << 10
-# Some hundred microseconds, which bridges the gaps between small batches.
-_SPINS = 4096
+# Up to a millisecond, which bridges the gaps between batches.
+_SPINS = 16384
 _SLEEP_MICROSECONDS = 250_000
 # While another thread's chunk is held up, as by a disk.
 _PAUSE_SECONDS = 1e-4

@@ -16,7 +16,10 @@ from xarrgpu._threads.interrupts import synchronous
 
 LARGEST_BYTES = 32 << 20
 _SMALLEST_BYTES = 4 << 10
-_BUDGET_BYTES = 192 << 20
+# A pipeline's four batches of the largest size, each way, and some smaller buffers.
+_BUDGET_BYTES = 320 << 20
+# A size is in use until so many others have been asked for. Releasing its buffers would thrash.
+_RECENT_REQUESTS = 16
 # Pinning is slow, so smaller buffers are cut from one allocation of this size.
 _SLAB_BYTES = 1 << 20
 # No more of a size are made once so many wait for their uploads, and so many bytes.
@@ -69,6 +72,9 @@ class PinnedPool:
         # By size, which is a power of two: those that nobody has, the first to be free first.
         self._shelves: defaultdict[int, deque[_Buffer]] = defaultdict(deque)
         self._buffers: set[_Buffer] = set()
+        # The count of requests, and what it was at the latest for each size.
+        self._requests = 0
+        self._latest: dict[int, int] = {}
         self._lock = new_reentrant_lock()
 
     def lease(self, nbytes: int, is_down: bool) -> Lease | None:
@@ -76,6 +82,7 @@ class PinnedPool:
         if nbytes > LARGEST_BYTES:
             return None
         size = 1 << (nbytes - 1).bit_length() if nbytes > _SMALLEST_BYTES else _SMALLEST_BYTES
+        self._latest[size] = self._requests = self._requests + 1
         shelf = self._shelves[size]
         buffer = _take_idle(shelf)
         if buffer is None and len(shelf) < max(_MAX_BUSY, _MAX_BUSY_BYTES // size):
@@ -100,11 +107,14 @@ class PinnedPool:
         return made[0]
 
     def _make_room(self, nbytes: int) -> bool:
-        """Release idle buffers of other sizes, as far as the budget asks for."""
+        """Release the buffers of sizes that are out of use, as far as the budget asks for."""
         self._buffers.difference_update(unheld(self._buffers))
         excess = self.reserved() + nbytes - _BUDGET_BYTES
         for size, shelf in sorted(self._shelves.copy().items(), reverse=True):
-            while excess > 0 and size >= _SLAB_BYTES and (idle := _take_idle(shelf)):
+            is_spare = (
+                size >= _SLAB_BYTES and self._requests - self._latest[size] > _RECENT_REQUESTS
+            )
+            while excess > 0 and is_spare and (idle := _take_idle(shelf)):
                 self._buffers.discard(idle)
                 excess -= size
         return excess <= 0

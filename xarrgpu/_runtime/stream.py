@@ -262,6 +262,16 @@ class Stream:
             runtime.checks.follow(self, operands[:reads], operands[reads:])
         return mark
 
+    def _submit_without_event(self, launch: Launch, target: Operand) -> None:
+        """For a write whose readers are about to follow on this stream. Any other stream that
+        needs it waits for all of this one.
+        """
+        try:
+            self._run_mark = Mark(self, self._marks_made + 1, None)
+            self._submit(launch, (target,), 0, b"")
+        finally:
+            self._run_mark = None
+
     def _launch_in_order(
         self, launch: Launch, operands: Sequence[Operand], reads: int, payload: bytes
     ) -> Mark:

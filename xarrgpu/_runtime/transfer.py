@@ -98,6 +98,16 @@ def device_side(stream: Stream, operand: Operand, lease: Lease) -> Signal:
     return end
 
 
+def send_without_event(stream: Stream, target: Operand, lease: Lease) -> None:
+    """Like `device_side`. The buffer counts as busy while the stream is, or until it is told."""
+    runtime = stream._runtime
+    if runtime.closed_because is not None:
+        runtime.check_open()
+    with runtime.lock:
+        lease.buffer.end = stream._queue
+        stream._submit_without_event(lease, target)
+
+
 def upload(
     stream: Stream,
     target: Operand,
@@ -204,16 +214,19 @@ def _download_staged(
     stream: Stream, source: Operand, host: HostArray, dtype: DType, lease: Lease
 ) -> None:
     """Queue the copy right behind the kernel that it waits for, so that there is one wait."""
-    if stream._runtime.crossings:
-        stream._runtime.let_crossings_pass((source,), ())
-    end = device_side(stream, source, lease)
+    runtime, queue = stream._runtime, stream._queue
+    if runtime.crossings:
+        runtime.let_crossings_pass((source,), ())
+    with runtime.lock:
+        lease.buffer.end = queue
+        stream._submit(lease, (source,), 1, b"")
     if host.nbytes < SHARED_BYTES and host.dtype is dtype and not host_memory.unfinished:
         # What can be done while the device works costs nothing.
         staged = np.ndarray(host.shape, dtype, lease.memory)
-        waiting.wait(end)
+        waiting.wait_for_queue(queue)
         host[...], lease.buffer.end = staged, None
         return
-    waiting.wait(end)
+    waiting.wait_for_queue(queue)
     lease.buffer.end = None
     if (copy := host_side(lease, host, dtype)) is not None:
         copy.run()
