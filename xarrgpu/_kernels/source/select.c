@@ -180,18 +180,25 @@ KERNEL run(PARAMETERS) {
         kept_before = pass % PASSES ? c->kept_counts[GROUP] : KEPT + 1;
         s->nans = 0;
     }
+    /* Every launch takes the same barriers, since PoCL miscompiles those behind a branch. So the
+       first chooses a digit of zero, which every key has ahead of it, and the last counts nothing. */
     if (pass == 0) {
         begin(c, s, row);
-        BARRIER();
+        IN_STEPS(i, WANTED * DIGITS) s->counts[i] = i ? 0 : (i32)c->arguments.length;
     } else {
         IN_STEPS(j, WANTED) {
             s->prefixes[j] = (Key)PROGRESS(pass - 1, j)[0];
             s->remainders[j] = (i32)PROGRESS(pass - 1, j)[1];
         }
         IN_STEPS(i, WANTED * DIGITS) s->counts[i] = TOTALS(pass - 1)[i];
-        BARRIER();
-        choose(c, s);
     }
+    BARRIER();
+    choose(c, s);
+    const int size = pass == PASSES ? 0 : (int)min(c->arguments.length - column, (i64)TILE);
+    const int kept_count = kept_before;
+    if (kept_count <= KEPT) IN_STEPS(i, kept_count) s->kept[i] = c->kept[GROUP * KEPT + i];
+    count(c, s, c->keys + row * c->arguments.length + column, size, pass, kept_count);
+
     if (pass == PASSES) {
         answer(c, s, row, TOTALS(0)[WANTED * DIGITS] != 0);
         return;
@@ -200,10 +207,6 @@ KERNEL run(PARAMETERS) {
         PROGRESS(pass, j)[0] = s->prefixes[j];
         PROGRESS(pass, j)[1] = s->remainders[j];
     }
-
-    const int size = (int)min(c->arguments.length - column, (i64)TILE), kept_count = kept_before;
-    if (kept_count <= KEPT) IN_STEPS(i, kept_count) s->kept[i] = c->kept[GROUP * KEPT + i];
-    count(c, s, c->keys + row * c->arguments.length + column, size, pass, kept_count);
     IN_STEPS(i, WANTED * DIGITS) if (s->counts[i]) ATOMIC_ADD(TOTALS(pass) + i, (u32)s->counts[i]);
     if (THREAD == 0 && s->nans) ATOMIC_MAX(TOTALS(pass) + WANTED * DIGITS, 1u);
     if (kept_count > KEPT) {
