@@ -16,7 +16,7 @@ from sweeping.memory import exact_pool
 from sweeping.planted import FAULTS
 from sweeping.restating import restate
 from sweeping.sweep import Sweep
-from xarrgpu._engine import costs
+from xarrgpu._engine import costs, hashing
 from xarrgpu._kernels import c_generators, map_shapes
 from xarrgpu._kernels.source import source_file
 
@@ -55,7 +55,7 @@ def watch_templates():
 def main():
     options = parse()
     # The smallest sizes must reach the kernels too.
-    costs.KNOWN_BYTES, map_shapes.SPECIAL_SIZE = 0, 1
+    costs.KNOWN_BYTES, map_shapes.SPECIAL_SIZE, hashing._MOST_PAIRED = 0, 1, 0
     device = variants.device(options.variant)
     driver = device._driver
     driver.traits = dataclasses.replace(driver.traits, **SHAPES.get(options.shape, {}))

@@ -641,6 +641,15 @@ def search(s, dtype="float32"):
         )
 
 
+@case(basic=False)
+def search_in_a_tree(s):
+    with mock.patch.multiple(ordering, _MANY_SEARCHES=1, _TREE_SEARCHES=2048, _TREE_BYTES=64):
+        for length in (1, 16, 17, 100):
+            for n in s.sizes([2048]):
+                table = np.sort(numbers(length))
+                s.check(lambda xp, a, v: xp.searchsorted(a, v), table, numbers(n, seed=1))
+
+
 def values_in_order(xp, a):
     return xp.sort(a, stable=True)
 
