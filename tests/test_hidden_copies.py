@@ -132,7 +132,7 @@ def strided_view(xp, base, shape, seed):
 
 
 @pytest.mark.only("cpu")
-@pytest.mark.parametrize("limit", ["_SMALL_COPY", "_WORTH_A_CALL", "_WORTH_A_KERNEL"])
+@pytest.mark.parametrize("limit", ["_MANY_ROWS", "_WORTH_A_CALL", "_WORTH_A_KERNEL"])
 def test_random_contractions(device, monkeypatch, limit):
     """Each limit at zero sends small operands the way of large ones."""
     monkeypatch.setattr(matrix_product, "_SMALL_COPY", 0)

@@ -112,6 +112,15 @@ def test_transposed_operands_are_not_copied(device):
     assert launches(device) == before + 1
 
 
+def test_a_contraction_of_a_middle_axis_copies_nothing(device):
+    hosts = operands((3, 100, 130), (100, 110))
+    a, b = map(xg.asarray, hosts)
+    before = launches(device)
+    xg.evaluate(found := xg.tensordot(a, b, (1, 0)))
+    assert launches(device) == before + 1
+    assert_close(found, np.tensordot(*hosts, (1, 0)))
+
+
 def test_no_products_are_stored(device):
     a, b = map(xg.asarray, operands((2000, 16, 16), (2000, 16, 16)))
     signal = xg.asarray(random(6000))

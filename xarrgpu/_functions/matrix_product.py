@@ -56,6 +56,8 @@ _WORTH_A_CALL = 1 << 26
 _WORTH_A_KERNEL = 1 << 15
 # If two of its three extents are so short, a product only streams its operands.
 _SHORT = 4
+# Matrices of so many rows are multiplied as fast as a single tall one.
+_MANY_ROWS = 128
 # An operand of up to so many bytes is copied even if its elements repeat.
 _SMALL_COPY = 1 << 16
 # A library does about so many multiplications while a map goes over one element.
@@ -148,6 +150,7 @@ def matrix_product(
         is_fused = _is_better_fused(operands, libraries, wide)
     if is_fused:
         return with_shape(_by_fused_sum(operands, dtype), shape)
+    operands = _unfold_rows(operands)
     if libraries and not runtime.host_visible and _is_better_tiled(operands, wide):
         libraries = None
     left, right = (_prepared(operands, each, wide, libraries) for each in operands[:2])
@@ -178,6 +181,16 @@ def _fold_stack(operands: _Operands) -> _Operands:
         return operands
     kept = [k for k in range(right.ndim) if k != axis]
     return _fold_stack(_Operands(left, with_axes(right, kept), stack[:axis], summed))
+
+
+def _unfold_rows(operands: _Operands) -> _Operands:
+    """Make a stack of the left's first axis, where that spares it a copy and leaves long rows."""
+    left, right, stack, summed = operands
+    if stack or operands.factor(left).lines.is_even:
+        return operands
+    unfolded = _Operands(left, with_axes(right, [None, *range(right.ndim)]), left.shape[:1], summed)
+    factor = unfolded.factor(left)
+    return unfolded if factor.lines.size >= _MANY_ROWS and _as_blas_reads(factor, 0) else operands
 
 
 def with_axes(array: ndarray, axes: Sequence[int | None]) -> ndarray:
