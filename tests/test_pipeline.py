@@ -118,7 +118,7 @@ def test_the_stages_overlap(device):
 
     with held(slow):
         gate.fill(0, stream=slow)
-        task = xg.spawn(list, xg.pipeline(function, numbered(8, size)))
+        task = xg.spawn(list, xg.pipeline(function, list(numbered(8, size))))
         while len(reached) < 3:
             time.sleep(0.001)
         reached[0].synchronize()
