@@ -13,10 +13,13 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-COMPILED = """
-buffer cache deferred elements evaluation executor flushing form known layout opening operators
-recipes recording replay slicing subscripts tape tensor trie
-"""
+COMPILED = {
+    "_engine": """
+        buffer cache deferred elements entering evaluation executor facts flushing form known
+        layout opening operators recipes recording replay slicing subscripts tape tensor trie
+    """,
+    "_runtime": "runtime scope",
+}
 
 # The types of all other modules count as Any, so the build needs no NumPy and checks none of them.
 _SETUP = """
@@ -33,7 +36,7 @@ setup(name="xarrgpu", packages=[], ext_modules=modules, script_args=["-q", "buil
 
 def compile_in(root: Path) -> list[Path]:
     """Compile a copy of the package where it lies, and return the new files."""
-    sources = [f"xarrgpu/_engine/{name}.py" for name in COMPILED.split()]
+    sources = [f"xarrgpu/{part}/{name}.py" for part in COMPILED for name in COMPILED[part].split()]
     subprocess.run([sys.executable, "-c", _SETUP, *sources], cwd=root, check=True)
     return [*(root / "xarrgpu").rglob(f"*{EXTENSION_SUFFIXES[0]}")]
 

@@ -578,7 +578,7 @@ def test_a_launch_that_fails_in_a_hot_replay_loses_no_write_and_repeats_none(dev
 
     fuse, host = [], random(7)
     monkeypatch.setattr(device._runtime, "plans", {})
-    monkeypatch.setattr(device._runtime, "bindings", {})
+    device._runtime.forget_bindings()
     monkeypatch.setattr(cache, "plan_step", plan_step)
     x = xg.asarray(host)
     replay = xg.capture(step, x)

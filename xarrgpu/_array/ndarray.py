@@ -33,7 +33,7 @@ from xarrgpu._callers import redirected, takes_us_for_numpy, user_frame
 from xarrgpu._dtypes import HostArray, has_numbers
 from xarrgpu._engine import memory
 from xarrgpu._engine.layout import SCALAR
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tensor import register
 from xarrgpu._engine.tracing import memoised
 from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions import (
@@ -418,5 +418,5 @@ class ndarray(Arithmetic, Convertible, metaclass=identity.ArrayType):
         return str(self) if self.ndim else format(self._scalar(), spec)
 
 
-Tensor._public = ndarray
+register(ndarray)
 uncounted_array.derive_from(ndarray)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from sys import getrefcount
-from typing import Any
+from typing import Any, final
 
 from mypy_extensions import mypyc_attr
 
@@ -38,7 +38,7 @@ _MANY_VARIANTS = 8
 class Listing:
     """What is known about the tapes that end at one node."""
 
-    __slots__ = ("offsets", "rewritten", "schedules", "sizes", "uses")
+    __slots__ = ("has_checks", "offsets", "rewritten", "schedules", "sizes", "uses")
 
     def __init__(self, node: Node) -> None:
         self.uses = node.uses()
@@ -49,6 +49,7 @@ class Listing:
         sizes = [*[view.layout for view in views], *added]
         self.sizes: itemgetter[Any] = itemgetter(ZERO, ZERO, *sizes)
         self.offsets = itemgetter(ZERO, ZERO, *[view.offset for view in views])
+        self.has_checks = Role.CHECK in [each.instruction.role for each in statements]
         self.schedules: dict[State, list[Wired]] = {}
         # A flush adds a parameter for each of these slots: see `whole_layouts`.
         self.rewritten = _rewritten(statements)
@@ -92,6 +93,7 @@ class Wiring:
     operands: tuple[tuple[int, int], ...]
     reads: int
     scalars: Picker
+    has_scalars: bool
     # The outputs that the program had before, each with whether the step replaces all it covers.
     updates: tuple[tuple[int, bool], ...]
     frees: tuple[int, ...]
@@ -165,6 +167,7 @@ def _wiring(step: Step, declared: set[int], moved: set[int]) -> Wiring:
         tuple([(view.slot, view.offset) for view in views]),
         own.reads,
         picker(step.scalars),
+        bool(step.scalars),
         tuple(updates),
         tuple(step.frees),
         (own, tuple([view.is_packed for view in views])),
@@ -222,7 +225,44 @@ class PlanFailure(Exception):
         self.wired, self.number = wired, number
 
 
-def matching(binding: Binding | None, listing: Listing, parameters: list[Any]) -> Binding | None:
+@final
+class _Latest:
+    """A listing's last flush. Most loops repeat it exactly, which is quicker to tell."""
+
+    __slots__ = ("binding", "parameters", "state")
+
+    def __init__(self, state: object, parameters: list[Any], binding: Binding) -> None:
+        self.state, self.parameters, self.binding = state, parameters, binding
+
+
+def key_of(node: Node, listing: Listing, state: object, parameters: list[Any]) -> tuple[Any, ...]:
+    sizes = listing.sizes(parameters)
+    if listing.rewritten:
+        sizes = sizes, *parameters[-len(listing.rewritten) :]
+    return node, sizes, state
+
+
+def bound(
+    runtime: Runtime, node: Node, listing: Listing, state: object, parameters: list[Any]
+) -> Binding | None:
+    """Return the binding for a tape, with its parameters derived. Needs the device's lock."""
+    latests = runtime.latest_bindings
+    latest: _Latest | None = latests.get(listing)
+    if latest is not None:
+        if latest.parameters == parameters and latest.state == state:
+            return latest.binding
+        # What its binding has derived may change below.
+        latests[listing] = None
+    binding: Binding | None = runtime.bindings.get(key_of(node, listing, state, parameters))
+    if binding is not None and binding.wired.needs_offsets:
+        binding = _matching(binding, listing, parameters)
+    # A check's parameter may hold arrays.
+    if binding is not None and not listing.has_checks:
+        latests[listing] = _Latest(state, parameters[:], binding)
+    return binding
+
+
+def _matching(binding: Binding | None, listing: Listing, parameters: list[Any]) -> Binding | None:
     offsets = listing.offsets(parameters)
     while binding is not None:
         found, known = binding.wired.schedule, binding.derived
@@ -283,14 +323,14 @@ def planned(runtime: Runtime, wired: Wired, parameters: Sequence[Any]) -> list[P
     return plans
 
 
-def remember(runtime: Runtime, key: tuple[Any, ...], binding: Binding) -> Binding:
-    """Needs the device's lock. The last part of the key has an item for each buffer."""
+def remember(runtime: Runtime, key: tuple[Any, ...], binding: Binding) -> None:
+    """Needs the device's lock. The last part of the key's state has an item for each buffer."""
     if runtime.bound_steps > MAX_BOUND_STEPS or runtime.trie.has_restarted:
-        runtime.bindings, runtime.bound_steps, runtime.trie.has_restarted = {}, 0, False
-    runtime.bound_steps += len(binding.plans) + len(key[-1]) // 8 + 1
+        runtime.forget_bindings()
+        runtime.trie.has_restarted = False
+    runtime.bound_steps += len(binding.plans) + len(key[-1][-1]) // 8 + 1
     binding.other, runtime.bindings[key] = runtime.bindings.get(key), binding
     last = binding
     for _ in range(_MAX_VARIANTS):
         last = last.other or last
     last.other = None
-    return binding

@@ -193,7 +193,9 @@ def _take(tape: Tape, buffers: list[Buffer], wiring: Wiring, plan: Planned) -> N
     """Give memory to the buffers that a step defines."""
     scope = tape.scope
     for slot, number, itemsize, donor in wiring.takes:
-        buffer, (layout, size) = buffers[slot], plan.outputs[number]
+        buffer = buffers[slot]
+        output: tuple[Layout, Any] = plan.outputs[number]
+        layout, size = output
         if buffer.allocation is None:
             pool = tape.owner(slot).pool if tape.owners else scope.pool
             spare = None if donor is None else buffers[donor].allocation
@@ -221,26 +223,27 @@ def _give_back(buffers: list[Buffer], wirings: Sequence[Wiring]) -> None:
 
 
 def _launch(
-    tape: Tape, buffers: list[Any], parameters: list[Any], wiring: Wiring, plan: Planned
+    tape: Tape, buffers: list[Buffer], parameters: list[Any], wiring: Wiring, plan: Planned
 ) -> None:
     if wiring.takes:
         _take(tape, buffers, wiring, plan)
-    launch, scratch_bytes, _ = plan
+    launch, scratch_bytes = plan.launch, plan.scratch_bytes
     stream = tape.scope.stream
     if launch is None:
         if wiring.step.instruction.role is Role.CHECK:
             parameters[wiring.step.scalars[0]](stream, buffers[wiring.operands[0][0]])
         return
-    places = []
+    places: list[Any] = []
     for slot, place in wiring.operands:
-        allocation, offset = buffers[slot].allocation, parameters[place]
+        allocation: Any = buffers[slot].allocation
+        offset = parameters[place]
         places.append(View(allocation, SCALAR, offset) if offset else allocation)
-    if scratch_bytes == IDLE_SCRATCH:
+    if scratch_bytes and scratch_bytes == IDLE_SCRATCH:
         places.append(places[-1])
     elif scratch_bytes:
         pool = tape.scope.pool
         places.append(Allocation(pool._take(scratch_bytes, stream), pool, SCALAR))
-    payload = b"".join(wiring.scalars(parameters)) if wiring.step.scalars else b""
+    payload = b"".join(wiring.scalars(parameters)) if wiring.has_scalars else b""
     renewed = []
     for number, replaces in wiring.updates:
         region = places[number]

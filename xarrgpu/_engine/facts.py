@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 from weakref import ref
 
 from xarrgpu._engine.memory import is_shared, pool_of
-from xarrgpu._engine.tensor import Tensor
+from xarrgpu._engine.tensor import Tensor, settled
 from xarrgpu._runtime.runtime import Runtime
 
 # Of views in one buffer, and of entries for one view. Beyond it, they are all forgotten.
-_MOST = 24
+_MOST: Final = 24
 # Of buffers whose facts may hold memory. Beyond it, the oldest are forgotten.
 _MOST_BUFFERS = 1024
 
 
 def facts_of(array: Tensor) -> dict[Any, Any]:
     """Return those of its whole buffer."""
-    buffer = array._buffer
+    buffer = settled(array)._buffer
     with array._form.runtime.lock:
-        if buffer.facts is None or len(buffer.facts) > _MOST:
-            buffer.facts = {}
-        return buffer.facts
+        facts = buffer.facts
+        if facts is None or len(facts) > _MOST:
+            facts = buffer.facts = {}
+        return facts
 
 
 def facts_about(array: Tensor) -> dict[Any, Any]:
@@ -30,7 +31,7 @@ def facts_about(array: Tensor) -> dict[Any, Any]:
 
     Take them before computing an entry: after another thread's write, they are nobody's.
     """
-    runtime = array._form.runtime
+    runtime = settled(array)._form.runtime
     scope = runtime.scope.get()
     # An entry may hold memory, which must not count against a budget or outlive its own pool.
     if scope.trace or scope.pool._limit is not None or is_shared(array):
@@ -68,5 +69,5 @@ def watch(array: Tensor) -> Callable[[], bool] | None:
     """Return a test that holds until the next write, or None if a write could come unseen."""
     if is_shared(array):
         return None
-    buffer, facts = array._buffer, facts_of(array)
+    buffer, facts = settled(array)._buffer, facts_of(array)
     return lambda: array._buffer is buffer and buffer.facts is facts

@@ -32,7 +32,12 @@ from xarrgpu._runtime.stream import Stream
 from xarrgpu._threads.interrupts import Uninterrupted, suppress, synchronous
 
 _EACH_UNHELD: Final = repeat(UNHELD)
-NEED = Cause.NEED
+NEED: Final = Cause.NEED
+# Compiled code looks up any other global name at each use.
+_PER_SWEEP: Final[int] = costs.DEFERRED_PER_SWEEP
+_is_collecting: Final = gc.isenabled
+_pause_collector: Final = gc.disable
+_resume_collector: Final = gc.enable
 # So many deferred values go on one tape.
 _AT_ONCE = 128
 
@@ -87,7 +92,7 @@ def flush(
     if is_short:
         # It may have stored more than it had to.
         flush(_resume(runtime, scope, waiting(tape.remainder)), cause, demanded)
-    if len(runtime.deferred) > runtime.swept + costs.DEFERRED_PER_SWEEP:
+    if len(runtime.deferred) > runtime.swept + _PER_SWEEP:
         _relieve(runtime, hoards.sweep)
 
 
@@ -106,24 +111,22 @@ def _run_if_bound(
         is_rare = tape.has_shared or tape.is_frugal or bool(runtime.checks.in_doubt or lost)
         rare = _rare_state(tape) if is_rare else ()
         live = tuple(map(lt, _EACH_UNHELD, map(getrefcount, buffers)))
-        sizes = listing.sizes(parameters)
         if listing.rewritten:
-            wholes = cache.whole_layouts(listing, buffers, scope.pool)
-            parameters, sizes = parameters + wholes, (sizes, *wholes)
-        key: tuple[Any, ...] = node, cause, slots, rare, sizes, live
+            parameters = parameters + cache.whole_layouts(listing, buffers, scope.pool)
+        state: Any = cause, slots, rare, live
         if tape.node is not node:
             continue
-        bindings: dict[object, Binding] = runtime.bindings
-        binding = bindings.get(key)
-        if last is not None and last.made is not None and last.key == key:
-            binding, last.made = cache.remember(runtime, key, last.made), None
-        if binding is not None and binding.wired.needs_offsets:
-            binding = cache.matching(binding, listing, parameters)
+        if last is not None and last.made is not None:
+            if last.key == (key := cache.key_of(node, listing, state, parameters)):
+                cache.remember(runtime, key, last.made)
+            last.made = None
+        binding = cache.bound(runtime, node, listing, state, parameters)
         is_due = False
         if binding is not None and binding.countdown is not None and not is_ready:
             is_due = executor.count_run(binding, scope.stream)
         if binding is None or not (is_ready or _can_start(runtime, scope, binding, is_due)):
-            miss = _Miss(key, listing, parameters[:])
+            own = parameters[:]
+            miss = _Miss(cache.key_of(node, listing, state, own), listing, own)
             miss.binding, miss.is_due, miss.is_ready = binding, is_due, is_ready
             if _is_at(tape, node):
                 return miss
@@ -164,19 +167,19 @@ def _run(
     if tape.runtime.closed_because is not None:
         tape.runtime.check_open()
     # Finalisers could not use the tape's arrays meanwhile, so they wait.
-    collects = gc.isenabled()
+    collects: bool = _is_collecting()
     try:
         if collects:
-            gc.disable()
+            _pause_collector()
         return executor.run(tape, node, binding, parameters, is_all_or_nothing)
     finally:
         if collects:
-            gc.enable()
+            _resume_collector()
 
 
 def _bind(tape: Tape, miss: _Miss, is_all_or_nothing: bool) -> Binding:
     """Schedule, plan and compile. Only then can the key be looked at again, under the lock."""
-    runtime, (_, cause, slots, rare, _, live) = tape.runtime, miss.key
+    runtime, (_, _, (cause, slots, rare, live)) = tape.runtime, miss.key
     runtime.check_open()
     wired = cache.scheduled(
         runtime, miss.listing, State(cause, slots, live, *rare), miss.parameters
@@ -244,7 +247,7 @@ def _give_up(
 ) -> None:
     """Defer the work of a tape that cannot be compiled, so that other work can go on."""
     with tape.runtime.lock, Uninterrupted():
-        if len(key[5]) == tape.count and tape.node is key[0]:
+        if len(key[-1][-1]) == tape.count and tape.node is key[0]:
             tape.node = None
             executor.abandon(tape, wired, parameters, 0, number, error)
 

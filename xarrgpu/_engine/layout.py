@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import index
-from typing import Final, final
+from typing import Any, Final, final
 
 from xarrgpu._dtypes import MAX_RANK
 from xarrgpu._kernels.geometry import Shape, Strides, dense_strides
@@ -25,11 +25,13 @@ class Layout:
     __slots__ = (
         "axes",
         "high",
+        "is_c_contiguous",
         "is_dense",
         "is_in_c_order",
         "is_result",
         "known_result",
         "low",
+        "prefix",
         "shape",
         "size",
         "strides",
@@ -56,6 +58,11 @@ class Layout:
         # What `result` has found: another layout, or this one, which to keep would be a cycle.
         self.known_result: Layout | None = None
         self.is_result = False
+        self.is_c_contiguous = self.is_dense and (
+            self.is_in_c_order or self.is_dense_in(range(len(shape)))
+        )
+        # The subscripts that it has had: see `slicing`.
+        self.prefix: Any = None
 
     @property
     def result(self) -> Layout:
@@ -79,12 +86,8 @@ class Layout:
         return self.size == 0 or all(extent == 1 or own == step for extent, own, step in steps)
 
     @property
-    def is_c_contiguous(self) -> bool:
-        return self.is_dense_in(range(len(self.shape)))
-
-    @property
     def is_f_contiguous(self) -> bool:
-        return self.is_dense_in(range(len(self.shape))[::-1])
+        return self.is_dense and self.is_dense_in(range(len(self.shape))[::-1])
 
     def strides_in(self, shape: Shape) -> Strides:
         """Return the strides with which this layout is broadcast to `shape`."""

@@ -15,7 +15,7 @@ from xarrgpu._engine.elements import OPERATORS, known_pair, known_result
 from xarrgpu._engine.form import Form, form_of
 from xarrgpu._engine.layout import SCALAR, Layout, broadcasts_to, result_layout
 from xarrgpu._engine.recording import record, record_map
-from xarrgpu._engine.tensor import Tensor, settled
+from xarrgpu._engine.tensor import CLASSES, Tensor, settled
 from xarrgpu._engine.tracing import Trace, Untraceable
 from xarrgpu._kernels.operations import Operation
 from xarrgpu._threads.interrupts import suppress, synchronous
@@ -89,7 +89,7 @@ def _rehearse(result: Any, method: Callable[..., Any], *operands: Any) -> Any:
 
 def unary(operation: Operation, general: Callable[[Any], ndarray]) -> Unary:
     def method(self: Tensor) -> ndarray:
-        if type(self) is not Tensor._public:
+        if type(self) is not CLASSES.public:
             settled(self)
         form: Form | None = self._form.steps.get(operation)
         if form is None:
@@ -131,7 +131,7 @@ def _binary(
     (alike, scalar_keys), on_host = _keys(operation, reflected), OPERATORS.get(operation)
 
     def method(self: Tensor, other: Any) -> ndarray:
-        public = Tensor._public
+        public = CLASSES.public
         if type(self) is not public:
             settled(self)
         kind, own, layout = type(other), self._form, self._layout
@@ -208,7 +208,7 @@ def in_place(operation: Operation, plain: Binary, general: Binary) -> Binary:
     alike, scalar_keys = _keys(operation, False)
 
     def method(self: ndarray, other: Any) -> ndarray:
-        public, kind = Tensor._public, type(other)
+        public, kind = CLASSES.public, type(other)
         array: Tensor = self if type(self) is public else settled(self)
         own, layout = array._form, array._layout
         source: Tensor | None = other if kind is public else None

@@ -19,11 +19,13 @@ from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.opening import open_tape
 from xarrgpu._engine.schedule.graph import Cause
 from xarrgpu._engine.tape import NO_TAPE, Tape, tape_of
-from xarrgpu._engine.tensor import ABSURD_SIZE, Tensor, array_on, blank, refusal
+from xarrgpu._engine.tensor import ABSURD_SIZE, array_on, blank, refusal
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
+
+COUNTED_ELEMENTS: Final[int] = costs.COUNTED_ELEMENTS
 
 
 def record(
@@ -107,7 +109,7 @@ def record_map(
     """
     if layout.size >= ABSURD_SIZE:
         raise refusal(form.runtime, layout, form.dtype)
-    result: Tensor = blank(Tensor._public)
+    result = blank()
     result._buffer = buffer = Buffer()
     result._offset, result._layout, result._base = 0, layout, None
     result._form, result._is_writable = form.stored, True
@@ -157,7 +159,7 @@ def new_array(
 
 def note_work(runtime: Runtime, elements: int) -> None:
     """Count an effect that has just been recorded. A device must not idle behind a long one."""
-    if elements >= costs.COUNTED_ELEMENTS:
+    if elements >= COUNTED_ELEMENTS:
         scope = runtime.scope.get()
         if scope.trace:
             scope.trace.waiting += elements

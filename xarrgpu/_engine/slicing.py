@@ -8,7 +8,7 @@ from typing import Any, Final, final
 import numpy as np
 
 from xarrgpu._engine.layout import Layout
-from xarrgpu._engine.tensor import Tensor, settled
+from xarrgpu._engine.tensor import CLASSES, settled
 from xarrgpu._engine.views import ELEMENT, indexed
 from xarrgpu._threads.interrupts import synchronous
 
@@ -19,25 +19,46 @@ _INTEGERS: Final = frozenset([np.dtype(code).type for code in "bBhHiIlLqQ"])
 _INTEGER: Final = -1
 _NEW_AXIS: Final = -2
 _ELLIPSIS: Final = -3
+# Compiled code would look the name up among the built-in ones.
+_DOTS: Final = Ellipsis
 
 
 @final
 class _Prefix:
     """The first items of some subscripts of one layout, without the places where they start."""
 
-    __slots__ = ("children", "layout")
+    __slots__ = ("children", "layout", "recent", "recent_step")
 
     def __init__(self) -> None:
         self.children: dict[object, _Prefix] = {}
         self.layout: Layout | None = None
+        # The child that was taken last, which spares a loop the hashing.
+        self.recent: _Prefix | None = None
+        self.recent_step = 0
+
+    def following(self, step: int) -> _Prefix:
+        child = self.recent
+        if child is None or step != self.recent_step:
+            child = self.child(step)
+            self.recent, self.recent_step = child, step
+        return child
+
+    def child(self, step: object) -> _Prefix:
+        child = self.children.get(step)
+        if child is None:
+            child = self.children[step] = _new_prefix()
+        return child
 
 
-_roots: Final[dict[Layout, _Prefix]] = {}
+# The layouts that have a prefix.
+_roots: Final[list[Layout]] = []
 _prefixes: Final[list[None]] = []
 
 
 def _new_prefix() -> _Prefix:
     if len(_prefixes) >= MAX_PREFIXES:
+        for layout in _roots:
+            layout.prefix = None
         _roots.clear()
         _prefixes.clear()
     _prefixes.append(None)
@@ -48,42 +69,44 @@ def plainly_indexed(layout: Layout, key: Any) -> tuple[Layout | None, int]:
     """Like `indexed`, but quick wherever it starts. The layout is None if anything is unusual."""
     shape, strides = layout.shape, layout.strides
     items: tuple[Any, ...] = key if type(key) is tuple else (key,)
-    prefix, rank, has_ellipsis = _roots.get(layout), len(shape), False
+    prefix: _Prefix | None = layout.prefix
+    rank, has_ellipsis = len(shape), False
     if prefix is None:
         if not rank:
             return None, 0
-        prefix = _roots[layout] = _new_prefix()
+        prefix = _new_prefix()
+        _roots.append(layout)
+        layout.prefix = prefix
     axis = offset = 0
     for item in items:
-        step: object
         if item is None:
-            step = _NEW_AXIS
-        elif item is Ellipsis and not has_ellipsis:
+            prefix = prefix.following(_NEW_AXIS)
+        elif item is _DOTS and not has_ellipsis:
             covered = max(rank - sum([each is not None for each in items]) + 1, 0)
-            step, axis, has_ellipsis = _ELLIPSIS - covered, axis + covered, True
+            prefix, axis, has_ellipsis = prefix.following(_ELLIPSIS - covered), axis + covered, True
         elif axis == rank:
             return None, 0
         else:
             extent = shape[axis]
-            if type(item) is slice:
-                start, step = _sliced(item, extent)
-                if step is None:
-                    return None, 0
-            else:
-                number = item if type(item) is int else _integer(item)
-                if number is None:
-                    return None, 0
-                start, step = number, _INTEGER
-                if start < 0:
-                    start += extent
+            if type(item) is not slice:
+                start = _place(item, extent)
                 if not 0 <= start < extent:
                     return None, 0
+                prefix = prefix.following(_INTEGER)
+            else:
+                first, last = item.start, item.stop
+                start = 0 if first is None else _place(first, extent)
+                stop = extent if last is None else _place(last, extent)
+                if 0 <= start <= stop <= extent and item.step is None:
+                    prefix = prefix.following(stop - start)
+                else:
+                    try:
+                        start, stop, step = item.indices(extent)
+                    except synchronous((TypeError, ValueError)):
+                        return None, 0
+                    prefix = prefix.child((stop - start, step))
             offset += start * strides[axis]
             axis += 1
-        child = prefix.children.get(step)
-        if child is None:
-            child = prefix.children[step] = _new_prefix()
-        prefix = child
     found = prefix.layout
     if found is None:
         found = indexed(layout, items)[0]
@@ -91,27 +114,13 @@ def plainly_indexed(layout: Layout, key: Any) -> tuple[Layout | None, int]:
     return found, offset if found.size else 0
 
 
-def _sliced(item: Any, extent: int) -> tuple[int, object]:
-    """Return where a slice starts, and what decides its layout, or None if it is not valid."""
-    first, last = item.start, item.stop
-    start = 0 if first is None else first if type(first) is int else _integer(first)
-    stop = extent if last is None else last if type(last) is int else _integer(last)
-    if start is not None and stop is not None and item.step is None:
-        if start < 0:
-            start += extent
-        if stop < 0:
-            stop += extent
-        if 0 <= start <= stop <= extent:
-            return start, stop - start
-    try:
-        begin, end, step = item.indices(extent)
-    except synchronous((TypeError, ValueError)):
-        return 0, None
-    return begin, (end - begin, step)
-
-
-def _integer(item: Any) -> int | None:
-    """Return the value of NumPy's integer, or of ours if the host knows it."""
-    if type(item) is Tensor._public:
-        item = settled(item)._buffer.value
-    return operator.index(item) if type(item) in _INTEGERS else None
+def _place(item: Any, extent: int) -> int:
+    """Return an integer as a place from the start. It is negative for what is no known integer."""
+    if type(item) is not int:
+        if type(item) is CLASSES.public:
+            item = settled(item)._buffer.value
+        if type(item) not in _INTEGERS:
+            return -1
+        item = operator.index(item)
+    number: int = item
+    return number + extent if number < 0 else number

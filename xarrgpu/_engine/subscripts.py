@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 from xarrgpu._engine import costs
 from xarrgpu._engine.elements import read_item, value_of_original, write_item
 from xarrgpu._engine.form import scalar_form
 from xarrgpu._engine.layout import SCALAR, broadcasts_to
 from xarrgpu._engine.operators import packed
-from xarrgpu._engine.recording import note_work, record, record_map
+from xarrgpu._engine.recording import COUNTED_ELEMENTS, note_work, record, record_map
 from xarrgpu._engine.slicing import plainly_indexed
-from xarrgpu._engine.tensor import Tensor, blank, settled
+from xarrgpu._engine.tensor import CLASSES, Tensor, blank, settled
 from xarrgpu._engine.views import ELEMENT
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
     from xarrgpu._array.ndarray import ndarray
 
-_COUNTED: Final[int] = costs.COUNTED_ELEMENTS
-
 
 def getter(general: Callable[[Any, Any], ndarray]) -> Callable[[ndarray, Any], ndarray]:
     def get_item(array: Tensor, key: Any) -> ndarray:
-        public = Tensor._public
+        public = CLASSES.public
         if type(array) is not public:
             settled(array)
         layout, shift = plainly_indexed(array._layout, key)
@@ -33,7 +31,7 @@ def getter(general: Callable[[Any, Any], ndarray]) -> Callable[[ndarray, Any], n
         form, buffer = array._form, array._buffer
         offset = array._offset + shift * form.itemsize
         if layout is not ELEMENT:
-            view: Tensor = blank(public)
+            view = blank()
             base = array._base
             view._buffer, view._offset, view._layout = buffer, offset, layout
             view._form, view._is_writable = form, array._is_writable
@@ -48,7 +46,7 @@ def getter(general: Callable[[Any, Any], ndarray]) -> Callable[[ndarray, Any], n
 
 def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, Any], None]:
     def set_item(array: Tensor, key: Any, value: Any) -> None:
-        public = Tensor._public
+        public = CLASSES.public
         if type(array) is not public:
             settled(array)
         layout, shift = plainly_indexed(array._layout, key)
@@ -78,7 +76,7 @@ def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, 
                     return general(array, key, value)
                 parameters = its, source._offset, layout, offset
                 record(runtime, form.writing, (source._buffer, buffer), (), parameters)
-                return _note(runtime, layout.size) if layout.size >= _COUNTED else None
+                return _note(runtime, layout.size) if layout.size >= COUNTED_ELEMENTS else None
             value = number
         elif kind is not float and kind is not int and kind is not form.dtype.type:
             return general(array, key, value)
@@ -88,7 +86,7 @@ def setter(general: Callable[[Any, Any, Any], None]) -> Callable[[ndarray, Any, 
             return general(array, key, value)
         filling = scalar_form(runtime, form.dtype).writing
         record(runtime, filling, (buffer,), (), (layout, offset, scalar))
-        return _note(runtime, layout.size) if layout.size >= _COUNTED else None
+        return _note(runtime, layout.size) if layout.size >= COUNTED_ELEMENTS else None
 
     return set_item
 

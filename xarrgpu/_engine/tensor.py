@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, Final
+from typing import TYPE_CHECKING, ClassVar, Final, Self, final
 
 from mypy_extensions import mypyc_attr
 
@@ -45,6 +44,10 @@ class Tensor:
     # Of a view: the array that owns the memory.
     _base: ndarray | None
 
+    def __new__(cls) -> Self:
+        """Compiled code calls this directly, where it would look an inherited one up."""
+        return super().__new__(cls)
+
     @property
     def _runtime(self) -> Runtime:
         return self._form.runtime
@@ -54,20 +57,39 @@ class Tensor:
         return self._form.dtype
 
 
-# Makes an instance of a subclass, with no fields set.
-blank: Final[Callable[[type[Tensor]], Any]] = Tensor.__new__
+@final
+class _Classes:
+    """Compiled code reads a field far faster than a class's attribute."""
+
+    __slots__ = ("public",)
+
+    public: type[ndarray]
+
+
+CLASSES: Final = _Classes()
+
+
+def register(public: type[ndarray]) -> None:
+    Tensor._public = CLASSES.public = public
+
+
+def blank() -> Tensor:
+    """Return an `ndarray` with no fields set."""
+    return Tensor.__new__(CLASSES.public)
+
+
 _look_up: Final = attrgetter("_layout")
 
 
 def settled(array: Tensor) -> Tensor:
     """A subclass may fill in the fields when they are looked up, which compiled code skips."""
-    if type(array) is not Tensor._public:
+    if type(array) is not CLASSES.public:
         _look_up(array)
     return array
 
 
 def array_on(buffer: Buffer, form: Form, layout: Layout, offset: int = 0) -> ndarray:
-    array: Tensor = blank(Tensor._public)
+    array = blank()
     array._buffer, array._offset, array._layout = buffer, offset, layout
     array._form, array._is_writable, array._base = form, True, None
     return array  # type: ignore[return-value]
@@ -77,7 +99,7 @@ def view_of(
     array: Tensor, layout: Layout, shift: int, dtype: DType | None = None, writable: bool = True
 ) -> ndarray:
     """Return an array on the buffer of another, from `shift` bytes after its first element."""
-    view: Tensor = blank(Tensor._public)
+    view = blank()
     base = settled(array)._base
     view._buffer, view._offset, view._layout = array._buffer, array._offset + shift, layout
     view._form = array._form if dtype is None else stored_form(array._form.runtime, dtype)

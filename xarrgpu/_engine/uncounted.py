@@ -188,7 +188,7 @@ def made(state: State) -> ndarray:
 
 
 def _member(state: State) -> ndarray:
-    array: ndarray = blank(Tensor._public)
+    array: ndarray = blank()  # type: ignore[assignment]
     array._form, array._is_writable, array._base = state.values._form, True, state  # type: ignore[assignment]
     array.__class__ = Uncounted.kind
     state.choice.members.append(ref(array))

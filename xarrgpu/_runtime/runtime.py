@@ -6,7 +6,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast, final
+
+from mypy_extensions import mypyc_attr
 
 from xarrgpu import _settings
 from xarrgpu._backends.base import Clock, Driver
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from xarrgpu._runtime.stream import Stream
 
 
+@final
+@mypyc_attr(weakrefs=True)
 class Runtime:
     """Lives from a device's first use until it is closed."""
 
@@ -47,7 +51,7 @@ class Runtime:
     def __init__(self, device: Device, driver: Driver) -> None:
         self.device = device
         self.driver = driver
-        self.host_visible = driver.traits.kernel_style == "host"
+        self.host_visible: bool = driver.traits.kernel_style == "host"
         # Makes each recording and each run of a schedule one step. Compiling and waits stay out.
         self.lock = new_reentrant_lock()
         self.streams: WeakSet[Stream] = WeakSet()
@@ -78,7 +82,7 @@ class Runtime:
         # Weak references to the arrays whose masks have not been counted, oldest first.
         self.uncounted: list[Any] = []
         # Whether each instruction is launched alone and at once, which tests compare with.
-        self.is_eager = driver.traits.is_eager
+        self.is_eager: bool = driver.traits.is_eager
         # Whether the host reads and writes single elements itself.
         self.reads_directly = self.host_visible and not (
             self.is_eager or driver.traits.always_compile
@@ -97,6 +101,7 @@ class Runtime:
         self.recipes: dict[Any, Any] = {}
         self.trie: Any = None
         self.bindings: dict[Any, Any] = {}
+        self.latest_bindings: dict[Any, Any] = {}
         self.bound_steps = self.schedules_made = 0
         self.kernels = KernelCache(self)
 
@@ -245,7 +250,10 @@ class Runtime:
         """Drop all that holds launches."""
         self.plans.clear()
         self.recipes.clear()
-        self.bindings, self.bound_steps = {}, 0
+        self.forget_bindings()
+
+    def forget_bindings(self) -> None:
+        self.bindings, self.latest_bindings, self.bound_steps = {}, {}, 0
 
     def drop_kernels(self) -> None:
         self.wait_for_streams()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 if TYPE_CHECKING:
     from xarrgpu._runtime.pool import Pool
     from xarrgpu._runtime.stream import Stream
 
 
+@final
 class Scope:
     """A stream and a pool, and the scope to return to. The rest is the engine's."""
 
