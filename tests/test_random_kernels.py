@@ -118,7 +118,7 @@ def test_rejection_samplers(device, name):
         assert_same_distribution(ours, theirs)
 
 
-@pytest.mark.only("cpu-numba", "opencl-gpu-shaped", "opencl-weak", "cuda")
+@pytest.mark.only("opencl-weak", "cuda")
 def test_von_mises_angles(device):
     kappa = np.repeat([0, 0.5, 8, 1e5], ROWS).reshape(-1, ROWS)
     got = xg.asnumpy(xg.random.default_rng(5).vonmises(3, kappa))

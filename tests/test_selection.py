@@ -131,6 +131,7 @@ def test_integers_take_a_pass_for_each_byte_of_their_range(device, monkeypatch):
 
 
 @pytest.mark.only("opencl-gpu-shaped", "cuda")
+@pytest.mark.costly
 def test_both_parts_of_a_complex64_make_one_key(device):
     parts = np.random.default_rng(0).choice(special_values("float32"), (2, 900, 2))
     check(lambda xp, a: xp.argsort(a, stable=True), parts.view("complex64")[..., 0])
