@@ -165,13 +165,6 @@ def outline(parts: Sequence[Any], key: list[Any], arrays: list[Tensor]) -> bool:
     return True
 
 
-def key_of_plain(parts: Sequence[Any]) -> Sequence[Any] | None:
-    """Return what tells some arguments from all others, unless they hold an array or an object."""
-    key: list[Any] = []
-    arrays: list[Tensor] = []
-    return key if outline(parts, key, arrays) and not arrays else None
-
-
 Learner: TypeAlias = Callable[
     [Runtime, tuple[Any, ...], tuple[Any, ...], dict[str, Any]], Recipe | None
 ]

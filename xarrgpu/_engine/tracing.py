@@ -149,7 +149,7 @@ def remember(runtime: Runtime, key: object, recipe: object) -> None:
     runtime.recipes[key] = recipe
 
 
-def _stand_ins(parts: Any, arrays: list[Tensor]) -> Any:
+def stand_ins(parts: Any, arrays: list[Tensor]) -> Any:
     """Give each array a buffer of its own, so that the recipe holds however they overlap."""
     if type(parts) is Tensor._public:
         arrays.append(
@@ -158,7 +158,7 @@ def _stand_ins(parts: Any, arrays: list[Tensor]) -> Any:
         array._is_writable = parts._is_writable
         return array
     if type(parts) in (tuple, list):
-        return type(parts)([_stand_ins(part, arrays) for part in parts])
+        return type(parts)([stand_ins(part, arrays) for part in parts])
     return parts
 
 
@@ -195,7 +195,7 @@ def _learn(
         return None
     runtime.check_open()
     own: list[Tensor] = []
-    args, options = _stand_ins(args, own), {k: _stand_ins(v, own) for k, v in options.items()}
+    args, options = stand_ins(args, own), {k: stand_ins(v, own) for k, v in options.items()}
     recipe = traced(runtime, own, lambda: key[0](*args, **options), is_pure=True)
     # The function itself knows which indices have been checked before.
     if recipe and recipe.code and any(each.is_kept for each, _ in recipe.code.body()):

@@ -10,7 +10,7 @@ from xarrgpu._engine.known import values_of
 from xarrgpu._engine.memory import is_shared
 from xarrgpu._engine.recipes import Recipe, outline, unlikely
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.tracing import _stand_ins, remember, traced
+from xarrgpu._engine.tracing import remember, stand_ins, traced
 from xarrgpu._engine.variables import Places, filled_in, new_variables, places_in
 from xarrgpu._functions.random.state import Source
 from xarrgpu._runtime.device import Device
@@ -79,6 +79,6 @@ def _learn(
     """Return the recipe, the places of its counters, and the calls that it reserves."""
     source, bits, arrays = object.__new__(kind), _OpenBits(), list[Tensor]()
     source._bits = cast(Any, bits)
-    args, options = _stand_ins(args, arrays), {k: _stand_ins(v, arrays) for k, v in options.items()}
+    args, options = stand_ins(args, arrays), {k: stand_ins(v, arrays) for k, v in options.items()}
     recipe = traced(runtime, arrays, lambda: method(source, *args, **options), is_pure=True)
     return recipe, places_in(recipe.parameters if recipe else ()), range(bits.calls)
