@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -18,10 +19,11 @@ from xarrgpu._engine.expressions import combine
 from xarrgpu._engine.facts import facts_about
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
-from xarrgpu._engine.transfer import download, layout_of, overwrite, upload
+from xarrgpu._engine.transfer import download, layout_of, upload
 from xarrgpu._errors import HostOnlyError
 from xarrgpu._functions.byte_order import as_swapped, destination_of
 from xarrgpu._functions.host_buffers import owner_of, writes_to_shared_memory
+from xarrgpu._functions.host_copies import Snapshot
 from xarrgpu._functions.manipulation import view
 from xarrgpu._functions.operands import PYTHON_SCALARS, own, runtime_of, scalar_term
 from xarrgpu._runtime.runtime import Runtime
@@ -97,18 +99,31 @@ def uploaded(host: Any, runtime: Runtime, is_named: bool = False) -> Any:
     return array if host.dtype.isnative else as_swapped(array, dtype)
 
 
-class _Copy:
-    """A device array's values on the host, with a second copy by which to notice a write."""
+@dataclass(eq=False)
+class Copy:
+    """A device array's values on the host. One that can be written has a snapshot."""
 
-    def __init__(self, given: Any, array: ndarray) -> None:
-        self.given, self.array, self.host = given, array, host_value(array)
-        self._before: bytes | None = None
-        if array._layout is not SCALAR:
-            self.host.flags.writeable = array.flags.writeable
-            self._before = self.host.tobytes("A") if array.flags.writeable else None
+    given: Any
+    array: ndarray
+    host: Any
+    snapshot: Snapshot | None = None
 
-    def has_changed(self) -> bool:
-        return self._before is not None and self.host.tobytes("A") != self._before
+    @classmethod
+    def of(cls, given: Any, array: ndarray) -> Copy:
+        if array._layout is SCALAR:
+            return cls(given, array, host_value(array))
+        snapshot = Snapshot() if array.flags.writeable else None
+        host = snapshot.copy_of(array) if snapshot else host_value(array)
+        host.flags.writeable = snapshot is not None
+        return cls(given, array, host, snapshot)
+
+    def write_back(self) -> bool:
+        """Tell whether there was a write."""
+        return self.snapshot is not None and self.snapshot.to_device(self.array, self.host)
+
+    def refresh(self) -> None:
+        if self.snapshot is not None:
+            self.snapshot.to_host(self.array, self.host)
 
     def view_like(self, part: HostArray) -> ndarray | None:
         """Return the view of the device array that `part` is of the copy, if there is one."""
@@ -130,7 +145,7 @@ class RoundTrip:
         self._is_device_named = is_device_named
         # These three go by the identity of the argument, so one that is given twice stays one.
         self.arrays: dict[int, ndarray] = {}
-        self._copies: dict[int, _Copy] = {}
+        self.copies: dict[int, Copy] = {}
         self._host_arrays: dict[int, HostArray] = {}
 
     def gather(self, nest: Any) -> None:
@@ -149,18 +164,15 @@ class RoundTrip:
     def to_host(self, nest: Any) -> Any:
         def copied(leaf: Any) -> Any:
             key = id(leaf)
-            if key in self.arrays and key not in self._copies:
-                self._copies[key] = _Copy(leaf, self.arrays[key])
-            return self._copies[key].host if key in self._copies else leaf
+            if key in self.arrays and key not in self.copies:
+                self.copies[key] = Copy.of(leaf, self.arrays[key])
+            return self.copies[key].host if key in self.copies else leaf
 
         return mapped(nest, copied)
 
     def write_back(self) -> list[ndarray]:
         """Return the arrays that were written to."""
-        changed = [copy for copy in self._copies.values() if copy.has_changed()]
-        for copy in changed:
-            overwrite(copy.array, copy.host)
-        return [copy.array for copy in changed]
+        return [copy.array for copy in self.copies.values() if copy.write_back()]
 
     def to_device(self, result: Any, runtime: Runtime) -> Any:
         return mapped(result, lambda leaf: self._returned(leaf, runtime))
@@ -172,13 +184,8 @@ class RoundTrip:
             return uploaded(leaf, runtime) if self.arrays else leaf
         if id(leaf) in self._host_arrays or self._views_host_memory(leaf):
             return leaf
-        for copy in self._copies.values():
-            if leaf is copy.host:
-                return copy.given
-            if np.may_share_memory(leaf, copy.host):
-                part = copy.view_like(leaf)
-                return read_only(uploaded(leaf, runtime), copy.array) if part is None else part
-        return uploaded(leaf, runtime, self._is_device_named)
+        found = counterpart(leaf, self.copies.values())
+        return uploaded(leaf, runtime, self._is_device_named) if found is None else found
 
     def _views_host_memory(self, result: HostArray) -> bool:
         """Tell whether the caller could see a write to `result`, which an upload would lose."""
@@ -187,6 +194,18 @@ class RoundTrip:
         return writes_to_shared_memory(result) or any(
             owner_of(part) is owner_of(result) for part in parts
         )
+
+
+def counterpart(host: HostArray, copies: Iterable[Copy]) -> Any:
+    """Return what stands on the device for one of the copies or a view of one, or else None."""
+    for copy in copies:
+        if host is copy.host:
+            return copy.given
+        if np.may_share_memory(host, copy.host):
+            if (part := copy.view_like(host)) is not None:
+                return part
+            return read_only(uploaded(host, copy.array._runtime), copy.array)
+    return None
 
 
 def read_only(array: Any, source: ndarray) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import product
 from typing import Any
 
@@ -26,13 +27,17 @@ def call_with_copies(function: Function, args: Any, options: Any, library: str) 
         result = function(*host_args, **host_options)
     finally:
         written = trip.write_back()
-    for array, other in product(written, trip.arrays.values()):
+    refuse_overlaps(written, trip.arrays.values(), library)
+    return trip.to_device(result, trip.runtime())
+
+
+def refuse_overlaps(written: Iterable[ndarray], given: Iterable[ndarray], library: str) -> None:
+    for array, other in product(written, given):
         if other is not array and shares_memory(array, other):
             raise ValueError(
                 f"{library} wrote to a copy of an array that overlaps another argument, whose "
                 "copy did not change: pass one array, and slice it inside the function"
             )
-    return trip.to_device(result, trip.runtime())
 
 
 def copies_for_a_library(trip: RoundTrip, arguments: Any) -> Any:

@@ -16,8 +16,8 @@ import numpy as np
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._functions.round_trip import downloaded, mapped
 from xarrgpu._functions.stand_ins import HostFunction, HostModule
-from xarrgpu._integrations.host_calls import call_with_copies
-from xarrgpu._integrations.patching import Function, wrap_method
+from xarrgpu._integrations.kept_copies import call_compiled, fetched
+from xarrgpu._integrations.patching import Function, wrap, wrap_method
 
 _NAMESPACES = ("", ".fft", ".lib", ".lib.stride_tricks", ".linalg", ".random")
 _PLAIN = frozenset((bool, int, float, complex, np.ndarray, np.float64, np.int64))
@@ -55,16 +55,48 @@ def _reading_numpy(look_up: Function) -> Function:
     return ours
 
 
+def _only_fetches_or_stores(function: Any) -> bool:
+    """Tell whether it is a jitclass's setter or a typed container's, which read no elements."""
+    plain = getattr(function, "py_func", None)
+    if plain is not None and plain.__module__ is None:
+        return bool(plain.__name__ == "mutator")
+    return plain is not None and str(plain.__module__).startswith("numba.typed.")
+
+
+def _with_our_getters(specialise: Function) -> Function:
+    """A jitclass's getters are compiled code, which is called without a dispatcher."""
+
+    def getting(get: Function) -> Function:
+        return lambda self: fetched(get(self))
+
+    @functools.cache
+    def ours(kind: Any) -> Any:
+        box = specialise(kind)
+        for name in kind.struct:
+            if isinstance(field := vars(box).get(name), property) and field.fget is not None:
+                setattr(box, name, field.getter(getting(field.fget)))
+        return box
+
+    return ours
+
+
 def _taking_our_arrays(call: Function) -> Function:
     def ours(self: Any, /, *args: Any, **options: Any) -> Any:
         if not options and _PLAIN.issuperset(map(type, args)):
             return call(self, *args)
-        return call_with_copies(call, (self, *args), options, "numba")
+        return call_compiled(
+            functools.partial(call, self), args, options, _only_fetches_or_stores(self)
+        )
 
     return ours
 
 
 for _name in ("get_global_value", "get_closure_value"):
     wrap_method(_reading_numpy, "numba.core.interpreter.Interpreter", _name)
-for _class in ("numba.core.registry.CPUDispatcher", "numba.np.ufunc.gufunc.GUFunc"):
-    wrap_method(_taking_our_arrays, _class, "__call__")
+wrap(_with_our_getters, "numba.experimental.jitclass.boxing._specialize_box")
+for _class in (
+    "core.registry.CPUDispatcher",
+    "np.ufunc.gufunc.GUFunc",
+    "stencils.stencil.StencilFunc",
+):
+    wrap_method(_taking_our_arrays, f"numba.{_class}", "__call__")
