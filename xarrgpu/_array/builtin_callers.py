@@ -55,6 +55,12 @@ def calls(frame: FrameType, *names: str) -> bool:
     return any(map(frame.f_code.co_names.__contains__, names)) and callee(frame)[-1] in names
 
 
+def tests_a_class(frame: FrameType) -> bool:
+    """Tell whether the frame is in `isinstance`, or in a class pattern of a `match`."""
+    is_pattern = frame.f_code.co_code[frame.f_lasti] == dis.opmap["MATCH_CLASS"]
+    return is_pattern or calls(frame, "isinstance")
+
+
 def package_called(frame: FrameType) -> tuple[str | None, str]:
     """Return the name that a frame is calling, after its package if that is another library."""
     first, *attributes = name = callee(frame)

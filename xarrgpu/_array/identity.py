@@ -8,7 +8,7 @@ import numbers
 import sys
 from typing import Any
 
-from xarrgpu._array.builtin_callers import calls, is_formatting
+from xarrgpu._array.builtin_callers import is_formatting, tests_a_class
 from xarrgpu._callers import is_users, package_of, redirected, stack, takes_us_for_numpy
 from xarrgpu._engine.layout import SCALAR
 from xarrgpu._engine.tensor import Tensor
@@ -53,7 +53,7 @@ def _class_of(x: Tensor) -> type:
         packages = (package_of(frame) for frame in stack(caller.f_back))
         if next((each for each in packages if each != "numpy"), None) not in _HOLDING_OUR_ARRAYS:
             return _number_class(x.dtype.kind)
-    elif redirected and takes_us_for_numpy(caller) and calls(caller, "isinstance"):
+    elif redirected and takes_us_for_numpy(caller) and tests_a_class(caller):
         return x.dtype.type
     return type(x)
 

@@ -175,7 +175,7 @@ def _remedies(cost: _Cost) -> Iterator[str]:
             "choice on the device with np.where."
         )
     if counts["upload"] >= _OFTEN and not cost.libraries:
-        yield "It uploads host data in a loop. Convert that once, before the loop, with np.asarray."
+        yield "It uploads host data in a loop. Convert that once, before the loop, with np.array."
     launches = counts["kernel"]
     if launches >= 50 * _OFTEN and cost.kernel_seconds < launches * _SHORT_KERNEL_SECONDS:
         yield "It launches many tiny kernels. Work on whole arrays, or on several cases at once."

@@ -20,9 +20,13 @@ _COMPANIONS = {
     "pandas": [".pandas"],
     "PIL.Image": [".pillow"],
     "scipy._lib._util": [".scipy"],
+    "scipy.linalg": [".blas"],
     "scipy.ndimage": [".ndimage"],
     "scipy.sparse._data": [".sparse"],
     "sklearn.utils._param_validation": [".sklearn"],
+    "sqlite3": [".sqlite"],
+    "statistics": [".statistics"],
+    "torch": [".torch"],
     "xarray": [".xarray.hooks"],
     "zarr.core.buffer.cpu": [".zarr"],
 }

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._dtypes import FLOAT64
 from xarrgpu._functions.inspection import isscalar
-from xarrgpu._integrations.patching import Function, wrap_method
+from xarrgpu._integrations.patching import Function, wrap
 
 
-def _taking_floats(default: Function) -> Function:
-    def ours(self: Any, o: Any) -> Any:
-        is_float = isinstance(o, ndarray) and isscalar(o) and o.dtype == FLOAT64
-        return o.item() if is_float else default(self, o)
-
-    return ours
+def _taking_floats(default: Function, o: Any) -> Any:
+    is_float = isinstance(o, ndarray) and isscalar(o) and o.dtype == FLOAT64
+    return o.item() if is_float else default(o)
 
 
-wrap_method(_taking_floats, "json.JSONEncoder", "default")
+def _with_our_default(make_encoder: Function) -> Function:
+    """Ours goes first, since a program's own, such as `str`, would write a float as text."""
+    return lambda markers, default, *args, **options: make_encoder(
+        markers, partial(_taking_floats, default), *args, **options
+    )
+
+
+for _name in ("c_make_encoder", "_make_iterencode"):
+    wrap(_with_our_default, f"json.encoder.{_name}")
