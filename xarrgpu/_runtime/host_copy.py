@@ -18,7 +18,9 @@ from xarrgpu._threads import Crew, Latch, is_our_thread
 from xarrgpu._threads.interrupts import Uninterrupted
 
 # Below this, a copy takes less than handing it over.
-SHARED_BYTES = 48 << 10
+_SHARED_BYTES = 48 << 10
+# The same for a caller that has nothing else to do meanwhile.
+SHARED_AWAITED_BYTES = 256 << 10
 # The bytes that the callers copy alone, before it pays to load the compiler.
 _COMPILED_AFTER = 16 << 20
 # More are no faster.
@@ -94,7 +96,9 @@ def threads() -> _Threads:
 
 def copy(target: int, source: int, nbytes: int) -> None:
     """Copy between two ranges of addresses that do not overlap, with the threads' help."""
-    if (planned := copy_or_plan(target, source, nbytes, None)) is not None:
+    if nbytes < SHARED_AWAITED_BYTES:
+        ctypes.memmove(target, source, nbytes)
+    elif (planned := copy_or_plan(target, source, nbytes, None)) is not None:
         planned.run()
 
 
@@ -103,7 +107,7 @@ def copy_or_plan(target: int, source: int, nbytes: int, held: object) -> Copy | 
 
     `held` keeps the memory on both sides alive.
     """
-    if nbytes >= SHARED_BYTES:
+    if nbytes >= _SHARED_BYTES:
         crew = threads()
         if routines := crew.routines or crew.compile_if_due(nbytes):
             return Copy(routines, target, source, nbytes, held)

@@ -23,6 +23,7 @@ class _Use(NamedTuple):
     writes: bool
 
 
+_MANY_USES = 16
 # Oldest first. Each step on it is atomic.
 unfinished: dict[Waitable, _Use] = {}
 if hasattr(os, "register_at_fork"):
@@ -46,7 +47,8 @@ def rivals(host: HostArray, writes: bool, stream: Stream | None = None) -> list[
     if not unfinished:
         return []
     low, high = _bounds(host)
-    found, is_pruning = [], True
+    # In a run of copies on a stream, asking the driver after each would cost more than they do.
+    found, is_pruning = [], stream is None or len(unfinished) > _MANY_USES
     for end, use in unfinished.copy().items():
         if is_pruning := is_pruning and end.is_done():
             unfinished.pop(end, None)

@@ -21,7 +21,7 @@ from xarrgpu._runtime import host_memory, staging, waiting
 from xarrgpu._runtime.block import Block, Mark, Operand
 from xarrgpu._runtime.checks import Check, Judge
 from xarrgpu._runtime.crossings import Crossing, require_values, wait_for_access
-from xarrgpu._runtime.host_copy import SHARED_BYTES, Copy, copy_or_plan
+from xarrgpu._runtime.host_copy import SHARED_AWAITED_BYTES, Copy, copy_or_plan
 from xarrgpu._runtime.observing import Label, labelled
 from xarrgpu._runtime.pinned_pool import Lease
 from xarrgpu._runtime.runtime import Runtime
@@ -85,6 +85,11 @@ def host_side(lease: Lease, host: HostArray, dtype: DType) -> Copy | None:
     return copy_or_plan(lease.address, host_address(host), host.nbytes, (lease, host))
 
 
+def _is_brief(host: HostArray, dtype: DType) -> bool:
+    """Tell whether an assignment can stand in for `host_side`, in a transfer that blocks."""
+    return host.nbytes < SHARED_AWAITED_BYTES and host.dtype is dtype and not host_memory.unfinished
+
+
 def device_side(stream: Stream, operand: Operand, lease: Lease) -> Signal:
     """Start the copy between a buffer and the device, and return its end."""
     runtime, buffer = stream._runtime, lease.buffer
@@ -123,7 +128,9 @@ def upload(
     may_stage = blocking and nbytes <= _STAGED_BYTES and host.dtype.kind in "biufc"
     if may_stage and (lease := lease_for(runtime, host, dtype, False)):
         lease.named = label
-        if (copy := host_side(lease, host, dtype)) is not None:
+        if _is_brief(host, dtype):
+            np.ndarray(host.shape, dtype, lease.memory)[...] = host
+        elif (copy := host_side(lease, host, dtype)) is not None:
             copy.run()
         if runtime.crossings:
             runtime.let_crossings_pass((), (target,))
@@ -220,7 +227,7 @@ def _download_staged(
     with runtime.lock:
         lease.buffer.end = queue
         stream._submit(lease, (source,), 1, b"")
-    if host.nbytes < SHARED_BYTES and host.dtype is dtype and not host_memory.unfinished:
+    if _is_brief(host, dtype):
         # What can be done while the device works costs nothing.
         staged = np.ndarray(host.shape, dtype, lease.memory)
         waiting.wait_for_queue(queue)
