@@ -142,6 +142,22 @@ def test_blas_and_lapack_write_where_they_would_to_numpys_arrays(device):
     assert program(xg) == program(np)
 
 
+@pytest.mark.parametrize("copy", [False, True])
+def test_scikit_learn_scales_in_place_on_request(device, copy):
+    from sklearn import preprocessing
+
+    def program(m):
+        a, b, c = (m.arange(4, dtype="float32").reshape(2, 2) for _ in range(3))
+        results = [
+            preprocessing.normalize(a, copy=copy),
+            preprocessing.MaxAbsScaler(copy=copy).fit_transform(b),
+            preprocessing.StandardScaler().fit(c.tolist()).transform(c, copy),
+        ]
+        return results[0] is a, [each.tolist() for each in (a, b, c, *results)]
+
+    assert program(xg) == program(np)
+
+
 def in_sqlite(value):
     with closing(sqlite3.connect(":memory:")) as database:
         return database.execute("select ?", (value,)).fetchone()

@@ -23,6 +23,7 @@ _COMPANIONS = {
     "scipy.linalg": [".blas"],
     "scipy.ndimage": [".ndimage"],
     "scipy.sparse._data": [".sparse"],
+    "sklearn.preprocessing._data": [".preprocessing"],
     "sklearn.utils._param_validation": [".sklearn"],
     "sqlite3": [".sqlite"],
     "statistics": [".statistics"],

@@ -11,11 +11,10 @@ from typing import Any
 
 from scipy import linalg
 
-from xarrgpu._array.consumers import announce
 from xarrgpu._array.ndarray import ndarray
 from xarrgpu._callers import package_of
-from xarrgpu._functions.round_trip import RoundTrip, mapped
-from xarrgpu._integrations.host_calls import copies_for_a_library, refuse_overlaps
+from xarrgpu._functions.round_trip import mapped
+from xarrgpu._integrations.host_calls import call_with_outputs
 from xarrgpu._integrations.patching import Function
 
 
@@ -25,16 +24,8 @@ class _Routine:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         ours = [each for each in (*args, *options.values()) if issubclass(type(each), ndarray)]
-        if not ours:
-            return self.__wrapped__(*args, **options)
-        announce(sum(each.nbytes for each in ours), "scipy")
-        trip = RoundTrip()
-        trip.gather([each for each in ours if each.flags.c_contiguous or each.flags.f_contiguous])
-        args, options = copies_for_a_library(trip, (args, options))
-        result = self.__wrapped__(*args, **options)
-        refuse_overlaps(trip.write_back(), ours, "scipy")
-        given = {id(copy.host): copy.given for copy in trip.copies.values() if copy.snapshot}
-        return mapped(result, lambda leaf: given.get(id(leaf), leaf))
+        outputs = [each for each in ours if each.flags.c_contiguous or each.flags.f_contiguous]
+        return call_with_outputs(self.__wrapped__, args, options, outputs, "scipy")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)

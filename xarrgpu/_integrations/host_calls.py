@@ -31,6 +31,22 @@ def call_with_copies(function: Function, args: Any, options: Any, library: str) 
     return trip.to_device(result, trip.runtime())
 
 
+def call_with_outputs(
+    function: Function, args: Any, options: Any, outputs: list[ndarray], library: str
+) -> Any:
+    """What it writes to `outputs` is written back. Results other than those stay NumPy's."""
+    if not outputs:
+        return function(*args, **options)
+    announce(sum(array.nbytes for array in outputs), library)
+    trip = RoundTrip()
+    trip.gather(outputs)
+    args, options = copies_for_a_library(trip, (args, options))
+    result = function(*args, **options)
+    refuse_overlaps(trip.write_back(), outputs, library)
+    given = {id(copy.host): copy.given for copy in trip.copies.values() if copy.snapshot}
+    return mapped(result, lambda leaf: given.get(id(leaf), leaf))
+
+
 def refuse_overlaps(written: Iterable[ndarray], given: Iterable[ndarray], library: str) -> None:
     for array, other in product(written, given):
         if other is not array and shares_memory(array, other):

@@ -14,7 +14,7 @@ from typing import Any
 from scipy import ndimage
 
 from xarrgpu._array.ndarray import ndarray
-from xarrgpu._functions.round_trip import RoundTrip
+from xarrgpu._integrations.host_calls import call_with_outputs
 from xarrgpu._integrations.patching import Function, redirect
 
 _OUTPUTS = ("output", "distances", "indices")
@@ -23,14 +23,7 @@ _OUTPUTS = ("output", "distances", "indices")
 def _call(places: dict[str, int], theirs: Function, args: Any, options: Any) -> Any:
     given = [args[k] if k < len(args) else options.get(name) for name, k in places.items()]
     outputs = [each for each in given if isinstance(each, ndarray)]
-    if not outputs:
-        return theirs(*args, **options)
-    trip = RoundTrip()
-    trip.gather(outputs)
-    args, options = trip.to_host((args, options))
-    result = theirs(*args, **options)
-    trip.write_back()
-    return next((each for each in outputs if trip.to_host(each) is result), result)
+    return call_with_outputs(theirs, args, options, outputs, "scipy")
 
 
 for _name in ndimage.__all__:
