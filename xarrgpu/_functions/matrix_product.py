@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xarrgpu._backends.base import Launch, in_turn
 from xarrgpu._backends.libraries import Libraries, Matrices, Product
-from xarrgpu._dtypes import FLOAT32, INT32, DType
+from xarrgpu._dtypes import FLOAT32, FLOAT64, INT32, DType
 from xarrgpu._engine.calls import one_call
 from xarrgpu._engine.expressions import copy_as
 from xarrgpu._engine.layout import SCALAR, Layout, broadcast_shape, dense, strided
@@ -47,9 +47,8 @@ _FUSED_COST = 24
 _TINY = 256
 # Up to this many in all, a fused sum is done before the host could call a GPU's library.
 _SMALL = 1 << 20
-# In these types, our smallest tile beats such a library on matrices that fit it.
+# Our smallest tile beats such a library on real matrices that fit it.
 _SMALLEST_TILE = 16
-_TILED_DTYPES = (FLOAT32,)
 # From this many, a call of a library takes the device longer than the host.
 _WORTH_A_CALL = 1 << 26
 # From this many, a kernel of the CPU backend may beat BLAS.
@@ -205,7 +204,7 @@ def with_axes(array: ndarray, axes: Sequence[int | None]) -> ndarray:
 def _is_better_tiled(operands: _Operands, dtype: DType) -> bool:
     """Tell whether our own kernel should take a product that a GPU's library has the type for."""
     (batch, rows, _, columns), (left, right) = operands.extents, operands.factors
-    if dtype in _TILED_DTYPES and max(rows, columns) <= _SMALLEST_TILE:
+    if dtype in (FLOAT32, FLOAT64) and max(rows, columns) <= _SMALLEST_TILE:
         return True
     # cuBLAS takes the extents, the rows' strides and the number of matrices as C's `int`.
     return max(batch, *[max(axes.size, *axes.strides) for axes in (*left[1:], *right[1:])]) >= 2**31

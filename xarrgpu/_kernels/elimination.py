@@ -130,7 +130,7 @@ def _in_registers(runtime: Runtime, systems: Systems, budget: Budget) -> Launch:
 
 
 def _in_local_memory(runtime: Runtime, systems: Systems, budget: Budget) -> Launch | None:
-    """Return None if a matrix does not fit."""
+    """Return None if a matrix does not fit, or leaves so little room that blocks are faster."""
     order = ceil_divide(systems.order, _ORDER_STEP) * _ORDER_STEP
     itemsize, columns = systems.working.itemsize, systems.columns
     # Each row has an element of padding, and what the search for pivots needs.
@@ -145,6 +145,8 @@ def _in_local_memory(runtime: Runtime, systems: Systems, budget: Budget) -> Laun
     items, row_bytes = systems.batch * parts, (order + sides) * itemsize
     lanes, teams = budget.threads // order, 1
     if items > runtime.driver.limits.compute_units:
+        if parts > 1 and 2 * sides < order:
+            return None
         # With work for every unit, a small team repeats less of the search for pivots.
         lanes = min(lanes, ceil_divide(row_bytes, _THREAD_BYTES))
         most = min(budget.threads, SHARED_GROUP) // (order * lanes)
