@@ -29,7 +29,14 @@ from xarrgpu._kernels.tiling import CHUNK_PACKS, LINE_PACKS
 from xarrgpu._kernels.uploads import PAYLOAD_BYTES
 from xarrgpu._testing.pauses import pause
 
-_ONLY_FOR_GROUPS = {"group.h", "map_elements.c", "map_tiles.c", "reduce_short.c", "tally.c"}
+_ONLY_FOR_GROUPS = {
+    "jacobi.c",
+    "group.h",
+    "map_elements.c",
+    "map_tiles.c",
+    "reduce_short.c",
+    "tally.c",
+}
 # NumPy's side of a user's scan takes a pass for each bit of the length.
 _LARGEST_CUSTOM = 1 << 18
 
@@ -734,6 +741,7 @@ case(
     cholesky=["cholesky"],
 )(linear_algebra.elimination)
 case("matrix_values.h qr.c")(linear_algebra.qr)
+case("jacobi.c")(linear_algebra.spectra)
 
 
 def with_wide_indices(inner):
