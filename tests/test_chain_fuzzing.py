@@ -11,7 +11,7 @@ from chains import stored, unchanged
 from support import assert_same
 
 import xarrgpu as xg
-from xarrgpu._engine.schedule import links
+from xarrgpu._engine.schedule import chaining, links
 from xarrgpu._kernels import c_generators, c_reductions, host_chains, host_generators
 
 _SIDE = 6
@@ -121,7 +121,7 @@ def check_program(seed):
 
 @pytest.fixture(autouse=True)
 def _chain_however_little_it_spares(monkeypatch):
-    monkeypatch.setattr(links.Links, "_spares_little", lambda self: False)
+    monkeypatch.setattr(chaining, "_spares_little", lambda *given: False)
 
 
 @pytest.mark.only("cpu")

@@ -92,7 +92,8 @@ def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs
         earlier = launches[place]
         is_in_the_way = any(earlier.precedes(launches[each]) for each in needed)
         is_related = not later.read.isdisjoint(earlier.written | earlier.read)
-        if is_related and not is_in_the_way and earlier.doubts == later.doubts:
+        may_join = is_related and not is_in_the_way and earlier.doubts == later.doubts
+        if may_join and not (target.is_host and _spares_little(earlier, later.step, oracle)):
             links = earlier.links or Links.of([earlier.step], oracle, target, later.step)
             if links is not None and links.add(later.step):
                 earlier.take(later, links)
@@ -105,6 +106,18 @@ def _join(launches: list[_Launch], later: _Launch, oracle: Oracle, target: costs
                 break
             needed.append(place)
     return False
+
+
+def _spares_little(earlier: _Launch, later: Step, oracle: Oracle) -> bool:
+    """Tell whether they are only a small reduction and a map with fewer positions.
+
+    A loop over slices would plan a chain, and test its guards, at each size to spare a tiny launch.
+    """
+    steps = {step.instruction.role: step for step in (earlier.step, later)}
+    if earlier.links or steps.keys() != {Role.GENERATE, Role.MAP}:
+        return False
+    space, layout = steps[Role.GENERATE].added[0], steps[Role.MAP].outputs[0].layout
+    return oracle.peek(layout).size < oracle.peek(space).size and not oracle.elements(space)
 
 
 def _gather(

@@ -157,7 +157,7 @@ class Links:
         if is_reordered and _program(step).counts_positions:
             return False
         if seat.per_line:
-            return not (is_host and self._spares_little())
+            return True
         if self._outline.suits_one_team and (not is_host or oracle.ask(_is_held, self._generator)):
             is_alone = is_map and self._outline.is_single
             return not is_alone or _program(step).cost <= costs.MAX_SINGLE_LINE_COST
@@ -166,10 +166,6 @@ class Links:
         return oracle.elements(self._space) >= costs.STREAMING_ELEMENTS and all(
             oracle.ask(frames.is_dense, view.layout) for view in (*step.inputs, *step.outputs)
         )
-
-    def _spares_little(self) -> bool:
-        """A loop over slices would plan a chain for each size, only to spare a tiny launch."""
-        return len(self._links) == 1 and not self._oracle.elements(self._space)
 
     def _source(self, read: _Access, reads: list[_Access]) -> _Access | int | None:
         """Return where an input's values are, or None if they cannot be had."""
