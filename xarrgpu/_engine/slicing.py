@@ -27,20 +27,22 @@ _DOTS: Final = Ellipsis
 class _Prefix:
     """The first items of some subscripts of one layout, without the places where they start."""
 
-    __slots__ = ("children", "layout", "recent", "recent_step")
+    __slots__ = ("children", "layout", "recent", "step")
 
     def __init__(self) -> None:
         self.children: dict[object, _Prefix] = {}
         self.layout: Layout | None = None
         # The child that was taken last, which spares a loop the hashing.
         self.recent: _Prefix | None = None
-        self.recent_step = 0
+        # Its own key, once it has been that. A pair of stores to the parent could mix two threads'.
+        self.step = 0
 
     def following(self, step: int) -> _Prefix:
         child = self.recent
-        if child is None or step != self.recent_step:
+        if child is None or step != child.step:
             child = self.child(step)
-            self.recent, self.recent_step = child, step
+            child.step = step
+            self.recent = child
         return child
 
     def child(self, step: object) -> _Prefix:
