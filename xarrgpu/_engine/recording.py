@@ -19,7 +19,7 @@ from xarrgpu._engine.layout import Layout
 from xarrgpu._engine.opening import open_tape
 from xarrgpu._engine.schedule.graph import Cause
 from xarrgpu._engine.tape import NO_TAPE, Tape, tape_of
-from xarrgpu._engine.tensor import ABSURD_SIZE, array_on, blank, refusal
+from xarrgpu._engine.tensor import ABSURD_SIZE, CLASSES, Tensor, array_on, refusal
 from xarrgpu._runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -109,7 +109,8 @@ def record_map(
     """
     if layout.size >= ABSURD_SIZE:
         raise refusal(form.runtime, layout, form.dtype)
-    result = blank()
+    # This is `blank`, whose call every operator would pay for where nothing is compiled.
+    result: Tensor = Tensor.__new__(CLASSES.public)
     result._buffer = buffer = Buffer()
     result._offset, result._layout, result._base = 0, layout, None
     result._form, result._is_writable = form.stored, True

@@ -26,6 +26,7 @@ class Node:
         "children",
         "code",
         "cut_before",
+        "declares",
         "ends_statement",
         "filled",
         "first",
@@ -49,6 +50,7 @@ class Node:
         self.children: dict[tuple[Any, ...], Node] = {}
         # The parts of the key, and the child that was taken last, which spare a loop the hashing.
         self.code: Code | None = key[0] if key else None
+        self.declares: bool = bool(key) and getattr(key[0], "role", None) is Role.DECLARE
         self.slots: list[int] = [*key[1:-1]]
         self.first_new: int = key[-1] if key else 0
         self.overwritten: tuple[int, ...] = key[0].overwritten if key else ()
@@ -92,11 +94,11 @@ class Node:
         written = [self.slots[number] for number in code.overwritten]
         known = parent.first_new + parent.code.defined if parent.code else 0
         is_part = len(written) == self.slots.count(self.filled) == written.count(self.filled)
-        if _declares(parent.code):
+        if parent.declares:
             known -= 1
         if code.ends_statement and self.slots == written == [known]:
             self.filled, self.parts, self.turn = known, 0, None
-        elif _declares(code) and not (self.filled >= 0 and self.parts):
+        elif self.declares and not (self.filled >= 0 and self.parts):
             self.filled, self.parts, self.turn = self.first_new, 0, None
         elif not is_part:
             self.filled = _NEVER
@@ -167,10 +169,6 @@ class Node:
             if not len(codes) % period and codes[period:] == codes[:-period]:
                 return len(codes) // period
         return 1
-
-
-def _declares(code: Code | None) -> bool:
-    return isinstance(code, Instruction) and code.role is Role.DECLARE
 
 
 def _formula_after(slot: int, key: tuple[Any, ...]) -> int:

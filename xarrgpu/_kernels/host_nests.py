@@ -131,7 +131,7 @@ def shared_map(nest: Nest, geometry: Geometry, threads: int) -> list[Record]:
 
 
 def _extended(record: Record, *words: int) -> Record:
-    return record._replace(words=[*record.words, *words])
+    return Record(record.kernel, [*record.words, *words], record.helpers, record.owner)
 
 
 def scatter_records(nest: Nest, geometry: Geometry) -> list[Record]:

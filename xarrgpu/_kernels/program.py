@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from xarrgpu._dtypes import DType
@@ -160,7 +160,11 @@ class Builder:
         return self.inline(program, [self.add(*kind) for kind in kinds], scalars)
 
     def finish(self, *outputs: int) -> Program:
-        return Program(self.nodes, outputs)
+        return _interned(tuple(self.nodes), outputs)
+
+
+# A cache that is keyed by a program would otherwise compare all the nodes of an equal one.
+_interned = lru_cache(1024)(Program)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
