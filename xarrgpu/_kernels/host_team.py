@@ -11,7 +11,7 @@ import os
 import sys
 from functools import partial
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xarrgpu._kernels.host_compiling import build
 from xarrgpu._kernels.host_rooms import Room
@@ -19,6 +19,7 @@ from xarrgpu._kernels.source import source_file
 from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads import Crew, new_reentrant_lock, thread_identity
 from xarrgpu._threads.interrupts import Uninterrupted
+from xarrgpu._threads.native import address_of, lock_functions, new_held_lock
 
 if TYPE_CHECKING:
     from xarrgpu._kernels.llvm_support import Native
@@ -34,14 +35,10 @@ _SLEEP_MICROSECONDS = 10_000
 _POLLS = 1 << 17
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 def _yielding() -> int:
     if sys.platform == "win32":
-        return _address(ctypes.windll.kernel32.SwitchToThread)
-    return _address(ctypes.CDLL(None).sched_yield)
+        return address_of(ctypes.windll.kernel32.SwitchToThread)
+    return address_of(ctypes.CDLL(None).sched_yield)
 
 
 class Team:
@@ -53,12 +50,12 @@ class Team:
         self._seats = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(words, 8)
         self._words = memoryview((ctypes.c_char * (8 * words)).from_address(self._seats))
         self._words = self._words.cast("B").cast("q")
-        # What the templates need. Python's own locks are portable, and need no GIL.
-        self._names = _STATES | {
+        # What the templates need.
+        self._names = {
+            **_STATES,
+            **lock_functions(),
             "seats": self._seats,
             "yield": _yielding(),
-            "acquire": _address(ctypes.pythonapi.PyThread_acquire_lock_timed),
-            "release": _address(ctypes.pythonapi.PyThread_release_lock),
             "post": self._seats + 8 * MOST_HELPERS * _SEAT_WORDS,
             "polls": _POLLS,
             "yields": _YIELDS,
@@ -87,7 +84,7 @@ class Team:
     def _fill(self, number: int) -> None:
         words, state = self._words, number * _SEAT_WORDS
         if words[state] == _STATES["ABSENT"]:
-            words[state + 1] = words[state + 1] or _new_held_lock()
+            words[state + 1] = words[state + 1] or new_held_lock()
             words[state] = _STATES["IDLE"]
             self._crew.submit(partial(self._serve, number, thread_identity()))
 
@@ -97,14 +94,6 @@ class Team:
             kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
             seat = self._seats + 8 * _SEAT_WORDS * number
             kind(self._helper.address)(seat, number + 1, self._room.pointer)
-
-
-def _new_held_lock() -> int:
-    api = ctypes.pythonapi
-    lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))()
-    acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-    acquire(("PyThread_acquire_lock", api))(lock, 0)
-    return lock
 
 
 _teams: list[Team] = []

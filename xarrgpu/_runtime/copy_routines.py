@@ -10,22 +10,13 @@ from __future__ import annotations
 import ctypes
 import importlib
 import os
-from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int, c_int64, c_void_p
+from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int64, c_void_p
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from xarrgpu._runtime.kernel_cache import host_compiler
 from xarrgpu._threads.interrupts import Uninterrupted
-
-
-def _address_of(function: Any) -> str:
-    return f"inttoptr (i64 {ctypes.cast(function, c_void_p).value} to ptr)"
-
-
-def keep_for_good(value: object) -> None:
-    """A daemon thread may still be in native code while the interpreter frees its modules."""
-    PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))(value)
+from xarrgpu._threads.native import address_of, keep_for_good, lock_functions, new_held_lock
 
 
 class Routines:
@@ -36,10 +27,9 @@ class Routines:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         triple = llvm.get_process_triple()
+        functions = lock_functions() | {"memmove": address_of(ctypes.memmove)}
         source = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
-            memmove=_address_of(ctypes.memmove),
-            acquire=_address_of(ctypes.pythonapi.PyThread_acquire_lock_timed),
-            release=_address_of(ctypes.pythonapi.PyThread_release_lock),
+            {name: f"inttoptr (i64 {address} to ptr)" for name, address in functions.items()},
             pause="call void @llvm.x86.sse2.pause()" if triple.startswith("x86") else "",
         )
         machine = llvm.Target.from_triple(triple).create_target_machine(opt=1)
@@ -60,9 +50,7 @@ class Routines:
             os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        gate = PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
-        PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", ctypes.pythonapi))(gate, 0)
-        self._reset(gate)
+        self._reset(new_held_lock())
 
 
 _compiled: list[Routines] = []

@@ -16,6 +16,7 @@ from xarrgpu import _settings
 from xarrgpu._runtime import copy_routines
 from xarrgpu._threads import Crew, Latch, is_our_thread
 from xarrgpu._threads.interrupts import Uninterrupted
+from xarrgpu._threads.native import keep_for_good
 
 # Below this, a copy takes less than handing it over.
 _SHARED_BYTES = 48 << 10
@@ -59,7 +60,7 @@ class _Threads(Crew):
     def compile_if_due(self, nbytes: int) -> copy_routines.Routines | None:
         self.copied_alone += nbytes
         if self.size and self.copied_alone >= _COMPILED_AFTER:
-            copy_routines.keep_for_good(_unfinished)
+            keep_for_good(_unfinished)
             self.routines = copy_routines.routines()
         return self.routines
 
