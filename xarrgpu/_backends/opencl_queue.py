@@ -96,7 +96,11 @@ class OpenCLQueue(base.Queue):
         self._driver.fill(self, place, word, nbytes)
 
     def record(self) -> OpenCLSignal:
-        self.latest = event = self._call(cl.enqueue_marker, self.handle)
+        former = self.latest
+        event = self._call(cl.enqueue_marker, self.handle)
+        # A thread that only waits holds no lock, so a launch may have overtaken its marker.
+        if self.latest is former:
+            self.latest = event
         # Unflushed work may never start, and whoever waits for it would hang.
         return self.end_of(event)
 

@@ -7,6 +7,7 @@ import importlib
 import inspect
 import operator
 import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
@@ -33,6 +34,8 @@ _WINDOW = 8
 _END = object()
 # Waking from a sleep takes longer than a small batch does, so the consumer first polls this long.
 _SPIN_SECONDS = 1e-3
+# Its `vars` stand for a thread. Unlike a thread's number, they never pass to another.
+_this_thread = threading.local()
 
 
 def pipeline(
@@ -102,6 +105,7 @@ class _Run:
         self._source: Iterator[Any] | None = source
         self.out = out
         self.is_unused, self.is_dropped = True, False
+        self._consumer: object = None
         self._taken = 0
         self._window: deque[Batch] = deque()
         self._most_taken = _WINDOW * len(stations)
@@ -115,6 +119,7 @@ class _Run:
         self._on_gpus = all(station.kernels.device.is_gpu for station in stations)
 
     def results(self) -> Generator[Any, None, None]:
+        self._consumer = vars(_this_thread)
         with contextlib.ExitStack() as cleanup:
             bar = self._make_bar and cleanup.enter_context(self._make_bar())
             cleanup.callback(self._drain)
@@ -217,17 +222,17 @@ class _Run:
         self._window.clear()
         for station in stations:
             station.is_stopped = True
-        if not self.is_dropped or _may_wait():
+        if not self.is_dropped or _may_wait(self._consumer):
             for station in stations:
                 station.drain()
             dismiss_idle_threads(host_copy.threads() if self._keeps_copy_threads else None)
 
 
-def _may_wait() -> bool:
+def _may_wait(consumer: object) -> bool:
     """The cycle collector can finalise a pipeline anywhere, even where its work is waited for."""
     return not (
         sys.is_finalizing()
-        or is_our_thread()
+        or (is_our_thread() and vars(_this_thread) is not consumer)
         or is_held_here(host_compiler)
         or any(is_held_here(runtime.lock) for runtime in open_runtimes())
     )

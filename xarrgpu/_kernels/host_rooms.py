@@ -7,8 +7,6 @@ import mmap
 import threading
 from typing import TypeAlias
 
-import numpy as np
-
 # Beside a launch's own places, an operand may lie in the thread's room or at a fixed address.
 # The words of a frame may also point at the launch's scalars.
 ROOM, NOWHERE, SCALARS = -1, -2, -3
@@ -25,5 +23,7 @@ class Room(threading.local):
 
     def __init__(self) -> None:
         options = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-        self._memory = np.frombuffer(mmap.mmap(-1, ROOM_BYTES, **options), np.uint8)
-        self.pointer = ctypes.c_void_p(self._memory.ctypes.data)
+        # It owns the memory, so a call keeps that: an exit drops a daemon thread's locals under it.
+        self.pointer = (ctypes.c_char * ROOM_BYTES).from_buffer(
+            mmap.mmap(-1, ROOM_BYTES, **options)
+        )

@@ -15,6 +15,7 @@ from xarrgpu._kernels.host_rooms import Room
 from xarrgpu._kernels.host_team import team
 from xarrgpu._kernels.source import source_file
 from xarrgpu._runtime.kernel_cache import host_compiler
+from xarrgpu._threads.native import keep_for_good
 
 if TYPE_CHECKING:
     from xarrgpu._kernels.llvm_support import Native
@@ -86,6 +87,7 @@ class _Post:
         self._call = ctypes.CFUNCTYPE(None)(self._native.address)
         # All that the posted script needs, until it is known to have run.
         self._kept: object = None
+        keep_for_good(self)
 
     def start(self, script: bytes, places: bytes, scalars: bytes, owners: object) -> None:
         """No signal's handler may run meanwhile, as in any replay."""
@@ -97,7 +99,13 @@ class _Post:
     def finish(self) -> None:
         if self._kept is not None:
             with self._team.lock:
-                self._call(None, None, None, self._room.pointer)
+                self._finish_all()
+
+    def _finish_all(self) -> None:
+        # A signal's handler may post another as the call returns.
+        while (kept := self._kept) is not None:
+            self._call(None, None, None, self._room.pointer)
+            if self._kept is kept:
                 self._kept = None
 
 
