@@ -8,6 +8,7 @@ from holding import held
 from support import assert_same, output_of, random
 
 import xarrgpu as xg
+from xarrgpu._flow.station import Station
 from xarrgpu._kernels import host_scripts
 
 COMPUTING_AT_EXIT = """
@@ -95,3 +96,27 @@ def test_leaving_an_inner_pipelines_loop_finishes_the_work_begun(device):
     made = next(calls)
     assert_same(stored[:made], batches[:made])
     assert not stored[made:].any()
+
+
+@pytest.mark.only("opencl", "cuda")
+@pytest.mark.main_devices
+@pytest.mark.known
+@pytest.mark.parametrize("cause", ["known", "no buffer"])
+def test_a_result_that_is_not_staged_does_not_overtake_one_that_is(device, monkeypatch, cause):
+    batches, last, advance = random((3, 3)), np.zeros(3, "float32"), Station.advance
+    known = xg.asarray(batches[2])
+
+    def last_differs(x, number):
+        if number == 2 and cause == "no buffer":
+            monkeypatch.setattr(device._runtime.pinned, "lease", lambda *_: None)
+        return known if number == 2 and cause == "known" else x
+
+    def calls_all_first(station):
+        if len(station.staging) == 3:
+            for _ in range(3):
+                station._launch()
+        return not station.staging and advance(station)
+
+    monkeypatch.setattr(Station, "advance", calls_all_first)
+    list(xg.pipeline(last_differs, [*zip(batches, range(3), strict=True)], out=[last] * 3))
+    assert_same(last, batches[2])

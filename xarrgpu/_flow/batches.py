@@ -41,6 +41,7 @@ class Batch:
         "nbytes",
         "number",
         "outline",
+        "overwrites",
         "uploads",
     )
 
@@ -59,6 +60,8 @@ class Batch:
         # What the function returned, with a download in place of each array.
         self.outline: Any = None
         self.fetches: list[Fetch] = []
+        # The parts of `out` that are stored once more, after earlier batches, and their values.
+        self.overwrites: list[tuple[HostArray, HostArray]] = []
         # Of its work on the device, and whether the last of them comes after all its kernels.
         self.ends: list[Waitable] = []
         self.follows_kernels = False

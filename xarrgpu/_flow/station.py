@@ -81,6 +81,10 @@ class Station:
         self._needs_thread, self._slow_calls = is_shared, 0
         # Whether the latest batch has an upload that reads the host's array itself.
         self._reads_source = False
+        # Only the entries of a list can be the same memory, which must get the results in turn.
+        self._may_repeat = not isinstance(out, np.ndarray)
+        # Those that `_unstage` may have yet to write, with their batches' numbers.
+        self._late_targets: deque[tuple[int, HostArray]] = deque()
         # Set from outside too, to drop the batches that have not reached the function.
         self.is_stopped = False
 
@@ -298,13 +302,27 @@ class Station:
         batch.fetches.append(started)
         batch.ends += started.ends
         batch.follows_kernels = is_small and started.staged is not None
+        if target is not None and self._may_repeat:
+            self._keep_in_turn(batch, array, started)
         return started
+
+    def _keep_in_turn(self, batch: Batch, array: ndarray, fetch: Fetch) -> None:
+        """A result that is not staged can arrive before an earlier one that is."""
+        late, target = self._late_targets, fetch.host
+        while late and late[0][0] <= batch.number - _DEPTH:
+            late.popleft()
+        if fetch.staged is None:
+            if not any(np.may_share_memory(target, each) for _, each in late):
+                return
+            again = Fetch(array, np.empty_like(target), self._downloads)
+            batch.ends += again.ends
+            batch.overwrites.append((target, again.host))
+        late.append((batch.number, target))
 
     def _unstage(self, batch: Batch) -> None:
         while batch.leases:
             batch.leases.pop().buffer.end = None
-        # Only the entries of a list can be the same memory, which must get the results in turn.
-        may_repeat = batch.is_in_out and not isinstance(self._out, np.ndarray)
+        may_repeat = batch.is_in_out and self._may_repeat
         try:
             for fetch in batch.fetches:
                 if fetch.staged is not None:
@@ -312,6 +330,10 @@ class Station:
                     batch.awaited += fetch.ends
                     if may_repeat and fetch.ends:
                         host_memory.note_use(fetch.host, True, fetch.ends[0])
+            while batch.overwrites:
+                target, values = batch.overwrites.pop(0)
+                host_memory.wait_for_rivals(target, True)
+                target[...] = values
         except synchronous(Exception) as error:
             self._fail(batch, error)
 
