@@ -314,3 +314,11 @@ def test_work_stays_on_the_operands_device(device):
             xg.fft.irfft(a, 9),
         ]
     assert {result.device for result in results} == {device}
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_long_norm_keeps_its_digits(device, dtype):
+    size = (1 << 22) + 5
+    found = xg.linalg.vector_norm(xg.full(size, 0.1, dtype))
+    assert float(found) == pytest.approx(0.1 * size**0.5, rel=2e-5)

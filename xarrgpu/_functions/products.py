@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from xarrgpu._dtypes import FLOAT16, DType, real_part
+from xarrgpu._dtypes import FLOAT16, FLOAT32, DType, HostArray, real_part
 from xarrgpu._engine.calls import in_one_step
 from xarrgpu._engine.folding import reduced_layout
-from xarrgpu._engine.layout import broadcast_shape, dense, result_layout
+from xarrgpu._engine.layout import SCALAR, broadcast_shape, dense, result_layout
 from xarrgpu._engine.memory import allocate
 from xarrgpu._engine.routines import run_on_host
 from xarrgpu._engine.tensor import Tensor, refuse_if_absurd
@@ -62,6 +62,8 @@ __all__ = [
 _LONG_VECTOR = 1 << 16
 # And from this length, complex rows.
 _LONG_ROW = 16
+# BLAS sums so many float32 squares at a time, and those sums are added pairwise.
+_SQUARED_RUN = 1 << 14
 _UFUNC_DEFAULTS = {"axes": None, "casting": "same_kind", "order": "K", "signature": None}
 
 _Product = TypeVar("_Product", bound=Callable[..., "ndarray"])
@@ -196,8 +198,19 @@ def sum_of_squares(array: ndarray, axes: Shape, keepdims: bool) -> ndarray:
     if not (array._runtime.host_visible and is_whole and array.size >= _LONG_VECTOR):
         return reductions.sum(squared_magnitude(array), axes, keepdims=keepdims)
     parts = reinterpret(ravel(array, "K"), real_part(array.dtype))
-    total = _vector_product(parts, parts, parts.dtype)
+    if parts.dtype == FLOAT32:
+        total = allocate(array._runtime, FLOAT32, SCALAR)
+        run_on_host("sum of squares", _squares_in_runs, (parts,), (total,))
+    else:
+        total = _vector_product(parts, parts, parts.dtype)
     return reshape(total, (1,) * array.ndim) if keepdims else total
+
+
+def _squares_in_runs(vector: HostArray, total: HostArray) -> None:
+    """BLAS adds in turn, which over a whole float32 vector would lose half the digits."""
+    whole = len(vector) // _SQUARED_RUN * _SQUARED_RUN
+    runs, rest = vector[:whole].reshape(-1, _SQUARED_RUN), vector[whole:]
+    total[...] = np.vecdot(runs, runs).sum() + rest @ rest
 
 
 @_updating_in_one_step
