@@ -135,3 +135,23 @@ def test_integers_take_a_pass_for_each_byte_of_their_range(device, monkeypatch):
 def test_both_parts_of_a_complex64_make_one_key(device):
     parts = np.random.default_rng(0).choice(special_values("float32"), (2, 900, 2))
     check(lambda xp, a: xp.argsort(a, stable=True), parts.view("complex64")[..., 0])
+
+
+@pytest.mark.only("cpu")
+def test_many_ranks_of_float16_are_those_of_float32(device):
+    wide = np.round(np.random.default_rng(0).standard_normal((4, 40_000)) * 3).astype("float32")
+    array, ranks = xg.asarray(wide, "float16"), np.arange(0, 40_000, 20)
+    expected = np.sort(wide)[:, ranks]
+    assert np.array_equal(xg.partition(array, ranks).get()[:, ranks], expected)
+    found = xg.quantile(array, ranks / 39_999, 1, method="nearest")
+    assert np.array_equal(found.get().T, expected)
+
+
+@pytest.mark.only("cpu")
+def test_the_quantile_of_lone_values_is_no_view_of_them(device, monkeypatch):
+    monkeypatch.setattr(sorting, "_WORTH_A_NETWORK", 1)
+    array = xg.arange(6).reshape(6, 1)
+    found = xg.quantile(array, 0.5, 1, method="lower")
+    found += 10
+    assert_same(found, np.arange(10, 16))
+    assert_same(array, np.arange(6).reshape(6, 1))

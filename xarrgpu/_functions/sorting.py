@@ -169,7 +169,8 @@ def sorted_slices(array: ndarray, axis: int) -> list[ndarray]:
     length = array.shape[axis]
     if length > _LONGEST_NETWORK or array.size < _WORTH_A_NETWORK or array.dtype.kind == "c":
         return []
-    slices = list(unstack(array, axis=axis))
+    # A lone slice meets no other, and would stay a view of the array.
+    slices = list(unstack(array if length > 1 else array.copy("K"), axis=axis))
     # Only neighbours swap, and so equal elements keep their order.
     for step in range(length):
         for k in range(step % 2, length - 1, 2):

@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from xarrgpu import _settings
-from xarrgpu._dtypes import HostArray
+from xarrgpu._dtypes import FLOAT16, FLOAT32, HostArray
 from xarrgpu._kernels.host_compiling import COMPILE_SIZE, DEVICELESS, from_template
 from xarrgpu._kernels.host_threads import run_parts
 from xarrgpu._kernels.numba_expressions import storage_type
@@ -75,6 +75,15 @@ def _sort(is_alone: bool, source: HostArray, values: HostArray) -> None:
             values[np.isnan(values)] = source[np.isnan(source)]
 
 
+def _sort_unstably(rows: HostArray) -> None:
+    """Sort in place, by NumPy's fastest way that is right."""
+    if rows.dtype == FLOAT16:
+        # With AVX-512, its own sort of float16 can leave long rows out of order.
+        rows[...] = np.sort(rows.astype(FLOAT32))
+    else:
+        rows.sort(kind="stable" if rows.itemsize == 1 else None)
+
+
 def _sort_row(row: HostArray) -> None:
     """Sort a matrix of one row in place, on several threads if it is long."""
     threads = _settings.cpu_threads()
@@ -120,7 +129,7 @@ def partition(ranks: Sequence[int], source: HostArray, values: HostArray) -> Non
     def work(source: HostArray, values: HostArray) -> None:
         values[...] = source
         if len(ranks) > _MOST_RANKS:
-            values.sort()
+            _sort_unstably(values)
         else:
             _partition_at(ranks, values)
 
@@ -179,7 +188,7 @@ def _select_by_sorting(
     nan_spoils: bool, source: HostArray, rows: HostArray, answers: HostArray, ranks: HostArray
 ) -> None:
     rows[...] = source
-    rows.sort(kind="stable" if source.itemsize == 1 else None)
+    _sort_unstably(rows)
     answers[...] = rows[np.arange(len(rows))[:, None], ranks]
     if nan_spoils:
         answers[np.isnan(rows[:, -1])] = np.nan
