@@ -175,7 +175,10 @@ def test_later_exchanges_keep_the_order_with_the_owner_s_queue(device):
 
 
 @on_gpus
-def test_memory_that_we_pass_on_is_held_for_the_consumer_s_queued_work(device):
+def test_memory_that_we_pass_on_is_held_for_the_consumer_s_queued_work(device, request):
+    # A collection of the whole heap can outlast the hold.
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
     array, consumer = theirs(device, HOST), xg.Stream()
     alive, x = weakref.ref(array), xg.from_dlpack(offered(device, array))
     handle = consumer.native()

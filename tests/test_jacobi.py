@@ -58,3 +58,8 @@ def test_extreme_values_are_left_to_a_library(device):
     host[0, 1] = np.nan
     with pytest.raises(np.linalg.LinAlgError):
         xg.linalg.svdvals(xg.asarray(host))
+
+
+def test_singular_values_of_a_hermitian_matrix(device):
+    a = random((5, 5), "complex128")
+    check(lambda xp, a: xp.linalg.svd(a, compute_uv=False, hermitian=True), a + adjoint(a), ulps=64)

@@ -110,6 +110,8 @@ def test_the_stages_overlap(device):
     # On a GPU, a small batch is uploaded on the kernels' stream.
     size = 100 * SIZE
     slow, gate, reached = xg.Stream(), xg.zeros(size, "float32"), []
+    # Otherwise its fill would fuse into each kernel, which would then wait for nothing.
+    xg.evaluate(gate)
     list(xg.pipeline(xg.add, numbered(8, size), args=[gate]))
 
     def function(x):

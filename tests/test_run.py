@@ -1,5 +1,6 @@
 """`python -m xarrgpu run` is `python`, with xarrgpu for the NumPy of the user's own modules."""
 
+import os
 import re
 import sys
 import textwrap
@@ -161,7 +162,7 @@ if __name__ == "__main__":
 def test_children(device, write):
     write({"main.py": CHILDREN, "helper.py": MODULE})
     write({"site/sitecustomize.py": "import builtins\nbuiltins.customised = True\n"})
-    paths = f"{ROOT}:site"
+    paths = os.pathsep.join(filter(None, [str(ROOT), "site", os.environ.get("PYTHONPATH")]))
     result = run("main.py", device=device, PYTHONPATH=paths, PYTHONWARNINGS="ignore")
     assert lines_of(result) == [f"[3.0, 4.0] {device.backend}", "[3.0, 4.0] cpu", "True False"]
 

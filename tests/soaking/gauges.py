@@ -76,14 +76,14 @@ def _empty_bounded_caches(runtime):
         "plans": (runtime.plans, planning.MAX_PLANS),
         "bindings": (runtime.bindings, cache.MAX_BOUND_STEPS + 1),
         "buffers with facts": (runtime.noted, facts._MOST_BUFFERS),
-        "subscripts": (slicing._prefixes, slicing.MAX_PREFIXES),
-        "sliced layouts": (slicing._roots, slicing.MAX_PREFIXES),
         "covers": (masks._covers, masks._MAX_COVERS),
         "addressings": (gathering._plans, gathering._MAX_PLANS),
     }
     for name, (table, bound) in tables.items():
         assert len(table) <= bound, f"the table of {name} has outgrown its bound"
         table.clear()
+    assert max(len(slicing._prefixes), len(slicing._roots)) <= slicing.MAX_PREFIXES
+    slicing.forget_prefixes()
     assert nodes_in(runtime.trie) <= trie.MAX_WEIGHT + 1, "the trie has outgrown its bound"
     assert len(runtime.tapes) <= tape.MAX_OPEN_TAPES
     runtime.trie.clear()

@@ -48,7 +48,8 @@ class Case(NamedTuple):
     is_basic: bool
 
     def templates_for(self, driver):
-        traits, lacking = driver.traits, set() if driver.limits.float64 else {"double_to_half.h"}
+        traits = driver.traits
+        lacking = set() if driver.limits.float64 else {"double_to_half.h", "jacobi.c"}
         own = {name for name in self.templates if traits.kernel_style in _styles_of(name)}
         if traits.kernel_style == "host":
             # Only a device that gives everything to numba is sure to use it, and it has no batches.

@@ -57,12 +57,16 @@ _roots: Final[list[Layout]] = []
 _prefixes: Final[list[None]] = []
 
 
+def forget_prefixes() -> None:
+    for layout in _roots:
+        layout.prefix = None
+    _roots.clear()
+    _prefixes.clear()
+
+
 def _new_prefix() -> _Prefix:
     if len(_prefixes) >= MAX_PREFIXES:
-        for layout in _roots:
-            layout.prefix = None
-        _roots.clear()
-        _prefixes.clear()
+        forget_prefixes()
     _prefixes.append(None)
     return _Prefix()
 

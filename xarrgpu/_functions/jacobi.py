@@ -25,12 +25,13 @@ def small_spectrum(
     has_vectors = routine == "eigh" or (routine == "svd" and bool(options.get("compute_uv", True)))
     if driver.traits.kernel_style != "groups" or not driver.limits.float64:
         return None
-    # Without a library they come from the host, and so have NumPy's signs.
-    if has_vectors and not driver.libraries:
+    # The host's vectors have NumPy's signs, as do most of a library's for a single matrix.
+    if has_vectors and not (driver.libraries and math.prod(array.shape[:-2]) > 1):
         return None
     if rows != columns and options.get("full_matrices"):
         return None
-    found = rotated(array, dtype, None if routine == "svd" else str(options["UPLO"]), has_vectors)
+    triangle = None if routine == "svd" else str(options.get("UPLO", "L"))
+    found = rotated(array, dtype, triangle, has_vectors)
     return found[1:] if found and all_are_set(found[0]) else None
 
 
