@@ -15,7 +15,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COMPILED = {
     "_engine": """
-        buffer cache deferred elements entering evaluation executor facts flushing form known
+        buffer cache deferred elements evaluation executor facts flushing form known
         layout opening operators recipes recording replay slicing subscripts tape tensor trie
     """,
     "_runtime": "runtime scope",

@@ -331,12 +331,13 @@ def test_every_draw_without_a_branch_has_numpys_bits():
     words = np.random.default_rng(0).integers(0, 2**64, (3, 77), "uint64")
     special = {
         "random first_gamma": [words[0], 1 + abs(random(77, "float64"))],
+        "random exponential_if": [words[0] % 2 == 0, *words],
         "random scrambled": [np.arange(77), *words[:2], np.full(77, 3), np.full(77, 77)],
     }
     for operation in operations:
         if isinstance(operation, Operation) and llvm_draws.is_plain_draw(operation):
             inputs = special.get(operation.name, words)[: operation.numba["iuf"].count("{")]
-            inputs = [each if each.dtype.kind == "f" else each.view("uint64") for each in inputs]
+            inputs = [each if each.dtype.kind in "bf" else each.view("uint64") for each in inputs]
             expected, builder = operation.numpy(*inputs), Builder()
             loads = [builder.add(LOAD, each.dtype, slot) for slot, each in enumerate(inputs)]
             program = builder.finish(builder.add(operation, expected.dtype, *loads))

@@ -24,8 +24,9 @@ def transforms(s):
     room = fourier_shapes.Room(np.dtype("float32"), full_budget(s.driver), s.driver.is_gpu, False)
     with mock.patch.object(fourier, "suits_library", return_value=False):
         s.device._runtime.forget_plans()
-        # Half of this length is a large prime.
-        _transform(s, "rfft", 2, 134)
+        # Half of this length is a large prime. A brief check takes only every other offset.
+        for _ in range(1 + s.is_brief):
+            _transform(s, "rfft", 2, 134)
         for length in () if s.is_brief else (1, 12, 67, room.capacity, 2 * room.capacity):
             for lines in s.sizes([room.lanes * room.budget.threads // 4], length)[1:]:
                 for name, axis in ("ifft", 0), ("rfft", -1), ("irfft", -1), ("irfft", 0):

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mypy_extensions import mypyc_attr
-
 from xarrgpu._engine import costs
 from xarrgpu._engine.buffer import Buffer
 from xarrgpu._engine.deferred import Deferred, waiting
@@ -24,7 +22,6 @@ from xarrgpu._threads.interrupts import Uninterrupted, synchronous
 HAD_NO_VALUES = "had no values"
 
 
-@mypyc_attr(native_class=False)
 class InTheWay(Exception):
     """A tape must be flushed before a call can be recorded."""
 
@@ -32,7 +29,6 @@ class InTheWay(Exception):
         self.tape, self.is_full = tape, is_full
 
 
-@mypyc_attr(native_class=False)
 class Crowded(Exception):
     """A buffer has too many deferred readers for one tape, so they must be stored first."""
 
