@@ -156,6 +156,13 @@ def _keep_small_arrays_on_devices(request):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """The caches that earlier modules have filled would make each collection take seconds."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _forget_collection_callbacks():
     """Hypothesis leaves one behind, which would swallow the interrupts of later tests."""

@@ -131,6 +131,11 @@ def file_size_limit(nbytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
+def costly(*values):
+    """Return cases that run only where there is a GPU, or with --thorough."""
+    return [pytest.param(value, marks=pytest.mark.costly) for value in values]
+
+
 def our_threads():
     return [thread.name for thread in threading.enumerate() if thread.name.startswith("xarrgpu")]
 

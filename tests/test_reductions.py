@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import DTYPES, assert_same, check, check_error, has, random
+from support import DTYPES, assert_same, check, check_error, costly, has, random
 
 import xarrgpu as xg
 
@@ -26,7 +26,7 @@ def test_every_type(device, dtype):
     check(lambda xp, a: (a.sum(), a.cumsum(), a.max()), host)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["float32", *costly("float64", "complex64")])
 def test_float_sums_are_accurate_and_repeatable(device, dtype):
     dtype = dtype if has(device, dtype) else "float32"
     host = random(5_000_003, dtype) + 10

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, has
+from support import assert_same, costly, has
 
 import xarrgpu as xg
 
@@ -44,7 +44,7 @@ def assert_follows(sums, host, axis=0):
     assert np.all(error <= bound + np.finfo(host.dtype).smallest_subnormal)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["float32", *costly("float64", "complex64")])
 def test_one_line(device, dtype):
     dtype = dtype if has(device, dtype) else "float32"
     # The longest has more tiles than one look-back reaches.

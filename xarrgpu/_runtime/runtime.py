@@ -61,8 +61,9 @@ class Runtime:
         self.closed_because: str | None = None
         # Set while the device is closed or any memory is shared, to leave the fast paths.
         self.careful = False
-        # Host memory that unfinished copies use.
-        self.in_flight: dict[Stream, deque[tuple[Mark, object]]] = {}
+        # The mark of each unfinished copy, with the host memory that it uses. Compiled code would
+        # copy a typed pair, which then never `is` the one in the queue.
+        self.in_flight: dict[Stream, deque[Any]] = {}
         # The last error of a launch or an allocation, whose traceback may hold pending arrays.
         self.failure: weakref.ref[BaseException] | None = None
         self.checks = Checks(self)
